@@ -1,0 +1,69 @@
+"""The error catalogue. Descriptions are fixed and public; the detail of a failure goes to the trace."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """A stable error code. Those with an HTTP status are transport errors; the others are tool results."""
+
+    description: str
+    http_status: int | None
+
+    def __new__(cls, code: str, description: str = "", http_status: int | None = None) -> "Code":
+        member = str.__new__(cls, code)
+        member._value_, member.description, member.http_status = code, description, http_status
+        return member
+
+    INVALID_REQUEST = "INVALID_REQUEST", "The request is not valid.", 400
+    UNSUPPORTED_PROTOCOL_VERSION = "UNSUPPORTED_PROTOCOL_VERSION", "The protocol version is not supported.", 400
+    INVALID_CURSOR = "INVALID_CURSOR", "The event cursor is not valid.", 400
+    INVALID_CREDENTIALS = "INVALID_CREDENTIALS", "The application credentials are not valid.", 401
+    APPLICATION_DISABLED = "APPLICATION_DISABLED", "The application is disabled.", 403
+    COMPANY_INACTIVE = "COMPANY_INACTIVE", "The company is inactive.", 403
+    ORIGIN_NOT_ALLOWED = "ORIGIN_NOT_ALLOWED", "The origin is not allowed.", 403
+    INVALID_MCP_SESSION = "INVALID_MCP_SESSION", "The MCP session is missing or not valid. Initialize again.", 404
+    METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", "Use POST or DELETE, or GET with Last-Event-ID.", 405
+    NOT_ACCEPTABLE = "NOT_ACCEPTABLE", "Accept application/json on POST, and text/event-stream on GET.", 406
+    REQUEST_TIMEOUT = "REQUEST_TIMEOUT", "The request body did not arrive in time.", 408
+    PAYLOAD_TOO_LARGE = "PAYLOAD_TOO_LARGE", "The request body is too large.", 413
+    UNSUPPORTED_MEDIA_TYPE = "UNSUPPORTED_MEDIA_TYPE", "The request body must be application/json.", 415
+    RATE_LIMITED = "RATE_LIMITED", "Too many requests. Retry later.", 429
+    UNAVAILABLE = "UNAVAILABLE", "The service is unavailable. Retry later.", 503
+
+    INVALID_ARGUMENTS = (
+        "INVALID_ARGUMENTS",
+        "The arguments are not valid. Send requestId (up to 128 bytes), message (up to 16 KiB) "
+        "and optionally conversationId, all as text.",
+    )
+    AGENT_NOT_AVAILABLE = "AGENT_NOT_AVAILABLE", "The agent is not available to this application."
+    CONVERSATION_NOT_FOUND = "CONVERSATION_NOT_FOUND", "The conversation was not found."
+    IDEMPOTENCY_CONFLICT = "IDEMPOTENCY_CONFLICT", "The requestId was already used with different input."
+    REQUEST_IN_PROGRESS = "REQUEST_IN_PROGRESS", "The request is still running. Retry later."
+    QUOTA_EXCEEDED = "QUOTA_EXCEEDED", "The application's execution quota is used up."
+    MCP_AUTHORIZATION_REQUIRED = "MCP_AUTHORIZATION_REQUIRED", "A downstream system requires authorization."
+    SKILL_DRIFTED = "SKILL_DRIFTED", "A tool has changed since its skill was published."
+    BUDGET_EXCEEDED = "BUDGET_EXCEEDED", "The execution exceeded its budget."
+    EXECUTION_CANCELLED = "EXECUTION_CANCELLED", "The execution was cancelled."
+    EXECUTION_FAILED = "EXECUTION_FAILED", "The execution failed."
+    OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN", "An action may or may not have taken effect. It was not repeated."
+    RESULT_ERASED = "RESULT_ERASED", "The result has been erased."
+
+
+class Refused(Exception):
+    """A request that is turned away: it started no run and changed nothing."""
+
+    def __init__(self, code: Code, *, http_status: int | None = None, retry_after: int | None = None) -> None:
+        self.code = code
+        self.http_status = http_status or code.http_status
+        self.retry_after = retry_after
+
+
+class Unavailable(Refused):
+    """The store cannot be read or written now. Nothing was acknowledged."""
+
+    def __init__(self) -> None:
+        super().__init__(Code.UNAVAILABLE, retry_after=1)
+
+
+class UserError(Exception):
+    """Something that the operator must put right. Its message is shown as it is, with no traceback."""

@@ -1,0 +1,1 @@
+"""Event types, hashing, the store and subscriptions."""

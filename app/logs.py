@@ -1,0 +1,33 @@
+"""The process's own log: one redacted JSON object a line, with the id of the run that it concerns."""
+
+import logging
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+import orjson
+
+from app.redaction import redact
+
+current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "run_id": getattr(record, "run_id", None) or current_run.get(),
+            "message": record.getMessage(),
+            "traceback": record.exc_info and self.formatException(record.exc_info),
+        }
+        clean = {key: redact(text).encode(errors="replace").decode() for key, text in line.items() if text}
+        return orjson.dumps(clean).decode()
+
+
+def log_to_stderr(level: str = "warning") -> None:
+    """Libraries stay at `warning` whatever the level: below it they log URLs and message bodies."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("app").setLevel(level.upper())

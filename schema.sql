@@ -1,0 +1,171 @@
+-- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets` is derived from it
+-- by the triggers on `projector`, in the same transaction, and `agentlog rebuild` makes it again.
+-- Times are microseconds since 1970, UTC. The event types are in app/log/events.py.
+
+PRAGMA application_id = 0x616C6F67;  -- "alog"
+PRAGMA user_version = 1;             -- the format version
+
+CREATE TABLE events (
+    position INTEGER PRIMARY KEY,  -- the order in this store; never part of a hash or a cursor
+    stream   TEXT NOT NULL,        -- a run's id, or a name such as 'catalog'
+    seq      INTEGER NOT NULL,     -- 1, 2, 3, ... within the stream
+    type     TEXT NOT NULL,
+    version  INTEGER NOT NULL,     -- of the type
+    at       INTEGER NOT NULL,
+    envelope TEXT NOT NULL,        -- JSON: the facts that outlive erasure
+    digest   BLOB NOT NULL,        -- SHA-256 of salt and payload
+    hash     BLOB NOT NULL,        -- SHA-256 of the previous hash, the digest, and the columns from stream to envelope
+    salt     BLOB,                 -- NULL once erased
+    payload  BLOB,                 -- JSON, as UTF-8 bytes; NULL once erased
+    UNIQUE (stream, seq)
+);
+
+CREATE TRIGGER events_are_never_deleted BEFORE DELETE ON events
+BEGIN SELECT RAISE(ABORT, 'events are never deleted'); END;
+
+CREATE TRIGGER envelopes_never_change
+BEFORE UPDATE OF position, stream, seq, type, version, at, envelope, digest, hash ON events
+BEGIN SELECT RAISE(ABORT, 'events never change'); END;
+
+CREATE TRIGGER payloads_change_only_by_erasure BEFORE UPDATE ON events
+WHEN new.payload IS NOT NULL OR new.salt IS NOT NULL OR NOT EXISTS (
+    SELECT 1 FROM events WHERE stream = old.stream AND type = 'stream.erased' AND seq > old.seq AND seq = (
+        SELECT max(seq) FROM events WHERE stream = old.stream))
+BEGIN SELECT RAISE(ABORT, 'events never change'); END;
+
+-- Provider keys and hub tokens, encrypted under the master key.
+CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+
+-- One row per run. To find one by id, go through its first event: `events` is the index.
+CREATE TABLE runs (
+    position     INTEGER PRIMARY KEY,  -- of its first event
+    id           TEXT NOT NULL,
+    owner        TEXT NOT NULL,        -- an app's id, or a name with a colon for the operator's own callers
+    company      TEXT,
+    agent        TEXT,                 -- the id of the agent or team that was called, if one was
+    strategy     TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    turn         INTEGER NOT NULL,
+    call         TEXT,                 -- keyed digest of the MCP session and JSON-RPC id that started it
+    status       TEXT NOT NULL DEFAULT 'running',  -- running, paused, completed, failed or cancelled
+    code         TEXT,
+    started_at   INTEGER NOT NULL,
+    finished_at  INTEGER,              -- when it ended or, while it is paused, when it paused
+    tokens       INTEGER NOT NULL DEFAULT 0,
+    cost         REAL NOT NULL DEFAULT 0,
+    erased       INTEGER NOT NULL DEFAULT 0
+);
+CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
+CREATE INDEX runs_by_time ON runs (started_at);
+CREATE INDEX runs_by_owner ON runs (owner, started_at);
+CREATE INDEX runs_by_agent ON runs (agent, started_at) WHERE agent IS NOT NULL;
+CREATE INDEX runs_by_status ON runs (status, started_at) WHERE status <> 'completed';
+
+-- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.
+CREATE TABLE quotas (
+    owner TEXT PRIMARY KEY, day INTEGER NOT NULL, today INTEGER NOT NULL, running INTEGER NOT NULL,
+    total INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Ended runs, summed by the hour in which they ended. `agent` is '' where none was named.
+CREATE TABLE tallies (
+    hour INTEGER, owner TEXT, agent TEXT, runs INTEGER NOT NULL, errors INTEGER NOT NULL, ms REAL NOT NULL,
+    slowest_ms REAL NOT NULL, tokens INTEGER NOT NULL, cost REAL NOT NULL,
+    PRIMARY KEY (hour, owner, agent)
+) WITHOUT ROWID;
+
+-- Attempts to call each agent, by its id. Timeouts are among the errors.
+CREATE TABLE health (
+    agent TEXT PRIMARY KEY, calls INTEGER NOT NULL, errors INTEGER NOT NULL, timeouts INTEGER NOT NULL,
+    ms REAL NOT NULL, prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL, cache_hits INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- The open sessions of the team API.
+CREATE TABLE sessions (
+    stream TEXT PRIMARY KEY, conversation TEXT NOT NULL, created_at INTEGER NOT NULL, last_active INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX sessions_by_use ON sessions (last_active);
+
+-- The projector: whatever is inserted here updates the derived tables. `run` is the position of the stream's start.
+CREATE VIEW projector (run, stream, type, at, envelope) AS
+SELECT (SELECT position FROM events WHERE stream = e.stream AND seq = 1), stream, type, at, envelope
+FROM events e ORDER BY position;
+
+CREATE TRIGGER project AFTER INSERT ON events WHEN new.type NOT IN ('step.started', 'step.streamed')
+BEGIN
+    INSERT INTO projector
+    VALUES ((SELECT position FROM events WHERE stream = new.stream AND seq = 1), new.stream, new.type, new.at, new.envelope);
+END;
+
+CREATE TRIGGER erase AFTER INSERT ON events WHEN new.type = 'stream.erased'
+BEGIN UPDATE events SET payload = NULL, salt = NULL WHERE stream = new.stream AND seq < new.seq; END;
+
+CREATE TRIGGER run_accepted INSTEAD OF INSERT ON projector WHEN new.type = 'run.accepted'
+BEGIN
+    INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, started_at) VALUES (
+        new.run, new.stream, json_extract(new.envelope, '$.owner'), json_extract(new.envelope, '$.company'),
+        json_extract(new.envelope, '$.agent'), json_extract(new.envelope, '$.strategy'),
+        json_extract(new.envelope, '$.conversation'), json_extract(new.envelope, '$.turn'),
+        json_extract(new.envelope, '$.call'), new.at);
+    INSERT INTO quotas VALUES (json_extract(new.envelope, '$.owner'), new.at / 86400000000, 1, 1, 1)
+    ON CONFLICT DO UPDATE SET
+        today = iif(day = excluded.day, today + 1, 1), day = excluded.day, running = running + 1, total = total + 1;
+    UPDATE sessions SET last_active = new.at WHERE stream = json_extract(new.envelope, '$.session');
+END;
+
+CREATE TRIGGER run_paused INSTEAD OF INSERT ON projector WHEN new.type = 'run.paused'
+BEGIN
+    UPDATE quotas SET running = running - 1 WHERE owner = (SELECT owner FROM runs WHERE position = new.run);
+    UPDATE runs SET status = 'paused', finished_at = new.at WHERE position = new.run;
+END;
+
+CREATE TRIGGER run_resumed INSTEAD OF INSERT ON projector WHEN new.type = 'run.resumed'
+BEGIN
+    UPDATE quotas SET running = running + 1 WHERE owner = (SELECT owner FROM runs WHERE position = new.run);
+    UPDATE runs SET status = 'running', finished_at = NULL WHERE position = new.run;
+END;
+
+CREATE TRIGGER run_ended INSTEAD OF INSERT ON projector WHEN new.type = 'run.ended'
+BEGIN
+    UPDATE quotas SET running = running - 1
+    WHERE owner = (SELECT owner FROM runs WHERE position = new.run AND status = 'running');
+    UPDATE runs SET
+        status = json_extract(new.envelope, '$.status'), code = json_extract(new.envelope, '$.code'),
+        finished_at = new.at, tokens = json_extract(new.envelope, '$.tokens'), cost = json_extract(new.envelope, '$.cost')
+    WHERE position = new.run;
+    INSERT INTO tallies
+    SELECT new.at / 3600000000, owner, coalesce(agent, ''), 1, status = 'failed',
+           json_extract(new.envelope, '$.ms'), json_extract(new.envelope, '$.ms'), tokens, cost
+    FROM runs WHERE position = new.run
+    ON CONFLICT DO UPDATE SET
+        runs = runs + 1, errors = errors + excluded.errors, ms = ms + excluded.ms,
+        slowest_ms = max(slowest_ms, excluded.ms), tokens = tokens + excluded.tokens, cost = cost + excluded.cost;
+END;
+
+CREATE TRIGGER agent_called INSTEAD OF INSERT ON projector
+WHEN new.type IN ('step.finished', 'step.failed') AND json_extract(new.envelope, '$.agent_id') IS NOT NULL
+BEGIN
+    INSERT INTO health VALUES (
+        json_extract(new.envelope, '$.agent_id'), 1, new.type = 'step.failed',
+        json_extract(new.envelope, '$.reason') IS 'timeout', json_extract(new.envelope, '$.ms'),
+        coalesce(json_extract(new.envelope, '$.usage.prompt_tokens'), 0),
+        coalesce(json_extract(new.envelope, '$.usage.completion_tokens'), 0),
+        json_extract(new.envelope, '$.cached') IS 1)
+    ON CONFLICT DO UPDATE SET
+        calls = calls + 1, errors = errors + excluded.errors, timeouts = timeouts + excluded.timeouts,
+        ms = ms + excluded.ms, prompt_tokens = prompt_tokens + excluded.prompt_tokens,
+        completion_tokens = completion_tokens + excluded.completion_tokens,
+        cache_hits = cache_hits + excluded.cache_hits;
+END;
+
+CREATE TRIGGER session_opened INSTEAD OF INSERT ON projector WHEN new.type = 'session.opened'
+BEGIN INSERT INTO sessions VALUES (new.stream, json_extract(new.envelope, '$.conversation'), new.at, new.at); END;
+
+CREATE TRIGGER session_extended INSTEAD OF INSERT ON projector WHEN new.type = 'session.extended'
+BEGIN UPDATE sessions SET last_active = new.at WHERE stream = new.stream; END;
+
+CREATE TRIGGER session_closed INSTEAD OF INSERT ON projector WHEN new.type = 'session.closed'
+BEGIN DELETE FROM sessions WHERE stream = new.stream; END;
+
+CREATE TRIGGER stream_erased INSTEAD OF INSERT ON projector WHEN new.type = 'stream.erased'
+BEGIN UPDATE runs SET erased = 1 WHERE position = new.run; END;
