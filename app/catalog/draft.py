@@ -1,0 +1,113 @@
+"""Changes to the catalog that are being prepared. They are recorded together or not at all."""
+
+from typing import Any
+
+from app.catalog.agents import BaseAgent
+from app.catalog.entries import KINDS
+from app.catalog.problems import Invalid, Problem, validate
+from app.catalog.rules import broken_rules
+from app.catalog.sealing import ADDRESSES, CREDENTIALS, SECRETS, Sealer, file_only, moved, written
+from app.catalog.state import CatalogState, patched
+from app.log.event import EventType
+from app.log.events import ENTRY_CHANGED, SKILL_PUBLISHED, Json
+
+# All that decides what a `cli` agent runs.
+_COMMAND = {"command", "args", "cwd", "encoding"}
+
+
+class Taken(Invalid):
+    """The id or name belongs to an entry that may not be replaced."""
+
+
+class Draft:
+    def __init__(self, state: CatalogState, sealer: Sealer, actor: str) -> None:
+        self.state, self.sealer, self.actor = state, sealer, actor
+        self.fields = {kind: dict(entries) for kind, entries in state.fields.items()}
+        self.entries = {kind: dict(entries) for kind, entries in state.entries.items()}
+        self.events: list[tuple[EventType[Any, Any], Any, Any]] = []
+        self.changed: list[tuple[str, str]] = []
+
+    # For callers over HTTP. Each raises `Invalid`, with paths inside the entry.
+
+    def create(self, kind: str, given: Any, *, replace: bool = False) -> str:
+        """Add an entry, and return its id."""
+        entry = self.parse(kind, given)
+        if entry.id in self.fields[kind] and not replace:
+            raise Taken([Problem(("name" if kind in ("agents", "teams") else "id",), "is already in use")])
+        self.put(kind, self.sealer.seal(written(entry), entry.id, from_file=False))
+        if kind == "skills" and entry.published:
+            self.publish(entry.id)
+        return str(entry.id)
+
+    def update(self, kind: str, entry_id: str, given: Json) -> None:
+        """Change the given fields. None puts a field back to its default."""
+        old = self.fields[kind][entry_id]
+        fixed = ("id", "name") if kind in ("agents", "teams") else ("id",)
+        problems = [Problem((name,), "cannot change") for name in fixed if given.get(name, old[name]) != old[name]]
+        problems += file_only({name: value for name, value in given.items() if value != old.get(name)})
+        if old.get("kind") == "cli":
+            changed = (name for name in sorted(_COMMAND) if given.get(name, old.get(name)) != old.get(name))
+            problems += [Problem((name,), "can be set only in the config file") for name in changed]
+        if problems:
+            raise Invalid(problems)
+        kept = old
+        if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
+            kept = {name: value for name, value in old.items() if name in BaseAgent.model_fields}
+        new = written(validate(KINDS[kind], patched(kept, given)))
+        fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
+        if "backends" in fresh and (problems := list(file_only(fresh))):
+            raise Invalid(problems)
+        new |= self.sealer.seal(fresh, entry_id, from_file=False)
+        for name in given.keys() & SECRETS:
+            new.pop(f"{name}_env", None)
+        if any(old.get(name) != new.get(name) for name in ADDRESSES):  # no longer the file's address
+            new.pop("trusted", None)
+            for name, address in CREDENTIALS.items():
+                if address in moved(old, new) or f"{name}_env" in new:
+                    new.pop(f"{name}_env", None)
+                    if name not in given:
+                        new.pop(name, None)
+        self.put(kind, new)
+        if kind == "skills" and new.get("published") and not old.get("published"):
+            self.publish(entry_id)
+
+    @staticmethod
+    def parse(kind: str, given: Any) -> Any:
+        if isinstance(given, dict) and (problems := list(file_only(given))):
+            raise Invalid(problems)
+        return validate(KINDS[kind], given)
+
+    # For everyone
+
+    def put(self, kind: str, fields: Json) -> None:
+        """Make an entry be exactly these sealed fields."""
+        entry_id = fields["id"]
+        old = self.fields[kind].get(entry_id, {})
+        if kind == "apps" and old and old["company"] != fields["company"]:
+            raise Invalid([Problem(("company",), "an app's company never changes: make a new app")])
+        if changes := {name: fields.get(name) for name in old | fields if old.get(name) != fields.get(name)}:
+            self.entries[kind][entry_id] = validate(KINDS[kind], fields)
+            self.fields[kind][entry_id] = fields
+            self.changed.append((kind, entry_id))
+            self.add(ENTRY_CHANGED, {"actor": self.actor, "kind": kind, "id": entry_id}, {"fields": changes})
+
+    def publish(self, skill_id: str) -> int:
+        """Make the skill's draft its next version, and return that version's number."""
+        self.put("skills", self.fields["skills"][skill_id] | {"published": True})
+        latest = self.state.published.get(skill_id)
+        version = latest.version + 1 if latest else 1
+        content = {k: v for k, v in self.fields["skills"][skill_id].items() if k in ("id", "instructions", "tools")}
+        entry = {"actor": self.actor, "kind": "skills", "id": skill_id}
+        self.add(SKILL_PUBLISHED, entry, {"fields": content | {"version": version}})
+        return version
+
+    def add(self, type: EventType[Any, Any], envelope: Any, payload: Any) -> None:
+        self.events.append((type, envelope, payload))
+
+    def check(self) -> None:
+        """Refuse changes that break a rule. One that was broken already is no reason to refuse another change."""
+        if self.changed and (broken := list(broken_rules(self.entries, self.state.defaults))):
+            before = set(broken_rules(self.state.entries, self.state.defaults))
+            alone = self.changed[0] if len(set(self.changed)) == 1 else None
+            if new := [Problem(p.path[2:], p.message) if p.path[:2] == alone else p for p in broken if p not in before]:
+                raise Invalid(new)

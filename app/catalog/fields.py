@@ -1,0 +1,74 @@
+"""The kinds of value that definitions are made of."""
+
+import uuid
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from yarl import URL
+
+_NAMESPACE = uuid.UUID("0b8f6c0e-6f5c-4c59-9d0a-5a6e1d3c7b42")
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def derived_id(name: str) -> str:
+    return str(uuid.uuid5(_NAMESPACE, name))
+
+
+def origin(url: str | None) -> str | None:
+    return None if url is None else str(URL(url).origin())
+
+
+def _name(text: str) -> str:
+    if not text or text != text.strip() or not text.isprintable() or "/" in text or text.startswith("$"):
+        raise ValueError("must be printable text with no `/`, no `$` at the start and no space at either end")
+    return text
+
+
+def _id(text: str) -> str:
+    if not (text.isascii() and text[:1].isalnum() and all(c.isalnum() or c in "._-" for c in text)):
+        raise ValueError("must be letters, digits, `.`, `_` and `-`, beginning with a letter or digit")
+    return text
+
+
+def _web_address(text: str) -> str:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host or not text.isprintable() or " " in text:
+        raise ValueError("must be an http:// or https:// address")
+    if url.user or url.password:
+        raise ValueError("must not hold a user name or password: addresses go on the record")
+    return text
+
+
+def _variable(text: str) -> str:
+    if not (text.isascii() and text.isidentifier()):
+        raise ValueError("must be the name of an environment variable, not its value")
+    return text
+
+
+def _secret(text: str) -> str:
+    if not text.strip() or not text.strip().isprintable():
+        raise ValueError("must be one line of text")
+    return text.strip()
+
+
+def _split_commas(value: Any) -> Any:
+    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Name = Annotated[str, Field(max_length=128), AfterValidator(_name)]
+Id = Annotated[str, Field(max_length=100), AfterValidator(_id)]
+WebAddress = Annotated[str, Field(max_length=2048), AfterValidator(_web_address)]
+Variable = Annotated[str, AfterValidator(_variable)]
+# The value itself in a file or a request. In the catalog, and so in every event, a keyed digest of it.
+Secret = Annotated[str, Field(max_length=8192), AfterValidator(_secret)]
+Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Words = Annotated[list[str], BeforeValidator(_split_commas)]
+AnyCase = BeforeValidator(_lower)

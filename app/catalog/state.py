@@ -1,0 +1,131 @@
+"""The catalog as it stands: its stream, folded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from app.catalog.agents import AnyAgent
+from app.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, SkillVersion, Team
+from app.catalog.problems import Invalid
+from app.catalog.rules import by_name
+from app.catalog.setup import Display, Setup, make_setup
+from app.errors import Code
+from app.log.event import AnyEvent
+from app.log.events import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED, Json
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """An agent or team as it is offered to partners."""
+
+    display: Display
+    setup: Setup
+    drifted: bool = False  # it is not listed, and a new call gets SKILL_DRIFTED
+
+
+def patched(fields: Json, changes: Json) -> Json:
+    return {name: value for name, value in (fields | changes).items() if value is not None}
+
+
+class CatalogState:
+    def __init__(self, defaults: Coordinator) -> None:
+        self.defaults = defaults
+        self.head: AnyEvent | None = None
+        self.fields: dict[str, dict[str, Json]] = {kind: {} for kind in KINDS}  # as recorded, by kind and id
+        self.entries: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}  # the same, as definitions
+        self.hubs: dict[str, Hub] = self.entries["hubs"]
+        self.skills: dict[str, Skill] = self.entries["skills"]
+        self.agents: dict[str, AnyAgent] = self.entries["agents"]
+        self.teams: dict[str, Team] = self.entries["teams"]
+        self.companies: dict[str, Company] = self.entries["companies"]
+        self.apps: dict[str, App] = self.entries["apps"]
+        self.published: dict[str, SkillVersion] = {}
+        self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
+        self._revoked: dict[tuple[str, str], int] = {}
+        self._named: dict[str, AnyAgent | Team] | None = None
+        self._offers: dict[str, dict[str, Offer]] = {}
+
+    @property
+    def seq(self) -> int:
+        return self.head.seq if self.head else 0
+
+    def fold(self, event: AnyEvent) -> None:
+        if ENTRY_CHANGED.matches(event):
+            kind, entry_id, changes = event.envelope["kind"], event.envelope["id"], event.payload["fields"]
+            fields = self.fields[kind][entry_id] = patched(self.fields[kind].get(entry_id, {}), changes)
+            self.entries[kind][entry_id] = KINDS[kind].validate_python(fields)
+            if changes.get("enabled") is False or "secret" in changes:
+                self._revoked[kind, entry_id] = event.seq
+        elif SKILL_PUBLISHED.matches(event):
+            self.published[event.envelope["id"]] = SkillVersion(**event.payload["fields"])
+        elif CONFIG_APPLIED.matches(event):
+            applied = self.applied.setdefault(event.envelope["actor"], {})
+            for kind, entries in event.payload["entries"].items():
+                applied.setdefault(kind, {}).update(entries)
+        self.head, self._named, self._offers = event, None, {}
+
+    @property
+    def named(self) -> dict[str, AnyAgent | Team]:
+        """Agents and teams, by name."""
+        if self._named is None:
+            self._named = by_name(self.agents, self.teams)
+        return self._named
+
+    def epoch(self, app: App) -> int:
+        """Rises whenever the app's sessions must die: it or its company is disabled, or its secret changes."""
+        return max(self._revoked.get(("apps", app.id), 0), self._revoked.get(("companies", app.company), 0))
+
+    def barred(self, app: App) -> Code | None:
+        if not app.enabled:
+            return Code.APPLICATION_DISABLED
+        return None if self.companies[app.company].enabled else Code.COMPANY_INACTIVE
+
+    def offers(self, app: App) -> dict[str, Offer]:
+        """What the app may call, by id. The same object is returned until the catalog changes."""
+        if (offers := self._offers.get(app.id)) is None:
+            assigned = (self.named[name] for name in self.companies[app.company].agents if name in self.named)
+            found = (self.offer(app, callee) for callee in assigned)
+            offers = self._offers[app.id] = {o.display.id: o for o in found if isinstance(o, Offer)}
+        return offers
+
+    def offer(self, app: App, callee: AnyAgent | Team) -> Offer | str:
+        """The offer or, in words, why there is none."""
+        if not callee.enabled:
+            return "it is disabled"
+        if callee.name not in self.companies[app.company].agents:
+            return "it is not assigned to the app's company"
+        if not isinstance(callee, Team) and callee.general:
+            return "it is the general assistant"
+        try:
+            members = self.members(callee)
+            skills = self.skills_of(members)
+            if not skills:
+                return "it has no valid published skill"
+            display = Display(id=callee.id, name=callee.name, description=callee.description, icon_url=callee.icon_url)
+            options = callee if isinstance(callee, Team) else None
+            return Offer(display, make_setup(members, options, self.defaults, skills, display))
+        except (Invalid, LookupError) as error:
+            return str(error)
+
+    def members(self, callee: AnyAgent | Team) -> list[AnyAgent]:
+        """Raises `LookupError` if one is disabled."""
+        if not isinstance(callee, Team):
+            return [callee]
+        members = []
+        for name in callee.agents:
+            member = self.named.get(name)
+            if member is None or isinstance(member, Team) or not member.enabled:
+                raise LookupError(f"its member {name!r} is disabled")
+            members.append(member)
+        return members
+
+    def skills_of(self, agents: list[AnyAgent], *, tools: bool = True) -> list[SkillVersion]:
+        """The published skills of these agents whose hubs are enabled. Runs with no app get no `tools`."""
+        ids = dict.fromkeys(skill_id for agent in agents for skill_id in agent.skills)
+        versions = [
+            self.published[i]
+            for i in ids
+            if i in self.published and self.skills[i].enabled and self.skills[i].published
+        ]
+        if not tools:
+            return [version.model_copy(update={"tools": []}) for version in versions]
+        return [version for version in versions if all(self.hubs[tool.hub].enabled for tool in version.tools)]
