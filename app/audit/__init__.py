@@ -1,0 +1,1 @@
+"""Verification, export, replay, forks and erasure."""

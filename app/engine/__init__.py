@@ -1,0 +1,1 @@
+"""Admission, the life of a run, the journal, budgets and strategies."""

@@ -1,0 +1,74 @@
+"""Turning a question for an agent into journal steps."""
+
+from functools import partial
+
+from app.catalog.agents import AnyAgent, CliAgent, EchoAgent, FallbackAgent, HttpAgent, MockAgent, ModelAgent
+from app.engine.cache import ResponseCache
+from app.engine.run import Pieces, Run
+from app.engine.steps import Outcome, Step
+from app.log.events import Json
+from app.outbound.agents import AgentClient
+from app.outbound.calls import Listener, Reply
+from app.projections.requests import model_request, plain_request, request_digest
+
+
+class Asking:
+    """Only a step's `act` uses the client, so a replay, which never acts, needs none: it uses `Asking()`."""
+
+    def __init__(self, client: AgentClient | None = None) -> None:
+        self._client = client
+        self.cache = ResponseCache()
+
+    async def ask(self, run: Run, step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome:
+        if not isinstance(agent, FallbackAgent):
+            return await self._ask(run, step, agent, agent, message, answering)
+        errors = []
+        for n, backend in enumerate(agent.backends, 1):
+            outcome = await self._ask(run, f"{step}/backend/{n}", backend, agent, message, answering)
+            if outcome.error is None:
+                return outcome
+            errors.append(f"backend {n}: {outcome.error}")
+        return Outcome(error="; ".join(errors))
+
+    async def _ask(
+        self, run: Run, name: str, agent: AnyAgent, holder: AnyAgent, message: Pieces, answering: bool
+    ) -> Outcome:
+        request: Json = {"agent": agent.id, "message": run.journal.parts(message)}
+        if isinstance(agent, ModelAgent):
+            request["memory"] = len(run.memory)
+            sent = model_request(agent, holder, run.setup, run.memory, "".join(message))
+        else:
+            sent = plain_request(agent, "".join(message))
+        act = partial(self._call, agent, holder, sent)
+        step = Step(name, agent.kind, request, sent, act, run.setup.timeout, agent, answering=answering)
+        if isinstance(agent, MockAgent | EchoAgent):
+            step.leaves = False
+        elif isinstance(agent, ModelAgent | HttpAgent | CliAgent):
+            step.timeout = min(run.setup.timeout, agent.timeout or run.setup.timeout)
+            if isinstance(agent, ModelAgent):
+                step.retries = agent.retries
+                if agent.cache if run.setup.cache is None else run.setup.cache:
+                    return await self._through_cache(run, step, agent)
+            else:
+                step.writes = not agent.retry_safe
+        return await run.journal.step(step)
+
+    async def _call(self, agent: AnyAgent, holder: AnyAgent, sent: Json, listener: Listener) -> Reply:
+        assert self._client
+        return await self._client.call(agent, holder, sent, listener)
+
+    async def _through_cache(self, run: Run, step: Step, agent: ModelAgent) -> Outcome:
+        admission, call = run.journal.record.accepted.envelope, step.act
+        session = admission["conversation"] if "session" in admission else ""
+        key = admission["owner"], session, agent.id, agent.base_url or agent.kind, request_digest(step.sent)
+        hit = self.cache.get(key)
+
+        async def act(listener: Listener) -> Reply:
+            reply = hit or await call(listener)
+            self.cache.put(key, reply.text)
+            return reply
+
+        step.act = act
+        if hit:
+            step.kind, step.leaves = "cache", False
+        return await run.journal.step(step)

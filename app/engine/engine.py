@@ -1,0 +1,90 @@
+"""The engine, put together: what every door and command works with."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from app.catalog.apply import apply_config
+from app.catalog.catalog import Catalog
+from app.catalog.config import Config
+from app.catalog.demo import ACTOR, demo_config, withdraw_demo
+from app.engine.admission import Admissions
+from app.engine.asking import Asking
+from app.engine.background import Background
+from app.engine.driver import Driver
+from app.engine.hub_access import HubAccess
+from app.engine.recovery import Recovery
+from app.log.keys import Keys, load_keys
+from app.log.location import Location
+from app.log.store import Store
+from app.outbound.agents import AgentClient
+from app.outbound.http import Http
+
+ERASURES = "erasures"
+
+
+class Engine:
+    def __init__(self, store: Store, keys: Keys, config: Config) -> None:
+        self.store, self.keys, self.server = store, keys, config.server
+        self.public_url = config.server.public_url or ""  # otherwise the server sets it, once it has a port
+        self.resources = AsyncExitStack()  # closed after the last run has stopped, and before the store
+        self.background = Background()
+        self.catalog = Catalog(store, keys, config.coordinator)
+        self.http = Http(config.server.allowed_private_hosts)
+        self.hubs = HubAccess(self.catalog)
+        self.asking = Asking(AgentClient(self.http, self.catalog))
+        self.driver = Driver(store, self.catalog, self.asking)
+        self.admissions = Admissions(store, keys, self.driver)
+        self.recovery = Recovery(store, self.driver)
+        self.submit, self.cancel = self.admissions.submit, self.recovery.cancel
+        self.resources.push_async_callback(self.http.close)
+
+    async def take_charge(self) -> None:
+        """Recover unfinished runs, and keep doing so. A server does this; a command that only writes does not."""
+        await self.recovery.at_start()
+        self.background.spawn(self.recovery.keep_recovering())
+        self.background.spawn(self.recovery.watch_for_orphans())
+        self.background.spawn(self.recovery.hear_cancellations())
+        self.background.spawn(self._forget_erased())
+        self.background.every(3600, self.recovery.expire_pauses)
+
+    async def drain(self, seconds: float) -> None:
+        """Accept no more runs, and give those under way some time to end."""
+        self.admissions.open = False
+        if self.driver.tasks:
+            await asyncio.wait(self.driver.tasks.values(), timeout=seconds)
+
+    async def close(self) -> None:
+        """Runs that are still going are left to recovery, exactly as after a crash."""
+        self.admissions.open = False
+        await self.background.close()
+        tasks = list(self.driver.tasks.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.store.flush()
+        await self.resources.aclose()
+
+    async def _forget_erased(self) -> None:
+        last = await self.store.last(ERASURES)
+        async for _ in self.store.follow(ERASURES, last.seq if last else 0):
+            self.asking.cache.clear()
+
+
+@asynccontextmanager
+async def open_engine(location: Location, config: Config | None = None, *, demo: bool = False) -> AsyncIterator[Engine]:
+    """Open the log for writing, and apply the config file. Without one, the catalog stays as it is."""
+    async with location.open(write=True) as store:
+        engine = Engine(store, await load_keys(store, location.data_dir), config or Config())
+        try:
+            catalog = engine.catalog
+            await catalog.change(
+                ACTOR, partial(apply_config, config=demo_config(engine.keys)) if demo else withdraw_demo
+            )
+            if config is not None:
+                await catalog.change("config", partial(apply_config, config=config))
+            engine.background.spawn(catalog.keep_current())
+            yield engine
+        finally:
+            await engine.close()

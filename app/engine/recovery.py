@@ -1,0 +1,120 @@
+"""Picking up runs that nobody is driving: after a crash, a failure of the store, or the death of another node."""
+
+import asyncio
+import logging
+from functools import partial
+
+from app import limits
+from app.catalog.setup import Setup
+from app.engine.driver import Driver
+from app.engine.live import LiveJournal
+from app.engine.reading import load_record
+from app.errors import Code, Unavailable
+from app.log.event import DAY, now
+from app.log.events import BACKUP_RESTORED, BACKUP_TAKEN, CANCELLATION_REQUESTED, RUN_RECOVERED, Detail, Nothing, OfRun
+from app.log.runs import unfinished_runs
+from app.log.store import Store
+
+logger = logging.getLogger(__name__)
+
+CANCELLATIONS = "cancellations"
+RECENT_CANCELLATIONS = 1000
+
+
+class Recovery:
+    def __init__(self, store: Store, driver: Driver) -> None:
+        self._store, self._driver = store, driver
+        self._cancelled: dict[str, str] = {}  # recent requests, for runs that may yet become this node's
+        self._cancellations_seen = 0
+
+    async def at_start(self) -> None:
+        marker = await self._store.last("log")
+        if marker and BACKUP_TAKEN.matches(marker):
+            for run in await unfinished_runs(self._store):
+                await self._close(run.id, Code.OUTCOME_UNKNOWN, "restored from a backup; the original may have gone on")
+            await self._store.record("log", BACKUP_RESTORED, Nothing(), Nothing())
+        last = await self._store.last(CANCELLATIONS)
+        async for event in self._store.events(CANCELLATIONS, max(0, last.seq - RECENT_CANCELLATIONS) if last else 0):
+            self._cancelled[event.envelope["run"]], self._cancellations_seen = event.payload["detail"], event.seq
+        await self.recover()
+
+    async def recover(self) -> None:
+        await self._store.flush()
+        for run_id in await self._store.adopt():
+            if run_id in self._driver.journals:
+                continue
+            record = await load_record(self._store, run_id)
+            if not record or record.status != "running" or run_id in self._driver.journals:
+                continue
+            if record.recoveries >= limits.RECOVERIES:
+                await self._driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
+                continue
+            try:
+                setup = Setup(**record.accepted.payload["setup"])
+            except Exception:
+                logger.exception("the run's record cannot be read", extra={"run_id": run_id})
+                continue
+            journal = self._driver.journal(record, self._store.appender(run_id, record.last), setup.budget)
+            self._driver.start(journal, setup, partial(self._note_recovery, journal))
+            if run_id in self._cancelled:
+                journal.stop(Code.EXECUTION_CANCELLED, self._cancelled[run_id])
+
+    @staticmethod
+    def _note_recovery(journal: LiveJournal) -> None:
+        logger.warning("recovering the run")
+        journal.append(RUN_RECOVERED, Nothing(), Nothing())
+        journal.close_open_steps()
+
+    async def keep_recovering(self) -> None:
+        dropped = self._driver.dropped
+        while True:
+            await dropped.wait()
+            await asyncio.sleep(0.5)
+            dropped.clear()
+            try:
+                await self.recover()
+            except Unavailable:
+                dropped.set()
+
+    async def watch_for_orphans(self) -> None:
+        while True:
+            await self._store.wait_for_orphans()
+            self._driver.dropped.set()
+
+    async def cancel(self, run_id: str, detail: str) -> None:
+        """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
+        while True:
+            if (journal := self._driver.journals.get(run_id)) and not journal.record.paused:
+                journal.stop(Code.EXECUTION_CANCELLED, detail)
+                await journal.appender.durable()
+                return
+            record = await load_record(self._store, run_id)
+            if not record or record.ended:
+                return
+            if not record.paused:
+                await self._store.record(
+                    CANCELLATIONS, CANCELLATION_REQUESTED, OfRun(run=run_id), Detail(detail=detail)
+                )
+                return
+            if await self._driver.close(record, Code.EXECUTION_CANCELLED, detail):
+                return
+
+    async def hear_cancellations(self) -> None:
+        async for event in self._store.follow(CANCELLATIONS, self._cancellations_seen):
+            run_id, detail = event.envelope["run"], event.payload["detail"]
+            self._cancelled[run_id] = detail
+            if len(self._cancelled) > RECENT_CANCELLATIONS:
+                del self._cancelled[next(iter(self._cancelled))]
+            if (journal := self._driver.journals.get(run_id)) and not journal.record.paused:
+                journal.stop(Code.EXECUTION_CANCELLED, detail)
+
+    async def expire_pauses(self) -> None:
+        for run in await unfinished_runs(self._store):
+            if run.status == "paused" and now() - (run.finished_at or 0) > limits.PAUSE_DAYS * DAY:
+                record = await load_record(self._store, run.id)
+                if record and record.paused:
+                    await self._driver.close(record, Code.EXECUTION_FAILED, f"paused for {limits.PAUSE_DAYS} days")
+
+    async def _close(self, run_id: str, code: Code, detail: str) -> None:
+        if (record := await load_record(self._store, run_id)) and not record.ended:
+            await self._driver.close(record, code, detail)

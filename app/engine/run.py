@@ -1,0 +1,50 @@
+"""A run as its strategy sees it: agents to ask, and an account to keep. No HTTP, no storage."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from app import limits
+from app.catalog.agents import AnyAgent
+from app.catalog.setup import Setup
+from app.engine.journal import Journal
+from app.engine.steps import Halt, Outcome, Paused
+from app.log.events import Json
+
+T = TypeVar("T")
+
+# Text in pieces. Pass an earlier reply or the prompt as a piece of its own, and the log refers to it without a copy.
+Pieces = Sequence[str]
+
+
+class Asker(Protocol):
+    async def ask(self, run: "Run", step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome: ...
+
+
+@dataclass(slots=True)
+class Run:
+    journal: Journal
+    asker: Asker
+    setup: Setup
+    prompt: str
+    memory: Sequence[Json]  # the conversation so far, as much of it as models may see
+    rounds: list[Json] = field(default_factory=list)  # recorded with the result, also when there is no answer
+    notes: list[str] = field(default_factory=list)  # likewise: what was odd, and how it was handled
+
+    async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
+        """`answering` says that this reply will be the run's answer, so that partners may watch it arrive."""
+        if sum(map(len, message)) > limits.PROMPT_CHARS:
+            return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
+        return await self.asker.ask(self, step, agent, message, answering)
+
+
+async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run the branches in parallel, and give their results in order.
+
+    Every branch settles before any error is raised, so that no outcome is lost and timing decides nothing.
+    """
+    results = await asyncio.gather(*branches, return_exceptions=True)
+    if errors := [result for result in results if isinstance(result, BaseException)]:
+        raise min(errors, key=lambda error: (isinstance(error, Halt), isinstance(error, Paused)))
+    return results  # type: ignore[return-value]

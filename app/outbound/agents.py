@@ -1,0 +1,59 @@
+"""Calling an agent of any kind, once."""
+
+import asyncio
+import os
+
+from app.catalog.agents import AnyAgent, EchoAgent, MockAgent, ModelAgent, backends_of
+from app.catalog.catalog import Catalog
+from app.catalog.fields import origin
+from app.log.events import Json
+from app.outbound.calls import CallFailed, Listener, Reply
+from app.outbound.http import Http
+from app.outbound.models import complete
+from app.redaction import conceal
+
+
+class AgentClient:
+    def __init__(self, http: Http, catalog: Catalog) -> None:
+        self._http, self._catalog = http, catalog
+
+    async def call(self, agent: AnyAgent, holder: AnyAgent, request: Json, listener: Listener) -> Reply:
+        """`request` is from `projections.requests`. `holder` is the agent itself, or the fallback that it serves."""
+        if isinstance(agent, EchoAgent):
+            return Reply(f"{agent.name} echo: {request['message']}")
+        if isinstance(agent, MockAgent):
+            if agent.delay:
+                await asyncio.sleep(agent.delay)
+            pieces = agent.message_template.split("{msg}")  # so that braces in a name or a message stay text
+            return Reply(request["message"].join([piece.replace("{name}", agent.name) for piece in pieces]))
+        if isinstance(agent, ModelAgent):
+            session = self._http.session(agent.trusted or not agent.base_url)
+            key = await self._key(self._current(agent, holder))
+            return await complete(session, agent.base_url or agent.provider.base_url, key, request, listener)
+        raise CallFailed(f"agents of kind {agent.kind} cannot be called")
+
+    def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
+        """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
+        for live in backends_of(self._catalog.agents.get(holder.id, holder)):
+            if isinstance(live, ModelAgent) and (live.id, live.kind, live.base_url) == (
+                agent.id,
+                agent.kind,
+                agent.base_url,
+            ):
+                return live
+        return agent
+
+    async def _key(self, agent: ModelAgent) -> str | None:
+        if agent.api_key:
+            if key := await self._catalog.vault.get(agent.api_key):
+                return key
+            raise CallFailed(f"the key of agent {agent.name!r} has been withdrawn")
+        at_provider = origin(agent.base_url) in (None, origin(agent.provider.base_url))
+        if not (at_provider or agent.trusted):
+            return None
+        variable = agent.api_key_env or agent.provider.key_variable
+        if key := os.environ.get(variable, "").strip():
+            return conceal(key)
+        if agent.api_key_env or at_provider:
+            raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
+        return None  # a server of one's own may need none
