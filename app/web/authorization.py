@@ -1,0 +1,7 @@
+"""Authorizing an app at a hub."""
+
+from app.web.service import Route, Service
+
+
+async def routes(service: Service) -> list[Route]:
+    return []

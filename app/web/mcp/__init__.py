@@ -1,0 +1,1 @@
+"""The partner endpoint: MCP over Streamable HTTP."""

@@ -1,0 +1,180 @@
+"""POST, GET and DELETE on the partner endpoint."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import web
+
+from app import __version__, limits
+from app.catalog.entries import App
+from app.errors import Code, Refused
+from app.log.events import Json
+from app.log.runs import unfinished_calls
+from app.web.mcp import rpc
+from app.web.mcp.cursors import Cursor, read_cursor
+from app.web.mcp.delivery import Delivery
+from app.web.mcp.rpc import Message, RpcError, RpcId
+from app.web.mcp.sessions import Session, Sessions
+from app.web.mcp.tools import CallRefused, Tools
+from app.web.service import Route, Service
+from app.web.sse import accepts, wants_stream
+from app.web.wire import json_response, read_json
+
+PATH = "/openapi/v1/agents/mcp"
+PROTOCOLS = ("2025-11-25", "2025-06-18", "2025-03-26")
+PRIMED_FROM = "2025-11-25"  # older clients crash on an event with no data
+BATCHING = "2025-03-26"
+_JSON_RANGES = {"application/json", "application/*", "*/*"}
+_STREAM_RANGES = {"text/event-stream", "text/*", "*/*"}
+
+
+async def routes(service: Service) -> list[Route]:
+    endpoint = Endpoint(service)
+    return [
+        Route("POST", PATH, endpoint.post, "partner", summary="Send an MCP message"),
+        Route("GET", PATH, endpoint.get, "partner", summary="Resume a call from Last-Event-ID"),
+        Route("DELETE", PATH, endpoint.delete, "partner", summary="Close an MCP session"),
+    ]
+
+
+class Endpoint:
+    def __init__(self, service: Service) -> None:
+        self._service, self._engine, self._streams = service, service.engine, service.streams
+        self._sessions, self._tools = Sessions(service.engine), Tools(service)
+
+    async def post(self, request: web.Request, app: App) -> web.StreamResponse:
+        if accepts(request.headers.get("Accept", "")).isdisjoint(_JSON_RANGES):
+            raise Refused(Code.NOT_ACCEPTABLE)
+        allowed = self._still_allowed(app)
+        data = await read_json(request)
+        if not allowed():  # the app was revoked while its body was on the way
+            raise Refused(Code.INVALID_MCP_SESSION)
+        if isinstance(data, list):
+            return await self._batch(request, app, data)
+        message = rpc.parse_message(data)
+        try:
+            if message.method == "initialize" and message.id is not None:
+                return await self._initialize(app, message)
+            if message.method == "server/discover":  # stock clients then fall back to `initialize`, and can resume
+                raise RpcError(rpc.METHOD_NOT_FOUND, "This endpoint uses initialize.")
+            session = await self._session(request, app)
+            if message.method == "tools/call" and message.id is not None and wants_stream(request):
+                delivery, frames = await self._call(app, session, message, self._streams.retry)
+                return await self._streams.respond(request, delivery.start.run_id, delivery, frames, allowed)
+            reply = await self._answer(app, session, message)
+        except Refused as refusal:
+            return rpc.refusal_response(message.id, refusal)
+        except (RpcError, CallRefused) as error:
+            reply = _reply_to_error(message, error)
+        return json_response(reply) if reply else web.Response(status=202)
+
+    async def get(self, request: web.Request, app: App) -> web.StreamResponse:
+        headers, allowed = request.headers, self._still_allowed(app)
+        if not headers.get("Last-Event-ID"):
+            raise Refused(Code.METHOD_NOT_ALLOWED)
+        if accepts(headers.get("Accept", "")).isdisjoint(_STREAM_RANGES):
+            raise Refused(Code.NOT_ACCEPTABLE)
+        session = await self._session(request, app)
+        cursor = read_cursor(self._engine.keys, app.id, headers["Last-Event-ID"])
+        events = await self._engine.store.read(cursor.run_id)
+        if not events:
+            raise Refused(Code.INVALID_CURSOR)
+        agent_id, task = events[0].envelope["agent"], events[0].content
+        request_id = headers.get("EasyPOS-Agent-Request-Id", "").strip()
+        if headers.get("EasyPOS-Agent-Id", agent_id) != agent_id or (
+            request_id and task and request_id != task["request_id"]
+        ):
+            raise Refused(Code.INVALID_CURSOR)
+        delivery = Delivery(self._engine, app, cursor, self._streams.retry)
+        frames = (delivery.priming() if session.protocol >= PRIMED_FROM else b"") + delivery.take(events)
+        return await self._streams.respond(request, cursor.run_id, delivery, frames, allowed)
+
+    async def delete(self, request: web.Request, app: App) -> web.Response:
+        await self._sessions.close(await self._session(request, app))
+        return web.Response(status=204)
+
+    async def _session(self, request: web.Request, app: App) -> Session:
+        if request.headers.get("MCP-Protocol-Version", PROTOCOLS[0]) not in PROTOCOLS:
+            raise Refused(Code.UNSUPPORTED_PROTOCOL_VERSION)
+        return await self._sessions.of(request, app)
+
+    def _still_allowed(self, app: App) -> Callable[[], bool]:
+        catalog = self._engine.catalog
+        epoch = catalog.epoch(app)
+        return lambda: catalog.epoch(app) == epoch
+
+    async def _initialize(self, app: App, message: Message) -> web.Response:
+        asked = message.params.get("protocolVersion")
+        if not isinstance(asked, str):
+            raise RpcError(rpc.INVALID_PARAMS, "protocolVersion is required.")
+        protocol = asked if asked in PROTOCOLS else PROTOCOLS[0]
+        result = {
+            "protocolVersion": protocol,
+            "capabilities": {"tools": {"listChanged": False}},
+            "serverInfo": {"name": "agentlog", "version": __version__},
+        }
+        return json_response(
+            rpc.success(message.id, result), headers={"Mcp-Session-Id": await self._sessions.open(app, protocol)}
+        )
+
+    async def _batch(self, request: web.Request, app: App, batch: list[Any]) -> web.Response:
+        session = await self._session(request, app)
+        if session.protocol != BATCHING or not 0 < len(batch) <= limits.BATCH_MESSAGES:
+            raise Refused(Code.INVALID_REQUEST)
+        messages = [rpc.parse_message(data) for data in batch]
+        self._service.rates.spend(app, self._engine.store.nodes, len(messages) - 1)
+
+        async def answer(message: Message) -> Json | None:
+            try:
+                return await self._answer(app, session, message)
+            except Refused as refusal:
+                return rpc.transport_error(message.id, refusal)
+            except (RpcError, CallRefused) as error:
+                return _reply_to_error(message, error)
+
+        replies = [reply for reply in await asyncio.gather(*map(answer, messages)) if reply]
+        return json_response(replies) if replies else web.Response(status=202)
+
+    async def _answer(self, app: App, session: Session, message: Message) -> Json | None:
+        """The whole reply to a message, or None if it needs none."""
+        if message.id is None:
+            if message.method == "notifications/cancelled" and rpc.is_id(message.params.get("requestId")):
+                await self._cancel(app, session, message.params["requestId"])
+            return None
+        if message.method == "tools/call":
+            allowed = self._still_allowed(app)
+            delivery, _ = await self._call(app, session, message, None)
+            await self._streams.wait(delivery.start.run_id, delivery, allowed)
+            return rpc.success(message.id, delivery.result())
+        if message.method == "tools/list":
+            return rpc.success(message.id, {"tools": self._tools.listing(app)})
+        if message.method == "ping":
+            return rpc.success(message.id, {})
+        raise RpcError(rpc.METHOD_NOT_FOUND, "Method not found.")
+
+    async def _call(self, app: App, session: Session, message: Message, retry: bytes | None) -> tuple[Delivery, bytes]:
+        """Start or join a run. Returns its delivery, and the frames so far."""
+        assert message.id is not None
+        meta = message.params.get("_meta")
+        token = meta.get("progressToken") if isinstance(meta, dict) else None
+        if token is not None and not rpc.is_id(token):
+            raise RpcError(rpc.INVALID_PARAMS, "progressToken must be a whole number or a short string.")
+        admitted = await self._tools.call(app, message.params, self._call_digest(session, message.id))
+        delivery = Delivery(self._engine, app, Cursor(admitted.run_id, admitted.start, message.id, token), retry)
+        priming = delivery.priming() if retry and session.protocol >= PRIMED_FROM else b""
+        return delivery, priming + delivery.take(admitted.events)
+
+    async def _cancel(self, app: App, session: Session, rpc_id: RpcId) -> None:
+        """Clients reuse ids. A cancellation that could mean several runs stops none."""
+        await self._engine.store.flush()
+        runs = await unfinished_calls(self._engine.store, self._call_digest(session, rpc_id))
+        if len(runs) == 1:
+            await self._engine.cancel(runs.pop(), f"cancelled by app {app.id}")
+
+    def _call_digest(self, session: Session, rpc_id: RpcId) -> str:
+        return self._engine.keys.digest("call", f"{session.id}{rpc_id!r}")
+
+
+def _reply_to_error(message: Message, error: RpcError | CallRefused) -> Json:
+    return rpc.failure(message.id, error) if isinstance(error, RpcError) else rpc.success(message.id, error.result)

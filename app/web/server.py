@@ -1,0 +1,77 @@
+"""Starting and stopping the server."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+from yarl import URL
+
+from app import limits
+from app.engine.engine import Engine
+from app.errors import UserError
+from app.web.access import Access
+from app.web.doors import Doors
+from app.web.refusals import Refusals
+from app.web.routes import all_routes, not_found
+from app.web.service import Route, Service, Settings
+from app.web.sse import Streams
+
+ADDRESS_FILE = "server.url"  # by which commands find the server that holds a data folder
+
+
+@dataclass(frozen=True)
+class Server:
+    service: Service
+    routes: list[Route]
+    url: str
+
+
+@asynccontextmanager
+async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
+    """Serve until the block ends. Then runs get time to finish, and the rest is left to recovery."""
+    access = Access(engine, settings.tokens, settings.host, settings.location.data_dir)
+    service = Service(settings, engine, access, Refusals(engine), Streams(engine))
+    application, doors, routes = (
+        web.Application(client_max_size=limits.BODY_BYTES + 1),
+        Doors(service),
+        await all_routes(service),
+    )
+    for route in routes:
+        application.router.add_route(route.method, route.path, doors.guard(route))
+    application.router.add_route("*", "/{anything:.*}", not_found)
+    runner = web.AppRunner(
+        application, access_log=None, handler_cancellation=True, shutdown_timeout=2, keepalive_timeout=75
+    )
+    await runner.setup()
+    address_file = settings.location.data_dir / ADDRESS_FILE
+    try:
+        url = await _listen(runner, settings)
+        engine.public_url = engine.public_url or url
+        await engine.take_charge()
+        address_file.write_text(url)
+        yield Server(service, routes, url)
+        await engine.drain(engine.server.drain_seconds)
+    finally:
+        address_file.unlink(missing_ok=True)
+        await service.streams.finish()
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, settings: Settings) -> str:
+    tls = None
+    if settings.tls_cert:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            tls.load_cert_chain(settings.tls_cert, settings.tls_key)
+        except OSError as error:
+            raise UserError(f"cannot use the TLS certificate and key: {error}") from None
+    try:
+        await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls, backlog=4096).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise UserError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from None
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
+    return str(URL.build(scheme="https" if tls else "http", host=host, port=runner.addresses[0][1]))

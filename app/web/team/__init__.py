@@ -1,0 +1,7 @@
+"""The team API."""
+
+from app.web.service import Route, Service
+
+
+async def routes(service: Service) -> list[Route]:
+    return []

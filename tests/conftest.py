@@ -1,0 +1,67 @@
+import os
+
+import aiohttp
+import pytest
+from hypothesis import HealthCheck, settings
+
+from app.log.location import Location
+from tests.support.model import Model
+from tests.support.servers import Process, Served
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def location(tmp_path):
+    return Location(tmp_path / "data")
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as session:
+        yield session
+
+
+@pytest.fixture
+async def model(aiohttp_server):
+    model = Model()
+    model.url = str((await aiohttp_server(model.app)).make_url("/v1"))
+    return model
+
+
+def _starter(kind, http, default_location):
+    started = []
+
+    async def start(*args, location=default_location, **options):
+        started.append(kind(http, location))
+        return await started[-1].start(*args, **options)
+
+    return start, started
+
+
+@pytest.fixture
+async def serve(http, location, model):
+    """Starts a server in this process: `await serve(config)`."""
+    start, started = _starter(Served, http, location)
+    yield start
+    for server in started:
+        await server.stop()
+
+
+@pytest.fixture
+async def spawn(http, location, model):
+    """Starts `agentlog serve`: `await spawn(config, *flags)`."""
+    start, started = _starter(Process, http, location)
+    yield start
+    for server in started:
+        await server.stop()

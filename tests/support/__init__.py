@@ -1,0 +1,1 @@
+"""What tests share: real servers, a scripted model, and a partner that speaks raw MCP."""

@@ -1,0 +1,74 @@
+"""An OpenAI-compatible server that does as it is told."""
+
+import asyncio
+
+import orjson
+from aiohttp import web
+
+DONE = b"data: [DONE]\n\n"
+CUT = object()  # drops the connection
+
+
+def chunk(content=None, *, finish=None, usage=None, **delta):
+    delta |= {} if content is None else {"content": content}
+    body = {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+    return body | ({"usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}} if usage else {})
+
+
+def says(text, usage=(10, 5)):
+    return [chunk(text), chunk(finish="stop", usage=usage), DONE]
+
+
+class Model:
+    """Each request takes the next reply in `script`, and `default` once there are none.
+
+    A reply is a `web.Response`, text, a function from the request's body to a reply, or a list of: text (one
+    chunk), a dict (one chunk, as it is), bytes (as they are), a number (a pause), an `asyncio.Event` (a wait), CUT.
+    """
+
+    def __init__(self):
+        self.url = None
+        self.script = []
+        self.default = lambda body: f"re: {body['messages'][-1]['content']}"
+        self.requests, self.headers = [], []
+        self.open = 0  # requests under way
+        self.app = web.Application(client_max_size=2**26)
+        self.app.router.add_post("/v1/chat/completions", self._complete)
+
+    def agent(self, name="bot", **fields):
+        return {"name": name, "kind": "openai", "base_url": self.url, "model": name, **fields}
+
+    def hold(self, before="Hel", after="lo"):
+        """Script a reply that stops in the middle until the returned event is set."""
+        release = asyncio.Event()
+        self.script.append([before, release, *says(after)])
+        return release
+
+    async def _complete(self, request):
+        body = orjson.loads(await request.read())
+        self.requests.append(body)
+        self.headers.append(request.headers)
+        reply = self.script.pop(0) if self.script else self.default
+        reply = reply(body) if callable(reply) else reply
+        if isinstance(reply, web.Response):
+            return reply
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        self.open += 1
+        try:
+            await response.prepare(request)
+            for item in says(reply) if isinstance(reply, str) else reply:
+                if item is CUT:
+                    request.transport.close()
+                    break
+                if isinstance(item, asyncio.Event):
+                    await item.wait()
+                elif isinstance(item, int | float):
+                    await asyncio.sleep(item)
+                else:
+                    item = chunk(item) if isinstance(item, str) else item
+                    await response.write(item if isinstance(item, bytes) else b"data: %b\n\n" % orjson.dumps(item))
+        except ConnectionError:
+            pass
+        finally:
+            self.open -= 1
+        return response
