@@ -1,0 +1,56 @@
+"""Servers under test, each a process of its own."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass
+class Process:
+    url: str
+    pid: int
+    start_seconds: float
+    data_dir: Path
+
+    def memory_mb(self, field: str = "VmRSS") -> float:
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def listening(*arguments: object, data_dir: Path, env: dict[str, str] | None = None) -> Iterator[Process]:
+    """Run `python ARGUMENTS --port PORT` until the block ends."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command, began = [sys.executable, *map(str, arguments), "--port", str(port)], time.monotonic()
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AGENTLOG_", "DS_"))}
+    with subprocess.Popen(command, cwd=ROOT, env=inherited | (env or {}), stdout=subprocess.DEVNULL) as process:
+        try:
+            while not _accepts(port):
+                if process.poll() is not None or time.monotonic() - began > 120:
+                    raise RuntimeError(f"{' '.join(command)} did not start")
+                time.sleep(0.005)
+            yield Process(f"http://127.0.0.1:{port}", process.pid, time.monotonic() - began, data_dir)
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def _accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
