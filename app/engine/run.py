@@ -1,7 +1,7 @@
 """A run as its strategy sees it: agents to ask, and an account to keep. No HTTP, no storage."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -37,6 +37,33 @@ class Run:
         if sum(map(len, message)) > limits.PROMPT_CHARS:
             return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
         return await self.asker.ask(self, step, agent, message, answering)
+
+    async def ask_all(
+        self, place: str, message: Callable[[AnyAgent], Pieces], shown: Json, *, answering: bool = False
+    ) -> dict[str, str]:
+        """Ask every agent at once. Returns the replies of those that answered, by name and in the team's order.
+
+        `shown` gets every outcome in that order too, and does so also when the run is stopped halfway.
+        """
+        agents = self.setup.agents
+        outcomes: dict[str, Outcome] = {}
+
+        async def ask(agent: AnyAgent) -> None:
+            outcomes[agent.name] = await self.ask(f"{place}/{agent.name}", agent, message(agent), answering=answering)
+
+        try:
+            await together(map(ask, agents))
+        finally:
+            shown.update({agent.name: outcomes[agent.name].shown for agent in agents if agent.name in outcomes})
+        return {name: reply for name, reply in shown.items() if isinstance(reply, str)}
+
+    def passed_on(self, text: str) -> str:
+        """As much of one agent's reply as another may see."""
+        return text[: self.setup.context.max_chars]
+
+    def joined(self, pieces: Pieces) -> Json:
+        """Stands for the pieces as one text in `rounds`, without copying them."""
+        return {"$text": self.journal.parts(pieces)}
 
 
 async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
