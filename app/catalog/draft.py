@@ -1,18 +1,20 @@
 """Changes to the catalog that are being prepared. They are recorded together or not at all."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from app.catalog.agents import BaseAgent
 from app.catalog.entries import KINDS
 from app.catalog.problems import Invalid, Problem, validate
 from app.catalog.rules import broken_rules
-from app.catalog.sealing import ADDRESSES, CREDENTIALS, SECRETS, Sealer, file_only, moved, written
+from app.catalog.sealing import SECRETS, Sealer, file_only, without_stale_secrets, written
 from app.catalog.state import CatalogState, patched
 from app.log.event import EventType
 from app.log.events import ENTRY_CHANGED, SKILL_PUBLISHED, Json
 
-# All that decides what a `cli` agent runs.
-_COMMAND = {"command", "args", "cwd", "encoding"}
+_COMMAND = ("command", "args", "cwd", "encoding")  # all that decides what a `cli` agent runs
+_GROUPS = ("limits", "budget", "context", "price")  # changed field by field
+_NAMED = ("agents", "teams")
 
 
 class Taken(Invalid):
@@ -32,8 +34,15 @@ class Draft:
     def create(self, kind: str, given: Any, *, replace: bool = False) -> str:
         """Add an entry, and return its id."""
         entry = self.parse(kind, given)
-        if entry.id in self.fields[kind] and not replace:
-            raise Taken([Problem(("name" if kind in ("agents", "teams") else "id",), "is already in use")])
+        if not replace:
+            if (
+                kind in _NAMED
+                and (other := self.state.named.get(entry.name))
+                and (other.enabled or other.id == entry.id)
+            ):
+                raise Taken([Problem(("name",), "is already in use")])
+            if entry.id in self.fields[kind]:
+                raise Taken([Problem(("id",), "is already in use")])
         self.put(kind, self.sealer.seal(written(entry), entry.id, from_file=False))
         if kind == "skills" and entry.published:
             self.publish(entry.id)
@@ -41,35 +50,34 @@ class Draft:
 
     def update(self, kind: str, entry_id: str, given: Json) -> None:
         """Change the given fields. None puts a field back to its default."""
-        old = self.fields[kind][entry_id]
-        fixed = ("id", "name") if kind in ("agents", "teams") else ("id",)
-        problems = [Problem((name,), "cannot change") for name in fixed if given.get(name, old[name]) != old[name]]
-        problems += file_only({name: value for name, value in given.items() if value != old.get(name)})
-        if old.get("kind") == "cli":
-            changed = (name for name in sorted(_COMMAND) if given.get(name, old.get(name)) != old.get(name))
-            problems += [Problem((name,), "can be set only in the config file") for name in changed]
-        if problems:
-            raise Invalid(problems)
-        kept = old
+        old = kept = self.fields[kind][entry_id]
         if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
             kept = {name: value for name, value in old.items() if name in BaseAgent.model_fields}
-        new = written(validate(KINDS[kind], patched(kept, given)))
-        fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
-        if "backends" in fresh and (problems := list(file_only(fresh))):
+        if problems := list(self._forbidden(kind, kept, given)):
             raise Invalid(problems)
-        new |= self.sealer.seal(fresh, entry_id, from_file=False)
-        for name in given.keys() & SECRETS:
-            new.pop(f"{name}_env", None)
-        if any(old.get(name) != new.get(name) for name in ADDRESSES):  # no longer the file's address
-            new.pop("trusted", None)
-            for name, address in CREDENTIALS.items():
-                if address in moved(old, new) or f"{name}_env" in new:
-                    new.pop(f"{name}_env", None)
-                    if name not in given:
-                        new.pop(name, None)
+        groups = {n: patched(kept.get(n, {}), v) for n, v in given.items() if n in _GROUPS and isinstance(v, dict)}
+        new = written(validate(KINDS[kind], patched(kept, given | groups)))
+        fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
+        new = without_stale_secrets(old, new, given) | self.sealer.seal(fresh, entry_id, from_file=False)
         self.put(kind, new)
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)
+
+    def _forbidden(self, kind: str, old: Json, given: Json) -> Iterator[Problem]:
+        changes = {name: value for name, value in given.items() if value != old.get(name)}
+        for name in ("id", "name") if kind in _NAMED else ("id",):
+            if name in changes:
+                yield Problem((name,), "cannot change")
+        yield from file_only(changes | {name: given[name] for name in ("trusted", "backends") if name in given})
+        if old.get("kind") == "cli":
+            yield from (Problem((name,), "can be set only in the config file") for name in _COMMAND if name in changes)
+        enabling = old.get("enabled") is False and given.get("enabled", False) is not False
+        if enabling and any(file_only(old)) and not self.in_a_file(kind, old["id"]):
+            yield Problem(("enabled",), "it relies on the config file, which no longer has it")
+
+    def in_a_file(self, kind: str, entry_id: str) -> bool:
+        said = (entries.get(kind, {}).get(entry_id) for entries in self.state.applied.values())
+        return any(fields and not fields.get("left") for fields in said)
 
     @staticmethod
     def parse(kind: str, given: Any) -> Any:

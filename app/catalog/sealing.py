@@ -49,6 +49,29 @@ def moved(old: Json, new: Json) -> list[str]:
     return [*changed, "base_url"] if old.get("kind") != new.get("kind") else changed
 
 
+def without_stale_secrets(old: Json, new: Json, given: Json) -> Json:
+    """What is left of `new` after a change over HTTP, before the secrets in `given` are sealed into it.
+
+    A stored key may follow its address within one origin. The file's keys and its trust follow nothing.
+    """
+    stale = {name for name in SECRETS if name in given or old.get(f"{name}_env") != new.get(f"{name}_env")}
+    if any(old.get(name) != new.get(name) for name in (*ADDRESSES, "kind")):
+        stale.add("trusted")
+        for name, address in CREDENTIALS.items():
+            if address in moved(old, new) or old.get("trusted") or f"{name}_env" in old:
+                stale.add(name)
+    return {name: value for name, value in new.items() if name.removesuffix("_env") not in stale}
+
+
+def concealed(fields: Json) -> Json:
+    """Sealed fields as they may be shown: without their secrets, but with the names of those that are stored."""
+    shown = {name: value for name, value in fields.items() if name not in (*SECRETS, "trusted")}
+    if shown.get("backends"):
+        shown["backends"] = [concealed(backend) for backend in shown["backends"]]
+    stored = [name for name in SECRETS if fields.get(name)]
+    return shown | {"stored_secrets": stored} if stored else shown
+
+
 def vault_names(fields: Json) -> set[str]:
     own = {fields[name] for name in CREDENTIALS if fields.get(name)}
     return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
