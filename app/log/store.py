@@ -107,6 +107,7 @@ class Store(ABC):
         try:
             while self._queue or self._flushes:
                 batch, flushes, self._queue, self._flushes = self._queue, self._flushes, [], []
+                await asyncio.sleep(0)  # a run that was just accepted gets to add what it has ready
                 for append in batch:
                     append.appender.queued = None
                 await self._commit(batch)
