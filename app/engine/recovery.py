@@ -46,6 +46,9 @@ class Recovery:
             record = await load_record(self._store, run_id)
             if not record or record.status != "running" or run_id in self._driver.journals:
                 continue
+            if "parent" in record.accepted.envelope:  # what it may reuse and write was known only to its driver
+                await self._driver.close(record, Code.EXECUTION_FAILED, "the fork was interrupted")
+                continue
             if record.recoveries >= limits.RECOVERIES:
                 await self._driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
                 continue

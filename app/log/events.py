@@ -46,6 +46,7 @@ class Admission(TypedDict):
     call: NotRequired[str]  # keyed digest of the MCP session and JSON-RPC id, by which a cancellation names it
     session: NotRequired[str]  # the stream of its team-API session
     parent: NotRequired[str]  # the run that it was forked from
+    on_behalf: NotRequired[str]  # the app whose hub grants a fork uses
 
 
 class Task(TypedDict):
@@ -93,6 +94,7 @@ class Intent(TypedDict):
     attempt: int
     agent: NotRequired[str]  # by name
     writes: NotRequired[bool]  # it may change something elsewhere, and is never sent twice
+    source: NotRequired[Literal["parent", "given"]]  # in a fork: nothing was sent, and the outcome came from there
 
 
 class Request(TypedDict):

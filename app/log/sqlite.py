@@ -18,7 +18,7 @@ import filelock
 from app.errors import Unavailable, UserError
 from app.log.appender import COLUMNS, Append, Conflict
 from app.log.quotas import QuotaUse
-from app.log.store import FORMAT_VERSION, Rows, Store
+from app.log.store import FORMAT_VERSION, SELECT_HASHES, Rows, Store
 
 logger = logging.getLogger(__name__)
 
@@ -163,6 +163,11 @@ class SqliteStore(Store):
                     await db.execute_fetchall(insert_statement(rows), values[start : start + size])
                 await db.commit()
         return batch
+
+    async def hashes(self, after: int, until: int) -> bytes:
+        # As one row, since each row that the thread fetches has to win the GIL back.
+        ((joined,),) = await self.query(f"SELECT group_concat(hex(hash), '') FROM ({SELECT_HASHES})", after, until)
+        return bytes.fromhex(joined or "")
 
     async def settled(self) -> int:
         return int((await self.lookup("SELECT coalesce(max(position), 0) FROM events"))[0][0])

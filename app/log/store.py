@@ -19,6 +19,7 @@ from app.log.quotas import QuotaUse
 FORMAT_VERSION = 1
 PAGE = 256
 SELECT_ROWS = f"SELECT position, {', '.join(COLUMNS)} FROM events"
+SELECT_HASHES = "SELECT hash FROM events WHERE position > ? AND position <= ? ORDER BY position"
 
 Rows = Sequence[Sequence[Any]]
 
@@ -177,6 +178,10 @@ class Store(ABC):
         """One page of all streams, by position."""
         sql = f"{SELECT_ROWS} WHERE position > ? AND position <= ? ORDER BY position LIMIT ?"
         return [Row(*row) for row in await self.query(sql, after, until, limit)]
+
+    async def hashes(self, after: int, until: int) -> bytes:
+        """The hashes of the events in a range of positions, end to end."""
+        return b"".join(link for (link,) in await self.query(SELECT_HASHES, after, until))
 
     # Following
 
