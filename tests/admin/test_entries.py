@@ -88,6 +88,12 @@ async def test_what_was_read_can_be_sent_back_and_changes_nothing(serve, model, 
     assert server.engine.catalog.seq == before
 
 
+async def test_a_new_kind_keeps_the_common_fields_and_those_sent_with_it(admin, model):
+    await admin.post("agents", model.agent(description="kept", temperature=1))
+    agent = await admin.patch("agents/bot", {"kind": "deepseek", "base_url": model.url})
+    assert (agent["description"], agent["base_url"], agent["temperature"]) == ("kept", model.url, None)
+
+
 async def test_limits_change_one_by_one_and_null_restores_a_default(admin):
     await admin.patch("apps/acme-server", {"limits": {"runs_per_day": 5, "requests_per_minute": 60}})
     limits = (await admin.patch("apps/acme-server", {"limits": {"requests_per_minute": None}}))["limits"]

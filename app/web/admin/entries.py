@@ -51,6 +51,8 @@ class Entries:
 
         def edit(draft: Draft) -> None:
             shown = self.one(kind, entry_id)
+            if fields.get("kind", shown.get("kind")) != shown.get("kind"):
+                shown = {}  # a new kind keeps nothing of the old one but what is sent
             draft.update(kind, entry_id, {k: v for k, v in fields.items() if k not in shown or shown[k] != v})
 
         await self._change(actor, edit)
