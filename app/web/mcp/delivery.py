@@ -8,19 +8,20 @@ from app.log.events import Json
 from app.projections.partner import Progress, progress, shortened, tool_result
 from app.projections.record import Record
 from app.web.mcp.cursors import Cursor, Cursors
-from app.web.mcp.rpc import success
+from app.web.mcp.rpc import complete, success
 from app.web.sse import encode
 
 
 class Delivery:
     """It takes the run's events from the first, and shows those after its cursor."""
 
-    __slots__ = ("_app", "_cursors", "_engine", "_retry", "done", "record", "seq", "start")
+    __slots__ = ("_app", "_cursors", "_engine", "_retry", "_streaming", "done", "record", "seq", "start")
 
     def __init__(self, engine: Engine, app: App, start: Cursor, retry: bytes | None) -> None:
         """`retry` is the SSE field that goes with the first frame. Without one, no frames are made."""
         self._engine, self._app, self.start, self._retry = engine, app, start, retry
         self._cursors = None if retry is None else Cursors(engine.keys, app.id, start)
+        self._streaming = retry is not None
         self.record: Record
         self.done = False
         self.seq = 0
@@ -30,7 +31,7 @@ class Delivery:
         return self._frame(self.start.seq, b"")
 
     def take(self, events: list[AnyEvent]) -> bytes:
-        frames, shown, streaming = [], self.start.seq, self._cursors is not None
+        frames, shown, streaming = [], self.start.seq, self._streaming
         for event in events:
             if event.seq == 1:
                 self.record = Record(event)
@@ -76,3 +77,19 @@ class Delivery:
         assert self._cursors
         retry, self._retry = self._retry or b"", b""  # in a frame of its own, older clients would take it for an event
         return b"id: %b\n%bdata: %b\n\n" % (self._cursors.at(seq), retry, data)
+
+
+class StatelessDelivery(Delivery):
+    """For MCP 2026-07-28, whose streams have no cursors."""
+
+    __slots__ = ()
+
+    def __init__(self, engine: Engine, app: App, start: Cursor, *, streaming: bool) -> None:
+        super().__init__(engine, app, start, None)
+        self._streaming = streaming
+
+    def result(self) -> Json:
+        return complete(super().result())
+
+    def _frame(self, seq: int, data: bytes) -> bytes:
+        return b"data: %b\n\n" % data

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from app.catalog.entries import App
 from app.errors import Code, Refused, Unavailable
+from app.protocol import STATELESS_VERSION
 from app.web.mcp.rpc import refusal_response
 from app.web.service import Service
 
@@ -25,10 +26,10 @@ class PartnerDoor:
             try:
                 return await handler(request, self._admit(request))
             except Refused as refusal:
-                return refusal_response(None, refusal)
+                return _refusal(request, refusal)
             except Exception:
                 logger.exception("a partner's request failed")
-                return refusal_response(None, Unavailable())
+                return _refusal(request, Unavailable())
 
         return handle
 
@@ -53,3 +54,7 @@ class PartnerDoor:
     def _refuse(self, request: web.Request, code: Code, app_id: str | None) -> Refused:
         self._service.refusals.note(request, "partner", code, app_id)
         return Refused(code)
+
+
+def _refusal(request: web.Request, refusal: Refused) -> web.Response:
+    return refusal_response(None, refusal, stateless=request.headers.get("MCP-Protocol-Version") == STATELESS_VERSION)

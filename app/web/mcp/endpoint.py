@@ -1,4 +1,4 @@
-"""POST, GET and DELETE on the partner endpoint."""
+"""POST, GET and DELETE on the partner endpoints. Both speak MCP with sessions, and v2 also MCP without."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,23 +6,24 @@ from typing import Any
 
 from aiohttp import web
 
-from app import __version__, limits
+from app import limits
 from app.catalog.entries import App
 from app.errors import Code, Refused
 from app.log.events import Json
 from app.log.runs import unfinished_calls
+from app.protocol import SESSION_VERSIONS, STATELESS_VERSION, V1_PATH, V2_PATH
 from app.web.mcp import rpc
 from app.web.mcp.cursors import Cursor, read_cursor
 from app.web.mcp.delivery import Delivery
 from app.web.mcp.rpc import Message, RpcError, RpcId
 from app.web.mcp.sessions import Session, Sessions
+from app.web.mcp.stateless import Stateless, is_stateless
 from app.web.mcp.tools import CallRefused, Tools
 from app.web.service import Route, Service
 from app.web.sse import accepts, wants_stream
 from app.web.wire import json_response, read_json
 
-PATH = "/openapi/v1/agents/mcp"
-PROTOCOLS = ("2025-11-25", "2025-06-18", "2025-03-26")
+PATH = V1_PATH
 PRIMED_FROM = "2025-11-25"  # older clients crash on an event with no data
 BATCHING = "2025-03-26"
 _JSON_RANGES = {"application/json", "application/*", "*/*"}
@@ -30,18 +31,21 @@ _STREAM_RANGES = {"text/event-stream", "text/*", "*/*"}
 
 
 async def routes(service: Service) -> list[Route]:
-    endpoint = Endpoint(service)
-    return [
-        Route("POST", PATH, endpoint.post, "partner", summary="Send an MCP message"),
-        Route("GET", PATH, endpoint.get, "partner", summary="Resume a call from Last-Event-ID"),
-        Route("DELETE", PATH, endpoint.delete, "partner", summary="Close an MCP session"),
-    ]
+    sessions, tools, found = Sessions(service.engine), Tools(service), []
+    for path, stateless in ((V1_PATH, None), (V2_PATH, Stateless(service, tools))):
+        endpoint = Endpoint(service, sessions, tools, stateless)
+        found += [
+            Route("POST", path, endpoint.post, "partner", summary="Send an MCP message"),
+            Route("GET", path, endpoint.get, "partner", summary="Resume a call from Last-Event-ID"),
+            Route("DELETE", path, endpoint.delete, "partner", summary="Close an MCP session"),
+        ]
+    return found
 
 
 class Endpoint:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, sessions: Sessions, tools: Tools, stateless: Stateless | None) -> None:
         self._service, self._engine, self._streams = service, service.engine, service.streams
-        self._sessions, self._tools = Sessions(service.engine), Tools(service)
+        self._sessions, self._tools, self._stateless = sessions, tools, stateless
 
     async def post(self, request: web.Request, app: App) -> web.StreamResponse:
         if accepts(request.headers.get("Accept", "")).isdisjoint(_JSON_RANGES):
@@ -53,6 +57,8 @@ class Endpoint:
         if isinstance(data, list):
             return await self._batch(request, app, data)
         message = rpc.parse_message(data)
+        if self._stateless and is_stateless(request, message):
+            return await self._stateless.post(request, app, message, allowed)
         try:
             if message.method == "initialize" and message.id is not None:
                 return await self._initialize(app, message)
@@ -95,7 +101,10 @@ class Endpoint:
         return web.Response(status=204)
 
     async def _session(self, request: web.Request, app: App) -> Session:
-        if request.headers.get("MCP-Protocol-Version", PROTOCOLS[0]) not in PROTOCOLS:
+        if request.headers.get("MCP-Protocol-Version", SESSION_VERSIONS[0]) not in SESSION_VERSIONS:
+            if self._stateless and request.headers["MCP-Protocol-Version"] == STATELESS_VERSION:
+                # That version has no batch, GET or DELETE.
+                raise Refused(Code.INVALID_REQUEST if request.method == "POST" else Code.METHOD_NOT_ALLOWED)
             raise Refused(Code.UNSUPPORTED_PROTOCOL_VERSION)
         return await self._sessions.of(request, app)
 
@@ -108,11 +117,11 @@ class Endpoint:
         asked = message.params.get("protocolVersion")
         if not isinstance(asked, str):
             raise RpcError(rpc.INVALID_PARAMS, "protocolVersion is required.")
-        protocol = asked if asked in PROTOCOLS else PROTOCOLS[0]
+        protocol = asked if asked in SESSION_VERSIONS else SESSION_VERSIONS[0]
         result = {
             "protocolVersion": protocol,
             "capabilities": {"tools": {"listChanged": False}},
-            "serverInfo": {"name": "agentlog", "version": __version__},
+            "serverInfo": rpc.SERVER,
         }
         return json_response(
             rpc.success(message.id, result), headers={"Mcp-Session-Id": await self._sessions.open(app, protocol)}
@@ -156,10 +165,7 @@ class Endpoint:
     async def _call(self, app: App, session: Session, message: Message, retry: bytes | None) -> tuple[Delivery, bytes]:
         """Start or join a run. Returns its delivery, and the frames so far."""
         assert message.id is not None
-        meta = message.params.get("_meta")
-        token = meta.get("progressToken") if isinstance(meta, dict) else None
-        if token is not None and not rpc.is_id(token):
-            raise RpcError(rpc.INVALID_PARAMS, "progressToken must be a whole number or a short string.")
+        token = rpc.progress_token(message)
         admitted = await self._tools.call(app, message.params, self._call_digest(session, message.id))
         delivery = Delivery(self._engine, app, Cursor(admitted.run_id, admitted.start, message.id, token), retry)
         priming = delivery.priming() if retry and session.protocol >= PRIMED_FROM else b""

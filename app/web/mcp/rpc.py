@@ -5,13 +5,16 @@ from typing import Any
 
 from aiohttp import web
 
-from app import limits
+from app import __version__, limits
 from app.errors import Code, Refused
 from app.log.events import Json
+from app.protocol import SERVER_INFO
 from app.web.wire import BadJson, json_response
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
+HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32020, -32021, -32022
 SERVER_ERROR = -32000
+SERVER = {"name": "agentlog", "version": __version__}
 
 RpcId = str | int
 
@@ -19,6 +22,14 @@ RpcId = str | int
 class RpcError(Exception):
     def __init__(self, code: int, message: str) -> None:
         self.code, self.message = code, message
+
+
+class Violation(Refused):
+    """A request that breaks a rule for which MCP 2026-07-28 has an error number."""
+
+    def __init__(self, number: int, message: str, data: Json | None = None, code: Code = Code.INVALID_REQUEST) -> None:
+        super().__init__(code)
+        self.error = {"code": number, "message": message, "data": {"code": code, **(data or {})}}
 
 
 @dataclass(slots=True)
@@ -44,6 +55,19 @@ def parse_message(data: Any) -> Message:
     return Message(method, data.get("id"), params or {})
 
 
+def progress_token(message: Message) -> RpcId | None:
+    meta = message.params.get("_meta")
+    token = meta.get("progressToken") if isinstance(meta, dict) else None
+    if token is not None and not is_id(token):
+        raise RpcError(INVALID_PARAMS, "progressToken must be a whole number or a short string.")
+    return token
+
+
+def complete(result: Json) -> Json:
+    """A result as MCP 2026-07-28 has it."""
+    return {"resultType": "complete", **result, "_meta": {**result.get("_meta", {}), SERVER_INFO: SERVER}}
+
+
 def success(rpc_id: RpcId | None, result: object) -> Json:
     return {"jsonrpc": "2.0", "id": rpc_id, "result": result}
 
@@ -52,24 +76,22 @@ def failure(rpc_id: RpcId | None, error: RpcError) -> Json:
     return {"jsonrpc": "2.0", "id": rpc_id, "error": {"code": error.code, "message": error.message}}
 
 
-def transport_error(rpc_id: RpcId | None, refusal: Refused) -> Json:
+def transport_error(rpc_id: RpcId | None, refusal: Refused, *, stateless: bool = False) -> Json:
     """The contract's `code` and `description`, in an object that stock clients also read as a JSON-RPC error."""
     code = refusal.code
-    number = (
-        PARSE_ERROR
-        if isinstance(refusal, BadJson)
-        else INVALID_REQUEST
-        if code == Code.INVALID_REQUEST
-        else SERVER_ERROR
-    )
-    error = {"code": number, "message": code.description, "data": {"code": code}}
+    if code == Code.INVALID_REQUEST:
+        number = PARSE_ERROR if isinstance(refusal, BadJson) else INVALID_REQUEST
+    else:  # 2026-07-28 wants a server's own numbers outside the range that JSON-RPC reserves
+        number = (refusal.http_status or 400) if stateless else SERVER_ERROR
+    plain = {"code": number, "message": code.description, "data": {"code": code}}
+    error = refusal.error if isinstance(refusal, Violation) else plain
     return {"code": code, "description": code.description, "jsonrpc": "2.0", "id": rpc_id, "error": error}
 
 
-def refusal_response(rpc_id: RpcId | None, refusal: Refused) -> web.Response:
+def refusal_response(rpc_id: RpcId | None, refusal: Refused, *, stateless: bool = False) -> web.Response:
     headers = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
     if refusal.code == Code.INVALID_CREDENTIALS:
         headers["WWW-Authenticate"] = 'Basic realm="agentlog"'
     elif refusal.code == Code.METHOD_NOT_ALLOWED:
         headers["Allow"] = "POST, GET, DELETE"
-    return json_response(transport_error(rpc_id, refusal), refusal.http_status or 400, headers)
+    return json_response(transport_error(rpc_id, refusal, stateless=stateless), refusal.http_status or 400, headers)

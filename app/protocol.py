@@ -1,0 +1,34 @@
+"""The names and versions of MCP that the partner endpoints and the client share."""
+
+import re
+from base64 import b64decode, b64encode
+
+V1_PATH, V2_PATH = "/openapi/v1/agents/mcp", "/openapi/v2/agents/mcp"
+SESSION_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
+STATELESS_VERSION = "2026-07-28"
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+TASKS = "io.modelcontextprotocol/tasks"
+
+# The parameter that the header Mcp-Name repeats, by method.
+NAMED_BY = {"tools/call": "name", "tasks/get": "taskId", "tasks/update": "taskId", "tasks/cancel": "taskId"}
+
+_PLAIN = re.compile(r"[\w.-]+", re.ASCII)
+_WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
+
+
+def wrap_header(text: str) -> str:
+    return text if _PLAIN.fullmatch(text) else f"=?base64?{b64encode(text.encode()).decode()}?="
+
+
+def unwrap_header(value: str) -> str | None:
+    """None if the value is malformed."""
+    if not (wrapped := _WRAPPED.fullmatch(value)):
+        return value if value.isascii() else None
+    try:
+        return b64decode(wrapped[1], validate=True).decode()
+    except ValueError:
+        return None
