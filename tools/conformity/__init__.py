@@ -1,0 +1,1 @@
+"""The official MCP conformance suite, against the partner endpoints and the hub client."""
