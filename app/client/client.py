@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Self
 
 from app.client.connection import Connection
-from app.client.following import Following
+from app.client.following import Following, tell
 from app.client.patience import Patience
 from app.client.values import Agent, AuthorizationRequired, CallFailed, ClientError, Progress, Result
 from app.errors import Code
@@ -48,10 +48,11 @@ class Client:
     async def agents(self) -> list[Agent]:
         """The agents and teams that this app may call."""
         listing = await self._patience().persist(partial(self._connection.ask, "tools/list", {}))
-        agents = []
-        for tool in listing["tools"]:
-            shown, requirements = tool["_meta"]["easyposAgent"], tool["_meta"]["authorizationRequirements"]
-            agents.append(Agent(shown["id"], shown["name"], shown["description"], requirements))
+        agents = [
+            Agent(shown["id"], shown["name"], shown["description"], tool["_meta"]["authorizationRequirements"])
+            for tool in listing.get("tools", ())
+            if (shown := tool.get("_meta", {}).get("easyposAgent"))
+        ]
         self._ids = {agent.name: agent.id for agent in agents} | {agent.id: agent.id for agent in agents}
         return agents
 
@@ -87,7 +88,7 @@ class Client:
                 needed = AuthorizationRequired(result)
                 if not (on_authorization and needed.links):
                     raise needed
-                on_authorization(needed.links)
+                await tell(on_authorization, needed.links)
                 if not await self._authorized(agent_id, authorization_seconds, cancel):
                     raise needed
         except ClientError as error:

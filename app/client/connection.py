@@ -33,7 +33,7 @@ JSON, STREAM = "application/json", "text/event-stream"
 CLIENT = {"name": "agentlog-client", "version": __version__}
 # A stream has a heartbeat every 15 s by default, so this much silence means a dead connection.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
-_PASSING = {408, 429, 502, 503, 504}
+_PASSING = {408, 429, 500, 502, 503, 504}
 
 
 class Connection:

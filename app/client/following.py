@@ -1,9 +1,10 @@
 """Following one call to its result, over as many connections as that takes."""
 
 import asyncio
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -82,14 +83,14 @@ class Following:
                 if "id" in message:
                     return _result(result_of(message))
                 if message.get("method") == "notifications/progress":
-                    self._hear(message["params"])
+                    await self._hear(message["params"])
         raise TryAgain("the stream ended before the result")
 
-    def _hear(self, news: Json) -> None:
+    async def _hear(self, news: Json) -> None:
         if self._on_progress and news["progress"] > self._heard:
             self._heard, facts = news["progress"], news["_meta"]["agentlog/progress"]
             text = news["message"] if "offset" in facts else ""
-            self._on_progress(Progress(facts["status"], text, facts.get("offset", 0)))
+            await tell(self._on_progress, Progress(facts["status"], text, facts.get("offset", 0)))
 
     async def _cancel_when_asked(self) -> None:
         if self._cancel:
@@ -108,6 +109,12 @@ class Following:
             (await connection.post(message, session, f"{JSON}, {STREAM}")).close()
             self._sent = Sent(session, message["id"])
         await connection.notify("notifications/cancelled", {"requestId": self._sent.rpc_id}, session)
+
+
+async def tell(listener: Callable[[Any], object], news: object) -> None:
+    """A listener may be a plain function or an async one."""
+    if inspect.isawaitable(outcome := listener(news)):
+        await outcome
 
 
 def _result(result: Json) -> Result:

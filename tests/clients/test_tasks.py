@@ -3,7 +3,9 @@
 import pytest
 from aiohttp import web
 
+from app import limits
 from tests.clients.stateless import PREFIX, Stateless
+from tests.support.partner import result_of
 from tests.support.servers import offering
 from tests.support.waiting import until
 
@@ -71,6 +73,15 @@ async def test_cancelling_a_task_twice_ends_its_run_once(server, model):
         assert (done["status"], "result" in done) == ("cancelled", False)
     assert [event.type for event in await server.events(task["taskId"])].count("run.ended") == 1
     assert done["_meta"]["agentlog/receipt"]["runId"] == task["taskId"]
+
+
+async def test_a_streamed_call_is_cancelled_by_its_task_however_many_listen(server, model, monkeypatch):
+    monkeypatch.setattr(limits, "RETRY_LISTENERS", 1)
+    model.hold()
+    partner = Stateless(server, tasks=True)
+    async with Stateless(server).start("bot", "hi", "r1") as response:
+        await partner.ask("tasks/cancel", taskId=(await partner.task("bot", "hi", "r1"))["taskId"])
+        assert (await result_of(response))["structuredContent"]["errorCode"] == "EXECUTION_CANCELLED"
 
 
 async def test_another_apps_task_is_as_unknown_as_one_that_never_was(server, model):

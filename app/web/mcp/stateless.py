@@ -86,7 +86,8 @@ class Stateless:
         if method == "tools/list":
             return complete({"tools": self._tools.listing(app), **UNCACHEABLE})
         if method == "tools/call":
-            return complete(self._tasks.created(await self._tools.call(app, params, None))) | {"resultType": "task"}
+            admitted = await self._tools.call(app, params, None, listens=False)
+            return complete(self._tasks.created(admitted)) | {"resultType": "task"}
         wanted = params.get("notifications") if method == "subscriptions/listen" else None
         if not declares_tasks and (method in self._task_methods or (isinstance(wanted, dict) and "taskIds" in wanted)):
             needed: Json = {"requiredCapabilities": {"extensions": {TASKS: {}}}}

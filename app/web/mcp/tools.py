@@ -82,7 +82,7 @@ class Tools:
             }
         )
 
-    async def call(self, app: App, params: Json, call: str | None) -> Admitted:
+    async def call(self, app: App, params: Json, call: str | None, *, listens: bool = True) -> Admitted:
         """Raises `RpcError`, `CallRefused` or, for a transport error, `Refused`."""
         name = params.get("name")
         if not (isinstance(name, str) and name.startswith(PREFIX)):
@@ -99,7 +99,8 @@ class Tools:
             admitted = await engine.submit(
                 Submission(app.id, message, offer.setup, request_id, same, app, conversation, call, None, gate)
             )
-            if not admitted.fresh and self._service.streams.listeners[admitted.run_id] >= limits.RETRY_LISTENERS:
+            joins = not admitted.fresh and listens
+            if joins and self._service.streams.listeners[admitted.run_id] >= limits.RETRY_LISTENERS:
                 raise Refused(Code.REQUEST_IN_PROGRESS)
         except Refused as refusal:
             if refusal.http_status:
