@@ -1,0 +1,122 @@
+-- The projector: the triggers of schema.sql, for a range of positions at once. A row is updated once for each range
+-- and not for each event, because every further update of a row within one transaction costs more than the last.
+
+-- PostgreSQL's JSON functions refuse an escaped NUL, wherever it stands.
+CREATE FUNCTION facts(envelope text) RETURNS json LANGUAGE sql IMMUTABLE
+RETURN replace(envelope, '\u0000', '\uffff')::json;
+
+CREATE FUNCTION project_acceptances(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH accepted AS (
+        INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, started_at)
+        SELECT position, stream, owner, company, agent, strategy, conversation, turn, call, at
+        FROM events, json_to_record(facts(envelope))
+            AS (owner text, company text, agent text, strategy text, conversation text, turn bigint, call text)
+        WHERE position BETWEEN low AND high AND type = 'run.accepted'
+        RETURNING position, owner, started_at / 86400000000 AS day
+    )
+    INSERT INTO quotas AS q
+    SELECT owner, last_day, count(*) FILTER (WHERE day = last_day), count(*), count(*)
+    FROM (SELECT *, first_value(day) OVER (PARTITION BY owner ORDER BY position DESC) AS last_day FROM accepted) AS a
+    GROUP BY owner, last_day
+    ON CONFLICT (owner) DO UPDATE SET
+        today = excluded.today + CASE WHEN q.day = excluded.day THEN q.today ELSE 0 END, day = excluded.day,
+        running = q.running + excluded.running, total = q.total + excluded.total;
+END $$;
+
+-- Of a run's pauses, resumptions and end, only the latest leaves a mark.
+CREATE FUNCTION project_statuses(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH latest AS (
+        SELECT DISTINCT ON (stream) stream, type, at, envelope FROM events
+        WHERE position BETWEEN low AND high AND type IN ('run.paused', 'run.resumed', 'run.ended')
+        ORDER BY stream, seq DESC
+    ), changed AS (
+        UPDATE runs SET
+            status = CASE type WHEN 'run.paused' THEN 'paused' WHEN 'run.resumed' THEN 'running' ELSE e.status END,
+            finished_at = CASE WHEN type <> 'run.resumed' THEN at END,
+            code = e.code, tokens = coalesce(e.tokens, 0), cost = coalesce(e.cost, 0)
+        FROM latest,
+            json_to_record(facts(envelope)) AS e (status text, code text, ms float8, tokens bigint, cost float8),
+            LATERAL (
+                SELECT position, status FROM runs
+                WHERE position = (SELECT position FROM events WHERE stream = latest.stream AND seq = 1) OFFSET 0
+            ) AS was
+        WHERE runs.position = was.position
+        RETURNING type, at, owner, agent, runs.status, e.ms, runs.tokens, runs.cost,
+            (runs.status = 'running')::int - (was.status = 'running')::int AS slots
+    ), freed AS (
+        UPDATE quotas SET running = running + slots
+        FROM (SELECT owner, sum(slots) AS slots FROM changed GROUP BY owner) AS c WHERE quotas.owner = c.owner
+    )
+    INSERT INTO tallies AS t
+    SELECT at / 3600000000, owner, coalesce(agent, ''), count(*), count(*) FILTER (WHERE status = 'failed'),
+        sum(ms), max(ms), sum(tokens), sum(cost)
+    FROM changed WHERE type = 'run.ended' GROUP BY 1, 2, 3
+    ON CONFLICT (hour, owner, agent) DO UPDATE SET
+        runs = t.runs + excluded.runs, errors = t.errors + excluded.errors, ms = t.ms + excluded.ms,
+        slowest_ms = greatest(t.slowest_ms, excluded.slowest_ms), tokens = t.tokens + excluded.tokens,
+        cost = t.cost + excluded.cost;
+END $$;
+
+CREATE FUNCTION project_calls(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO health AS h
+    SELECT agent_id, count(*), count(*) FILTER (WHERE type = 'step.failed'), count(*) FILTER (WHERE reason = 'timeout'),
+        sum(ms), coalesce(sum((usage ->> 'prompt_tokens')::bigint), 0),
+        coalesce(sum((usage ->> 'completion_tokens')::bigint), 0), count(*) FILTER (WHERE cached)
+    FROM events, json_to_record(facts(envelope)) AS (agent_id text, reason text, ms float8, usage json, cached boolean)
+    WHERE position BETWEEN low AND high AND type IN ('step.finished', 'step.failed') AND agent_id IS NOT NULL
+    GROUP BY agent_id
+    ON CONFLICT (agent) DO UPDATE SET
+        calls = h.calls + excluded.calls, errors = h.errors + excluded.errors,
+        timeouts = h.timeouts + excluded.timeouts, ms = h.ms + excluded.ms,
+        prompt_tokens = h.prompt_tokens + excluded.prompt_tokens,
+        completion_tokens = h.completion_tokens + excluded.completion_tokens,
+        cache_hits = h.cache_hits + excluded.cache_hits;
+END $$;
+
+-- Sessions and erasures, whose order matters, go one by one.
+CREATE FUNCTION project_in_order(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE e record;
+BEGIN
+    FOR e IN
+        SELECT stream, type, at, facts(envelope) AS facts FROM events
+        WHERE position BETWEEN low AND high AND (
+            type IN ('session.opened', 'session.extended', 'session.closed', 'stream.erased')
+            OR type = 'run.accepted' AND strpos(envelope, '"session"') > 0)
+        ORDER BY position
+    LOOP
+        CASE e.type
+        WHEN 'session.opened' THEN INSERT INTO sessions VALUES (e.stream, e.facts ->> 'conversation', e.at, e.at);
+        WHEN 'session.extended' THEN UPDATE sessions SET last_active = e.at WHERE stream = e.stream;
+        WHEN 'run.accepted' THEN UPDATE sessions SET last_active = e.at WHERE stream = e.facts ->> 'session';
+        WHEN 'session.closed' THEN DELETE FROM sessions WHERE stream = e.stream;
+        WHEN 'stream.erased' THEN
+            UPDATE runs SET erased = 1
+            WHERE position = (SELECT position FROM events WHERE stream = e.stream AND seq = 1);
+        END CASE;
+    END LOOP;
+END $$;
+
+-- Its plans are made once, perhaps while the tables are empty, so they are held to the indexes.
+CREATE FUNCTION project(low bigint, high bigint) RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_bitmapscan = off AS $$
+BEGIN
+    PERFORM project_acceptances(low, high), project_statuses(low, high), project_calls(low, high),
+        project_in_order(low, high);
+END $$;
+
+CREATE FUNCTION project_added() RETURNS trigger LANGUAGE plpgsql SET search_path = agentlog AS $$
+DECLARE erasure record;
+BEGIN
+    PERFORM project(min(position), max(position)) FROM added;
+    FOR erasure IN SELECT stream, seq FROM added WHERE type = 'stream.erased' LOOP
+        UPDATE events SET payload = NULL, salt = NULL
+        WHERE stream = erasure.stream AND seq < erasure.seq AND salt IS NOT NULL;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER project AFTER INSERT ON events REFERENCING NEW TABLE AS added EXECUTE FUNCTION project_added();

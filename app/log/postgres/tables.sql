@@ -1,0 +1,95 @@
+-- The agentlog store, on PostgreSQL. The tables up to `sessions` are those of schema.sql, which explains them.
+-- Text is compared by its bytes, as in SQLite, and payloads are `bytea`: `jsonb` would rewrite what was hashed.
+
+CREATE SCHEMA IF NOT EXISTS agentlog;
+
+CREATE TABLE events (
+    position bigint PRIMARY KEY,
+    stream   text COLLATE "C" NOT NULL,
+    seq      bigint NOT NULL,
+    type     text COLLATE "C" NOT NULL,
+    version  bigint NOT NULL,
+    at       bigint NOT NULL,
+    envelope text COLLATE "C" NOT NULL,
+    digest   bytea NOT NULL,
+    hash     bytea NOT NULL,
+    salt     bytea,
+    payload  bytea,
+    UNIQUE (stream, seq)
+);
+-- The planner's statistics would keep samples, which erasure does not reach.
+ALTER TABLE events ALTER payload SET STATISTICS 0, ALTER salt SET STATISTICS 0;
+
+CREATE TABLE secrets (name text COLLATE "C" PRIMARY KEY, value bytea NOT NULL);
+
+CREATE TABLE runs (
+    position     bigint PRIMARY KEY,
+    id           text COLLATE "C" NOT NULL,
+    owner        text COLLATE "C" NOT NULL,
+    company      text COLLATE "C",
+    agent        text COLLATE "C",
+    strategy     text COLLATE "C" NOT NULL,
+    conversation text COLLATE "C" NOT NULL,
+    turn         bigint NOT NULL,
+    call         text COLLATE "C",
+    status       text COLLATE "C" NOT NULL DEFAULT 'running',
+    code         text COLLATE "C",
+    started_at   bigint NOT NULL,
+    finished_at  bigint,
+    tokens       bigint NOT NULL DEFAULT 0,
+    cost         float8 NOT NULL DEFAULT 0,
+    erased       bigint NOT NULL DEFAULT 0
+);
+CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
+CREATE INDEX runs_by_time ON runs (started_at, position);
+CREATE INDEX runs_by_owner ON runs (owner, started_at, position);
+CREATE INDEX runs_by_agent ON runs (agent, started_at, position) WHERE agent IS NOT NULL;
+CREATE INDEX runs_by_status ON runs (status, started_at, position) WHERE status <> 'completed';
+
+CREATE TABLE quotas (
+    owner text COLLATE "C" PRIMARY KEY, day bigint NOT NULL, today bigint NOT NULL, running bigint NOT NULL,
+    total bigint NOT NULL
+);
+
+CREATE TABLE tallies (
+    hour bigint, owner text COLLATE "C", agent text COLLATE "C", runs bigint NOT NULL, errors bigint NOT NULL,
+    ms float8 NOT NULL, slowest_ms float8 NOT NULL, tokens bigint NOT NULL, cost float8 NOT NULL,
+    PRIMARY KEY (hour, owner, agent)
+);
+
+CREATE TABLE health (
+    agent text COLLATE "C" PRIMARY KEY, calls bigint NOT NULL, errors bigint NOT NULL, timeouts bigint NOT NULL,
+    ms float8 NOT NULL, prompt_tokens bigint NOT NULL, completion_tokens bigint NOT NULL, cache_hits bigint NOT NULL
+);
+
+CREATE TABLE sessions (
+    stream text COLLATE "C" PRIMARY KEY, conversation text COLLATE "C" NOT NULL, created_at bigint NOT NULL,
+    last_active bigint NOT NULL
+);
+CREATE INDEX sessions_by_use ON sessions (last_active);
+
+-- One row: the format version, and whether `agentlog migrate` has yet to finish.
+CREATE TABLE format (version bigint NOT NULL, migrating boolean NOT NULL);
+
+-- Each process that has the log open for writing. One that is `serving` takes requests and adopts runs.
+CREATE TABLE nodes (id text COLLATE "C" PRIMARY KEY, serving boolean NOT NULL, expires timestamptz NOT NULL);
+
+-- Which node drives each running run. A lease lasts as long as its node, so one renewal keeps them all.
+CREATE TABLE leases (run text COLLATE "C" PRIMARY KEY, node text COLLATE "C" NOT NULL);
+
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN RAISE integrity_constraint_violation USING MESSAGE = TG_ARGV[0]; END $$;
+
+CREATE TRIGGER events_are_never_deleted BEFORE DELETE OR TRUNCATE ON events
+EXECUTE FUNCTION refuse('events are never deleted');
+
+CREATE TRIGGER envelopes_never_change
+BEFORE UPDATE OF position, stream, seq, type, version, at, envelope, digest, hash ON events
+EXECUTE FUNCTION refuse('events never change');
+
+CREATE FUNCTION is_erased(text, bigint) RETURNS boolean LANGUAGE sql SET search_path = agentlog AS $$
+    SELECT type = 'stream.erased' AND seq > $2 FROM events WHERE stream = $1 ORDER BY seq DESC LIMIT 1 $$;
+
+CREATE TRIGGER payloads_change_only_by_erasure BEFORE UPDATE ON events FOR EACH ROW
+WHEN (new.payload IS NOT NULL OR new.salt IS NOT NULL OR NOT is_erased(old.stream, old.seq))
+EXECUTE FUNCTION refuse('events never change');

@@ -1,0 +1,72 @@
+"""A real PostgreSQL of one's own, on a loopback port."""
+
+import base64
+import glob
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+KEY = base64.urlsafe_b64encode(bytes(range(32))).decode()
+PROGRAMS = os.pathsep.join([*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"]])
+
+
+class Postgres:
+    """Use as a context manager. `settings` are those of postgresql.conf."""
+
+    def __init__(self, **settings):
+        self._settings = settings
+        self._names = itertools.count(1)
+
+    def __enter__(self):
+        self._programs = Path(shutil.which("pg_ctl", path=PROGRAMS) or "PostgreSQL is not installed/pg_ctl").parent
+        self.folder = Path(tempfile.mkdtemp(prefix="agentlog-postgres-"))
+        self._as = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}  # it refuses to be root
+        if self._as:
+            shutil.chown(self.folder, **self._as)
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=agentlog", "--encoding=UTF8", "--locale=C", ".")
+        settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | self._settings
+        with (self.folder / "postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self.folder / "postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", "--pgdata=.", "--log=server.log")
+
+    def stop(self):
+        """As in a crash: connections drop, and the next start recovers from the WAL."""
+        self._run("pg_ctl", "stop", "--wait", "--pgdata=.", "--mode=immediate")
+
+    def url(self, database):
+        return f"postgresql://agentlog@127.0.0.1:{self.port}/{database}"
+
+    def create(self, options=""):
+        """The address of a new, empty database."""
+        name = f"log{next(self._names)}"
+        self.sql(self.url("postgres"), f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def drop(self, url):
+        self.sql(self.url("postgres"), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def sql(self, url, statement):
+        return self._run("psql", "--no-psqlrc", "--tuples-only", "--no-align", "--command", statement, url)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, env={}, **self._as)
+        if done.returncode:
+            raise RuntimeError(f"{program} failed: {done.stderr}")
+        return done.stdout.strip()
