@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.postgres import KEY, PROGRAMS, Postgres
 from tests.support.programs import need
+from tools.postgres import KEY, PROGRAMS, Postgres
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""A real PostgreSQL of one's own, on a loopback port."""
+"""A real PostgreSQL of one's own on a loopback port, for the tests, the benchmark and the drill."""
 
 import base64
 import glob

@@ -1,0 +1,112 @@
+"""What each backend refuses to open, and what only a file can suffer."""
+
+import asyncio
+import sqlite3
+import tracemalloc
+from contextlib import aclosing, closing
+
+import pytest
+
+from app.errors import UserError
+from app.log.location import Location
+from app.log.sqlite import InUse
+from app.log.store import FORMAT_VERSION
+from tests.support.logs import NOTED, note
+from tests.support.servers import free_port
+
+
+async def refusal(location, *, write=True):
+    with pytest.raises(UserError) as error:
+        async with location.open(write=write):
+            pass
+    return str(error.value)
+
+
+async def test_a_newer_format_is_refused_by_name(location):
+    async with location.open(write=True) as store:
+        newer = FORMAT_VERSION + 1
+        await store.execute(
+            f"UPDATE format SET version = {newer}" if location.database_url else f"PRAGMA user_version = {newer}"
+        )
+    for write in (True, False):
+        assert f"format version {newer}" in await refusal(location, write=write)
+
+
+async def test_a_reader_makes_no_log(location):
+    for _ in range(2):
+        assert "there is no log" in await refusal(location, write=False)
+    assert not location.data_dir.exists()
+
+
+async def test_a_folder_has_one_writer_at_a_time(tmp_path):
+    location = Location(tmp_path)
+    async with location.open(write=True):
+        with pytest.raises(InUse):
+            await location.open(write=True).__aenter__()
+    async with location.open(write=True) as store:
+        assert (await store.record("s", NOTED, {}, {})).seq == 1
+
+
+async def test_a_foreign_or_damaged_file_is_refused_and_left_alone(tmp_path):
+    file = tmp_path / "events.db"
+    with closing(sqlite3.connect(file)) as db:
+        db.execute("CREATE TABLE events (theirs)")
+    for content, complaint in [(file.read_bytes(), "not an agentlog store"), (b"rubbish" * 1000, "damaged")]:
+        file.write_bytes(content)
+        assert complaint in await refusal(Location(tmp_path))
+        assert file.read_bytes() == content
+
+
+async def test_a_stalled_reader_holds_neither_the_wal_nor_memory(tmp_path):
+    async with Location(tmp_path).open(write=True) as store, aclosing(store.follow("s", 0)) as stalled:
+        appender = store.appender("s")
+
+        async def append(events):
+            for _ in range(events // 1000):
+                for _ in range(1000):
+                    note(appender, "x" * 1000)
+                await appender.durable()
+
+        await append(1000)
+        assert (await anext(stalled)).seq == 1
+        await append(44_000)
+        tracemalloc.start()
+        await append(1000)
+        one_batch, _ = tracemalloc.get_traced_memory()
+        await append(5000)
+        later, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert later < one_batch + 1_000_000
+        assert (tmp_path / "events.db-wal").stat().st_size < (tmp_path / "events.db").stat().st_size / 3
+        await store.scrub()
+        assert (tmp_path / "events.db-wal").stat().st_size == 0
+        assert (await anext(stalled)).seq == 2
+
+
+async def test_nodes_that_start_together_make_one_log(tmp_path, database_url):
+    async def start():
+        async with Location(tmp_path, database_url).open(write=True) as store:
+            return (await store.record("s", NOTED, {}, {})).seq
+
+    assert sorted(await asyncio.gather(start(), start(), start())) == [1, 2, 3]
+
+
+async def test_a_node_needs_the_shared_key(tmp_path, database_url, monkeypatch):
+    monkeypatch.delenv("AGENTLOG_KEY")
+    assert "needs AGENTLOG_KEY" in await refusal(Location(tmp_path, database_url))
+
+
+async def test_an_unusable_database_is_named_and_its_password_is_not(tmp_path, postgres, database_url):
+    postgres.sql(database_url, "CREATE SCHEMA agentlog CREATE TABLE events (theirs int)")
+    latin = postgres.create("ENCODING 'LATIN1' TEMPLATE template0")
+    for url, complaint in {
+        database_url: "not an agentlog store",
+        latin: "encoding is LATIN1",
+        postgres.url("absent"): '"absent" does not exist',
+        f"postgresql://agentlog:hunter2@127.0.0.1:{free_port()}/log": "cannot open the database",
+        "postgresql://127.0.0.1:hunter2/log": "is not valid",
+        "mysql://agentlog:hunter2@127.0.0.1/log": "must begin with postgresql://",
+    }.items():
+        message = await refusal(Location(tmp_path, url))
+        assert complaint in message
+        assert "hunter2" not in message
