@@ -12,7 +12,7 @@ agents:
     base_url: http://127.0.0.1:8001/v1
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     # api_key_env: LOCAL_MODEL_KEY   # if the server wants a key
-    extra_body: {max_tokens: 200}    # `max_tokens` proper is sent as max_completion_tokens, which some servers ignore
+    max_tokens: 200
     skills: [brief]
 
 skills:

@@ -1,7 +1,8 @@
 """Starting and stopping the server."""
 
-import os
+import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from app.web.routes import all_routes, not_found
 from app.web.service import Route, Service, Settings
 from app.web.sse import Streams
 
+BACKLOG = 4096
 ADDRESS_FILE = "server.url"  # by which commands find the server that holds a data folder
 
 
@@ -43,35 +45,48 @@ async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
         application.router.add_route(route.method, route.path, doors.guard(route))
     application.router.add_route("*", "/{anything:.*}", not_found)
     runner = web.AppRunner(
-        application, access_log=None, handler_cancellation=True, shutdown_timeout=2, keepalive_timeout=75
+        application,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=2,
+        keepalive_timeout=limits.IDLE_CONNECTION_SECONDS,
     )
-    await runner.setup()
-    address_file = settings.location.data_dir / ADDRESS_FILE
-    try:
-        url = await _listen(runner, settings)
+    tls, address_file = _tls(settings), settings.location.data_dir / ADDRESS_FILE
+    with _listening_socket(settings) as listener:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
+        url = str(URL.build(scheme="https" if tls else "http", host=host, port=listener.getsockname()[1]))
         engine.public_url = engine.public_url or url
         await engine.take_charge()
-        address_file.write_text(url)
-        yield Server(service, routes, url)
-        await engine.drain(engine.server.drain_seconds)
-    finally:
-        address_file.unlink(missing_ok=True)
-        await service.streams.finish()
-        await runner.cleanup()
-
-
-async def _listen(runner: web.AppRunner, settings: Settings) -> str:
-    tls = None
-    if settings.tls_cert:
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        await runner.setup()
         try:
-            tls.load_cert_chain(settings.tls_cert, settings.tls_key)
-        except OSError as error:
-            raise UserError(f"cannot use the TLS certificate and key: {error}") from None
+            await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+            address_file.write_text(url)
+            yield Server(service, routes, url)
+            await engine.drain(engine.server.drain_seconds)
+        finally:
+            address_file.unlink(missing_ok=True)
+            await service.streams.finish()
+            await runner.cleanup()
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.tls_cert:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls, backlog=4096).start()
+        context.load_cert_chain(settings.tls_cert, settings.tls_key)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise UserError(f"cannot use the TLS certificate and key: {error}") from None
+    return context
+
+
+def _listening_socket(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
         raise UserError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from None
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
-    return str(URL.build(scheme="https" if tls else "http", host=host, port=runner.addresses[0][1]))
+    if sys.platform == "linux":  # the kernel drops a client that has stopped reading, whatever it was being sent
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALLED_READER_SECONDS * 1000)
+    return listener

@@ -79,7 +79,7 @@ class Streams:
                 frames, quiet_until = first or HEARTBEAT, 0.0
                 while True:
                     if frames:
-                        await _send(request, response, frames)
+                        await response.write(frames)
                         quiet_until = loop.time() + self._heartbeat
                     if view.done:
                         break
@@ -130,15 +130,3 @@ class Streams:
             await asyncio.wait(self._open, timeout=0.25)
         for task in self._open:
             task.cancel()
-
-
-async def _send(request: web.Request, response: web.StreamResponse, frames: bytes) -> None:
-    """A reader that takes nothing for too long is dropped."""
-    for start in range(0, len(frames), 256 * limits.KIB):
-        try:
-            async with asyncio.timeout(limits.STALLED_READER_SECONDS):
-                await response.write(frames[start : start + 256 * limits.KIB])
-        except TimeoutError:
-            if request.transport:
-                request.transport.abort()
-            raise ConnectionResetError from None

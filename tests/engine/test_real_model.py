@@ -12,7 +12,7 @@ URL, MODEL = os.environ.get("REAL_MODEL_URL"), os.environ.get("REAL_MODEL", "Hug
 
 @pytest.mark.skipif(not URL, reason="REAL_MODEL_URL is not set")
 async def test_a_real_model_holds_a_streamed_conversation(serve):
-    options = {"temperature": 0, "extra_body": {"max_tokens": 40}}
+    options = {"temperature": 0, "max_tokens": 40}
     server = await serve(offering({"name": "real", "kind": "openai", "base_url": URL, "model": MODEL, **options}))
     results, heard, more = [], [], {}
 

@@ -38,7 +38,7 @@ def listening(*arguments: object, data_dir: Path, env: dict[str, str] | None = N
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AGENTLOG_", "DS_"))}
     with subprocess.Popen(command, cwd=ROOT, env=inherited | (env or {}), stdout=subprocess.DEVNULL) as process:
         try:
-            while not _accepts(port):
+            while not _answers(port):
                 if process.poll() is not None or time.monotonic() - began > 120:
                     raise RuntimeError(f"{' '.join(command)} did not start")
                 time.sleep(0.005)
@@ -51,6 +51,9 @@ def listening(*arguments: object, data_dir: Path, env: dict[str, str] | None = N
                 process.kill()
 
 
-def _accepts(port: int) -> bool:
+def _answers(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        if probe.connect_ex(("127.0.0.1", port)):
+            return False
+        probe.sendall(b"GET /livez HTTP/1.0\r\n\r\n")
+        return bool(probe.recv(1))
