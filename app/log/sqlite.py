@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 FILE_NAME = "events.db"
 APPLICATION_ID = 0x616C6F67
 DERIVED_TABLES = ("runs", "quotas", "tallies", "health", "sessions")
+PAGE_BYTES = 4096
+CHECKED_BYTES = 32 * 2**20  # a larger file would take too long to check whole at each start
 STATEMENT_ROWS = 2048  # SQLite takes 32,766 parameters
 WRITER_SETTINGS = """
     PRAGMA journal_mode = WAL;
@@ -58,15 +60,23 @@ def read_only(path: Path) -> str:
     return f"{path.resolve().as_uri()}?mode=ro"
 
 
-def has_schema(path: Path) -> bool:
-    """Tell a usable log from a new file, and refuse anything else, without changing a byte."""
-    if not path.exists():
-        return False
+def create(path: Path) -> None:
+    """The file appears whole or not at all, so one without a schema is always a damaged one."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600)
+    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.executescript(f"PRAGMA page_size = {PAGE_BYTES}; BEGIN; {schema()} COMMIT;")
+    draft.replace(path)
+
+
+def inspect(path: Path, *, thoroughly: bool) -> None:
+    """Refuse a file that is not a sound log of a known format, without changing a byte of it."""
     with closing(sqlite3.connect(read_only(path), uri=True)) as db:
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            return False
+            raise sqlite3.DatabaseError("it is empty")
         if application != APPLICATION_ID:
             raise UserError(f"{path} is not an agentlog store")
         if version > FORMAT_VERSION:
@@ -74,7 +84,10 @@ def has_schema(path: Path) -> bool:
                 f"{path} has format version {version}, and this agentlog reads up to {FORMAT_VERSION}: upgrade agentlog"
             )
         db.execute("SELECT * FROM events ORDER BY position DESC LIMIT 1").fetchall()
-    return True
+        if thoroughly and path.stat().st_size < CHECKED_BYTES:
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
 
 
 class SqliteStore(Store):
@@ -108,13 +121,14 @@ class SqliteStore(Store):
         if write:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._resources.enter_context(filelock.FileLock(self.path.with_name("lock"), timeout=0))
-            ready = has_schema(self.path)
-            if not ready:
-                self.path.touch(mode=0o600)
-            self._writing = await enter(aiosqlite.connect(self.path, isolation_level=None))
-            await self._writing.executescript(WRITER_SETTINGS + ("" if ready else f"BEGIN; {schema()} COMMIT;"))
-        elif not has_schema(self.path):
+            if not self.path.exists():
+                create(self.path)
+        elif not self.path.exists():
             raise UserError(f"there is no log in {self.path.parent}: pass --data-dir, or set AGENTLOG_DATA_DIR")
+        inspect(self.path, thoroughly=write)
+        if write:
+            self._writing = await enter(aiosqlite.connect(self.path, isolation_level=None))
+            await self._writing.executescript(WRITER_SETTINGS)
         uri = read_only(self.path)
         self._scanning = await enter(aiosqlite.connect(uri, uri=True, isolation_level=None))
         self._looking_up = self._resources.enter_context(closing(sqlite3.connect(uri, uri=True, isolation_level=None)))

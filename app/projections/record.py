@@ -15,6 +15,7 @@ from app.log.events import (
     STEP_FAILED,
     STEP_FINISHED,
     STEP_STARTED,
+    STEP_STREAMED,
     STREAM_ERASED,
     Admission,
     Detail,
@@ -51,8 +52,8 @@ class Record:
     """Streamed fragments are passed over, so a record stays small however long its models talked."""
 
     __slots__ = (
-        "_clock_from", "_worked", "accepted", "ended", "erased", "last", "paused", "recoveries", "resumed_at", "steps",
-        "stopped", "texts",
+        "_clock_from", "_worked", "accepted", "ended", "erased", "last", "marks", "paused", "recoveries",
+        "resumed_at", "steps", "stopped", "texts",
     )  # fmt: skip
 
     def __init__(self, accepted: Event[Admission, Task]) -> None:
@@ -63,6 +64,7 @@ class Record:
         self.stopped: Event[Verdict, Detail] | None = None
         self.paused: Event[Pause, Nothing] | None = None
         self.ended: Event[Ending, Result] | None = None
+        self.marks: tuple[AnyEvent, ...] = ()  # each stop, pause, resumption and recovery
         self.resumed_at = 0  # the `seq` at which it last went on after a pause
         self.recoveries = 0  # since a step last finished
         self.erased = False
@@ -89,7 +91,16 @@ class Record:
             self.ended, self.paused = event, None
         elif kind == STEP_FAILED.name:
             self.steps[event.envelope["step"]][-1].failed = event
-        elif kind == RUN_STOPPED.name:
+        elif kind == STREAM_ERASED.name:
+            self.erased = True
+        elif kind != STEP_STREAMED.name:
+            self._mark(event)
+        self.last = event
+
+    def _mark(self, event: AnyEvent) -> None:
+        kind = event.type
+        self.marks += (event,)
+        if kind == RUN_STOPPED.name:
             self.stopped = event
         elif kind == RUN_PAUSED.name:
             self.paused, self._worked, self._clock_from = event, self.worked, None
@@ -98,9 +109,6 @@ class Record:
         elif kind == RUN_RECOVERED.name:
             self._worked, self._clock_from = self.worked, None
             self.recoveries += 1
-        elif kind == STREAM_ERASED.name:
-            self.erased = True
-        self.last = event
 
     @property
     def id(self) -> str:

@@ -21,7 +21,8 @@ def port_of(server):
 
 def head(partner, length):
     headers = partner.headers | {"Host": "localhost", "Content-Type": "application/json", "Content-Length": length}
-    return f"POST {PATH} HTTP/1.1\r\n{''.join(f'{name}: {value}{chr(13)}{chr(10)}' for name, value in headers.items())}\r\n".encode()
+    lines = [f"POST {PATH} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode()
 
 
 async def test_slow_senders_are_dropped(serve, monkeypatch):

@@ -67,7 +67,11 @@ async def agentlog(*arguments, env=None, stdin=b""):
     process = await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(**(env or {}))
     )
-    out, err = await process.communicate(stdin)
+    try:
+        out, err = await asyncio.wait_for(process.communicate(stdin), 90)
+    finally:
+        if process.returncode is None:
+            process.kill()
     return process.returncode, out.decode(), err.decode()
 
 
