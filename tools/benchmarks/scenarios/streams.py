@@ -1,0 +1,85 @@
+"""Many runs streaming at once, and many listeners on one run."""
+
+import asyncio
+import time
+from datetime import datetime
+
+import aiohttp
+import orjson
+import uvloop
+
+from tools.benchmarks.harness import ECHO, MCP, Bench, offering
+from tools.benchmarks.load import mcp_session
+from tools.benchmarks.processes import Process
+
+RUNS, WORDS, PAUSE = 5000, 10, 2
+LISTENERS = 500
+OPERATOR = {"Authorization": "Bearer bench-token"}
+
+
+def run(bench: Bench) -> None:
+    with bench.model() as model:
+        config = offering(ECHO | {"kind": "openai", "base_url": f"{model.url}/v1", "model": "slow"})
+        for scenario in (many_runs, many_listeners):
+            with bench.agentlog(config, "--token", "bench-token") as server:
+                uvloop.run(scenario(bench, server))
+
+
+def client() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+
+async def many_runs(bench: Bench, server: Process) -> None:
+    headers, idle_mb, streaming = mcp_session(server.url + MCP), server.memory_mb(), 0
+
+    async def call(http: aiohttp.ClientSession, n: int) -> bool:
+        nonlocal streaming
+        await asyncio.sleep(n / RUNS * 3 * PAUSE)
+        arguments = {"requestId": str(n), "message": f"{WORDS} {PAUSE}"}
+        params = {"name": "agent_echo", "arguments": arguments, "_meta": {"progressToken": n}}
+        body = {"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": params}
+        async with http.post(server.url + MCP, json=body, headers=headers) as response:
+            streaming += 1
+            text = await response.text()
+            streaming -= 1
+        return f'"answer":"{"word " * WORDS}"' in text
+
+    async with client() as http:
+        calls, waits, most = asyncio.gather(*(call(http, n) for n in range(RUNS))), [], 0
+        while not calls.done():
+            began = time.perf_counter()
+            async with http.get(f"{server.url}/health", headers=OPERATOR, raise_for_status=True) as response:
+                await response.read()
+            waits.append((time.perf_counter() - began) * 1000)
+            most = max(most, streaming)
+            await asyncio.sleep(0.02)
+    dropped, each_kb = RUNS - sum(calls.result()), (server.memory_mb("VmHWM") - idle_mb) * 1024 / RUNS
+    p99 = sorted(waits)[int(len(waits) * 0.99)]
+    bench.report(
+        f"{most:,} runs streaming at once, a word every {PAUSE} s",
+        f"{dropped} dropped, {each_kb:.0f} KB each, `/health` p99 {p99:.0f} ms",
+        "None dropped, under 100 KB, under 100 ms",
+        most == RUNS and not dropped and each_kb < 100 and p99 < 100,
+    )
+
+
+async def many_listeners(bench: Bench, server: Process) -> None:
+    """The delay is from the time in the event, which is taken before its commit, to its arrival."""
+
+    async def listen(http: aiohttp.ClientSession, path: str) -> list[tuple[float, bytes]]:
+        async with http.get(server.url + path, headers=OPERATOR, raise_for_status=True) as response:
+            return [(time.time(), line) async for line in response.content if line.startswith(b"data:")]
+
+    async with client() as http:
+        body, headers = {"type": "run", "prompt": "20 0.3"}, OPERATOR | {"Prefer": "respond-async"}
+        async with http.post(f"{server.url}/run", json=body, headers=headers) as response:
+            path = f"/runs/{(await response.json())['run_id']}/events"
+        connected = time.time() + 1
+        heard = await asyncio.gather(*(listen(http, path) for _ in range(LISTENERS)))
+    assert len({tuple(line for _, line in lines) for lines in heard}) == 1, "the listeners heard different things"
+    times = [datetime.fromisoformat(orjson.loads(line[5:])["at"]).timestamp() for _, line in heard[0]]
+    delays = [arrived - at for lines in heard for (arrived, _), at in zip(lines, times, strict=True) if at > connected]
+    worst = max(delays) * 1000
+    bench.report(
+        f"{LISTENERS} listeners on one run", f"The latest arrival took {worst:.0f} ms", "Within 100 ms", worst < 100
+    )
