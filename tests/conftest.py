@@ -8,10 +8,16 @@ from app.log.location import Location
 from tests.support.model import Model
 from tests.support.servers import Process, Served
 
+pytest_plugins = ["tests.support.databases"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Keep each test's log in PostgreSQL.")
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +28,9 @@ def clean_environment(monkeypatch):
 
 
 @pytest.fixture
-def location(tmp_path):
+def location(tmp_path, request):
+    if request.config.getoption("--postgres") and not request.node.get_closest_marker("sqlite_only"):
+        return Location(tmp_path / "data", request.getfixturevalue("database_url"))
     return Location(tmp_path / "data")
 
 

@@ -20,8 +20,8 @@ from app.engine.engine import open_engine
 from app.errors import UserError
 from app.log.location import Location
 from app.logs import log_to_stderr
+from app.protocol import V1_PATH
 from app.web.access import Role
-from app.web.mcp.endpoint import PATH
 from app.web.server import Server, serving
 from app.web.service import Settings
 
@@ -112,7 +112,7 @@ def _greeting(server: Server, demo: bool) -> str:
     if demo:
         basic = base64.b64encode(f"{APP_ID}:{demo_secret(engine.keys)}".encode()).decode()
         client = {
-            "mcpServers": {"agentlog": {"url": server.url + PATH, "headers": {"Authorization": f"Basic {basic}"}}}
+            "mcpServers": {"agentlog": {"url": server.url + V1_PATH, "headers": {"Authorization": f"Basic {basic}"}}}
         }
         run = orjson.dumps({"type": "run", "prompt": "hello", "strategy": "debate", "rounds": 1}).decode()
         token = "" if access.is_open else ' -H "Authorization: Bearer $TOKEN"'

@@ -62,11 +62,9 @@ class Admissions:
         input_digest = self._keys.digest("input", submission.input) if submission.request_id else None
         over_quota = False
         while True:
-            run_id, events = await self._find(submission)
+            run_id, events = await self._find(submission.owner, submission.request_id, input_digest)
             try:
                 if events:
-                    if events[0].envelope.get("input") != input_digest:
-                        raise Refused(Code.IDEMPOTENCY_CONFLICT)
                     admitted = await self._rejoin(submission, events)
                 elif over_quota:
                     raise Refused(Code.QUOTA_EXCEEDED)
@@ -84,17 +82,25 @@ class Admissions:
                     raise
                 over_quota = True
 
-    async def _find(self, submission: Submission) -> tuple[str, list[AnyEvent]]:
+    async def earlier(self, owner: str, request_id: str, input: str) -> Admitted | None:
+        """The run that this request has started already, for a door that must know before it prepares one."""
+        _, events = await self._find(owner, request_id, self._keys.digest("input", input))
+        return Admitted(events, fresh=False) if events else None
+
+    async def _find(self, owner: str, request_id: str | None, input_digest: str | None) -> tuple[str, list[AnyEvent]]:
         """The id that the request has now, and the first page of that run if it exists."""
-        if submission.request_id is None:
+        if request_id is None:
             return os.urandom(16).hex(), []
         generation = 0
         while True:
-            run_id = self._keys.run_id(submission.owner, submission.request_id, generation)
+            run_id = self._keys.run_id(owner, request_id, generation)
             events = await self._store.read(run_id)
-            if not events or now() - events[0].at < limits.IDEMPOTENCY_DAYS * DAY:
+            if events and now() - events[0].at >= limits.IDEMPOTENCY_DAYS * DAY:
+                generation += 1
+            elif events and events[0].envelope.get("input") != input_digest:
+                raise Refused(Code.IDEMPOTENCY_CONFLICT)
+            else:
                 return run_id, events
-            generation += 1
 
     async def _accept(
         self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None

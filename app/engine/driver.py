@@ -46,7 +46,8 @@ class Driver:
         journal.appender.on_failure = partial(self._abandon, journal, task)
 
     def forbidden(self, record: Record, step: Step) -> str | None:
-        """Definitions are pinned, but permissions are live."""
+        """Definitions are pinned, but permissions are live. So is the lease: a node can be paused after any commit."""
+        self._store.check_lease()
         admission, catalog = record.accepted.envelope, self._catalog
         if "company" in admission:
             app = catalog.apps[admission["owner"]]
@@ -54,7 +55,7 @@ class Driver:
                 return barred.description
             if admission["agent"] not in catalog.offers(app):
                 return "The agent is no longer offered to the application."
-        elif step.agent and "session" not in admission and "parent" not in admission:
+        elif step.agent and "parent" not in admission:
             agent = catalog.agents.get(step.agent.id, step.agent)
             if not agent.enabled:
                 return f"Agent {agent.name!r} is disabled."

@@ -65,6 +65,9 @@ class Store(ABC):
         """Return when another node may have left runs behind."""
         await asyncio.Event().wait()
 
+    def check_lease(self) -> None:  # noqa: B027
+        """Raise `Unavailable` if another node may have taken over this one's runs by now."""
+
     @abstractmethod
     async def rebuild(self) -> None:
         """Make every derived table and index again from the events."""

@@ -49,7 +49,8 @@ def free_port():
 def environment(**variables):
     """This one, without whatever would steer agentlog or reach a provider."""
     steering = ("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_")
-    return {k: v for k, v in os.environ.items() if not k.startswith(steering)} | {"PYTHONPATH": str(ROOT)} | variables
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(steering) or k == "AGENTLOG_KEY"}  # a test's own
+    return kept | {"PYTHONPATH": str(ROOT)} | variables
 
 
 def location_flags(location):
