@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 KEY = base64.urlsafe_b64encode(bytes(range(32))).decode()
@@ -48,6 +49,15 @@ class Postgres:
     def stop(self):
         """As in a crash: connections drop, and the next start recovers from the WAL."""
         self._run("pg_ctl", "stop", "--wait", "--pgdata=.", "--mode=immediate")
+
+    def cpu_seconds(self):
+        """Of all its processes, living and ended."""
+        parent = (self.folder / "postmaster.pid").read_text().split()[0]
+        ticks = 0
+        for pid in [parent, *Path(f"/proc/{parent}/task/{parent}/children").read_text().split()]:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def url(self, database):
         return f"postgresql://agentlog@127.0.0.1:{self.port}/{database}"

@@ -9,13 +9,14 @@ from functools import partial
 
 from app.errors import Unavailable
 from app.log.appender import COLUMNS, Append
-from app.log.event import DAY, AnyEvent
+from app.log.event import DAY, AnyEvent, Row
 from app.log.events import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
 from app.log.postgres.connections import Connections, connect, numbered, storable
 from app.log.postgres.node import Node
+from app.log.postgres.pages import Pages
 from app.log.postgres.setup import prepare
 from app.log.quotas import Quota, QuotaUse
-from app.log.store import Rows, Store
+from app.log.store import PAGE, Rows, Store
 
 READERS = 4  # connections for lookups, and as many again for other queries
 QUERY_SECONDS = 60.0
@@ -32,6 +33,7 @@ class PostgresStore(Store):
         super().__init__()
         reader = partial(connect, url, default_transaction_read_only="on")
         self._looking_up, self._scanning = Connections(READERS, reader), Connections(READERS, reader)
+        self._pages = Pages(self._looking_up)
         self._writing = Connections(2, partial(connect, url)) if write else None
         self._node = Node(url, self._followed, self.wake, self._give_up_runs)
 
@@ -50,6 +52,7 @@ class PostgresStore(Store):
     async def close(self) -> None:
         await self.flush()
         await self._node.leave()
+        await self._pages.close()
         for connections in (self._writing, self._looking_up, self._scanning):
             if connections:
                 await connections.close()
@@ -67,6 +70,9 @@ class PostgresStore(Store):
 
     async def lookup(self, sql: str, *params: object) -> Rows:
         return await self._looking_up.fetch(numbered(sql), *map(storable, params))
+
+    async def rows(self, stream: str, after: int = 0, limit: int = PAGE) -> list[Row]:
+        return await self._pages.fetch(stream, after, limit)
 
     async def execute(self, sql: str, *params: object) -> None:
         await self._write_with(numbered(sql), *map(storable, params), seconds=QUERY_SECONDS)
