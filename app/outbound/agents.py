@@ -3,11 +3,13 @@
 import asyncio
 import os
 
-from app.catalog.agents import AnyAgent, EchoAgent, MockAgent, ModelAgent, backends_of
+from app.catalog.agents import AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent, backends_of
 from app.catalog.catalog import Catalog
 from app.catalog.fields import origin
 from app.log.events import Json
 from app.outbound.calls import CallFailed, Listener, Reply
+from app.outbound.command import run_command
+from app.outbound.endpoint import post_message
 from app.outbound.http import Http
 from app.outbound.models import complete
 from app.redaction import conceal
@@ -30,7 +32,16 @@ class AgentClient:
             session = self._http.session(agent.trusted or not agent.base_url)
             key = await self._key(self._current(agent, holder))
             return await complete(session, agent.base_url or agent.provider.base_url, key, request, listener)
-        raise CallFailed(f"agents of kind {agent.kind} cannot be called")
+        if isinstance(agent, HttpAgent):
+            return await post_message(self._http.session(agent.trusted), agent, request["message"])
+        assert isinstance(agent, CliAgent), "a fallback is called through its backends"
+        return await run_command(agent, request["message"], self._environment())
+
+    def _environment(self) -> dict[str, str]:
+        """For a program: ours, without the master key, the role tokens, and the secrets of apps and hubs."""
+        holders = (*self._catalog.apps.values(), *self._catalog.hubs.values())
+        secret = {value for holder in holders for field, value in holder if field.endswith("_env")}
+        return {k: v for k, v in os.environ.items() if k not in secret and not k.startswith(("AGENTLOG_", "DS_"))}
 
     def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
         """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
