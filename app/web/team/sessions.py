@@ -1,0 +1,42 @@
+"""Listing and ending sessions."""
+
+from aiohttp import web
+
+from app.engine.engine import Engine
+from app.engine.sessions import Sessions
+from app.log.event import iso
+from app.log.events import Json
+from app.log.teams import SessionRow, count_sessions, recent_sessions
+from app.web.access import Caller
+from app.web.team.requests import Listing
+from app.web.wire import HttpError, json_response
+
+
+class SessionRoutes:
+    def __init__(self, engine: Engine, sessions: Sessions) -> None:
+        self._store, self._sessions = engine.store, sessions
+
+    async def listing(self, request: web.Request, caller: Caller) -> web.Response:
+        limit, sessions = Listing.read(request.query).limit, self._sessions
+        await sessions.clean_up()
+        listed = [await self._shown(row) for row in await recent_sessions(self._store, limit)]
+        count = await count_sessions(self._store)
+        return json_response({"count": count, "ttl": sessions.ttl, "max_sessions": sessions.most, "sessions": listed})
+
+    async def clean_up(self, request: web.Request, caller: Caller) -> web.Response:
+        return json_response({"evicted": await self._sessions.clean_up()})
+
+    async def delete(self, request: web.Request, caller: Caller) -> web.Response:
+        session_id = request.match_info["id"]
+        if not await self._sessions.delete(session_id):
+            raise HttpError(404, "session not found")
+        return json_response({"deleted": session_id})
+
+    async def _shown(self, row: SessionRow) -> Json:
+        (opened,) = await self._store.read(row.stream, limit=1)
+        return {
+            "session_id": opened.content and opened.content["session_id"],
+            "created_at": iso(row.created_at),
+            "last_active": iso(row.last_active),
+            "messages": 2 * row.turns,
+        }
