@@ -1,0 +1,58 @@
+"""`agentlog agents`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from app.catalog.catalog import STREAM
+from app.catalog.config import load_config
+from app.catalog.demo import demo_config
+from app.catalog.entries import Coordinator
+from app.catalog.state import CatalogState
+from app.cli.shared import config_option, json_option, print_json, printable, with_location
+from app.engine.roster import described, health_by_name
+from app.log.keys import Keys
+from app.log.location import Location
+from app.log.teams import Health
+
+
+@click.command()
+@config_option
+@click.option("--demo", is_flag=True, help="List the demo's agents.")
+@json_option
+@with_location
+async def agents(location: Location, config_file: Path | None, demo: bool, as_json: bool) -> None:
+    """List the enabled agents and teams: those of a config file or, without one, those on the log."""
+    health: dict[str, Health] = {}
+    if config_file or demo:
+        config = load_config(config_file) if config_file else demo_config(Keys(bytes(32)))  # its app goes unused
+        members, teams = [agent for agent in config.agents if agent.enabled], config.teams
+    else:
+        catalog = CatalogState(Coordinator())
+        async with location.open(write=False) as store:
+            async for event in store.events(STREAM):
+                catalog.fold(event)
+            members, teams = [agent for agent in catalog.agents.values() if agent.enabled], list(catalog.teams.values())
+            health = await health_by_name(store, members)
+    listed = [described(agent, health.get(agent.name, Health())) | {"kind": agent.kind} for agent in members]
+    teams = [team for team in teams if team.enabled]
+    if as_json:
+        print_json({"agents": listed, "teams": [t.model_dump(include={"name", "strategy", "agents"}) for t in teams]})
+        return
+    rows = [(a["name"], a["kind"], a["model"] or "", a["role"] or "", ", ".join(a["capabilities"])) for a in listed]
+    _print_table(("agent", "kind", "model", "role", "capabilities"), rows)
+    if teams:
+        click.echo()
+        _print_table(("team", "strategy", "agents"), [(t.name, t.strategy or "", ", ".join(t.agents)) for t in teams])
+
+
+def _print_table(columns: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in columns), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console().print(table)
