@@ -2,6 +2,7 @@
 
 from app.protocol import V2_PATH
 from tests.support.partner import Partner
+from tests.support.waiting import until
 
 PREFIX = "io.modelcontextprotocol/"
 
@@ -35,3 +36,10 @@ class Stateless(Partner):
 
     async def get(self, task):
         return (await self.ask("tasks/get", taskId=task["taskId"]))[1]["result"]
+
+    async def finished(self, task):
+        async def over():
+            polled = await self.get(task)
+            return polled["status"] != "working" and polled
+
+        return await until(over)

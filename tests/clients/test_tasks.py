@@ -17,14 +17,6 @@ async def server(serve, model):
     return await serve(offering(model.agent()))
 
 
-async def finished(partner, task):
-    async def over():
-        polled = await partner.get(task)
-        return polled["status"] != "working" and polled
-
-    return await until(over)
-
-
 async def test_a_task_is_its_run_and_ends_with_the_result_of_the_call(server, model):
     partner, release = Stateless(server, tasks=True), model.hold()
     task = await partner.task("bot", "hi", "r1")
@@ -34,7 +26,7 @@ async def test_a_task_is_its_run_and_ends_with_the_result_of_the_call(server, mo
     assert (working["resultType"], working["status"], "result" in working) == ("complete", "working", False)
     assert (await partner.task("bot", "hi", "r1"))["taskId"] == task["taskId"]
     release.set()
-    done = await finished(partner, task)
+    done = await partner.finished(task)
     assert (done["status"], done["createdAt"]) == ("completed", task["createdAt"])
     assert done["result"] == await Stateless(server).task("bot", "hi", "r1", headers={"Accept": "application/json"})
     assert done["result"]["structuredContent"]["answer"] == "Hello"
@@ -47,13 +39,13 @@ async def test_a_task_outlives_a_killed_server(spawn, model):
     task = await partner.task("bot", "hi")
     await until(lambda: model.requests)
     await server.restart()
-    assert (await finished(partner, task))["result"]["structuredContent"]["answer"] == "re: hi"
+    assert (await partner.finished(task))["result"]["structuredContent"]["answer"] == "re: hi"
 
 
 async def test_a_failed_run_completes_its_task_with_an_error_result(server, model):
     model.script.append(web.json_response({}, status=400))
     partner = Stateless(server, tasks=True)
-    done = await finished(partner, await partner.task("bot"))
+    done = await partner.finished(await partner.task("bot"))
     assert (done["status"], done["result"]["structuredContent"]["errorCode"]) == ("completed", "EXECUTION_FAILED")
 
 
@@ -69,7 +61,7 @@ async def test_cancelling_a_task_twice_ends_its_run_once(server, model):
     for _ in range(2):
         _, body = await partner.ask("tasks/cancel", taskId=task["taskId"])
         assert body["result"].keys() == {"resultType", "_meta"}
-        done = await finished(partner, task)
+        done = await partner.finished(task)
         assert (done["status"], "result" in done) == ("cancelled", False)
     assert [event.type for event in await server.events(task["taskId"])].count("run.ended") == 1
     assert done["_meta"]["agentlog/receipt"]["runId"] == task["taskId"]
@@ -93,7 +85,7 @@ async def test_another_apps_task_is_as_unknown_as_one_that_never_was(server, mod
             _, body = await partner.ask(method, taskId=task_id)
             assert body["error"] == {"code": -32602, "message": "Task not found."}
     release.set()
-    assert (await finished(owner, task))["status"] == "completed"
+    assert (await owner.finished(task))["status"] == "completed"
 
 
 async def test_a_client_that_does_not_declare_tasks_cannot_use_them(server):

@@ -23,7 +23,6 @@ from app.web.service import Route, Service
 from app.web.sse import accepts, wants_stream
 from app.web.wire import json_response, read_json
 
-PATH = V1_PATH
 PRIMED_FROM = "2025-11-25"  # older clients crash on an event with no data
 BATCHING = "2025-03-26"
 _JSON_RANGES = {"application/json", "application/*", "*/*"}
