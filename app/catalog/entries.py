@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from app import limits
+from app import hub_limits, limits
 from app.catalog.agents import AGENT, Callee
 from app.catalog.fields import AnyCase, Count, Definition, Id, Name, Seconds, Secret, Variable, WebAddress
 
@@ -71,7 +71,8 @@ class Hub(Definition):
     client_id: str | None = None
     client_secret: Secret | None = None
     client_secret_env: Variable | None = None
-    scopes: list[str] | None = None
+    issuer: WebAddress | None = None  # the only authorization server that the hub may name
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] | None = None
     timeout: Seconds = 60
     enabled: bool = True
     trusted: bool = False  # set by the catalog: the address came from the config file
@@ -89,7 +90,7 @@ class Skill(Definition):
     id: Id
     name: str = ""
     instructions: str = ""
-    tools: list[SkillTool] = []
+    tools: Annotated[list[SkillTool], Field(max_length=hub_limits.AGENT_TOOLS)] = []
     published: bool = False
     enabled: bool = True
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from app.catalog.entries import Coordinator
+from app.catalog.entries import Coordinator, Skill, SkillVersion, Team
 from app.catalog.problems import Invalid, Path, Problem, suggestion
 from app.catalog.setup import make_setup
 
@@ -13,6 +13,21 @@ Entries = Mapping[str, Mapping[str, Any]]  # by kind and id
 def by_name(*groups: Mapping[str, Any]) -> dict[str, Any]:
     """Where a name has passed from one entry to another, the enabled one has it."""
     return {e.name: e for e in sorted((e for group in groups for e in group.values()), key=lambda e: e.enabled)}
+
+
+def contested_hubs(entries: Entries, skills: Mapping[str, Skill | SkillVersion]) -> dict[str, list[str]]:
+    """The `bearer` hubs that are not `shared`, and yet are reached by several companies through these skills."""
+    users: dict[str, set[str]] = {h.id: set() for h in entries["hubs"].values() if h.auth == "bearer" and not h.shared}
+    if not users:
+        return {}
+    callees = {name: c for name, c in by_name(entries["agents"], entries["teams"]).items() if c.enabled}
+    for company in entries["companies"].values():
+        assigned = [callees[name] for name in company.agents if name in callees] if company.enabled else []
+        members = [callees.get(name) for c in assigned for name in (c.agents if isinstance(c, Team) else [c.name])]
+        for skill_id in {skill_id for member in members for skill_id in getattr(member, "skills", ())} & skills.keys():
+            for hub_id in users.keys() & {tool.hub for tool in skills[skill_id].tools}:
+                users[hub_id].add(company.id)
+    return {hub_id: sorted(companies) for hub_id, companies in users.items() if len(companies) > 1}
 
 
 def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
@@ -48,3 +63,11 @@ def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
             yield from known(("companies", company.id, "agents", n), name, "agent or team", callees)
     for app in entries["apps"].values():
         yield from known(("apps", app.id, "company"), app.company, "company", entries["companies"])
+    in_force = {skill.id: skill for skill in entries["skills"].values() if skill.enabled and skill.published}
+    for hub_id, companies in contested_hubs(entries, in_force).items():
+        for company_id in companies[1:]:
+            yield Problem(
+                ("companies", company_id, "agents"),
+                f"companies {companies[0]!r} and {company_id!r} would act as one identity at hub {hub_id!r}: "
+                "give each a hub of its own, or set `shared: true` on it",
+            )

@@ -5,8 +5,11 @@ from typing import Any
 
 from app.catalog.agents import AnyAgent
 from app.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, SkillVersion, Team
+from app.catalog.fields import origin
+from app.catalog.grants import Grants
+from app.catalog.pins import Pins
 from app.catalog.problems import Invalid
-from app.catalog.rules import by_name
+from app.catalog.rules import by_name, contested_hubs
 from app.catalog.setup import Display, Setup, make_setup
 from app.errors import Code
 from app.log.event import AnyEvent
@@ -39,9 +42,11 @@ class CatalogState:
         self.companies: dict[str, Company] = self.entries["companies"]
         self.apps: dict[str, App] = self.entries["apps"]
         self.published: dict[str, SkillVersion] = {}
+        self.pins, self.grants = Pins(), Grants(self.apps)
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
         self._revoked: dict[tuple[str, str], int] = {}
         self._named: dict[str, AnyAgent | Team] | None = None
+        self._contested: dict[str, list[str]] | None = None
         self._offers: dict[str, dict[str, Offer]] = {}
 
     @property
@@ -51,7 +56,10 @@ class CatalogState:
     def fold(self, event: AnyEvent) -> None:
         if ENTRY_CHANGED.matches(event):
             kind, entry_id, changes = event.envelope["kind"], event.envelope["id"], event.payload["fields"]
-            fields = self.fields[kind][entry_id] = patched(self.fields[kind].get(entry_id, {}), changes)
+            old = self.fields[kind].get(entry_id, {})
+            fields = self.fields[kind][entry_id] = patched(old, changes)
+            if kind == "hubs" and ("auth" in changes or origin(old.get("url")) != origin(fields["url"])):
+                self.grants.hub_moved(entry_id)
             self.entries[kind][entry_id] = KINDS[kind].validate_python(fields)
             if changes.get("enabled") is False or "secret" in changes:
                 self._revoked[kind, entry_id] = event.seq
@@ -61,7 +69,9 @@ class CatalogState:
             applied = self.applied.setdefault(event.envelope["actor"], {})
             for kind, entries in event.payload["entries"].items():
                 applied.setdefault(kind, {}).update(entries)
-        self.head, self._named, self._offers = event, None, {}
+        self.pins.fold(event)
+        self.grants.fold(event)
+        self.head, self._named, self._contested, self._offers = event, None, None, {}
 
     @property
     def named(self) -> dict[str, AnyAgent | Team]:
@@ -100,9 +110,10 @@ class CatalogState:
             skills = self.skills_of(members)
             if not skills:
                 return "it has no valid published skill"
+            valid = [skill for skill in skills if not self.pins.drifted(skill.id, app.id)]
             display = Display(id=callee.id, name=callee.name, description=callee.description, icon_url=callee.icon_url)
             options = callee if isinstance(callee, Team) else None
-            return Offer(display, make_setup(members, options, self.defaults, skills, display))
+            return Offer(display, make_setup(members, options, self.defaults, valid or skills, display), not valid)
         except (Invalid, LookupError) as error:
             return str(error)
 
@@ -119,13 +130,21 @@ class CatalogState:
         return members
 
     def skills_of(self, agents: list[AnyAgent], *, tools: bool = True) -> list[SkillVersion]:
-        """The published skills of these agents whose hubs are enabled. Runs with no app get no `tools`."""
+        """The published skills of these agents whose hubs may be used. Runs with no app get no `tools`."""
         ids = dict.fromkeys(skill_id for agent in agents for skill_id in agent.skills)
-        versions = [
-            self.published[i]
-            for i in ids
-            if i in self.published and self.skills[i].enabled and self.skills[i].published
-        ]
+        versions = [version for skill_id in ids if (version := self.in_force(skill_id))]
         if not tools:
             return [version.model_copy(update={"tools": []}) for version in versions]
-        return [version for version in versions if all(self.hubs[tool.hub].enabled for tool in version.tools)]
+        return [version for version in versions if all(self.usable(tool.hub) for tool in version.tools)]
+
+    def in_force(self, skill_id: str) -> SkillVersion | None:
+        """The skill's latest version, unless it is disabled or withdrawn."""
+        skill = self.skills.get(skill_id)
+        return self.published.get(skill_id) if skill and skill.enabled and skill.published else None
+
+    def usable(self, hub_id: str) -> bool:
+        """The rules see only drafts, so a published version can still lead two companies to one token."""
+        if self._contested is None:
+            versions = {skill_id: version for skill_id in self.skills if (version := self.in_force(skill_id))}
+            self._contested = contested_hubs(self.entries, versions)
+        return hub_id in self.hubs and self.hubs[hub_id].enabled and hub_id not in self._contested

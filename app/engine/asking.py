@@ -2,41 +2,71 @@
 
 from functools import partial
 
-from app.catalog.agents import AnyAgent, CliAgent, EchoAgent, FallbackAgent, HttpAgent, MockAgent, ModelAgent
+from app.catalog.agents import (
+    AnyAgent,
+    CliAgent,
+    EchoAgent,
+    FallbackAgent,
+    HttpAgent,
+    MockAgent,
+    ModelAgent,
+    backends_of,
+)
 from app.engine.cache import ResponseCache
+from app.engine.hubs.dispatch import Dispatcher
 from app.engine.run import Pieces, Run
 from app.engine.steps import Outcome, Step
+from app.engine.tool_loop import Answer, ToolLoop
 from app.log.events import Json
 from app.outbound.agents import AgentClient
 from app.outbound.calls import Listener, Reply
 from app.projections.requests import model_request, plain_request, request_digest
+from app.projections.tools import Talk
 
 
 class Asking:
-    """Only a step's `act` uses the client, so a replay, which never acts, needs none: it uses `Asking()`."""
+    """Only a step's `act` uses the clients, so a replay, which never acts, needs none: it uses `Asking()`."""
 
-    def __init__(self, client: AgentClient | None = None) -> None:
-        self._client = client
+    def __init__(self, client: AgentClient | None = None, dispatcher: Dispatcher | None = None) -> None:
+        self._client, self._dispatcher = client, dispatcher
         self.cache = ResponseCache()
 
     async def ask(self, run: Run, step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome:
+        take_turn = partial(self._take_turn, run, agent, message, answering)
+        if run.setup.hubs and _uses_tools(run, agent):
+            return await ToolLoop(self._dispatcher, run, agent).ask(step, take_turn)
+        return (await take_turn(step, None)).outcome
+
+    async def _take_turn(
+        self, run: Run, agent: AnyAgent, message: Pieces, answering: bool, step: str, talk: Talk | None
+    ) -> Answer:
+        """A fallback falls back within one turn, so that the next backend sees what tools have already done."""
         if not isinstance(agent, FallbackAgent):
-            return await self._ask(run, step, agent, agent, message, answering)
+            return Answer(await self._ask(run, step, agent, agent, message, answering, talk), step, agent.id)
         errors = []
         for n, backend in enumerate(agent.backends, 1):
-            outcome = await self._ask(run, f"{step}/backend/{n}", backend, agent, message, answering)
+            outcome = await self._ask(run, f"{step}/backend/{n}", backend, agent, message, answering, talk)
             if outcome.error is None:
-                return outcome
+                return Answer(outcome, f"{step}/backend/{n}", backend.id)
             errors.append(f"backend {n}: {outcome.error}")
-        return Outcome(error="; ".join(errors))
+        return Answer(Outcome(error="; ".join(errors)), step, agent.id)
 
     async def _ask(
-        self, run: Run, name: str, agent: AnyAgent, holder: AnyAgent, message: Pieces, answering: bool
+        self,
+        run: Run,
+        name: str,
+        agent: AnyAgent,
+        holder: AnyAgent,
+        message: Pieces,
+        answering: bool,
+        talk: Talk | None,
     ) -> Outcome:
-        request: Json = {"agent": agent.id, "message": run.journal.parts(message)}
+        request: Json = {"agent": agent.id, **(talk.references if talk else {})}
+        if "after" not in request:
+            request["message"] = run.journal.parts(message)
         if isinstance(agent, ModelAgent):
             request["memory"] = len(run.memory)
-            sent = model_request(agent, holder, run.setup, run.memory, "".join(message))
+            sent = model_request(agent, holder, run.setup, run.memory, "".join(message), talk)
         else:
             sent = plain_request(agent, "".join(message))
         act = partial(self._call, agent, holder, sent)
@@ -47,7 +77,7 @@ class Asking:
             step.timeout = min(run.setup.timeout, agent.timeout or run.setup.timeout)
             if isinstance(agent, ModelAgent):
                 step.retries = agent.retries
-                if agent.cache if run.setup.cache is None else run.setup.cache:
+                if not talk and (agent.cache if run.setup.cache is None else run.setup.cache):
                     return await self._through_cache(run, step, agent)
             else:
                 step.writes = not agent.retry_safe
@@ -72,3 +102,8 @@ class Asking:
         if hit:
             step.kind, step.leaves = "cache", False
         return await run.journal.step(step)
+
+
+def _uses_tools(run: Run, agent: AnyAgent) -> bool:
+    has_model = any(isinstance(backend, ModelAgent) for backend in backends_of(agent))
+    return has_model and any(skill.tools for skill in run.setup.skills_of(agent))

@@ -32,13 +32,14 @@ class Engine:
         self.background = Background()
         self.catalog = Catalog(store, keys, config.coordinator)
         self.http = Http(config.server.allowed_private_hosts)
-        self.hubs = HubAccess(self.catalog)
-        self.asking = Asking(AgentClient(self.http, self.catalog))
+        self.hubs = HubAccess(store, keys, self.catalog, self.http, self.background, lambda: self.public_url)
+        self.asking = Asking(AgentClient(self.http, self.catalog), self.hubs.dispatcher)
         self.driver = Driver(store, self.catalog, self.asking)
         self.admissions = Admissions(store, keys, self.driver)
         self.recovery = Recovery(store, self.driver)
         self.submit, self.cancel = self.admissions.submit, self.recovery.cancel
         self.resources.push_async_callback(self.http.close)
+        self.resources.push_async_callback(self.hubs.client.close)
 
     async def take_charge(self) -> None:
         """Recover unfinished runs, and keep doing so. A server does this; a command that only writes does not."""
@@ -48,6 +49,7 @@ class Engine:
         self.background.spawn(self.recovery.hear_cancellations())
         self.background.spawn(self._forget_erased())
         self.background.every(3600, self.recovery.expire_pauses)
+        self.background.every(0, self.hubs.keep_up)
 
     async def drain(self, seconds: float) -> None:
         """Accept no more runs, and give those under way some time to end."""

@@ -31,11 +31,11 @@ class CallFailed(Exception):
 
 
 class NotAuthorized(Exception):
-    """A hub wants authorization first. The call was not executed."""
+    """A hub wants authorization first. The call was not executed. `scopes` are those that it found lacking."""
 
-    def __init__(self, hub: str) -> None:
+    def __init__(self, hub: str, scopes: tuple[str, ...] = ()) -> None:
         super().__init__(f"hub {hub!r} requires authorization")
-        self.hub = hub
+        self.hub, self.scopes = hub, scopes
 
 
 def estimate_tokens(text: str) -> int:

@@ -72,7 +72,7 @@ class Completion:
 
     def _tool_call(self, fragment: Json) -> None:
         call, function = self._indexed.get(fragment.get("index")), fragment.get("function") or {}
-        if call is None or (fragment.get("id") and call["id"] and fragment["id"] != call["id"]):
+        if call is None or _begins_another(call, fragment.get("id"), function):
             call = self._indexed[fragment.get("index")] = {"id": "", "name": "", "arguments": [], "own": {}}
             self._calls.append(call)
         call["id"] = call["id"] or str(fragment.get("id") or "")
@@ -100,3 +100,22 @@ class Completion:
                 for n, call in enumerate(self._calls, 1)
             ]
         return Reply("".join(self._text), self._facts | ({"message": message} if message else {}), self._usage)
+
+
+def _begins_another(call: Json, call_id: object, function: Json) -> bool:
+    """Some providers give every call the same index, or none, and some of those give no ids either."""
+    if call_id and call["id"] and call_id != call["id"]:
+        return True
+    if not (function.get("name") and call["name"]):
+        return False
+    if function["name"] != call["name"]:
+        return True
+    if not (function.get("arguments") and call["arguments"] and call["arguments"][-1].rstrip().endswith("}")):
+        return False
+    if call_id:  # the same call, repeated
+        return False
+    try:
+        orjson.loads("".join(call["arguments"]))
+    except ValueError:
+        return False
+    return True

@@ -2,6 +2,10 @@
 
 A step records only what the rest of the log cannot tell: `agent` (its id), `message` (as `Parts`) and `memory`
 (how many remembered messages come first). Addresses and keys are no part of a request.
+
+In a tool loop, steps name each other. The first turn names the steps that gave its `tools`. A later one has no
+`message`: it names the turn that it comes `after`, and the steps that gave that turn's `results`. A tool step names
+the turn that it is `of`, and which `call` of that turn it is.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,8 +17,9 @@ import orjson
 from app.catalog.agents import AnyAgent, CliAgent, MockAgent, ModelAgent, backends_of
 from app.catalog.setup import Setup
 from app.log.event import AnyEvent
-from app.log.events import RUN_ACCEPTED, RUN_ENDED, Json
+from app.log.events import RUN_ACCEPTED, RUN_ENDED, Json, Text
 from app.projections.record import Attempt, Record
+from app.projections.tools import Talk, Turn, declarations, told, tool_request, toolbox, turn_messages
 
 
 def request_digest(request: Json) -> str:
@@ -43,7 +48,9 @@ def in_window(memory: Sequence[Json], setup: Setup) -> Sequence[Json]:
     return kept if most is None else [{**message, "content": message["content"][:most]} for message in kept]
 
 
-def model_request(agent: ModelAgent, holder: AnyAgent, setup: Setup, memory: Sequence[Json], message: str) -> Json:
+def model_request(
+    agent: ModelAgent, holder: AnyAgent, setup: Setup, memory: Sequence[Json], message: str, talk: Talk | None = None
+) -> Json:
     """The body of a chat completion. `holder` is the agent itself, or the fallback that it is a backend of."""
     instructions = [agent.system_prompt or holder.system_prompt, *(s.instructions for s in setup.skills_of(holder))]
     system = "\n\n".join(filter(None, instructions))
@@ -54,7 +61,9 @@ def model_request(agent: ModelAgent, holder: AnyAgent, setup: Setup, memory: Seq
             *([{"role": "system", "content": system}] if system else []),
             *memory,
             {"role": "user", "content": message},
+            *(said for turn in (talk.turns if talk else ()) for said in turn_messages(turn, agent.id)),
         ],
+        "tools": talk and declarations(talk.tools),
         "stream": True,
         "stream_options": {"include_usage": True},
     }
@@ -75,9 +84,35 @@ def exact_request(record: Record, attempt: Attempt, memory: Sequence[Json]) -> J
 
     The result has the recorded digest, unless an earlier turn that it quoted has been erased since.
     """
-    request, setup = attempt.started.payload["request"], Setup(**record.accepted.payload["setup"])
+    request, kind = attempt.started.payload["request"], attempt.started.envelope["kind"]
+    if kind == "tools":
+        return request
+    if kind == "tool":
+        return tool_request(
+            request, _reply(record, request["of"])["data"]["message"]["tool_calls"][request["call"] - 1]
+        )
+    setup = Setup(**record.accepted.payload["setup"])
     holder, agent = next((h, a) for h in setup.agents for a in backends_of(h) if a.id == request["agent"])
+    turns: list[Turn] = []
+    while "after" in request:
+        reply, results = _reply(record, request["after"]), [_told(record, step) for step in request["results"]]
+        request = record.steps[request["after"]][-1].started.payload["request"]
+        turns.insert(0, Turn(request["agent"], reply["text"], reply["data"]["message"], results))
     message = record.text(request["message"])
-    if isinstance(agent, ModelAgent):
-        return model_request(agent, holder, setup, in_window(memory, setup), message)
-    return plain_request(agent, message)
+    if not isinstance(agent, ModelAgent):
+        return plain_request(agent, message)
+    tools = toolbox(_reply(record, step)["data"] for step in request.get("tools", ()))
+    return model_request(agent, holder, setup, in_window(memory, setup), message, Talk(tools, turns) if tools else None)
+
+
+def _reply(record: Record, step: str) -> Text:
+    finished = record.steps[step][-1].finished
+    assert finished, "a step refers only to replies that were given"
+    return finished.payload
+
+
+def _told(record: Record, step: str) -> str:
+    if failed := record.steps[step][-1].failed:
+        return told("", None, failed.payload["detail"])
+    reply = _reply(record, step)
+    return told(reply["text"], reply.get("data"), None)
