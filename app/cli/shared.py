@@ -18,12 +18,17 @@ config_option = click.option(
     "--config", "config_file", type=click.Path(path_type=Path), help="A YAML or JSON config file."
 )
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Recorded text, with no character left that could steer a terminal."""
     return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def print_json_line(value: object) -> None:
+    """One line of JSON Lines."""
+    click.echo(printable(orjson.dumps(value).decode()))
 
 
 def print_json(value: object) -> None:

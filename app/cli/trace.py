@@ -2,30 +2,41 @@
 
 import click
 
-from app.cli.shared import json_option, print_json, printable, with_location
-from app.engine.reading import load_record
+from app.catalog.problems import suggestion
+from app.cli.display import show
+from app.cli.shared import json_option, print_json, with_location
+from app.cli.sources import is_file, open_source
+from app.cli.trace_view import exchange_view, header, step_hint, trace_view
 from app.errors import UserError
 from app.log.location import Location
-from app.log.runs import runs_with_prefix
+from app.projections import trace as projection
 
 
 @click.command()
-@click.argument("run")
+@click.argument("source")
+@click.option("--step", metavar="STEP", help="Show this step's exact request and response, such as round/1/critic.")
+@click.option("--full", is_flag=True, help="Do not shorten the prompt and the answer.")
 @json_option
 @with_location
-async def trace(location: Location, run: str, as_json: bool) -> None:
-    """Show one run, step by step."""
-    async with location.open(write=False) as store:
-        found = await runs_with_prefix(store, run, 2)
-        if len(found) != 1 or not (record := await load_record(store, found[0])):
-            raise UserError(f"{'several runs begin' if found else 'no run begins'} with {run}")
-    steps = [
-        {**a.started.envelope, **(a.outcome.envelope if a.outcome else {})}
-        for tries in record.steps.values()
-        for a in tries
-    ]
-    if as_json:
-        print_json({"run_id": record.id, "status": record.status, "steps": steps, "answer": record.answer})
-        return
-    for line in (f"run {record.id}: {record.status}", *steps, record.answer or ""):
-        click.echo(printable(str(line)))
+async def trace(location: Location, source: str, step: str | None, full: bool, as_json: bool) -> None:
+    """Show one run, step by step. SOURCE is a run's id, the start of one, or an exported file."""
+    async with open_source(location, source) as found:
+        record = found.record
+        run = projection.trace(record)
+        if step is None:
+            if as_json:
+                return print_json(run)
+            show(*trace_view(run, full))
+            if run["steps"] and not run["erased"]:
+                show(step_hint(run, source if is_file(source) else record.id[:12]))
+            return None
+        if step not in record.steps:
+            raise UserError(f"the run has no step {step!r}{suggestion(step, record.steps)}")
+        entries = (entry for entry in run["steps"] if entry["step"] == step)
+        attempts = [
+            entry | projection.exchange(record, attempt, found.memory)
+            for entry, attempt in zip(entries, record.steps[step], strict=True)
+        ]
+        if as_json:
+            return print_json({"run_id": record.id, "step": step, "attempts": attempts})
+        return show(*header(run), *(line for attempt in attempts for line in exchange_view(attempt)))

@@ -1,7 +1,7 @@
 """The events and queries behind checkpoints, exports and erasure."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import TypedDict
 
 from app.log.event import EventType, Row
@@ -66,11 +66,11 @@ async def first_news(store: Store, after: int, until: int) -> int | None:
     return next((int(position) for (position,) in await store.lookup(sql, after, until, CHECKPOINTS)), None)
 
 
-async def position_before_last(store: Store, count: int, stream: str | None = None) -> int:
-    """Where to read from, to get the last events of a stream or of the log."""
-    where = "stream = ? ORDER BY seq" if stream else "stream <> ? ORDER BY position"
-    sql = f"SELECT position FROM events WHERE {where} DESC LIMIT 1 OFFSET ?"
-    return next((int(position) for (position,) in await store.query(sql, stream or CHECKPOINTS, count)), 0)
+async def position_before_last(store: Store, count: int, without: Sequence[str]) -> int:
+    """Where to read from, to get the last events of the log that are not of these types."""
+    where = "TRUE" + " AND type <> ?" * len(without)
+    sql = f"SELECT position FROM events WHERE {where} ORDER BY position DESC LIMIT 1 OFFSET ?"
+    return next((int(position) for (position,) in await store.query(sql, *without, count)), 0)
 
 
 async def turns(store: Store, conversation: str) -> list[RunRow]:
@@ -83,7 +83,7 @@ async def owners(store: Store) -> list[str]:
 
 
 async def forks(store: Store) -> list[tuple[RunRow, str]]:
-    """Every fork that is not erased or that others may descend from, oldest first, with the envelope of its start."""
+    """Every fork, oldest first, with the envelope of its start."""
     sql = f"""
         SELECT forks.*, envelope FROM ({SELECT_RUNS} WHERE owner = ?) AS forks
         JOIN events ON events.position = forks.position ORDER BY forks.position"""

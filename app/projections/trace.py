@@ -74,6 +74,8 @@ def _step(attempt: Attempt, start: int, end: int) -> Json:
         "estimated": usage.get("estimated", False),
         "cost": usage.get("cost", 0),
         "writes": started.envelope.get("writes", False),
+        "tool": (started.content and started.content["request"].get("name")) or None,
+        "calls": [call["function"]["name"] for call in said.get("data", {}).get("tool_calls") or ()],
         "text": said.get("text"),
         "error": said.get("detail"),
     }

@@ -1,0 +1,58 @@
+"""`agentlog export`."""
+
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from app.audit.chain import counted
+from app.audit.checkpoints import Signer, cover_from_outside
+from app.audit.export import export_lines
+from app.cli.display import hint, plain, show
+from app.cli.shared import json_option, print_json, with_location
+from app.cli.sources import resolve_run
+from app.errors import UserError
+from app.log.keys import load_keys
+from app.log.location import Location
+from app.log.runs import find_run
+
+
+@click.command()
+@click.argument("run")
+@click.option("-o", "--output", metavar="FILE", help="Where to write; - for standard output. [default: RUN.jsonl]")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@json_option
+@with_location
+async def export(location: Location, run: str, output: str | None, force: bool, as_json: bool) -> None:
+    """Write a run, the earlier turns of its conversation and their proof to one file, which verifies and replays."""
+    async with location.open(write=False) as store:
+        run_id, keys = await resolve_run(store, run), await load_keys(store, location.data_dir)
+        path = Path(output or f"{run_id}.jsonl")
+        if output != "-" and path.exists() and not (force and path.is_file()):
+            raise UserError(f"{path} exists: give another name, or --force")
+        await cover_from_outside(location, store, run_id)
+        lines, row = export_lines(store, keys, run_id), await find_run(store, run_id)
+        if output == "-":
+            async for line in lines:
+                sys.stdout.buffer.write(line)
+            return
+        try:
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # so that the file appears whole or not at all
+                draft = Path(folder, "export")
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                    async for line in lines:
+                        file.write(line)
+                draft.replace(path)
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error.strerror}") from None
+    assert row
+    key = Signer(keys).key
+    if as_json:
+        print_json({"run_id": run_id, "file": str(path), "turns": row.turn, "key": key})
+        return
+    earlier = f" and {counted(row.turn - 1, 'earlier turn')}" if row.turn > 1 else ""
+    show(plain(f"Wrote run {run_id}{earlier} to {path}."))
+    show(hint(f"Anyone can check it: agentlog verify {shlex.quote(str(path))} --public-key {key}"))
