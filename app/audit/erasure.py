@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -12,7 +13,9 @@ from pydantic import model_validator
 
 from app.catalog.fields import Definition
 from app.engine.engine import ERASURES
+from app.engine.history_file import scrub_histories
 from app.engine.reading import load_record
+from app.engine.sessions import erase_spent_session
 from app.errors import Unavailable, UserError
 from app.log.appender import Conflict
 from app.log.event import DAY, now
@@ -25,7 +28,7 @@ from app.projections.record import Record
 logger = logging.getLogger(__name__)
 
 BATCH = 64  # runs to a commit, so that calls are not kept waiting
-SCRUB_TRIES = 3
+SCRUB_TRIES, SCRUB_PAUSE = 3, 0.5
 PASSAGES, PASSAGE_CHARS = 200, 12  # how much of a turn is looked for in later ones
 UNFINISHED = ("running", "paused")
 RETENTION = "operator:retention"
@@ -88,9 +91,8 @@ async def plan_erasure(store: Store, scope: Scope) -> Plan:
 
 
 class Eraser:
-    def __init__(self, store: Store, forget: Sequence[Callable[[], Awaitable[object]]] = ()) -> None:
-        """Each of `forget` drops erased text from somewhere outside the store."""
-        self._store, self._forget = store, forget
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._one_at_a_time = asyncio.Lock()
         self._retained_after = 0  # no run up to this position still has its text
 
@@ -146,20 +148,26 @@ class Eraser:
                 return False
             return True
 
-        return sum(await asyncio.gather(*map(blank, run_ids)))
+        count = sum(await asyncio.gather(*map(blank, run_ids)))
+        starts = [start for run_id in run_ids for start in await self._store.read(run_id, limit=1)]
+        for session in {start.envelope["session"] for start in starts if "session" in start.envelope}:
+            await erase_spent_session(self._store, session, actor)
+        return count
 
     async def _complete(self, actor: str, runs: int) -> None:
-        for forget in self._forget:
-            await forget()
-        for tries_left in reversed(range(SCRUB_TRIES)):
-            try:
-                await self._store.scrub()
-                break
-            except Unavailable:  # a reader holds an old snapshot
-                if not tries_left:
-                    raise
-                await asyncio.sleep(1)
+        await self._scrub()
+        await scrub_histories(self._store)
         await self._store.record(ERASURES, ERASURE_COMPLETED, Erasure(actor=actor, runs=runs), Nothing())
+
+    async def _scrub(self) -> None:
+        for _ in range(SCRUB_TRIES):
+            with suppress(Unavailable):
+                return await self._store.scrub()
+            await asyncio.sleep(SCRUB_PAUSE)
+        raise UserError(
+            "the text can no longer be read, but the database's files may still hold it: "
+            "close whatever else has a transaction open on the database, and erase again"
+        )
 
 
 async def _runs_in(store: Store, scope: Scope) -> AsyncIterator[tuple[RunRow, bool]]:

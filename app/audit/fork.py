@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from app import limits
-from app.audit.redefinition import redefined
+from app.audit.redefinition import altered, redefined
 from app.audit.source import Source
 from app.catalog.agents import AGENT, AnyAgent, EchoAgent, FallbackAgent, MockAgent, ModelAgent
 from app.catalog.config import Config
@@ -20,7 +20,19 @@ from app.engine.engine import Engine
 from app.engine.live import LiveJournal
 from app.engine.steps import Outcome, Step, Stopped
 from app.errors import Code, Unavailable, UserError
-from app.log.events import RUN_ACCEPTED, STEP_FAILED, STEP_FINISHED, STEP_STARTED, Admission, Intent, Task, Text
+from app.log.events import (
+    RUN_ACCEPTED,
+    STEP_FAILED,
+    STEP_FINISHED,
+    STEP_STARTED,
+    Admission,
+    Failure,
+    Intent,
+    Request,
+    Success,
+    Task,
+    Text,
+)
 from app.log.evidence import FORK_OWNER
 from app.projections.record import Attempt, Record
 
@@ -72,7 +84,7 @@ class ForkJournal(LiveJournal):
             intent["agent"] = step.agent.name
         if step.writes:
             intent["writes"] = True
-        self.append(STEP_STARTED, intent, {"request": step.request, "digest": digest})
+        self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
         end()
         outcome = self.outcome_of(self.record.steps[step.name][-1])
         assert outcome
@@ -82,10 +94,10 @@ class ForkJournal(LiveJournal):
         if attempt.finished:
             self._finished(step, attempt.finished.payload)
         elif failed := attempt.failed:
-            self.append(STEP_FAILED, {"step": step.name, "ms": 0, "reason": failed.envelope["reason"]}, failed.payload)
+            self.append(STEP_FAILED, Failure(step=step.name, ms=0, reason=failed.envelope["reason"]), failed.payload)
 
     def _finished(self, step: Step, text: Text) -> None:
-        self._known.setdefault(text["text"], self.append(STEP_FINISHED, {"step": step.name, "ms": 0}, text).seq)
+        self._known.setdefault(text["text"], self.append(STEP_FINISHED, Success(step=step.name, ms=0), text).seq)
 
 
 async def start_fork(engine: Engine, source: Source, changes: Changes, config: Config | None = None) -> str:
@@ -159,7 +171,7 @@ def _local(engine: Engine, setup: Setup, config: Config) -> Setup:
 
     agents, skills = [agent(a) for a in setup.agents], [skill(s) for s in setup.skills]
     budget = setup.budget.tightened(catalog.defaults.budget)
-    return Setup(**dict(setup) | {"agents": agents, "skills": skills, "budget": budget})
+    return altered(setup, agents=agents, skills=skills, budget=budget)
 
 
 async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
@@ -170,7 +182,7 @@ async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
             await sealer.store(fields := sealer.seal(written(agent), agent.id, from_file=True))
             agent = AGENT.validate_python(fields)
         agents.append(agent)
-    return Setup(**dict(setup) | {"agents": agents})
+    return altered(setup, agents=agents)
 
 
 def _retuned(setup: Setup, chosen: Attempt, changes: Changes) -> Setup:
@@ -186,4 +198,4 @@ def _retuned(setup: Setup, chosen: Attempt, changes: Changes) -> Setup:
 
     if chosen.started.envelope["kind"] not in ("openai", "deepseek", "cache"):
         raise UserError(f"step {changes.at} is no call to a model, so it has no model or system prompt to change")
-    return Setup(**dict(setup) | {"agents": [retuned(agent) for agent in setup.agents]})
+    return altered(setup, agents=[retuned(agent) for agent in setup.agents])

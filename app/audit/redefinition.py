@@ -32,4 +32,9 @@ def redefined(config: Config, record: Record, setup: Setup) -> Setup:
     used = [skills[i] for i in dict.fromkeys(i for agent in members for i in agent.skills) if i in skills]
     if team:
         return make_setup(members, team, config.coordinator, used, setup.display)
-    return Setup(**dict(setup) | {"agents": members, "skills": used})
+    return altered(setup, agents=members, skills=used)
+
+
+def altered(setup: Setup, **fields: object) -> Setup:
+    """Unlike `model_copy`, this leaves behind what the setup has cached."""
+    return Setup.model_validate({name: getattr(setup, name) for name in Setup.model_fields} | fields)

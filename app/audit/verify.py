@@ -148,7 +148,9 @@ class _Audit:
         latest, kept = self._latest, anchors.checkpoint
         report = Report(events=self._events, proved=[f"All {counted(self._events, 'event')} match their hashes."])
         if self._erased:
-            report.proved.append(f"{counted(self._erased, 'run')} erased, each with its erasure on the record.")
+            report.proved.append(
+                f"Every blank payload is accounted for, by {counted(self._erased, 'recorded erasure')}."
+            )
         if latest:
             report.proved.append(
                 f"Nothing has been changed, removed or added up to checkpoint {latest['number']}, "

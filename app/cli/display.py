@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -18,7 +17,7 @@ STATUS_STYLES = {
     **dict.fromkeys(("failed", "error", "timeout", "unknown", "diverged"), BAD),
     **dict.fromkeys(("running", "cached", "reused", "given"), "cyan"),
 }
-PIPED_WIDTH = 120
+PIPED_WIDTH, UNWRAPPED = 120, 10**9
 _DIFF_STYLES = {"+": GOOD, "-": BAD, "@": "dim"}
 
 
@@ -32,7 +31,14 @@ def console() -> Console:
 def show(*lines: RenderableType) -> None:
     terminal = console()
     for line in lines:
-        terminal.print(line, soft_wrap=isinstance(line, Text | str))  # the terminal wraps, so that text can be copied
+        if isinstance(line, Text | str):
+            terminal.print(line, soft_wrap=True)  # the terminal wraps it, so that it can be copied
+        elif terminal.is_terminal:
+            terminal.print(line)
+        else:  # for a file or a pipe, prose is not wrapped and nothing is padded
+            width = terminal.width if isinstance(line, Table) and line.expand else UNWRAPPED
+            for row in terminal.render_lines(line, terminal.options.update_width(width), pad=False):
+                print("".join(segment.text for segment in row).rstrip(" "))
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -61,8 +67,8 @@ def hint(text: str) -> Text:
     return plain(f"\n{text}", "dim")
 
 
-def indented(text: Text) -> RenderableType:
-    return Padding(text, (0, 0, 0, 2), expand=False)
+def indented(text: str, style: str = "") -> Text:
+    return plain("  " + text.replace("\r\n", "\n").replace("\n", "\n  "), style)
 
 
 def bullets(mark: Text, sentences: Iterable[str]) -> Table:

@@ -1,6 +1,7 @@
 """`agentlog fork`."""
 
 import asyncio
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,7 +74,10 @@ async def fork(
     if as_json:
         print_json(trace(record))
     else:
-        show(*trace_view(trace(record), full=False), hint(f"Compare them: agentlog diff {source} {run_id[:12]}"))
+        show(
+            *trace_view(trace(record), full=False),
+            hint(f"Compare them: agentlog diff {shlex.quote(source)} {run_id[:12]}"),
+        )
     return int(record.status != "completed")
 
 

@@ -16,7 +16,6 @@ from app.cli.display import diff_lines, facts, hint, plain, progress, show, stat
 from app.cli.filters import filter_options, run_filter
 from app.cli.shared import config_option, json_option, print_json, with_location
 from app.cli.sources import open_source
-from app.log.event import now
 from app.log.location import Location
 from app.log.runs import list_runs
 from app.log.store import PAGE
@@ -61,7 +60,7 @@ async def replay(
 async def _replay_all(location: Location, filters: dict[str, Any], redefine: Redefinition | None, as_json: bool) -> int:
     tally, diverged = Counter(identical=0, diverged=0, erased=0), []
     async with location.open(write=False) as store:
-        only = await run_filter(store, **filters | {"until": filters["until"] or now()})
+        only = await run_filter(store, **filters)
         with progress("Replaying", top := await store.settled()) as advance:
             page = await list_runs(store, only, PAGE)
             while page:

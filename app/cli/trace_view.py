@@ -16,6 +16,7 @@ from app.cli.display import duration, facts, heading, indented, money, one_line,
 from app.log.events import Json
 
 PREVIEW_LINES, PREVIEW_CHARS = 12, 1200
+UNTAKEN = ("reused", "given")
 _LEVEL = re.compile(r"^tools/[^/]+$|[^/]+(?:/\d+(?![^/]))?")  # a number belongs to the word before it: `round/2`
 
 
@@ -77,7 +78,7 @@ def exchange_view(step: Json) -> Iterator[RenderableType]:
         _tokens(step) and f"{_tokens(step)} tokens",
         step["cost"] and f"cost {money(step['cost'])}",
     )
-    if step["status"] in ("reused", "given", "cached"):
+    if step["status"] in (*UNTAKEN, "cached"):
         note = "not sent"
     else:
         note = "exactly as sent" if step["exact"] else "NOT as sent: a turn that it held has been erased"
@@ -85,16 +86,19 @@ def exchange_view(step: Json) -> Iterator[RenderableType]:
     yield plain("\n".join(outline(step["request"], "  ")))
     if response := step["response"]:
         yield heading("Response")
-        yield plain("\n".join(outline(response if "data" in response else response["text"], "  ")))
+        if response["text"] or "data" not in response:
+            yield indented(response["text"])
+        if "data" in response:
+            yield plain("\n".join(outline(response["data"], "  ")), "dim" if response["text"] else "")
     elif step["error"]:
         yield heading("Error")
-        yield indented(plain(step["error"], display.BAD))
+        yield indented(step["error"], display.BAD)
 
 
 def _text(title: str, text: str, full: bool) -> Iterator[RenderableType]:
     shown = text if full else "\n".join(text[:PREVIEW_CHARS].split("\n")[:PREVIEW_LINES])
     yield heading(title)
-    yield indented(plain(shown))
+    yield indented(shown)
     if shown != text:
         yield plain(f"  … {len(text) - len(shown):,} more characters; --full shows them", "dim")
 
@@ -123,7 +127,9 @@ def _steps(run: Json) -> Table:
         outcome = one_line(step["error"] or _said(step), "" if step["error"] else "dim")
         if step["status"] != "ok" or run["erased"]:
             outcome = Text(" ", no_wrap=True, overflow="ellipsis").join([status(step["status"]), outcome])
-        table.add_row(label, _bar(step, run["ms"], cells), duration(step["ms"]), *map(spent.get, metered), outcome)
+        timing: list[Text | str]
+        timing = ["", ""] if step["status"] in UNTAKEN else [_bar(step, run["ms"], cells), duration(step["ms"])]
+        table.add_row(label, *timing, *map(spent.get, metered), outcome)
     return table
 
 

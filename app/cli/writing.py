@@ -19,7 +19,9 @@ def server_options(command: F) -> F:
     token = click.option(
         "--token", envvar="DS_AGENT_TOKEN", show_envvar=True, help="An admin token, if a server holds the folder."
     )
-    url = click.option("--url", help="That server's address, if its certificate is for another name than it listens on.")
+    url = click.option(
+        "--url", help="That server's address, if its certificate is for another name than it listens on."
+    )
     return token(url(command))
 
 

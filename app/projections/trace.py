@@ -39,7 +39,7 @@ def trace(record: Record) -> Json:
         "detail": result.get("detail"),
         "notes": result.get("notes", []),
         "steps": steps,
-        "marks": [_mark(event, accepted.at) for event in (record.stopped, record.paused) if event],
+        "marks": [_mark(event, accepted.at) for event in record.marks],
     }
 
 

@@ -33,7 +33,7 @@ _SCOPE, _CHANGES = TypeAdapter(Scope), TypeAdapter(Changes)
 async def routes(service: Service) -> list[Route]:
     evidence = Evidence(service)
     evidence.start_chores()
-    table = [
+    table: list[tuple[Any, ...]] = [
         ("GET", "checkpoints/{number}", evidence.checkpoint, Role.readonly, "A checkpoint, by number or `latest`"),
         ("GET", "runs/{id}/export", evidence.export, Role.operator, "A run with its proof, as JSON Lines"),
         ("POST", "runs/{id}/forks", evidence.fork, Role.admin, "Fork a run from one of its steps", Changes),
@@ -41,7 +41,6 @@ async def routes(service: Service) -> list[Route]:
         ("POST", "erasures", evidence.erase, Role.admin, "Erase a run, a conversation or a company's runs", Scope),
         ("POST", "rebuild", evidence.rebuild, Role.admin, "Make the derived tables again from the log"),
     ]
-    row: Any
     return [Route(row[0], f"{PREFIX}/{row[1]}", row[2], "admin", *row[3:]) for row in table]
 
 
