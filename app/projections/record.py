@@ -102,6 +102,8 @@ class Record:
         self.marks += (event,)
         if kind == RUN_STOPPED.name:
             self.stopped = event
+            if self.paused:  # a verdict ends the pause, so that a retry gets the verdict
+                self.paused, self.resumed_at = None, event.seq
         elif kind == RUN_PAUSED.name:
             self.paused, self._worked, self._clock_from = event, self.worked, None
         elif kind == RUN_RESUMED.name:
