@@ -1,0 +1,132 @@
+"""Chat completions as providers really send them."""
+
+import orjson
+import pytest
+from aiohttp import web
+
+from app.outbound.calls import CallFailed
+from app.outbound.models import complete
+from tests.support.model import CUT, DONE, chunk, says
+from tests.support.servers import offering
+
+USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
+
+
+class Deaf:
+    def text(self, fragment):
+        pass
+
+    unseen = text
+
+
+@pytest.fixture
+def reply_to(http, model):
+    async def reply(*script):
+        model.script.append(script[0] if isinstance(script[0], web.Response) else list(script))
+        return await complete(http, model.url, None, {"messages": []}, Deaf())
+
+    return reply
+
+
+def piece(arguments, name=None, **fields):
+    return {"function": {"name": name, "arguments": arguments}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("fragments", "expected"),
+    [
+        (
+            [piece("", "f", index=0, id="a"), piece('{"x":', index=0, id=None), piece("1}", index=0, id=None)],
+            [("a", "f", '{"x":1}')],
+        ),
+        ([piece("", "f", index=0, id="a")], [("a", "f", "{}")]),
+        ([piece(None, "f", index=0, id="a")], [("a", "f", "{}")]),
+        ([piece({"x": 1}, "f", index=0, id="a")], [("a", "f", '{"x":1}')]),
+        ([piece('{"x":', "f", index=0, id="a")], [("a", "f", '{"x":')]),
+        (
+            [piece('{"x":{}', "f", index=0), piece("}", "f", index=0), piece("", "f", index=0)],
+            [("call_1", "f", '{"x":{}}')],
+        ),
+        (
+            [
+                piece("{", "f", index=0, id="a"),
+                piece("{", "g", index=1, id="b"),
+                piece("}", index=0),
+                piece("}", index=1),
+            ],
+            [("a", "f", "{}"), ("b", "g", "{}")],
+        ),
+        ([piece("{}", "f", index=0, id="a"), piece("{}", "f", index=0, id="b")], [("a", "f", "{}"), ("b", "f", "{}")]),
+        (
+            [piece('{"x":1}', "f", id=""), piece('{"x":2}', "f", id=""), piece("", "g", id="")],
+            [("call_1", "f", '{"x":1}'), ("call_2", "f", '{"x":2}'), ("call_3", "g", "{}")],
+        ),
+    ],
+)
+async def test_tool_calls_are_put_together(reply_to, fragments, expected):
+    reply = await reply_to(*(chunk(tool_calls=[fragment]) for fragment in fragments), DONE)
+    found = reply.data["message"]["tool_calls"]
+    assert [(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in found] == expected
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [{"choices": []}, "Hello", chunk(finish="stop"), {"choices": [], "usage": USAGE}, DONE],
+        ["Hel", chunk("lo", finish="stop", usage=(11, 7)), DONE],
+        [chunk("Hello", usage=(11, 7)), DONE],
+        ["Hello", chunk(finish="stop", usage=(11, 7))],
+        [b": keep-alive\n\n", chunk("Hello", finish="stop", usage=(11, 7)), CUT],
+        [web.json_response({"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}], "usage": USAGE})],
+    ],
+)
+async def test_an_answer_is_complete_and_counted_however_it_ends(reply_to, script):
+    reply = await reply_to(*script)
+    assert (reply.text, reply.usage) == ("Hello", USAGE)
+
+
+async def test_text_that_arrives_a_byte_at_a_time_is_exact(reply_to):
+    words = "a\u2028b\u2029c\u0085d\r\n😀"
+    wire = b"data: %b\r\n\r\n" % orjson.dumps(chunk(words, finish="stop"))
+    assert (await reply_to(*(item for byte in wire for item in (bytes([byte]), 0.0005)))).text == words
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "retry"),
+    [(408, "", True), (429, "slow down", True), (503, "", True), (429, "insufficient_quota", False), (400, "", False)],
+)
+async def test_only_failures_that_may_pass_are_worth_a_retry(reply_to, status, body, retry):
+    with pytest.raises(CallFailed) as caught:
+        await reply_to(web.Response(status=status, text=body, headers={"Retry-After": "3"}))
+    assert (caught.value.retry, caught.value.wait) == (retry, 3)
+
+
+@pytest.mark.parametrize("ending", [[], [CUT], [{"error": {"message": "overloaded"}}, DONE], [b"data: <html>\n\n"]])
+async def test_a_broken_answer_is_a_failed_attempt_that_is_neither_joined_nor_cached(serve, model, ending):
+    server = await serve(offering(model.agent(cache=True, retries=1)))
+    partner = await server.partner()
+    model.script += [["Hel", *ending], web.Response(status=400), ["Hel", *ending], "Hello"]
+    assert (await partner.call("bot"))["errorCode"] == "EXECUTION_FAILED"
+    result = await partner.call("bot")
+    assert result["answer"] == (await partner.call("bot"))["answer"] == "Hello"
+    failed, _ = (await server.record(result["runId"])).steps["answer"]
+    assert failed.failed.envelope["reason"] == "retry"
+    assert len(model.requests) == 4
+
+
+async def test_missing_usage_is_estimated_marked_and_held_against_the_budget(serve, model):
+    server = await serve(offering(model.agent(), coordinator={"budget": {"max_tokens": 100}}))
+    partner = await server.partner()
+    model.script += [says("four" * 10, usage=None), says("four" * 200, usage=None)]
+    (attempt,) = (await server.record((await partner.call("bot"))["runId"])).steps["answer"]
+    usage = attempt.finished.envelope["usage"]
+    assert usage["estimated"] and usage["prompt_tokens"] > 0 and usage["completion_tokens"] == 10
+    assert (await partner.call("bot"))["errorCode"] == "BUDGET_EXCEEDED"
+
+
+async def test_keep_alive_lines_do_not_outlast_the_deadline(serve, model):
+    server = await serve(offering(model.agent(timeout=0.2)))
+    model.script.append([b": keep-alive\n\n", 0.05] * 200 + says("too late"))
+    result = await (await server.partner()).call("bot")
+    (attempt,) = (await server.record(result["runId"])).steps["answer"]
+    assert attempt.failed.envelope["reason"] == "timeout"
