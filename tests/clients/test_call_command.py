@@ -16,8 +16,8 @@ from tests.support.waiting import until
 CREDENTIALS = "--app", APP, "--secret", SECRET
 
 
-async def started(server, stdout):
-    command = sys.executable, "-m", "app", "call", "bot", "hi", "--url", server.url, *CREDENTIALS
+async def started(server, stdout, *flags):
+    command = sys.executable, "-m", "app", "call", "bot", "hi", "--url", server.url, *CREDENTIALS, *flags
     return await asyncio.create_subprocess_exec(*command, stdout=stdout, stderr=-1, env=environment())
 
 

@@ -13,7 +13,7 @@ from tests.clients.drivers import APP, HERE, SECRET, node
 from tests.clients.pages import examples, page
 from tests.clients.test_matrix import ROWS
 from tests.support.programs import need
-from tests.support.servers import agentlog, environment, offering
+from tests.support.servers import agentlog, environment, location_flags, offering
 
 GUIDE = "partners.md"
 EXAMPLES = [(kind, n) for kind in ("bash", "python", "typescript") for n in range(len(examples(GUIDE, kind)))]
@@ -42,12 +42,15 @@ async def test_each_example_gets_its_answer(credentials, tmp_path, language, num
     assert b"alpha received: Hello" in output
 
 
-async def test_the_command_line_gets_its_answer_and_keeps_the_receipt(credentials, tmp_path, monkeypatch):
+async def test_the_command_line_gets_its_answer_and_keeps_the_receipt(credentials, location, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (line,) = examples(GUIDE, "sh")
     status, output, _ = await agentlog(*shlex.split(line)[1:], env=credentials)
     assert (status, output) == (0, "alpha received: Hello\n")
-    assert orjson.loads((tmp_path / "receipt.json").read_bytes()).keys() == {"runId", "seq", "hash"}
+    receipt = orjson.loads((tmp_path / "receipt.json").read_bytes())
+    (tmp_path / "other.json").write_bytes(orjson.dumps(receipt | {"hash": "0" * 64}))
+    for name, verdict in ("receipt.json", 0), ("other.json", 1):
+        assert (await agentlog("verify", "--receipt", name, *location_flags(location)))[0] == verdict
 
 
 def test_the_error_tables_are_the_catalogue():

@@ -37,4 +37,16 @@ server:
     names: ["tasks-lifecycle:sep-2663-tasks-get-status-failed"]
   - reason: The suite itself skips it.
     names: [tasks-status-notifications]
-client: []
+client:
+  - reason: A grant is given by a person in a browser, as a bearer token. These are optional extensions for other ways.
+    names: [auth/client-credentials-*, auth/enterprise-managed-authorization, auth/wif-jwt-bearer, auth/dpop*]
+  - reason: The hub client uses tools only. The skills of this extension are not agentlog's.
+    names: [sep-2640-client-*]
+  - reason: A run has nobody to ask, so the hub client does not declare elicitation, and answers no request for input.
+    names:
+      - elicitation-*
+      - sep-2322-client-request-state:sep-2322-client-request-state-echoed
+      - sep-2322-client-request-state:sep-2322-client-jsonrpc-id-different
+      - sep-2322-client-request-state:sep-2322-client-no-state-omitted
+  - reason: The server publishes no client ID metadata document. It registers itself, or uses the hub's `client_id`.
+    names: ["auth/basic-cimd:cimd-client-id-used"]
