@@ -12,12 +12,13 @@ import orjson
 
 from app.cli.shared import json_option, print_json, printable, with_location
 from app.client import AuthorizationRequired, CallFailed, Client, Progress, Rejected, Result, Unreachable
-from app.errors import UserError
+from app.errors import Code, UserError
 from app.log.keys import load_keys
 from app.log.location import Location
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 SECONDS = click.FloatRange(0)
+_NO_DEMO = (Code.INVALID_CREDENTIALS, Code.APPLICATION_DISABLED)
 
 
 @click.command()
@@ -55,7 +56,7 @@ async def call(
     """
     if receipt_file and not receipt_file.parent.is_dir():
         raise UserError(f"{receipt_file.parent} is not a folder")
-    if not (url or app or secret):
+    if demo := not (url or app or secret):
         url, app, secret = _local_url(location), *await _demo_app(location)
     if not (app and secret):
         raise UserError("give --app and --secret, or set AGENTLOG_APP_ID and AGENTLOG_APP_SECRET")
@@ -89,7 +90,8 @@ async def call(
         screen.note(f"{error}\nTo try again without executing twice, add --request-id {request_id}")
         return 1
     except Rejected as error:
-        raise UserError(str(error)) from None
+        hint = "\nThis server has no demo app: give --app and --secret." if demo and error.code in _NO_DEMO else ""
+        raise UserError(f"{error}{hint}") from None
     _report(result, screen, receipt_file, as_json)
     return 1 if "errorCode" in result.content else 0
 

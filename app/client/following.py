@@ -56,6 +56,8 @@ class Following:
                 return await self._read(response)
             finally:
                 canceller.cancel()
+                if response.content.total_bytes:  # it was being served until now, however quietly
+                    self._patience.renew()
 
     async def _connect(self) -> aiohttp.ClientResponse:
         """A new session repeats the call instead of resuming it, since only then could it cancel the call."""
@@ -73,7 +75,6 @@ class Following:
     async def _read(self, response: aiohttp.ClientResponse) -> Result:
         parser = EventStreamParser(2 * limits.SSE_EVENT_BYTES)
         async for chunk in response.content.iter_any():
-            self._patience.renew()
             try:
                 events = parser.feed(chunk)
             except ValueError as error:

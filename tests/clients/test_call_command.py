@@ -48,6 +48,7 @@ async def test_an_unreachable_server_is_status_1_with_the_way_to_retry():
     ("flags", "complaint"),
     [
         (["--app", APP, "--secret", "wrong"], "INVALID_CREDENTIALS"),
+        ([], "no demo app"),
         (["--app", APP], "AGENTLOG_APP_SECRET"),
         (["--url", "127.0.0.1:1", *CREDENTIALS], "must begin with http"),
         (["--receipt", "/no/such/folder/receipt.json", *CREDENTIALS], "is not a folder"),

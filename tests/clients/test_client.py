@@ -88,6 +88,14 @@ async def test_giving_up_the_wait_leaves_the_run_going(serve, model):
         assert (await client.call("bot", "hi", request_id="r1")).answer == "Hello"
 
 
+async def test_a_quiet_stream_uses_up_no_patience(serve, model):
+    server, release = await serve(offering(model.agent())), model.hold()
+    async with Client(server.url, APP, SECRET, patience=0.2, on_retry=lambda *_: release.set()) as client:
+        call, _ = await halfway(client)
+        await server.service.streams.finish()  # which first waits for longer than that
+        assert (await call).answer == "Hello"
+
+
 async def test_it_waits_as_long_as_retry_after_says(serve):
     server, waits = await serve(offering(limits={"requests_per_minute": 60})), []
     async with Client(server.url, APP, SECRET, on_retry=lambda *retry: waits.append(retry)) as client:

@@ -49,6 +49,16 @@ async def test_a_failed_run_completes_its_task_with_an_error_result(server, mode
     assert (done["status"], done["result"]["structuredContent"]["errorCode"]) == ("completed", "EXECUTION_FAILED")
 
 
+async def test_an_erased_task_keeps_nothing_of_its_answer(serve):
+    server = await serve(offering())
+    partner = Stateless(server, tasks=True)
+    task = await partner.finished(await partner.task("echo", "private"))
+    assert (await server.command("erase", task["taskId"], "--yes"))[0] == 0
+    erased = await partner.get(task)
+    assert erased["result"]["structuredContent"]["errorCode"] == "RESULT_ERASED"
+    assert "private" in str(task) and "private" not in str(erased)
+
+
 async def test_a_refused_call_makes_no_task(server):
     result = await Stateless(server, tasks=True).task("bot", " ")
     assert (result["resultType"], result["structuredContent"]["errorCode"]) == ("complete", "INVALID_ARGUMENTS")
