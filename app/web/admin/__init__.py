@@ -4,11 +4,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
-from pydantic import TypeAdapter
 
 from app.catalog.draft import Taken
 from app.catalog.entries import KINDS
-from app.catalog.problems import Invalid, validate
+from app.catalog.problems import Invalid
 from app.log.events import Json
 from app.web.access import Caller, Role
 from app.web.admin.entries import Entries
@@ -17,7 +16,6 @@ from app.web.service import Route, Service
 from app.web.wire import HttpError, json_response, read_json
 
 ROOT = "/admin/v1"
-_TRAIL_QUERY = TypeAdapter(TrailQuery)
 Action = Callable[[web.Request, str], Awaitable[Json]]
 
 
@@ -43,7 +41,7 @@ async def routes(service: Service) -> list[Route]:
         return await entries.publish(actor, request.match_info["id"])
 
     async def audit(request: web.Request, actor: str) -> Json:
-        events, cursor = await read_trail(service, validate(_TRAIL_QUERY, dict(request.query)))
+        events, cursor = await read_trail(service, dict(request.query))
         return {"events": [trail_entry(event) for event in events], "next": cursor}
 
     table = [

@@ -67,6 +67,17 @@ class Entries:
         await self._change(actor, lambda draft: draft.publish(skill_id))
         return self.one("skills", skill_id)
 
+    async def assign(self, actor: str, company_id: str, name: str) -> None:
+        def edit(draft: Draft) -> None:
+            assigned = self._catalog.companies[company_id].agents
+            draft.update("companies", company_id, {"agents": list(dict.fromkeys([*assigned, name]))})
+
+        await self._change(actor, edit)
+
+    async def revoke(self, actor: str, app_id: str, hub_id: str) -> None:
+        app, hub = self.find("apps", app_id), self.find("hubs", hub_id)
+        await asyncio.shield(self._engine.hubs.revoke(app.id, hub.id, actor))
+
     async def _change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         return await asyncio.shield(self._catalog.change(actor, edit))
 

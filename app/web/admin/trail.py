@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from app.catalog import catalog
 from app.catalog.fields import Definition
+from app.catalog.problems import validate
 from app.catalog.sealing import SECRETS, concealed
 from app.engine.engine import ERASURES
 from app.log.event import AnyEvent, iso
@@ -22,9 +23,12 @@ class TrailQuery(Definition):
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,15}(\.[0-9]{1,15}){2}$")] | None = None
 
 
-async def read_trail(service: Service, query: TrailQuery) -> tuple[list[AnyEvent], str | None]:
+_QUERY = TypeAdapter(TrailQuery)
+
+
+async def read_trail(service: Service, asked: Json) -> tuple[list[AnyEvent], str | None]:
     """A page, newest first, and the cursor of the next: how many events of each stream are still to come."""
-    store = service.engine.store
+    store, query = service.engine.store, validate(_QUERY, asked)
     await service.refusals.record()
     marks = query.cursor.split(".") if query.cursor else [None] * len(SOURCES)
     left: dict[str, int] = {}
@@ -41,7 +45,7 @@ async def read_trail(service: Service, query: TrailQuery) -> tuple[list[AnyEvent
 
 
 def trail_entry(event: AnyEvent) -> Json:
-    facts = event.envelope | (event.content or {})
+    facts = concealed(event.envelope | (event.content or {}))
     if CONFIG_APPLIED.matches(event):
         facts["entries"] = {kind: list(entries) for kind, entries in facts["entries"].items()}
     elif fields := facts.get("fields"):

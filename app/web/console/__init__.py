@@ -1,7 +1,40 @@
-"""The web console."""
+"""The web console: pages made on the server, from the functions that the APIs call."""
 
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from aiohttp import web
+
+from app.web.console import audit, catalog, overview, playground, run, search
+from app.web.console.door import Door
+from app.web.console.visit import Visit
 from app.web.service import Route, Service
+from app.web.wire import HttpError
+
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
 async def routes(service: Service) -> list[Route]:
-    return []
+    door = Door(service)
+    pages = [*door.pages, ("GET", "/static/{name}", _static, None)]
+    for area in (overview, search, run, playground, catalog, audit):
+        pages += area.PAGES
+    return [door.route(*page) for page in pages]
+
+
+async def _static(visit: Visit) -> web.Response:
+    name = visit.request.match_info["name"]
+    if name not in _STATIC:
+        raise HttpError(404, "not found")
+    body, etag = _file(name)
+    headers = {"ETag": etag, "Cache-Control": "no-cache"}
+    if visit.request.headers.get("If-None-Match") == etag:
+        return web.Response(status=304, headers=headers)
+    return web.Response(body=body, content_type=_STATIC[name], charset="utf-8", headers=headers)
+
+
+@cache
+def _file(name: str) -> tuple[bytes, str]:
+    body = (Path(__file__).with_name("static") / name).read_bytes()
+    return body, f'"{sha256(body).hexdigest()[:16]}"'

@@ -1,0 +1,101 @@
+"""The overview: what has been happening or, on an empty install, what to do next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from aiohttp import web
+
+from app.catalog.state import CatalogState
+from app.log.event import HOUR, now
+from app.log.totals import Totals, totals_by, use_by_owner
+from app.web.access import Role
+from app.web.console import formats
+from app.web.console.door import Page
+from app.web.console.visit import Visit
+
+TABLE_ROWS = 10
+
+
+class Period(NamedTuple):
+    label: str
+    bars: int
+    hours: int  # in each bar
+    pattern: str  # of a bar's time
+
+
+PERIODS = {
+    "day": Period("24 hours", 24, 1, "%H:%M"),
+    "week": Period("7 days", 28, 6, "%b %d %H:%M"),
+    "month": Period("30 days", 30, 24, "%b %d"),
+}
+
+
+class Chart(NamedTuple):
+    title: str
+    headline: float
+    values: list[float]
+    format: Callable[[float], str]
+
+    @property
+    def top(self) -> float:
+        """The end of the axis: the next round number."""
+        peak = max(self.values) or 1
+        unit = 10.0 ** math.floor(math.log10(peak))
+        return next(step * unit for step in (1, 2, 4, 6, 8, 10, 20) if step * unit >= peak)
+
+
+_MEASURES = {
+    "runs": ("Runs", formats.count),
+    "errors": ("Errors", formats.count),
+    "mean_ms": ("Mean latency", formats.duration),
+    "tokens": ("Tokens", formats.count),
+    "cost": ("Cost", formats.cost),
+}
+
+
+async def overview(visit: Visit) -> web.Response:
+    store, period = visit.service.engine.store, PERIODS.get(visit.asked("period"), PERIODS["day"])
+    app, agent = visit.asked("app") or None, visit.asked("agent") or None
+    first = (now() // HOUR // period.hours - period.bars + 1) * period.hours
+    bars, total = [Totals()] * period.bars, Totals()
+    for (hour,), totals in (await totals_by(store, ("hour",), first, app, agent)).items():
+        n = min((int(hour) - first) // period.hours, period.bars - 1)  # another node's clock may be ahead
+        bars[n], total = bars[n].plus(totals), total.plus(totals)
+    tables: dict[str, dict[object, Totals]] = {"app": defaultdict(Totals), "agent": defaultdict(Totals)}
+    for keys, totals in (await totals_by(store, ("owner", "agent"), first, app, agent)).items():
+        for table, key in zip(tables.values(), keys, strict=True):
+            table[key] = table[key].plus(totals)
+    use = await use_by_owner(store)
+    return visit.page(
+        "overview",
+        periods=PERIODS,
+        period=period,
+        times=[formats.utc((first + n * period.hours) * HOUR, period.pattern) for n in range(period.bars)],
+        charts={
+            name: Chart(title, getattr(total, name), [getattr(bar, name) for bar in bars], format)
+            for name, (title, format) in _MEASURES.items()
+        },
+        total=total,
+        tables={by: sorted(table.items(), key=lambda row: -row[1].runs) for by, table in tables.items()},
+        table_rows=TABLE_ROWS,
+        owners=list(use),
+        running=sum(each.running for owner, each in use.items() if app in (None, owner)),
+        progress=None if any(":" not in owner for owner in use) else _progress(visit.service.engine.catalog),
+    )
+
+
+def _progress(catalog: CatalogState) -> dict[str, bool]:
+    """The steps to a partner's first call, and whether each is done."""
+    return {
+        "company": bool(catalog.companies),
+        "app": bool(catalog.apps),
+        "skill": bool(catalog.published),
+        "agent": any(catalog.skills_of([agent]) for agent in catalog.agents.values()),
+        "assign": any(catalog.offers(app) for app in catalog.apps.values()),
+        "call": False,
+    }
+
+
+PAGES: list[Page] = [("GET", "", overview, Role.readonly), ("GET", "/", overview, Role.readonly)]
