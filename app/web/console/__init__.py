@@ -6,6 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from app.web.access import Role
 from app.web.console import audit, catalog, overview, playground, run, search
 from app.web.console.door import Door
 from app.web.console.visit import Visit
@@ -20,7 +21,11 @@ async def routes(service: Service) -> list[Route]:
     pages = [*door.pages, ("GET", "/static/{name}", _static, None)]
     for area in (overview, search, run, playground, catalog, audit):
         pages += area.PAGES
-    return [door.route(*page) for page in pages]
+    return [door.route(*page) for page in (*pages, ("GET", "/{anything:.*}", _missing, Role.readonly))]
+
+
+async def _missing(visit: Visit) -> web.Response:
+    raise HttpError(404, "there is no such page")
 
 
 async def _static(visit: Visit) -> web.Response:

@@ -27,9 +27,9 @@ class Input(NamedTuple):
 _MODELS = ("openai", "deepseek")
 _ID = Input("id", "ID", hint="Letters, digits, . _ and -. It cannot change.", once=True)
 _NAMED = (Input("name", "Name"), _ID)
+_ICON = Input("icon_url", "Icon URL", hint="Passed on to partners, and not loaded here.")
 _CALLEE = (
     Input("name", "Name", hint="It cannot change.", once=True),
-    Input("icon_url", "Icon URL", hint="Passed on to partners. The console does not load it."),
     Input("description", "Description", "area", "What partners, and their models, read in tools/list."),
 )
 
@@ -83,6 +83,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("price.output", "Output price", "number", "Per million tokens.", kinds=_MODELS),
         ),
         "Advanced": (
+            _ICON,
             Input("role", "Role"),
             Input("capabilities", "Capabilities", "words", "With commas between. Supervisors assign tasks by them."),
             Input("temperature", "Temperature", "number", kinds=_MODELS),
@@ -114,6 +115,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("context.max_chars", "Characters passed on", "number"),
             Input("context.hide_own", "Hide a debater's own earlier words", "check"),
             Input("cache", "Reuse replies", "select", choices=("", "true", "false")),
+            _ICON,
         ),
     },
     "skills": {

@@ -13,6 +13,7 @@ from app.web.console.door import Page
 from app.web.console.visit import Visit
 
 PAGE_RUNS = 50
+OPENING_CHARS = 120
 STATUSES = ("running", "paused", "completed", "failed", "cancelled")
 
 
@@ -40,8 +41,15 @@ async def search(visit: Visit) -> web.Response:
         before = await find_run(engine.store, visit.asked("before"))
         runs = await list_runs(engine.store, only, PAGE_RUNS + 1, before)
     older = runs[PAGE_RUNS - 1].id if len(runs) > PAGE_RUNS and not visit.asked("q") else None
-    context = {"runs": runs[:PAGE_RUNS], "older": older, "owners": owners, "statuses": STATUSES, "problems": problems}
-    return visit.page("runs", 400 if problems else 200, **context)
+    runs = runs[:PAGE_RUNS]
+    messages = {run.id: await _opening(engine, run) for run in runs}
+    context = {"runs": runs, "messages": messages, "older": older, "owners": owners, "statuses": STATUSES}
+    return visit.page("runs", 400 if problems else 200, **context, problems=problems)
+
+
+async def _opening(engine: Engine, run: RunRow) -> str:
+    (accepted,) = await engine.store.read(run.id, limit=1)
+    return str(accepted.content["text"][:OPENING_CHARS]) if accepted.content else ""
 
 
 async def _named(engine: Engine, text: str, owners: list[str]) -> list[RunRow]:

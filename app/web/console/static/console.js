@@ -103,8 +103,6 @@ if (live?.matches("[data-poll], [data-follow]")) {
 }
 if (live?.matches(".turns")) scrollTo(0, document.documentElement.scrollHeight);
 document.querySelector("[aria-invalid]")?.focus();
-const place = document.querySelector("aside nav [aria-current]");
-place?.parentElement.scrollTo(place.offsetLeft - 120, 0); // on a narrow screen the places are one long row
 loadParts();
 
 document.addEventListener("toggle", loadParts, true);
