@@ -77,6 +77,7 @@ class ToolLoop:
         step = self._step(name, "tools", request, request, lambda live: live.pinned_tools(journal, skill))
         step.agent = None
         async with _pinning.setdefault((id(journal), name), asyncio.Lock()):
+            step.leaves = not (self._dispatcher and self._dispatcher.has_pins(journal, skill))
             return await journal.step(step)
 
     async def _call(

@@ -48,6 +48,7 @@ async def shop():
             return f"refunded {order}"
 
         server = uvicorn.Server(uvicorn.Config(mcp.http_app(), log_config=None, ws="none", timeout_graceful_shutdown=1))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         serving = asyncio.create_task(server.serve([listener]))
         await until(lambda: server.started)
         yield SimpleNamespace(url=f"{base}/mcp", base=base, mcp=mcp, provider=provider, refunds=refunds)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.catalog.catalog import Catalog
 from app.catalog.entries import SkillVersion
-from app.catalog.pins import Shape
+from app.catalog.pins import Shape, View
 from app.engine.hubs.grants import Granting
 from app.engine.hubs.pinning import Pinner
 from app.engine.journal import Journal
@@ -44,6 +44,11 @@ class Dispatcher:
         return Reply(
             "", {"tools": [{"hub": t.hub, "name": t.name, "shape": shapes[t.hub][t.name]} for t in skill.tools]}
         )
+
+    def has_pins(self, journal: Journal, skill: SkillVersion) -> bool:
+        """Whether `pinned_tools` can do without asking a hub."""
+        hubs = (self._catalog.hubs.get(tool.hub) for tool in skill.tools)
+        return all(hub and self._pinner.pinned(skill, View.of(hub, _app_of(journal))) for hub in hubs)
 
     def has_listing(self, journal: Journal, target: Target) -> bool:
         """Whether the target can be checked without asking its hub."""

@@ -32,7 +32,7 @@ class Granting:
         """The way to a hub as it is permitted now. Raises `CallFailed` or `NotAuthorized`."""
         catalog = self._catalog
         if not catalog.usable(hub_id):
-            raise CallFailed(f"hub {hub_id!r} is disabled, or may not be shared")
+            raise CallFailed(f"hub {hub_id!r} is unknown, disabled, or not shared between companies")
         hub = catalog.hubs[hub_id]
         if hub.auth == "none":
             return Link(app_id, hub)
