@@ -15,6 +15,14 @@ KEY = base64.urlsafe_b64encode(bytes(range(32))).decode()
 PROGRAMS = os.pathsep.join([*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"]])
 
 
+def reserve_port():
+    """While this socket is open, its port is given to nobody else, and a server of ours can still listen on it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation
+
+
 class Postgres:
     """Use as a context manager. `settings` are those of postgresql.conf."""
 
@@ -28,9 +36,8 @@ class Postgres:
         self._as = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}  # it refuses to be root
         if self._as:
             shutil.chown(self.folder, **self._as)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self._reservation = reserve_port()
+        self.port = self._reservation.getsockname()[1]
         self._run("initdb", "--no-sync", "--auth=trust", "--username=agentlog", "--encoding=UTF8", "--locale=C", ".")
         settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | self._settings
         with (self.folder / "postgresql.conf").open("a") as file:
@@ -41,6 +48,7 @@ class Postgres:
     def __exit__(self, *_):
         if (self.folder / "postmaster.pid").exists():
             self.stop()
+        self._reservation.close()
         shutil.rmtree(self.folder)
 
     def start(self):

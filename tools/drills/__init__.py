@@ -1,0 +1,1 @@
+"""The crash drill. docs/drill.md describes it."""

@@ -1,0 +1,67 @@
+"""Bugs to plant in the servers, each with the promise that the checker must then find broken."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.catalog.catalog import Catalog
+from app.engine.live import LiveJournal
+from app.engine.recovery import Recovery
+from app.engine.run import Run
+from app.log import appender
+from app.log.keys import Keys
+from app.log.sqlite import SqliteStore
+from app.web.mcp import endpoint
+from app.web.team import feed
+from tools.drills.evidence import Promise
+
+
+class Bug(NamedTuple):
+    breaks: Promise
+    owner: Any
+    name: str
+    instead: Callable[..., Any]  # is given the real function, then its arguments
+    nodes: int = 1
+
+    def plant(self) -> None:
+        real = getattr(self.owner, self.name)
+        setattr(self.owner, self.name, lambda *arguments, **options: self.instead(real, *arguments, **options))
+
+
+def _drop_the_wal(real: Any, folder: Path, **options: Any) -> Any:
+    (folder / "events.db-wal").unlink(missing_ok=True)
+    return real(folder, **options)
+
+
+def _take_for_a_read(real: Any, journal: Any, step: Any, digest: str) -> Any:
+    step.writes = False
+    return real(journal, step, digest)
+
+
+def _step_back(real: Any, *arguments: Any) -> Any:
+    cursor = real(*arguments)
+    return cursor._replace(seq=max(0, cursor.seq - 1))
+
+
+def _add_to_the_prompt(real: Any, run: Any, step: str, agent: Any, message: Any, **options: Any) -> Any:
+    return real(run, step, agent, [*message, " (not on the record)"], **options)
+
+
+async def _do_nothing(real: Any, *arguments: Any) -> None:
+    pass
+
+
+BUGS = {
+    "lost-commits": Bug(Promise.KEPT, SqliteStore, "open", _drop_the_wal),
+    "forgotten-ids": Bug(
+        Promise.ONE_RUN, Keys, "run_id", lambda real, keys, app, id, *_: real(keys, app, id, os.getpid())
+    ),
+    "skipped-event": Bug(Promise.STREAMS, feed, "cursor_of", lambda real, request: real(request) and real(request) + 1),
+    "repeated-event": Bug(Promise.STREAMS, endpoint, "read_cursor", _step_back),
+    "resent-write": Bug(Promise.ONE_WRITE, LiveJournal, "unrecorded", _take_for_a_read),
+    "no-recovery": Bug(Promise.ENDS, Recovery, "recover", _do_nothing),
+    "unchained-hash": Bug(Promise.VERIFIES, appender, "event_hash", lambda real, _, *rest: real(bytes(32), *rest)),
+    "unrecorded-input": Bug(Promise.REPLAYS, Run, "ask", _add_to_the_prompt),
+    "stale-catalog": Bug(Promise.REVOKED, Catalog, "keep_current", _do_nothing, nodes=3),
+}
