@@ -54,7 +54,7 @@ class ForkJournal(LiveJournal):
     A reused outcome is copied, so that the fork replays and exports without its parent.
     """
 
-    parent: Record
+    parent: Source
     changes: Changes
 
     async def unrecorded(self, step: Step, digest: str) -> Outcome:
@@ -63,19 +63,20 @@ class ForkJournal(LiveJournal):
         if step.name == self.changes.at:
             if self.changes.result is not None:
                 return self._take(step, digest, "given", partial(self._finished, step, {"text": self.changes.result}))
-        elif attempt := self._reusable(step.name, digest):
+        elif attempt := self._reusable(step, digest):
             return self._take(step, digest, "parent", partial(self._copy, step, attempt))
         if step.writes and not self.changes.allow_writes:
             self.stop(Code.EXECUTION_FAILED, _would_write(step.name))
             raise Stopped
         return await super().unrecorded(step, digest)
 
-    def _reusable(self, name: str, digest: str) -> Attempt | None:
-        if not (attempts := self.parent.steps.get(name)):
-            return None
+    def _reusable(self, step: Step, digest: str) -> Attempt | None:
+        steps, lists_tools = self.parent.record.steps, step.kind == "tools"
+        if not (attempts := steps.get(step.name)) or (lists_tools and self.parent.foreign):
+            return None  # a file does not get to say which tools there are
         last = attempts[-1]
         settled = last.finished or (last.failed and last.failed.envelope["reason"] in ("error", "timeout"))
-        earlier = attempts[0].started.seq < self.parent.steps[self.changes.at][0].started.seq
+        earlier = not lists_tools and attempts[0].started.seq < steps[self.changes.at][0].started.seq
         return last if settled and (earlier or last.started.payload["digest"] == digest) else None
 
     def _take(self, step: Step, digest: str, source: Literal["parent", "given"], end: Callable[[], None]) -> Outcome:
@@ -128,7 +129,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
     appender = engine.store.appender(run_id)
     record = Record(appender.append(RUN_ACCEPTED, admission, task))
     journal = ForkJournal(record, appender, setup.budget, engine.driver.forbidden)
-    journal.parent, journal.changes = parent, changes
+    journal.parent, journal.changes = source, changes
     engine.driver.start(journal, setup)
     await appender.durable()
     return run_id

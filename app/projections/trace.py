@@ -59,6 +59,7 @@ def _step(attempt: Attempt, start: int, end: int) -> Json:
     effort: Any = outcome.envelope if outcome else {}
     said: Any = (outcome and outcome.content) or {}
     usage, source = effort.get("usage", {}), started.envelope.get("source")
+    calls = said.get("data", {}).get("message", {}).get("tool_calls") or ()
     status = effort.get("reason") or ("cached" if effort.get("cached") else "ok" if outcome else "running")
     return {
         "step": started.envelope["step"],
@@ -75,7 +76,7 @@ def _step(attempt: Attempt, start: int, end: int) -> Json:
         "cost": usage.get("cost", 0),
         "writes": started.envelope.get("writes", False),
         "tool": (started.content and started.content["request"].get("name")) or None,
-        "calls": [call["function"]["name"] for call in said.get("data", {}).get("tool_calls") or ()],
+        "calls": [call["function"]["name"] for call in calls],
         "text": said.get("text"),
         "error": said.get("detail"),
     }

@@ -1,0 +1,3 @@
+from tests.hubs.conftest import hub, shop, start_hub
+
+__all__ = ["hub", "shop", "start_hub"]

@@ -1,0 +1,51 @@
+"""A verifier of exports, written from docs/export-format.md. It uses nothing of agentlog."""
+
+import json
+from hashlib import sha256
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+
+def verify(data, public_key, receipt=None):
+    """Raises unless the export is sound. Returns the run's answer."""
+    lines = [line for line in (raw.rstrip(b"\r") for raw in data.removeprefix(b"\xef\xbb\xbf").split(b"\n")) if line]
+    header, *body, seal = map(json.loads, lines)
+    key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+    assert (header["kind"], header["version"], header["key"]) == ("agentlog-export", 1, public_key)
+    assert seal["kind"] == "seal"
+    content = sha256(b"".join(line + b"\n" for line in lines[:-1])).hexdigest()
+    key.verify(bytes.fromhex(seal["signature"]), f"agentlog export 1\n{content}".encode())
+
+    streams, link = {}, None
+    for line in body:
+        if line["kind"] == "event":
+            events = streams.setdefault(line["stream"], [])
+            assert line["seq"] == len(events) + 1
+            text = "\n".join(str(line[name]) for name in ("stream", "seq", "type", "version", "at", "envelope"))
+            link = sha256((link if events else bytes(32)) + bytes.fromhex(line["digest"]) + text.encode()).digest()
+            assert link.hex() == line["hash"]
+            if line["payload"] is not None:
+                assert len(salt := bytes.fromhex(line["salt"])) == 16
+                assert sha256(salt + line["payload"].encode()).hexdigest() == line["digest"]
+            events.append(line)
+        else:
+            checkpoint, node = line["checkpoint"], link
+            for before, after in line["path"]:
+                assert len(before) % 64 == len(after) % 64 == 0
+                node = sha256(b"agentlog tree node\n" + bytes.fromhex(before) + node + bytes.fromhex(after)).digest()
+            assert (node.hex(), checkpoint["key"]) == (checkpoint["root"], public_key)
+            names = ("number", "at", "after", "until", "events", "root", "previous", "key")
+            statement = "\n".join(["agentlog checkpoint 1", *(str(checkpoint[name]) for name in names)])
+            key.verify(bytes.fromhex(checkpoint["signature"]), statement.encode())
+
+    for turn, (first, *rest) in enumerate(streams.values(), 1):
+        assert json.loads(first["envelope"])["turn"] == turn
+        *earlier, last = first, *rest
+        assert last["payload"] is not None
+        assert all((event["payload"] is None) == (last["type"] == "stream.erased") for event in earlier)
+    assert list(streams)[-1] == header["run"]
+    if receipt:
+        assert streams[receipt["runId"]][receipt["seq"] - 1]["hash"] == receipt["hash"]
+
+    payloads = [json.loads(event["payload"]) for event in streams[header["run"]]]
+    return "".join(part if isinstance(part, str) else payloads[part - 1]["text"] for part in payloads[-1]["answer"])
