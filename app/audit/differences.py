@@ -33,10 +33,14 @@ def difference(old: object, new: object, old_name: str, new_name: str) -> list[s
     a, b = ([] if value is None else list(outline(value)) for value in (old, new))
     if a == b:
         return []
-    start = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     if max(len(a), len(b)) > DIFF_LINES:
-        end = next((n for n, (x, y) in enumerate(zip(a[start:][::-1], b[start:][::-1], strict=False)) if x != y), 0)
+        start = _in_common(a, b)
+        end = _in_common(a[start:][::-1], b[start:][::-1])
         a, b = (lines[max(0, start - 2) : len(lines) - max(0, end - 2)] for lines in (a, b))
     if max(len(a), len(b)) > DIFF_LINES:
         return [f"--- {old_name}", f"+++ {new_name}", *(f"-{line}" for line in a), *(f"+{line}" for line in b)]
     return list(unified_diff(a, b, old_name, new_name, n=2, lineterm=""))
+
+
+def _in_common(a: list[str], b: list[str]) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -109,6 +109,7 @@ class _Audit:
         if row.payload is None:
             erasure = erasure or await erased_at(self._store, stream)
             if row.seq >= erasure:
+                check_stream(await stream_rows(self._store, stream))  # it may be the erasure that was tampered with
                 raise Tampered(BLANKED, (stream, row.seq))
         elif row.type == STREAM_ERASED.name:
             if has_text:

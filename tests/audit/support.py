@@ -39,7 +39,9 @@ async def cli(where, *arguments, answers=None):
 async def team_run(server, prompt="hello", **options):
     """The id of a run of the team API, once it has ended."""
     event = {"type": "run", "prompt": prompt, **options}
-    async with server.http.post(f"{server.url}/run", json=event, headers=ADMIN) as response:
+    made = server.location.data_dir / "admin.token"
+    headers = {"Authorization": f"Bearer {made.read_text().strip()}"} if made.exists() else ADMIN
+    async with server.http.post(f"{server.url}/run", json=event, headers=headers) as response:
         body = await response.json()
     assert "meta" in body or "run_id" in body, body
     return body.get("meta", body)["run_id"]

@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from app.audit.differences import difference
+from app.catalog.fields import derived_id
 from app.log.location import Location
 from tests.audit.support import cli, team_run
 from tests.support.servers import environment, location_flags, offering
@@ -19,7 +20,7 @@ HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r\u202e [bold]not markup[/nothing] :sm
 
 
 async def test_runs_are_found_by_app_agent_status_time_and_request(serve, model):
-    server = await serve(offering(model.agent(id="own-id"), {"name": "echo", "kind": "echo"}))
+    server = await serve(offering(model.agent("robot", id=derived_id("bot")), {"name": "echo", "kind": "echo"}))
     acme, rival = await server.partner(), await server.partner("rival-server")
     model.script.append(web.Response(status=400))
     await acme.call("bot", "1", "same")
@@ -31,7 +32,12 @@ async def test_runs_are_found_by_app_agent_status_time_and_request(serve, model)
 
     assert await found() == await found("--since", "1h") == await found("--until", "2999-01-01T00:00+08:00") == "321"
     assert await found("--app", "acme-server") == await found("--company", "acme") == "21"
-    assert await found("--agent", "bot") == await found("--agent", "own-id") == await found("--status", "failed") == "1"
+    assert (
+        await found("--agent", "robot")
+        == await found("--agent", derived_id("bot"))
+        == await found("--status", "failed")
+        == "1"
+    )
     assert await found("--request-id", " same ") == "31"
     assert await found("--request-id", "same", "--status", "completed") == await found("-n", "1") == "3"
     assert await found("--conversation", second["conversationId"]) == "2"
@@ -98,8 +104,10 @@ async def test_tail_of_one_run_ends_with_it(serve, model):
 
 @pytest.mark.parametrize(
     "command",
-    ["runs", "trace ab", "tail", "replay --all", "fork ab --at x", "diff ab ab", "verify", "checkpoint", "export ab"]
-    + ["erase ab -y", "backup x", "rebuild"],
+    [
+        *("runs", "trace ab", "tail", "replay --all", "fork ab --at x", "diff ab ab"),
+        *("verify", "checkpoint", "export ab", "erase ab -y", "backup x", "rebuild"),
+    ],
 )
 async def test_a_command_makes_no_log_where_there_is_none(tmp_path, command):
     ran = await cli(Location(tmp_path / "typo"), *command.split())

@@ -10,7 +10,7 @@ import pytest
 from app.audit import erasure
 from app.audit.erasure import Eraser, Scope
 from app.errors import UserError
-from app.log.events import RUN_ACCEPTED, STEP_FINISHED, STEP_STARTED, STEP_STREAMED
+from app.log.events import RUN_ACCEPTED, STEP_STREAMED
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, files_holding, team_run
 from tests.support.admin import Admin
 from tests.support.logs import end

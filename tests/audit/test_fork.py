@@ -5,7 +5,7 @@ import yaml
 
 from app.log.location import Location
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding, team_run
-from tests.hubs.support import authorize, desk, look, refund
+from tests.hubs.support import authorize, desk, look, refund, text
 from tests.hubs.test_authorization import OAUTH, link
 from tests.support.admin import Admin
 from tests.support.servers import offering
@@ -111,6 +111,7 @@ async def test_a_file_is_forked_with_local_addresses_keys_and_tools(serve, model
     theirs, ours = await start_hub(), await start_hub()
     server = await serve(desk(model, theirs.url), **WITH_TOKENS)
     model.script += [look(), "Theirs.", "Ours."]
+    ours.script.append(text("order 7 is unpaid"))
     file = await export(server, (await (await server.partner()).call("bot"))["runId"], tmp_path)
     laptop, config = Location(tmp_path / "laptop"), tmp_path / "local.yaml"
     config.write_text(yaml.safe_dump(desk(model, ours.url, model.agent(skills=["desk"], api_key="my-own-key"))))

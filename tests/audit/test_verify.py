@@ -107,7 +107,11 @@ async def test_any_single_change_to_a_checkpointed_log_is_caught(stopped, tmp_pa
                 swapped = [*before, after[other], *after[:other], row, *after[other + 1 :]]
                 assert not (await check(in_order(swapped))).ok, row
                 assert not (await check(rehashed(in_order(before + after)))).ok, row
-                assert not (await check(rehashed(in_order([*before, row, row, *after])))).ok, row
+                inserted = await check(rehashed(in_order([*before, row, row, *after])))
+                if row.position < stopped.kept["until"]:
+                    assert not inserted.ok, row
+                else:  # which is an append
+                    assert "No checkpoint covers the last 1 event yet." in inserted.unproved
                 assert not (await check(rehashed([*before, row._replace(at=row.at + 1), *after]))).ok, row
 
 
@@ -177,7 +181,9 @@ async def test_a_server_signs_what_is_new_and_at_shutdown_and_nothing_when_idle(
     await sign_news(store, Signer(server.engine.keys))
     latest = await Admin(server, "readonly-token").get("checkpoints/latest")
     assert await store.settled() == position
-    assert latest == await Admin(server).get(f"checkpoints/{latest['number']}") == (await cli(server, "checkpoint")).json
+    assert (
+        latest == await Admin(server).get(f"checkpoints/{latest['number']}") == (await cli(server, "checkpoint")).json
+    )
     for number in ("0", "-1", "999", "9" * 30, "x"):
         async with server.http.get(f"{server.url}/admin/v1/checkpoints/{number}", headers=ADMIN) as response:
             assert response.status == 404
