@@ -14,5 +14,5 @@ async def test_the_example_refunds_an_order_with_no_key_and_leaves_nothing_behin
     out, errors = await process.communicate()
     assert process.returncode == 0, errors
     assert b"Refunded 59.50 for order 1002 (kettle)." in out
-    assert b"answer/turn/2/tool/1" in out
+    assert b"refund_order, writes" in out
     assert list(tmp_path.iterdir()) == []
