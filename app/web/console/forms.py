@@ -204,7 +204,7 @@ def _value(each: Input, form: MultiDict[str]) -> Any:
             return orjson.loads(text)
         except orjson.JSONDecodeError as error:
             raise Invalid([Problem((each.name,), f"is not JSON: {error}")]) from None
-    return text if each.widget == "area" else text.strip()
+    return text.replace("\r\n", "\n") if each.widget == "area" else text.strip()
 
 
 def placed(kind: str, error: Invalid) -> dict[str, str]:

@@ -38,7 +38,9 @@ async def send(visit: Visit) -> web.Response:
         path, message = error.problems[0]
         return await playground(visit, 400, {"agent": message} if path else {"message": "write a message first"})
     except Refused as refusal:
-        return await playground(visit, refusal.http_status or 400, {"message": refusal.code.description})
+        return await playground(
+            visit, refusal.http_status or 400, {"message": refusal.code.description.removesuffix(".")}
+        )
     return redirect("/playground", run=admitted.run_id, agent=agent)
 
 

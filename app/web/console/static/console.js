@@ -106,7 +106,10 @@ document.querySelector("[aria-invalid]")?.focus();
 loadParts();
 
 document.addEventListener("toggle", loadParts, true);
-document.addEventListener("change", ({ target }) => target.closest("[data-submit-on-change]")?.requestSubmit());
+document.querySelector("form[data-steers-live]")?.addEventListener("change", ({ currentTarget }) => {
+  history.replaceState(null, "", `?${new URLSearchParams(new FormData(currentTarget))}`);
+  refresh();
+});
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();

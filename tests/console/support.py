@@ -1,0 +1,56 @@
+"""The console's visitors: one in a browser, and one that sends requests by hand."""
+
+import html
+import re
+from typing import NamedTuple
+
+
+async def sign_in(page, server, token="admin-token", path=""):
+    await page.goto(f"{server.url}/console{path}")
+    await page.get_by_label("Token").fill(token)
+    await press(page, "Sign in")
+
+
+async def press(page, name):
+    """Click a button or a link, and wait for the page that it leads to."""
+    async with page.expect_navigation():
+        await (
+            page.get_by_role("button", name=name, exact=True)
+            .or_(page.get_by_role("link", name=name, exact=True))
+            .click()
+        )
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: object
+    html: str
+
+    @property
+    def text(self):
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.html)).split())
+
+    def value(self, name):
+        return html.unescape(re.search(rf'name="{name}"[^>]* value="([^"]*)"', self.html)[1])
+
+
+class Visitor:
+    def __init__(self, server):
+        self.server, self.cookie, self.csrf = server, "", ""
+
+    async def sign_in(self, token="admin-token"):
+        answer = await self.post("/sign-in", {"token": token})
+        self.cookie = answer.headers["Set-Cookie"].partition(";")[0]
+        self.csrf = (await self.get("")).value("csrf")
+        return self
+
+    async def get(self, path):
+        return await self._send("GET", path)
+
+    async def post(self, path, form=None, headers=None):
+        return await self._send("POST", path, {"csrf": self.csrf, **(form or {})}, headers)
+
+    async def _send(self, method, path, form=None, headers=None):
+        url, headers = f"{self.server.url}/console{path}", {"Cookie": self.cookie, **(headers or {})}
+        async with self.server.http.request(method, url, data=form, headers=headers, allow_redirects=False) as response:
+            return Answer(response.status, response.headers, await response.text())
