@@ -7,6 +7,7 @@ import itertools
 import aiohttp
 import orjson
 from aiohttp import web
+from yarl import URL
 
 from app.engine.reading import load_memory
 from app.projections.requests import exact_request, request_digest
@@ -94,6 +95,19 @@ async def authorize(url):
             return page.status, await page.text()
 
 
+async def way_back(browser, url):
+    """Go to the provider, and stop before following it back."""
+    for method in ("POST", "GET"):
+        async with browser.request(method, url, allow_redirects=False) as response:
+            url = URL(response.headers["Location"], encoded=True)
+    return url
+
+
+async def visit(browser, url):
+    async with browser.get(url) as page:
+        return page.status
+
+
 class Hub:
     """An MCP server of the 2025 kind, with sessions.
 
@@ -109,6 +123,7 @@ class Hub:
         }
         self.script, self.calls, self.methods, self.headers = [], [], [], []
         self.before = {}  # by method: a reply in place of the usual one, or an event to wait for
+        self.announcements = []  # notifications that go out with the next answer
         self.sessions = set()
         self.app = web.Application()
         self.app.router.add_post("/mcp", self._post)
@@ -155,4 +170,9 @@ class Hub:
         elif isinstance(reply, dict):
             result = reply
         outcome = result if "error" in result else {"result": result}
-        return web.json_response({"jsonrpc": "2.0", "id": message["id"], **outcome}, headers=headers)
+        messages = [*self.announcements, {"id": message["id"], **outcome}]
+        if not self.announcements:
+            return web.json_response({"jsonrpc": "2.0", **messages[0]}, headers=headers)
+        self.announcements = []
+        body = b"".join(b"data: %b\n\n" % orjson.dumps({"jsonrpc": "2.0", **one}) for one in messages)
+        return web.Response(body=body, content_type="text/event-stream", headers=headers)

@@ -10,7 +10,7 @@ from yarl import URL
 
 from app import hub_limits
 from app.log.event import DAY, now
-from tests.hubs.support import authorize, calls, desk, look, new_browser, outcomes, refund, requirement
+from tests.hubs.support import authorize, calls, desk, look, new_browser, outcomes, refund, requirement, visit, way_back
 from tests.support.waiting import until
 
 OAUTH = {"auth": "oauth"}
@@ -27,19 +27,6 @@ async def link(server, app="acme-server"):
 
 async def status(server, app="acme-server"):
     return (await requirement(await server.partner(app)))["status"]
-
-
-async def way_back(browser, url):
-    """Go to the provider, and stop before following it back."""
-    for method in ("POST", "GET"):
-        async with browser.request(method, url, allow_redirects=False) as response:
-            url = URL(response.headers["Location"], encoded=True)
-    return url
-
-
-async def visit(browser, url):
-    async with browser.get(url) as page:
-        return page.status
 
 
 def revoking(shop, reply):

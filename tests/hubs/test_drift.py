@@ -66,6 +66,16 @@ async def test_a_change_in_mid_run_is_seen_once_the_listing_is_too_old(hub, mode
     assert hub.called("refund") == [{"order": "1"}]
 
 
+async def test_a_change_that_the_hub_announces_is_seen_at_once(hub, model, server):
+    def change(params):
+        hub.tools["refund"]["inputSchema"] = WIDER
+        hub.announcements.append({"method": "notifications/tools/list_changed"})
+
+    hub.script.append(change)
+    assert (await call(server, model, look(), refund()))["errorCode"] == "SKILL_DRIFTED"
+    assert hub.called("refund") == []
+
+
 async def test_a_new_description_or_order_is_no_drift_and_never_reaches_the_model(hub, model, server):
     hub.tools["refund"]["inputSchema"] = WIDER | {"required": ["order", "amount"]}
     await republish(server)

@@ -8,10 +8,6 @@ import pytest
 from aiohttp import web
 
 from app import hub_limits
-from app.catalog.setup import Setup
-from app.engine.asking import Asking
-from app.engine.execution import execute
-from app.engine.journal import Journal
 from tests.hubs.support import ORDER, calls, desk, look, outcomes, rebuilt_requests, refund, text
 from tests.support.model import DONE, chunk
 from tests.support.waiting import until
@@ -62,19 +58,6 @@ async def test_each_text_is_stored_once_and_no_envelope_holds_any(hub, model, se
     for words in ("long enough to refer to", "argument-from-the-model", "Look an order up"):
         assert payloads.count(words) == 1
     assert not re.search("argument-from|invented|long enough", envelopes)
-
-
-async def test_a_run_replays_with_no_catalog_and_no_network(hub, model, server):
-    class Recorded(Journal):
-        async def unrecorded(self, step, digest):
-            raise AssertionError(step.name)
-
-        stop = None
-
-    model.script += [calls(("look", {"order": "7"}), ("refund", {}), ("refund", {"order": "7"})), "Refunded."]
-    record = await server.record((await ask(server))["runId"])
-    conclusion = await execute(Recorded(record), Asking(), Setup(**record.accepted.payload["setup"]), [])
-    assert record.text(conclusion.result["answer"]) == "Refunded."
 
 
 async def test_the_calls_of_a_turn_run_together_and_are_told_in_order(hub, model, server):

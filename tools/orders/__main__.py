@@ -41,7 +41,8 @@ async def show(message: str, hub_port: int, folder: Path) -> bool:
             await output("call", "--app", "acme-server", "--json", "--", "orders", message, env=env) or "{}"
         )
         if "runId" in result:
-            click.echo(await output("trace", result["runId"], env=env))
+            trace = await output("trace", result["runId"], env=env)
+            click.echo(trace.rpartition("\n\n")[0])  # without its last hint, since the run will be gone
         return "answer" in result
     finally:
         if server.returncode is None:

@@ -19,7 +19,7 @@ class Link:
 
 @cache
 def _import_sdk() -> None:
-    for module in ("app.outbound.hubs.session", "app.outbound.hubs.oauth", "jsonschema"):
+    for module in ("app.outbound.hubs.session", "app.outbound.hubs.oauth", "jsonschema", "regex"):
         import_module(module)
 
 

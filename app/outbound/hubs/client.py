@@ -60,7 +60,9 @@ class Connection:
             async with open_session(http, self.link, self._tools_changed) as self._session:
                 self._opened.set()
                 await self._closing.wait()
-        except (CallFailed, NotAuthorized) as error:
+        except CallFailed as error:
+            self._session = CallFailed(str(error), retry=error.retry)  # no call was sent, so none is in doubt
+        except NotAuthorized as error:
             self._session = error
         finally:
             self._opened.set()
