@@ -73,7 +73,7 @@ async def one_call(server, model, call):
     ("reply", "detail"),
     [
         (DROP, "the connection failed"),
-        (lambda params: asyncio.Event(), "did not answer in 0.5 s"),
+        (lambda params: asyncio.Event(), "did not answer in 2 s"),
         (rubbish(b"Bad Gateway", "text/plain", 502), "answered HTTP 502"),
         (rubbish(b"<html>", "text/html"), "Unexpected content type"),
         (rubbish(b'{"jsonrpc": '), "not MCP"),
@@ -87,8 +87,9 @@ async def one_call(server, model, call):
 async def test_a_write_without_a_clear_answer_has_an_unknown_outcome(hub, model, serve, monkeypatch, reply, detail):
     monkeypatch.setattr(hub_limits, "HUB_RESPONSE_BYTES", 65536)
     server = await serve(desk(model, hub.url))
-    await server.engine.hubs.pin("desk")
-    await server.change("hubs", "pos", timeout=0.5)
+    if "did not answer" in detail:
+        await server.engine.hubs.pin("desk")  # so that loading the SDK does not count
+        await server.change("hubs", "pos", timeout=2)
     hub.script.append(reply)
     result, (attempt,) = await one_call(server, model, refund())
     assert result["errorCode"] == "OUTCOME_UNKNOWN"
