@@ -53,6 +53,12 @@ class Setup(Definition):
         """The ids of the hubs that its skills use."""
         return list(dict.fromkeys(tool.hub for skill in self.skills for tool in skill.tools))
 
+    @property
+    def remembers(self) -> int | None:
+        """How many earlier messages its agents can see, or None for all. Only models see any."""
+        has_model = any(isinstance(backend, ModelAgent) for agent in self.agents for backend in backends_of(agent))
+        return self.context.window if has_model else 0
+
     def skills_of(self, agent: AnyAgent) -> list[SkillVersion]:
         return [skill for skill_id in agent.skills for skill in self.skills if skill.id == skill_id]
 

@@ -10,7 +10,7 @@ from app.catalog.config import load_config
 from app.catalog.demo import demo_config
 from app.catalog.entries import Coordinator
 from app.catalog.state import CatalogState
-from app.cli.shared import config_option, json_option, print_json, printable, with_location
+from app.cli.shared import config_option, json_option, print_json, with_location
 from app.engine.roster import described, health_by_name
 from app.log.keys import Keys
 from app.log.location import Location
@@ -48,11 +48,11 @@ async def agents(location: Location, config_file: Path | None, demo: bool, as_js
 
 
 def _print_table(columns: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
-    from rich.text import Text
+
+    from app.cli.display import plain, show
 
     table = Table(*(Column(name, overflow="fold") for name in columns), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console().print(table)
+        table.add_row(*map(plain, row))
+    show(table)

@@ -1,13 +1,11 @@
 """Showing a team at work, on standard error. A terminal also sees the replies that are still arriving."""
 
-from textwrap import indent
-
 from rich.console import Console, Group
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from app.cli.shared import printable
+from app.cli.display import duration, indented, plain
 from app.log.events import Json
 
 REPLY_CHARS = 2000  # of each step; `agentlog trace` has the rest
@@ -28,7 +26,7 @@ class Stage:
         self._live.stop()
 
     def say(self, text: str, style: str = "") -> None:
-        self._console.print(Text(printable(text), style), soft_wrap=True)
+        self._console.print(plain(text, style), soft_wrap=True)
 
     def show(self, news: Json) -> None:
         """Take one event, as `projections.team.news` puts it."""
@@ -50,11 +48,11 @@ class Stage:
 
     def _settle(self, news: Json, status: str, color: str, text: str) -> None:
         title, _ = self._working.pop(news["step"])
-        self.say(f"{title}: {status}, {news['ms'] / 1000:.2f} s", color)
+        self.say(f"{title}: {status}, {duration(news['ms'])}", color)
         more = f" [{len(text) - REPLY_CHARS:,} more characters]" if len(text) > REPLY_CHARS else ""
-        self.say(indent(text[:REPLY_CHARS] + more, "  "), "dim")
+        self._console.print(indented(text[:REPLY_CHARS] + more, "dim"), soft_wrap=True)
 
     def _line(self, title: str, text: str) -> Spinner:
         room = max(1, self._console.width - len(title) - 6)
-        line = Text.assemble((printable(title), "cyan"), "  ", (printable(" ".join(text.split()))[-room:], "dim"))
+        line = Text.assemble(plain(title, "cyan"), "  ", plain(" ".join(text.split())[-room:], "dim"))
         return Spinner("dots", line)

@@ -49,7 +49,7 @@ class History:
         except OSError as error:
             raise UserError(f"cannot use the history file {self._path}: {error.strerror}") from None
         self._imported = (await self._store.read(self._stream, limit=1))[0].envelope
-        self._engine.driver.on_end.append(lambda record: self._due.set())
+        self._engine.driver.on_end.append(self._hear_of)
         self._engine.background.spawn(self._keep_current())
 
     async def count(self) -> int:
@@ -68,6 +68,10 @@ class History:
         self._waiting.append(done := asyncio.Event())
         self._due.set()
         await done.wait()
+
+    def _hear_of(self, ended: Record) -> None:
+        if "company" not in ended.accepted.envelope:
+            self._due.set()
 
     async def _head(self) -> AnyEvent:
         head = await self._store.last(self._stream)

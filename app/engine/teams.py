@@ -94,6 +94,8 @@ class Teams:
         if unknown := [name for name in names or () if name not in known]:
             raise Invalid([Problem(("agents",), f"unknown agent {unknown[0][:128]!r}{suggestion(unknown[0], known)}")])
         agents = [known[name] for name in names or known]
+        if not display and names and len(agents) == 1 and agents[0].id in self._catalog.agents:
+            display = Display(id=agents[0].id, name=agents[0].name)
         return make_setup(
             agents, options, self._catalog.defaults, self._catalog.skills_of(agents, tools=False), display
         )

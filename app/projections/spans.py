@@ -67,7 +67,7 @@ def task_list(record: Record) -> list[Json]:
         for name, (*_, last) in record.steps.items()
         if not (planned and name.startswith("task/"))
     ]
-    place = next((n for n, task in enumerate(tasks) if task["kind"] != "plan"), len(tasks))
+    place = max((n for n, task in enumerate(tasks, 1) if task["kind"] == "plan"), default=0)
     tasks[place:place] = [
         {"name": task["task_id"], "kind": "task", "status": task["status"], "agent": task["agent"]} for task in planned
     ]

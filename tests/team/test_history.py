@@ -5,9 +5,8 @@ import json
 
 import pytest
 
+from app.audit.erasure import Eraser, Scope
 from app.engine.engine import ERASURES
-from app.engine.history_file import scrub_histories
-from app.engine.sessions import erase_spent_session
 from app.errors import UserError
 from app.log.events import ERASURE_COMPLETED, STREAM_ERASED
 from tests.support.admin import TOKENS
@@ -37,6 +36,7 @@ async def records(api, limit=20):
 
 
 async def erase(store, run_id):
+    """As another machine would, which cannot reach the file."""
     await store.record(run_id, STREAM_ERASED, {"actor": "admin:test"}, {})
     await store.record(ERASURES, ERASURE_COMPLETED, {"actor": "admin:test", "runs": 1}, {})
 
@@ -129,11 +129,11 @@ async def test_a_running_server_takes_erased_text_out_of_the_file(api, file):
 async def test_erased_text_goes_also_when_no_server_was_running(api, serve, file, by):
     run_id = (await api.run("zebra"))["meta"]["run_id"]
     await api.server.stop()
-    async with api.server.location.open(write=True) as store:
-        await erase(store, run_id)
-        if by == "the erasing command":
-            await scrub_histories(store)
-    if by == "the next server":
+    if by == "the erasing command":
+        assert (await api.server.command("erase", run_id, "--yes"))[0] == 0
+    else:
+        async with api.server.location.open(write=True) as store:
+            await erase(store, run_id)
         await serve(ECHO)
     await until(lambda: b"zebra" not in file.read_bytes())
     assert lines(file)[0]["erased"]
@@ -153,8 +153,7 @@ async def test_a_moved_file_is_imported_without_copying_the_text_of_runs(api, se
 async def test_a_sessions_name_is_erased_once_it_is_closed_and_its_runs_are(api):
     store, run_id = api.server.engine.store, (await api.run(session_id="zebra"))["meta"]["run_id"]
     stream = (await api.server.record(run_id)).accepted.envelope["session"]
-    await erase(store, run_id)
-    await erase_spent_session(store, stream, "admin:test")
+    await Eraser(store).erase(Scope(run=run_id), "admin:test")
     assert (await api.get("/sessions"))["sessions"][0]["session_id"] == "zebra"
     await api.send("DELETE", "/sessions/zebra")
 

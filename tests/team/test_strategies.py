@@ -52,7 +52,7 @@ async def test_in_a_sequence_each_sees_the_prompt_and_the_replies_before_it(abc,
     ]
     first, last = asked(model, "b")
     assert (first, result["final"]) == ("the job", "B!")
-    assert last.index("the job") < last.index("B!") < last.index("C!")
+    assert last.index("B!") < last.index("C!") < last.index("the job")
     assert "critic" in asked(model, "c")[0]
 
 
@@ -225,7 +225,8 @@ async def test_a_configured_team_runs_by_name_and_a_request_can_only_tighten_its
     assert (result["meta"]["agents"], len(result["rounds"])) == (["b", "c"], 2)
     assert (await api.attempt(team="panel", rounds=2, budget={"max_calls": 99})).status == 422
     await api.run()
-    assert len((await api.get("/runs?agent=panel"))["runs"]) == 2
+    await api.run(agents=["b"])
+    assert [len((await api.get(f"/runs?agent={name}"))["runs"]) for name in ("panel", "b", "c")] == [2, 1, 0]
 
 
 async def test_a_partner_calls_a_team_like_any_agent_and_hears_only_its_answer(serve, model):

@@ -1,7 +1,4 @@
-"""What several strategies do alike.
-
-Every prompt gives the task first, then what others have said, and the instruction last, where models heed it most.
-"""
+"""What several strategies do alike."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,6 +8,12 @@ from app.engine.steps import NoAnswer, Outcome
 from app.log.events import Json
 
 SAME_LANGUAGE = "Write in the language of the task."
+SO_FAR = "A team is working on the task given at the end. Its work so far:"
+
+
+def briefing(run: Run, work: Iterable[str], instruction: str) -> list[str]:
+    """The task comes last: small models otherwise carry on the transcript, where they should answer."""
+    return [SO_FAR, *work, f"{instruction} {SAME_LANGUAGE}\n\nThe task: ", run.prompt]
 
 
 def you_are(agent: AnyAgent) -> str:

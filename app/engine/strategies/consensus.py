@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection
 
 from app.engine.run import Pieces, Run
-from app.engine.strategies.common import SAME_LANGUAGE, conclusion, judge_of, nobody_answered, quoted, you_are
+from app.engine.strategies.common import briefing, conclusion, judge_of, nobody_answered, quoted, you_are
 from app.log.events import Json
 
 VOTE = ' Which proposal is best? Reply with one line, "vote: <name>", where <name> is one of: '
-DECIDE = f"\n\nYou are the judge. Choose or combine the proposals above, and give only the answer. {SAME_LANGUAGE}"
+DECIDE = "\n\nYou are the judge. Choose or combine the proposals above, and give only the answer."
 _DECORATION = " \t\r\n*_`\"'“”‘’「」[]<>.。!！"
 
 
@@ -19,7 +19,8 @@ async def consensus(run: Run) -> Pieces:
     if not (proposals := await run.ask_all("propose", lambda agent: [run.prompt], shown)):
         raise nobody_answered(shown.items())
 
-    ballot, choices = ["Task:\n", run.prompt, *quoted(run, proposals.items())], VOTE + ", ".join(proposals)
+    proposed, choices = quoted(run, proposals.items()), VOTE + ", ".join(proposals)
+    ballot = ["A team has proposals for this task: ", run.prompt, *proposed]
     run.rounds.append({"step": "vote", "votes": (shown := {})})
     replies = await run.ask_all("vote", lambda agent: [*ballot, you_are(agent) + choices], shown)
     votes = {voter: read_vote(reply, proposals) for voter, reply in replies.items()}
@@ -33,7 +34,7 @@ async def consensus(run: Run) -> Pieces:
         run.rounds.append({"step": "final", "winner": leaders[0], "votes": counts, "response": proposals[leaders[0]]})
         return [proposals[leaders[0]]]
     judge = judge_of(run, proposals)
-    verdict = await run.ask("judge", judge, [*ballot, DECIDE], answering=True)
+    verdict = await run.ask("judge", judge, briefing(run, proposed, DECIDE), answering=True)
     run.rounds.append({"step": "final", "judge": judge.name, "votes": counts, "response": verdict.shown})
     return conclusion(judge, verdict)
 

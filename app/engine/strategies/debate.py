@@ -2,12 +2,12 @@
 
 from app.catalog.agents import AnyAgent
 from app.engine.run import Pieces, Run
-from app.engine.strategies.common import SAME_LANGUAGE, conclusion, judge_of, nobody_answered, quoted, you_are
+from app.engine.strategies.common import briefing, conclusion, judge_of, nobody_answered, quoted, you_are
 from app.log.events import Json
 
 ROUNDS = 3
-ARGUE = f" Challenge what is wrong above, keep what is right, and give your best answer. {SAME_LANGUAGE}"
-CONCLUDE = f"\n\nYou are the judge. Weigh the arguments above, and give only the final answer. {SAME_LANGUAGE}"
+ARGUE = " Challenge what is wrong above, keep what is right, and give your best answer."
+CONCLUDE = "\n\nYou are the judge. Weigh the arguments above, and give only the final answer."
 
 
 async def debate(run: Run) -> Pieces:
@@ -15,11 +15,11 @@ async def debate(run: Run) -> Pieces:
     answered: dict[str, str] = {}
 
     def transcript(without: str | None = None) -> list[str]:
-        return ["Task:\n", run.prompt, *[piece for name, pieces in said if name != without for piece in pieces]]
+        return [piece for name, pieces in said if name != without for piece in pieces]
 
     def message(agent: AnyAgent) -> Pieces:
         hidden = agent.name if run.setup.context.hide_own else None
-        return [*transcript(hidden), you_are(agent) + ARGUE] if said else [run.prompt]
+        return briefing(run, transcript(hidden), you_are(agent) + ARGUE) if said else [run.prompt]
 
     for n in range(1, (run.setup.rounds or ROUNDS) + 1):
         shown: Json = {}
@@ -33,6 +33,6 @@ async def debate(run: Run) -> Pieces:
         else:
             raise nobody_answered(shown.items())
     judge = judge_of(run, answered)
-    verdict = await run.ask("judge", judge, [*transcript(), CONCLUDE], answering=True)
+    verdict = await run.ask("judge", judge, briefing(run, transcript(), CONCLUDE), answering=True)
     run.rounds.append({"step": "judge", "agent": judge.name, "response": verdict.shown})
     return conclusion(judge, verdict)

@@ -1,14 +1,11 @@
 """One draft is handed along and rewritten, until a whole round leaves it as it was."""
 
 from app.engine.run import Pieces, Run
-from app.engine.strategies.common import SAME_LANGUAGE, in_order, nobody_answered, quoted, you_are
+from app.engine.strategies.common import briefing, in_order, nobody_answered, quoted, you_are
 from app.log.events import Json
 
 ROUNDS = 2
-REWRITE = (
-    " Improve the draft. Reply with the whole new draft and nothing else. "
-    f"If it needs no change, repeat it exactly. {SAME_LANGUAGE}"
-)
+REWRITE = " Improve the draft. Reply with the whole new draft and nothing else. If it needs no change, repeat it."
 
 
 async def relay(run: Run) -> Pieces:
@@ -21,7 +18,7 @@ async def relay(run: Run) -> Pieces:
         for place, agent in enumerate(order, 1):
             step, message = f"round/{n}/{place}/{agent.name}", [run.prompt]
             if draft is not None:
-                message = ["Task:\n", run.prompt, *quoted(run, [("draft", draft)]), you_are(agent) + REWRITE]
+                message = briefing(run, quoted(run, [("draft", draft)]), you_are(agent) + REWRITE)
             reply = await run.ask(step, agent, message, answering=(n, place) == (rounds, len(order)))
             entry["steps"].append({"step": place, "agent": agent.name, "response": reply.shown})
             if reply.error is None and (reply.text.strip() or draft is None):

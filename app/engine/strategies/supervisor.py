@@ -6,21 +6,19 @@ from itertools import cycle
 from app.catalog.agents import AnyAgent
 from app.engine.run import Pieces, Run, together
 from app.engine.steps import Outcome
-from app.engine.strategies.common import SAME_LANGUAGE, conclusion, paragraphs, quoted, you_are
+from app.engine.strategies.common import SAME_LANGUAGE, briefing, conclusion, paragraphs, quoted, you_are
 from app.engine.strategies.plan import Plan, Task, read_plan
 from app.log.events import Json
 
+OPENING = "A team is working on this task: "
 PLAN = (
     "\n\nYou lead these workers. Split the task into a few subtasks that each make sense alone. "
     "A subtask sees the results of those in its depends_on, and the rest run in parallel. "
     "Describe them in the language of the task. Reply with JSON only, in this form: "
     '{"tasks": [{"id": <text>, "description": <text>, "agent": <a worker\'s name>, "depends_on": [<ids>]}]}'
 )
-WORK = f" Do only this subtask, and reply with its result. {SAME_LANGUAGE}\n"
-REPORT = (
-    "\n\nYou lead this team. From the results above, give the final answer to the task. "
-    f"Say so if a part could not be done. {SAME_LANGUAGE}"
-)
+WORK = f" Do only your subtask, and reply with its result. {SAME_LANGUAGE}\n\nYour subtask:\n"
+REPORT = "\n\nYou lead this team. From the results above, give the final answer. Say so if a part could not be done."
 
 
 async def supervisor(run: Run) -> Pieces:
@@ -29,7 +27,7 @@ async def supervisor(run: Run) -> Pieces:
     workers = [agents[name] for name in names or agents if names or name != leader.name] or [leader]
 
     roster = "\n\nWorkers: " + "; ".join(map(_introduction, workers))
-    planned = await run.ask("plan", leader, ["Task:\n", run.prompt, roster + PLAN])
+    planned = await run.ask("plan", leader, [OPENING, run.prompt, roster + PLAN])
     run.rounds.append({"step": "plan", "agent": leader.name, "response": planned.shown})
 
     work = Work(run, read_plan(planned.text, run.prompt), workers)
@@ -39,7 +37,7 @@ async def supervisor(run: Run) -> Pieces:
     finally:
         run.rounds.append(work.account())
 
-    report = await run.ask("report", leader, ["Task:\n", run.prompt, *work.results(), REPORT], answering=True)
+    report = await run.ask("report", leader, briefing(run, work.results(), REPORT), answering=True)
     run.rounds.append({"step": "report", "agent": leader.name, "response": report.shown})
     return conclusion(leader, report)
 
@@ -87,7 +85,7 @@ class Work:
                 return
             run, worker = self.run, self.assigned[task.id]
             inputs = quoted(run, ((f"result of {name}", self.outcomes[name].text) for name in task.depends_on))
-            message = ["Task:\n", run.prompt, *inputs, you_are(worker) + WORK, task.description]
+            message = [OPENING, run.prompt, *inputs, you_are(worker) + WORK, task.description]
             self.outcomes[task.id] = await run.ask(f"task/{n}", worker, message)
         finally:
             self._settled[task.id].set()
