@@ -99,7 +99,7 @@ class Driver:
         if recovered:
             recovered()
             await journal.appender.durable()  # so that a run which kills its server is counted
-        memory = await load_memory(self._store, record)
+        memory = await load_memory(self._store, record, setup.remembers)
         began, deadline = monotonic() - record.worked / 1e6, None
         if seconds := setup.budget.max_seconds:
             stop = partial(journal.stop, Code.BUDGET_EXCEEDED, f"max_seconds of {seconds:g} reached")
