@@ -28,6 +28,7 @@ class Engine:
     def __init__(self, store: Store, keys: Keys, config: Config) -> None:
         self.store, self.keys, self.server = store, keys, config.server
         self.public_url = config.server.public_url or ""  # otherwise the server sets it, once it has a port
+        self.agent_order = {agent.id: n for n, agent in enumerate(config.agents)}  # the file's, which a team keeps
         self.resources = AsyncExitStack()  # closed after the last run has stopped, and before the store
         self.background = Background()
         self.catalog = Catalog(store, keys, config.coordinator)

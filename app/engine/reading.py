@@ -22,9 +22,10 @@ async def complete_record(store: Store, first_page: list[AnyEvent]) -> Record | 
     return record
 
 
-async def load_memory(store: Store, record: Record) -> list[Json]:
-    """All that the run's conversation remembers before it. Erased turns are forgotten."""
+async def load_memory(store: Store, record: Record, messages: int | None = None) -> list[Json]:
+    """What the run's conversation remembers before it: all, or at least that many messages. Erased turns are gone."""
     admission = record.accepted.envelope
     if admission["turn"] == 1:
         return record.accepted.payload.get("memory", [])
-    return remembered(await earlier_turns(store, admission["conversation"], admission["turn"]))
+    turns = admission["turn"] if messages is None else (messages + 1) // 2
+    return remembered(await earlier_turns(store, admission["conversation"], admission["turn"], turns)) if turns else []

@@ -91,14 +91,15 @@ async def unfinished_turns(store: Store, conversation: str, before: int) -> list
     return [RunRow(*row) for row in await store.query(sql, conversation, before)]
 
 
-async def earlier_turns(store: Store, conversation: str, before: int) -> list[AnyEvent]:
-    """The events that hold the questions and answers of a conversation's completed turns, in order."""
+async def earlier_turns(store: Store, conversation: str, before: int, most: int) -> list[AnyEvent]:
+    """The events that hold the questions and answers of a conversation's last completed turns, in order."""
     sql = f"""
         {SELECT_ROWS} JOIN (
             SELECT id, turn FROM runs WHERE conversation = ? AND turn < ? AND status = 'completed' AND erased = 0
+            ORDER BY turn DESC LIMIT ?
         ) AS turns ON stream = turns.id
         WHERE type IN ('run.accepted', 'step.finished', 'run.ended') ORDER BY turn, seq"""
-    return [Row(*row).event() for row in await store.query(sql, conversation, before)]
+    return [Row(*row).event() for row in await store.query(sql, conversation, before, most)]
 
 
 async def unfinished_calls(store: Store, call: str) -> set[str]:
