@@ -66,8 +66,10 @@ class Teams:
         self._engine, self._catalog, self.sessions = engine, engine.catalog, sessions
 
     def agents(self, session: Session | None = None) -> dict[str, AnyAgent]:
-        """The enabled agents, by name: the catalog's, and over them the session's own."""
-        shared = {agent.name: agent for agent in self._catalog.agents.values() if agent.enabled}
+        """The enabled agents, by name: the config file's in its order, the rest, and over them the session's own."""
+        places = self._engine.agent_order
+        ordered = sorted(self._catalog.agents.values(), key=lambda agent: places.get(agent.id, len(places)))
+        shared = {agent.name: agent for agent in ordered if agent.enabled}
         return (
             {name: agent for name, agent in (shared | session.agents).items() if agent.enabled} if session else shared
         )

@@ -86,13 +86,16 @@ async def test_the_examples_work_in_open_mode(spawn):
 
 
 async def test_the_flags_give_tokens_and_a_history(spawn, tmp_path):
-    roles = [flag for pair in ("readonly:ro-token", "user:u-token") for flag in ("--role", pair)]
+    pairs = ("readonly:ro-token", "user:u-token", "operator:op-token", "admin:ad-token")
+    roles = [flag for pair in pairs for flag in ("--role", pair)]
     history = ["--history", tmp_path / "runs.jsonl", "--history-prompt-limit", 2, "--history-final-limit", 5]
     server = await spawn(None, "--demo", "--token", "s3cret", *roles, *history)
     assert await curl(server, "/health") == {"error": "unauthorized"}
     assert (await Api(server, "ro-token").attempt()).body == {"error": "forbidden", "required_role": "user"}
     await asyncio.to_thread(urllib_run, server.port, "写一份方案", "u-token")
-    (record,) = (await curl(server, "/history?limit=5", "-H", "Authorization: Bearer s3cret"))["records"]
+    (record,) = (await curl(server, "/history?limit=5", "-H", "Authorization: Bearer op-token"))["records"]
+    registering = [await Api(server, token).register({"name": "w1"}) for token in ("op-token", "ad-token", "s3cret")]
+    assert [answer.status for answer in registering] == [403, 200, 200]
     assert (record["prompt"], record["final"], record["rounds"], record["index"]) == ("写一", "alpha", 3, 1)
     assert await Api(server, "ro-token").get("/health") == {"status": "ok", "history": "on", "history_count": 1}
 

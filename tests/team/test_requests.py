@@ -5,7 +5,7 @@ from aiohttp import web
 
 from tests.support.admin import TOKENS
 from tests.support.servers import offering
-from tests.team.support import Api, refusing, saying
+from tests.team.support import Api, refusing, saying, team
 
 MISTAKES = [
     ({"prompt": " "}, "missing prompt"),
@@ -76,6 +76,13 @@ async def test_registering_adds_and_replaces_and_lasts(start):
     await api.server.restart()
     assert (await api.run(strategy="broadcast"))["final"] == "new\n\nb echo: hi"
     assert (await api.get("/agents"))["agents"][1]["capabilities"] == ["x", "y"]
+
+
+async def test_agents_take_part_in_the_order_that_the_config_file_has_now(start):
+    api = await start(saying("a", "A"), saying("b", "B"))
+    await api.register(saying("late", "L"))
+    await api.server.restart(team(saying("b", "B"), saying("new", "N"), saying("a", "A")))
+    assert (await api.run(strategy="broadcast"))["final"].split() == ["B", "N", "A", "L"]
 
 
 @pytest.mark.parametrize("session", [None, "s"])
