@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 FILE_NAME = "events.db"
 APPLICATION_ID = 0x616C6F67
 DERIVED_TABLES = ("runs", "quotas", "tallies", "health", "sessions")
-PAGE_BYTES = 4096
+# Large enough that no envelope makes its row grow when it is erased. A row that grows has SQLite move its neighbours,
+# and their old bytes would stay in the page.
+PAGE_BYTES = 8192
 CHECKED_BYTES = 32 * 2**20  # a larger file would take too long to check whole at each start
 STATEMENT_ROWS = 2048  # SQLite takes 32,766 parameters
 WRITER_SETTINGS = """
@@ -33,10 +35,11 @@ WRITER_SETTINGS = """
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
+    PRAGMA busy_timeout = 250;
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -16000;
     PRAGMA wal_autocheckpoint = 4000;
-    PRAGMA journal_size_limit = 33554432;
+    PRAGMA journal_size_limit = 67108864;
 """
 
 
