@@ -56,7 +56,7 @@ def status(name: str) -> Text:
 
 
 def facts(*items: object) -> Text:
-    return Text(" · ", "dim").join(item if isinstance(item, Text) else plain(item) for item in items if item)
+    return Text.assemble((" · ", "dim")).join(item if isinstance(item, Text) else plain(item) for item in items if item)
 
 
 def heading(title: str, note: str = "") -> Text:

@@ -32,12 +32,13 @@ def trace_view(run: Json, full: bool) -> Iterator[RenderableType]:
         yield plain("\nThis run has been erased. Its steps, times and tokens remain.", display.ODD)
     else:
         yield from _text("Prompt", run["prompt"], full)
-    if run["steps"] or run["marks"]:
+    if run["steps"]:
+        yield from ("", _steps(run))
+    if run["marks"] or run["notes"]:
         yield ""
-        yield _steps(run)
     for mark in run["marks"]:
         when = f"{mark['type'].removeprefix('run.').capitalize()} at {duration(mark['offset_ms'])}"
-        yield plain(f"{when}: {mark['detail']}" if mark["detail"] else when, display.ODD)
+        yield plain(f"{when}: {mark['detail']}" if mark["detail"] not in (None, run["detail"]) else when, display.ODD)
     for note in run["notes"]:
         yield plain(f"Note: {note}", display.ODD)
     if run["answer"] is not None:

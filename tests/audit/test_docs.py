@@ -41,7 +41,8 @@ async def walk_through(page):
             for shown in (line for line in expected if line != "..."):
                 found = next((line for line in lines if shape(line) == shape(shown)), None)
                 assert found is not None, f"{command}: no line like\n{shown}\nin\n{out}"
-                ids = dict(zip(re.findall(RUN_ID, shown), re.findall(RUN_ID, found), strict=True)) | ids
+                for example, real in zip(re.findall(RUN_ID, shown), re.findall(RUN_ID, found), strict=True):
+                    ids.setdefault(example, real)
             count += 1
     return count
 
