@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import orjson
 
+from app.audit.chain import check_stream
 from app.audit.checkpoints import Signer, covering
 from app.audit.tree import path_to
 from app.errors import UserError
@@ -24,6 +25,7 @@ def seal_statement(digest: str) -> bytes:
 
 
 async def export_lines(store: Store, keys: Keys, run_id: str) -> AsyncIterator[bytes]:
+    """Raises `Tampered`, and seals nothing, if a stream's chain is broken."""
     signer, content = Signer(keys), sha256()
     async for entry in _entries(store, signer.key, run_id):
         line = orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
@@ -39,7 +41,7 @@ async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
     yield {"kind": FORMAT, "version": VERSION, "run": run_id, "at": now(), "key": key}
     for turn in await turns(store, run.conversation):
         if turn.turn <= run.turn:
-            rows = await stream_rows(store, turn.id)
+            check_stream(rows := await stream_rows(store, turn.id))
             for row in rows:
                 yield _event(row)
                 await asyncio.sleep(0)

@@ -3,7 +3,7 @@
 import click
 
 from app.audit.checkpoints import cover_from_outside, find_checkpoint
-from app.cli.shared import json_option, print_json, with_location
+from app.cli.shared import json_option, print_json, printable, with_location
 from app.errors import UserError
 from app.log.location import Location
 
@@ -19,7 +19,10 @@ async def checkpoint(location: Location, number: int | None, as_json: bool) -> N
     """
     async with location.open(write=False) as store:
         if number is None:
-            await cover_from_outside(location, store)
+            try:
+                await cover_from_outside(location, store)
+            except UserError as error:
+                click.echo(printable(f"warning: the newest events cannot be signed, because {error}"), err=True)
         if not (found := await find_checkpoint(store, number)):
             raise UserError(f"there is no checkpoint {number or 'yet'}")
     print_json(found)

@@ -6,7 +6,7 @@ import click
 
 from app.audit.chain import counted
 from app.audit.checkpoints import Signer, sign_news
-from app.audit.erasure import Eraser, Plan, Scope, plan_erasure
+from app.audit.erasure_plan import Plan, Scope, plan_erasure
 from app.cli import display
 from app.cli.display import bullets, plain, show
 from app.cli.shared import json_option, print_json, with_location
@@ -58,6 +58,8 @@ async def erase(
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
     done: Json = asdict(plan)
     if not dry_run:
+        from app.audit.erasure import Eraser
+
         try:
             async with location.open(write=True) as store:
                 signer = Signer(await load_keys(store, location.data_dir))

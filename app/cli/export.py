@@ -1,18 +1,18 @@
 """`agentlog export`."""
 
-import os
 import shlex
 import sys
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import click
 
-from app.audit.chain import counted
+from app.audit.chain import Tampered, counted
 from app.audit.checkpoints import Signer, cover_from_outside
 from app.audit.export import export_lines
 from app.cli.display import hint, plain, show
-from app.cli.shared import json_option, print_json, with_location
+from app.cli.shared import json_option, print_json, printable, with_location
 from app.cli.sources import resolve_run
 from app.errors import UserError
 from app.log.keys import load_keys
@@ -34,20 +34,13 @@ async def export(location: Location, run: str, output: str | None, force: bool, 
         if output != "-" and path.exists() and not (force and path.is_file()):
             raise UserError(f"{path} exists: give another name, or --force")
         await cover_from_outside(location, store, run_id)
-        lines, row = export_lines(store, keys, run_id), await find_run(store, run_id)
-        if output == "-":
-            async for line in lines:
-                sys.stdout.buffer.write(line)
-            return
         try:
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # so that the file appears whole or not at all
-                draft = Path(folder, "export")
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                    async for line in lines:
-                        file.write(line)
-                draft.replace(path)
-        except OSError as error:
-            raise UserError(f"cannot write {path}: {error.strerror}") from None
+            await _write(export_lines(store, keys, run_id), None if output == "-" else path)
+        except Tampered as fault:
+            raise click.ClickException(printable(f"the run does not verify: {fault}")) from None
+        row = await find_run(store, run_id)
+    if output == "-":
+        return
     assert row
     key = Signer(keys).key
     if as_json:
@@ -56,3 +49,21 @@ async def export(location: Location, run: str, output: str | None, force: bool, 
     earlier = f" and {counted(row.turn - 1, 'earlier turn')}" if row.turn > 1 else ""
     show(plain(f"Wrote run {run_id}{earlier} to {path}."))
     show(hint(f"Anyone can check it: agentlog verify {shlex.quote(str(path))} --public-key {key}"))
+
+
+async def _write(lines: AsyncIterator[bytes], path: Path | None) -> None:
+    """To standard output, or to a private file that appears whole or not at all."""
+    if path is None:
+        async for line in lines:
+            sys.stdout.buffer.write(line)
+        return
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, "export")
+            draft.touch(mode=0o600)
+            with draft.open("wb") as file:
+                async for line in lines:
+                    file.write(line)
+            draft.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None

@@ -11,6 +11,7 @@ from typing import Any
 import click
 import orjson
 
+from app.errors import UserError
 from app.log.location import Location
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -19,6 +20,7 @@ config_option = click.option(
 )
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -52,6 +54,8 @@ def with_location(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Ca
     )
     @wraps(command)
     def run(data_dir: Path, database_url: str | None, **options: Any) -> None:
+        if any(isinstance(value, str) and _UNDECODED.search(value) for value in options.values()):
+            raise UserError("arguments and options must be UTF-8 text")
         with asyncio.Runner(loop_factory=_new_loop) as runner:
             sys.exit(runner.run(command(location=Location(data_dir, database_url), **options)))
 

@@ -33,10 +33,10 @@ async def tail(location: Location, run: str | None, lines: int, follow: bool, ev
     async with location.open(write=False) as store:
         run_id = run and await resolve_run(store, run)
         cursor = 0 if run_id else await position_before_last(store, lines, () if everything else NOISE)
-        ended = False
+        ended, until = False, None if follow else await store.settled()
         with suppress(asyncio.CancelledError):  # Ctrl-C is how it is meant to end
             while True:
-                cursor, events = await _next(store, run_id, cursor)
+                cursor, events = await _next(store, run_id, cursor, until)
                 for event in events:
                     ended |= bool(run_id) and RUN_ENDED.matches(event)
                     if event.type in NOISE and not everything:
@@ -51,11 +51,11 @@ async def tail(location: Location, run: str | None, lines: int, follow: bool, ev
                     await asyncio.sleep(POLL_SECONDS)
 
 
-async def _next(store: Store, run_id: str | None, cursor: int) -> tuple[int, list[AnyEvent]]:
+async def _next(store: Store, run_id: str | None, cursor: int, until: int | None) -> tuple[int, list[AnyEvent]]:
     if run_id:
         events = await store.read(run_id, cursor)
         return cursor + len(events), events
-    rows = await store.scan(cursor, await store.settled())
+    rows = await store.scan(cursor, until or await store.settled())
     return rows[-1].position if rows else cursor, [row.event() for row in rows]
 
 

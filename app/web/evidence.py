@@ -11,8 +11,10 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from app.audit import checkpoints
+from app.audit.chain import Tampered
 from app.audit.checkpoints import Signer, cover, find_checkpoint, sign_news
-from app.audit.erasure import Eraser, Scope, plan_erasure
+from app.audit.erasure import Eraser
+from app.audit.erasure_plan import Scope, plan_erasure
 from app.audit.export import export_lines
 from app.audit.fork import Changes, start_fork
 from app.audit.source import Source
@@ -56,7 +58,7 @@ async def send_export(service: Service, request: web.Request, run_id: str) -> we
         }
     )
     await response.prepare(request)
-    with suppress(Unavailable, ConnectionError):  # what was sent has no seal, and does not verify
+    with suppress(Unavailable, Tampered, ConnectionError):  # what was sent has no seal, and does not verify
         async for line in export_lines(store, keys, run_id):
             await response.write(line)
     return response

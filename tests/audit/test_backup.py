@@ -33,6 +33,7 @@ async def test_a_backup_taken_under_load_verifies_and_is_restored_with_its_key(s
     assert [path.name for path in copy.data_dir.iterdir()] == ["events.db"]
     assert (await cli(server, "backup", copy.data_dir)).status == 2
     assert (await cli(copy, "verify")).status == 0
+    assert (await cli(copy, "checkpoint")).json["key"] == (await cli(server, "checkpoint")).json["key"]
 
     if not server.location.database_url:
         with pytest.raises(UserError, match="master key is missing"):

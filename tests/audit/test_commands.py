@@ -42,7 +42,7 @@ async def test_runs_are_found_by_app_agent_status_time_and_request(serve, model)
     assert await found("--request-id", "same", "--status", "completed") == await found("-n", "1") == "3"
     assert await found("--conversation", second["conversationId"]) == "2"
     assert (await cli(server, "runs", "--until", "1d")).out == "No runs match.\n"
-    for wrong in (["--since", "yesterday"], ["--agent", "nobody"]):
+    for wrong in (["--since", "yesterday"], ["--agent", "nobody"], ["--app", "\udcff"]):
         assert (await cli(server, "runs", *wrong)).status == 2
 
 

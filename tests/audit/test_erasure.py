@@ -8,7 +8,8 @@ from contextlib import closing
 import pytest
 
 from app.audit import erasure
-from app.audit.erasure import Eraser, Scope
+from app.audit.erasure import Eraser
+from app.audit.erasure_plan import Scope
 from app.errors import UserError
 from app.log.events import RUN_ACCEPTED, STEP_STREAMED
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, files_holding, team_run

@@ -150,6 +150,12 @@ async def test_one_run_verifies_until_it_is_rewritten(stopped, tmp_path):
         assert report.ok and not report.unproved
         rewrite(copy, rehashed([r._replace(payload=b"{}") if r.stream == run_id else r for r in rows_of(copy)]))
         assert "rewritten or reordered" in (await verify_run(store, keys, run_id)).problem
+    shutil.copy(stopped.location.data_dir / "master.key", copy.data_dir)
+    assert (await cli(copy, "export", run_id, "-o", tmp_path / "rehashed")).status == 0
+    assert "does not hold it" in (await cli(None, "verify", tmp_path / "rehashed")).out
+    rewrite(copy, [r._replace(payload=b"\xff") if r.stream == run_id else r for r in rows_of(copy)])
+    assert (await cli(copy, "export", run_id, "-o", tmp_path / "edited")).status == 1
+    assert not (tmp_path / "edited").exists()
 
 
 @pytest.mark.sqlite_only

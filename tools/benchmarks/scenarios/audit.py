@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from tools.benchmarks.load import load, tool_calls
 from tools.benchmarks.processes import ROOT
 
 EVENTS = 1_000_000
+COMMANDS = ("runs", "trace {}", "replay {}", "checkpoint", "export {} -o -", "erase {} --dry-run")
 AT_ONCE = 64  # runs whose events are interleaved
 
 
@@ -34,10 +36,6 @@ def command(data_dir: Path, *arguments: object) -> Cost:
         if status:
             raise RuntimeError(f"agentlog {arguments[0]} failed")
     return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024)
-
-
-def typical(data_dir: Path, *arguments: object) -> float:
-    return statistics.median(command(data_dir, *arguments).seconds for _ in range(5))
 
 
 async def grow(data_dir: Path, events: int) -> tuple[str, int, float]:
@@ -65,27 +63,26 @@ async def grow(data_dir: Path, events: int) -> tuple[str, int, float]:
 def run(bench: Bench) -> None:
     with bench.agentlog(offering()) as server:
         load(tool_calls(server.url + MCP), 1, 1)
-    folder = server.data_dir
+    small, large = server.data_dir, bench.scratch() / "large"
+    small_run, few, _ = asyncio.run(grow(small, 0))
+    shutil.copytree(small, large)
+    _, some, _ = asyncio.run(grow(large, EVENTS // 4))
+    earlier = command(large, "verify")
+    large_run, many, signing = asyncio.run(grow(large, EVENTS))
+    verified = command(large, "verify")
 
-    def measure(events: int) -> tuple[int, float, dict[str, float], Cost]:
-        run_id, count, signing = asyncio.run(grow(folder, events))
-        times = {"runs": typical(folder, "runs"), "trace": typical(folder, "trace", run_id[:12])}
-        times |= {"replay": typical(folder, "replay", run_id), "checkpoint": typical(folder, "checkpoint")}
-        times["export"] = typical(folder, "export", run_id, "-o", "-")
-        return count, signing, times, command(folder, "verify")
-
-    few, _, small, _ = measure(1000)
-    some, _, _, earlier = measure(EVENTS // 4)
-    many, signing, large, verified = measure(EVENTS)
     rate = many / verified.seconds
     bench.report(f"`verify`, {many:,} events", f"{rate:,.0f} events/s", "100,000 events/s", rate >= 100_000)
     memory = f"{verified.memory_mb:.0f} MB, against {earlier.memory_mb:.0f} MB for {some:,} events"
     bench.report("Its memory", memory, "Flat", verified.memory_mb < 1.15 * earlier.memory_mb)
-    for name in ("runs", "trace"):
-        ratio = large[name] / small[name]
-        bench.report(
-            f"`{name}`, {many:,} events against {few:,}", f"{ratio:.2f} times", "Within 1.5 times", ratio <= 1.5
-        )
-    timings = ", ".join(f"`{name}` {seconds:.2f} s" for name, seconds in large.items())
-    bench.report("Commands, from start to end", timings, "Under 0.5 s", max(large.values()) < 0.5)
+    seconds = {}
+    for line in COMMANDS:
+        name, logs = line.split()[0], ((small, small_run), (large, large_run))
+        turns = [[command(log, *line.format(run_id).split()).seconds for log, run_id in logs] for _ in range(5)]
+        before, seconds[name] = map(statistics.median, zip(*turns, strict=True))
+        if name in ("runs", "trace"):
+            ratio, work = seconds[name] / before, f"`{name}`, {many:,} events against {few:,}"
+            bench.report(work, f"{ratio:.2f} times", "Within 1.5 times", ratio <= 1.5)
+    timings = ", ".join(f"`{name}` {taken:.2f} s" for name, taken in seconds.items())
+    bench.report("Commands, from start to end", timings, "Under 0.5 s", max(seconds.values()) < 0.5)
     bench.report("Signing checkpoints", f"{signing:.1f} µs of the event loop for each run")
