@@ -11,7 +11,7 @@ from app.errors import UserError
 from app.log.location import Location
 from app.log.sqlite import InUse
 from app.log.store import FORMAT_VERSION
-from tests.support.logs import NOTED, note
+from tests.support.logs import NOTED, accept, note
 from tests.support.servers import free_port
 
 
@@ -101,6 +101,7 @@ async def test_an_unusable_database_is_named_and_its_password_is_not(tmp_path, p
     latin = postgres.create("ENCODING 'LATIN1' TEMPLATE template0")
     for url, complaint in {
         database_url: "not an agentlog store",
+        f"{postgres.create()}?agentlog.lease_seconds=soon": "must be a number",
         latin: "encoding is LATIN1",
         postgres.url("absent"): '"absent" does not exist',
         f"postgresql://agentlog:hunter2@127.0.0.1:{free_port()}/log": "cannot open the database",
@@ -110,3 +111,15 @@ async def test_an_unusable_database_is_named_and_its_password_is_not(tmp_path, p
         message = await refusal(Location(tmp_path, url))
         assert complaint in message
         assert "hunter2" not in message
+
+
+async def test_a_user_who_owns_only_the_schema_can_do_everything(tmp_path, postgres, database_url):
+    postgres.sql(database_url, "CREATE ROLE modest LOGIN")
+    location = Location(tmp_path, database_url.replace("agentlog@", "modest@"))
+    assert "permission denied" in await refusal(location)
+    postgres.sql(database_url, "CREATE SCHEMA agentlog AUTHORIZATION modest")
+    async with location.open(write=True) as store:
+        await accept(store, "run").durable()
+        await store.rebuild()
+        await store.scrub()
+        assert await store.adopt() == ["run"]

@@ -1,10 +1,13 @@
 """Any node takes any request."""
 
 import asyncio
+import json
 
 import pytest
 
 from app.engine.engine import open_engine
+from tests.console.support import Visitor
+from tests.support.admin import TOKENS
 from tests.support.partner import Partner, frame_where, next_frame, result_of
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -128,3 +131,22 @@ async def test_a_command_that_writes_takes_over_no_run(serve, node, model):
         assert await command.store.query("SELECT run FROM leases JOIN nodes ON node = id WHERE expires > now()") == []
     assert len(model.requests) == 1
     release.set()
+
+
+async def test_a_console_visit_goes_on_at_another_node(serve, node):
+    a, b = [await serve(offering(), location=node(name), tokens=TOKENS) for name in "ab"]
+    run_id = (await (await a.partner()).call("echo", "asked of a"))["runId"]
+    visitor = await Visitor(a).sign_in()
+    visitor.server = b
+    assert "asked of a" in (await visitor.get(f"/runs/{run_id}")).text
+
+
+async def test_one_chain_of_checkpoints_covers_the_runs_of_both_nodes(pair):
+    a, b, *partners = await pair()
+    await asyncio.gather(*(partners[n % 2].call("bot") for n in range(20)))
+    async with a.location.open(write=False) as store:
+        last_run_event = (await store.query("SELECT max(position) FROM events WHERE type = 'run.ended'"))[0][0]
+    await asyncio.gather(a.stop(), b.stop())  # each signs as it stops
+    assert (await a.events("checkpoints"))[-1].envelope["until"] >= last_run_event
+    status, output, _ = await a.command("verify", "--json")
+    assert (status, json.loads(output)["ok"]) == (0, True)

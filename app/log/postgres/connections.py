@@ -20,7 +20,9 @@ from app.log.store import Rows
 
 logger = logging.getLogger(__name__)
 
-WAIT_SECONDS = 5.0  # for a connection, and for a statement that should be quick
+WAIT_SECONDS = 5.0  # for a connection, and for a lookup
+TRANSFER_SECONDS = 15.0  # for a commit, or pages of events
+QUERY_SECONDS = 60.0
 SETTINGS = {
     "application_name": "agentlog",
     "search_path": "agentlog",
@@ -85,6 +87,9 @@ class Connections:
     async def close(self) -> None:
         if self._statements:
             await asyncio.wait(self._statements)
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
 
@@ -106,6 +111,7 @@ class Connections:
         except _BAD_VALUES as error:
             raise ValueError(f"PostgreSQL refused a value ({type(error).__name__})") from error
         except FAILURES as error:
+            self._drop_idle()  # they may lead to a host that is gone, or that is a standby now
             if monotonic() > self._quiet_until:
                 self._quiet_until = monotonic() + WAIT_SECONDS
                 logger.error("the store failed: %s", getattr(error, "message", None) or repr(error))
@@ -125,9 +131,6 @@ class Connections:
         deadline = asyncio.get_running_loop().call_later(seconds, connection.terminate) if seconds else None
         try:
             return list(map(tuple, await connection.fetch(sql, *params)))
-        except asyncpg.ReadOnlySQLTransactionError:  # it is a standby now, and a new connection may find the primary
-            connection.terminate()
-            raise
         finally:
             if deadline:
                 deadline.cancel()

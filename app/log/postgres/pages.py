@@ -4,7 +4,7 @@ import asyncio
 from contextvars import Context
 
 from app.log.event import Row
-from app.log.postgres.connections import Connections, storable
+from app.log.postgres.connections import TRANSFER_SECONDS, Connections, storable
 from app.log.store import SELECT_ROWS
 
 STATEMENT_PAGES = 64
@@ -37,7 +37,7 @@ class Pages:
             *wanted, pages = zip(*self._wanted[:STATEMENT_PAGES], strict=True)
             del self._wanted[:STATEMENT_PAGES]
             try:
-                found = await self._connections.fetch(_PAGES, *wanted)
+                found = await self._connections.fetch(_PAGES, *wanted, seconds=TRANSFER_SECONDS)
             except Exception as error:  # those still waiting fail too, or each would wait out every timeout before it
                 waiting, self._wanted = [*pages, *(page for *_, page in self._wanted)], []
                 for page in waiting:

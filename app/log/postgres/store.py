@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from app.errors import Unavailable
+from app.errors import Unavailable, UserError
 from app.log.appender import COLUMNS, Append
 from app.log.event import DAY, AnyEvent, Row
 from app.log.events import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
-from app.log.postgres.connections import Connections, connect, numbered, storable
+from app.log.postgres.connections import QUERY_SECONDS, TRANSFER_SECONDS, Connections, connect, numbered, storable
 from app.log.postgres.node import Node
 from app.log.postgres.pages import Pages
 from app.log.postgres.setup import prepare
@@ -19,8 +19,6 @@ from app.log.quotas import Quota, QuotaUse
 from app.log.store import PAGE, Rows, Store
 
 READERS = 4  # connections for lookups, and as many again for other queries
-QUERY_SECONDS = 60.0
-COMMIT_SECONDS = 15.0
 SWEEP_SECONDS = 60.0
 UNLIMITED = 2**62
 
@@ -44,8 +42,10 @@ class PostgresStore(Store):
         if write:
             try:
                 await store._node.join()
-            except BaseException:
+            except BaseException as error:
                 await store.close()
+                if isinstance(error, ValueError):
+                    raise UserError("agentlog.lease_seconds must be a number of seconds") from None
                 raise
         return store
 
@@ -121,13 +121,14 @@ class PostgresStore(Store):
 
     async def rebuild(self) -> None:
         await self._write_with("SELECT rebuild()", seconds=None)
-        await self._write_with("REINDEX SCHEMA CONCURRENTLY agentlog", seconds=None)
+        for table in ("events", "runs"):
+            await self._write_with(f"REINDEX TABLE CONCURRENTLY {table}", seconds=None)
 
     async def scrub(self) -> None:
         """Frees the old versions of erased rows. Their bytes last until PostgreSQL reuses the space and its WAL."""
         await self._write_with("VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) events", seconds=None)
 
-    async def _write_with(self, sql: str, *params: object, seconds: float | None = COMMIT_SECONDS) -> Rows:
+    async def _write_with(self, sql: str, *params: object, seconds: float | None = TRANSFER_SECONDS) -> Rows:
         if self._writing is None:
             raise RuntimeError("the store was opened for reading")
         return await self._writing.fetch(sql, *params, seconds=seconds)

@@ -1,7 +1,8 @@
 -- The agentlog store, on PostgreSQL. The tables up to `sessions` are those of schema.sql, which explains them.
 -- Text is compared by its bytes, as in SQLite, and payloads are `bytea`: `jsonb` would rewrite what was hashed.
 
-CREATE SCHEMA IF NOT EXISTS agentlog;
+-- IF NOT EXISTS would ask for the right to create a schema even of a user who has been given one.
+DO $$ BEGIN IF to_regnamespace('agentlog') IS NULL THEN CREATE SCHEMA agentlog; END IF; END $$;
 
 CREATE TABLE events (
     position bigint PRIMARY KEY,

@@ -3,7 +3,7 @@
 
 -- Writers take turns, each with all that its node had waiting. The lock is released only once the commit shows, so
 -- positions are in commit order and have no gaps, the rows of `quotas` hold still, and no two nodes can deadlock.
-CREATE FUNCTION take_turn() RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION take_turn() RETURNS void LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 BEGIN PERFORM pg_advisory_xact_lock(x'616C6F67'::int); END $$;
 
 -- Commits the events and returns nothing, unless some owner has used more of its quota than the node judged by.
