@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from app.log.event import GENESIS, Row, event_hash, payload_digest
+from app.log.event import GENESIS, Row, event_hash, iso, payload_digest
 from app.log.events import STREAM_ERASED
 
 SALT = 16
@@ -35,6 +35,10 @@ class Report:
     @classmethod
     def of(cls, fault: Tampered) -> "Report":
         return cls(str(fault), fault.event)
+
+
+def moment(at: int) -> str:
+    return f"{iso(at)[:19].replace('T', ' ')} UTC"
 
 
 def counted(count: int, noun: str) -> str:

@@ -58,8 +58,9 @@ def link_to(checkpoint: Checkpoint | None) -> str:
 
 def as_checkpoint(value: Any) -> Checkpoint:
     """Raises `ValueError` unless the value has a checkpoint's shape."""
-    if not isinstance(value, dict) or {name: type(item) for name, item in value.items()} != Checkpoint.__annotations__:
-        raise ValueError("it is not a checkpoint")
+    found, wanted = value if isinstance(value, dict) else {}, Checkpoint.__annotations__
+    if wrong := [name for name in wanted | found if type(found.get(name)) is not wanted.get(name)]:
+        raise ValueError(f"it is not a checkpoint: {wrong[0]!r} is missing, unknown or of the wrong type")
     return cast(Checkpoint, value)
 
 

@@ -1,11 +1,13 @@
 """Values as lines that people can read, and the difference between two of them."""
 
+import re
 from collections.abc import Iterator
 from difflib import unified_diff
 
 import orjson
 
 DIFF_LINES = 2000  # past this many on a side, matching lines up would take too long, and both sides are shown whole
+_AMBIGUOUS = re.compile(r'|-?[\d.e+-]+|true|false|null|\[]|{}|".*"')  # text that would read as some other value
 
 
 def outline(value: object, indent: str = "") -> Iterator[str]:
@@ -24,7 +26,7 @@ def outline(value: object, indent: str = "") -> Iterator[str]:
             yield f"{indent}- {first[len(indent) + 2 :]}"
             yield from rest
     else:
-        text = value if isinstance(value, str) and value else orjson.dumps(value).decode()
+        text = value if isinstance(value, str) and not _AMBIGUOUS.fullmatch(value) else orjson.dumps(value).decode()
         yield from (indent + line for line in text.split("\n"))
 
 

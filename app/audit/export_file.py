@@ -10,12 +10,12 @@ import orjson
 
 from app import limits
 from app.audit.anchors import Anchors
-from app.audit.chain import Report, Tampered, check_stream, counted
+from app.audit.chain import Report, Tampered, check_stream, counted, moment
 from app.audit.checkpoints import as_checkpoint, is_signed, signed_by
 from app.audit.export import FORMAT, VERSION, seal_statement
 from app.audit.tree import HASH, climb
 from app.errors import UserError
-from app.log.event import Row, iso
+from app.log.event import Row
 from app.log.events import RUN_ACCEPTED, RUN_ENDED, STREAM_ERASED
 from app.log.evidence import Checkpoint
 
@@ -87,7 +87,7 @@ def _header(line: bytes) -> Export:
         if header["kind"] == FORMAT:
             if header["version"] != VERSION:
                 raise Tampered(f"it has format version {header['version']!r}, and this agentlog reads {VERSION}")
-            return Export(_typed(header["run"], str), iso(header["at"]), _typed(header["key"], str))
+            return Export(_typed(header["run"], str), moment(header["at"]), _typed(header["key"], str))
     except MALFORMED:
         pass
     raise Tampered("it is not an agentlog export: it does not begin with an export's header, in UTF-8")
@@ -125,7 +125,7 @@ def _add_proof(export: Export, entry: dict[str, Any]) -> None:
     rows, checkpoint = export.streams[-1], as_checkpoint(entry["checkpoint"])
     check_stream(rows)
     path = [(bytes.fromhex(before), bytes.fromhex(after)) for before, after in entry["path"]]
-    iso(checkpoint["at"])  # refuses a time that could not be shown
+    moment(checkpoint["at"])  # refuses a time that could not be shown
     if checkpoint["key"] != export.key or not is_signed(checkpoint):
         raise Tampered(f"checkpoint {checkpoint['number']} is not signed with the export's key")
     if any(len(part) % HASH for level in path for part in level) or (
@@ -154,7 +154,7 @@ def _report(export: Export, anchors: Anchors) -> Report:
         f"All {counted(report.events, 'event')} of run {export.run}{earlier} are as they were sealed at {export.at}."
     )
     if own := export.proofs.get(export.run):
-        report.proved.append(f"The run was in the log by checkpoint {own['number']}, of {iso(own['at'])}.")
+        report.proved.append(f"The run was in the log by checkpoint {own['number']}, of {moment(own['at'])}.")
     anchors.check_key(export.key, report)
     if receipt := anchors.receipt:
         named = (row for turn in streams for row in turn if (row.stream, row.seq) == (receipt.run, receipt.seq))

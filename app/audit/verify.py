@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Callable
 import orjson
 
 from app.audit.anchors import Anchors
-from app.audit.chain import BLANKED, NOT_BLANKED, Report, Tampered, check_event, check_stream, counted
+from app.audit.chain import BLANKED, NOT_BLANKED, Report, Tampered, check_event, check_stream, counted, moment
 from app.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoint, is_signed, link_to
 from app.audit.tree import HASH, root_of
 from app.errors import Unavailable
-from app.log.event import GENESIS, Row, iso
+from app.log.event import GENESIS, Row
 from app.log.events import STREAM_ERASED
 from app.log.evidence import CHECKPOINTS, Checkpoint, erased_at, row_at, stream_rows
 from app.log.keys import Keys
@@ -44,7 +44,7 @@ async def verify_run(store: Store, keys: Keys, run_id: str) -> Report:
         if covered and (checkpoint := await covering(store, covered[-1].position)):
             _check_signature(checkpoint)
             _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
-            report.proved.append(f"Checkpoint {checkpoint['number']}, of {iso(checkpoint['at'])}, covers it.")
+            report.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
             Anchors(own_key=Signer(keys).key).check_key(checkpoint["key"], report)
     except Tampered as fault:
         return Report.of(fault)
@@ -63,7 +63,7 @@ def _check_range(checkpoint: Checkpoint, hashes: bytes) -> None:
         _check_signature(checkpoint)
         found, signed = len(hashes) // HASH, checkpoint["events"]
         raise Tampered(
-            f"checkpoint {checkpoint['number']}, of {iso(checkpoint['at'])}, signed {counted(signed, 'event')} at "
+            f"checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, signed {counted(signed, 'event')} at "
             f"positions {checkpoint['after'] + 1} to {checkpoint['until']}, and "
             + ("they have been rewritten or reordered" if found == signed else f"there are now {found:,}")
         )
@@ -155,7 +155,7 @@ class _Audit:
         if latest:
             report.proved.append(
                 f"Nothing has been changed, removed or added up to checkpoint {latest['number']}, "
-                f"of {iso(latest['at'])}."
+                f"of {moment(latest['at'])}."
             )
             anchors.check_key(latest["key"], report)
         elif anchors.public_key:
@@ -165,7 +165,9 @@ class _Audit:
                 raise Tampered(f"its end has been cut off: checkpoint {kept['number']}, which you gave, is not in it")
             if await find_checkpoint(self._store, kept["number"]) != kept:
                 raise Tampered(f"it has been rewritten: its checkpoint {kept['number']} is not the one that you gave")
-            report.proved.append(f"It holds your checkpoint {kept['number']}, and so all it held at {iso(kept['at'])}.")
+            report.proved.append(
+                f"It holds your checkpoint {kept['number']}, and so all it held at {moment(kept['at'])}."
+            )
         if receipt := anchors.receipt:
             receipt.check(await row_at(self._store, receipt.run, receipt.seq), report)
         if self._uncovered:

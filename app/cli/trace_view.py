@@ -16,6 +16,7 @@ from app.cli.display import duration, facts, heading, indented, money, one_line,
 from app.log.events import Json
 
 PREVIEW_LINES, PREVIEW_CHARS = 12, 1200
+NARROW = 100
 UNTAKEN = ("reused", "given")
 _LEVEL = re.compile(r"^tools/[^/]+$|[^/]+(?:/\d+(?![^/]))?")  # a number belongs to the word before it: `round/2`
 
@@ -106,17 +107,17 @@ def _text(title: str, text: str, full: bool) -> Iterator[RenderableType]:
 
 def _steps(run: Json) -> Table:
     root = Node()
-    for step in run["steps"]:
+    for step in sorted(run["steps"], key=lambda step: not step["step"].startswith("tools/")):  # skills' tools first
         node = root
         for level in _LEVEL.findall(step["step"]):
             node = node.children.setdefault(level, Node())
         node.attempts.append(step)
     width = display.console().width
-    cells, table = max(8, min(40, width // 5)), display.table()
+    cells, table = max(8, min(40, (width - 40) // 3)), display.table()
     table.add_column("STEP", no_wrap=True, max_width=width // 2)
     table.add_column(no_wrap=True)
     table.add_column("TIME", justify="right", no_wrap=True)
-    metered = [name for name in ("tokens", "cost") if run[name]]
+    metered = [name for name in ("tokens", "cost") if run[name]][: 1 if width < NARROW else 2]
     for name in metered:
         table.add_column(name.upper(), justify="right", no_wrap=True)
     table.add_column("OUTCOME", ratio=1, no_wrap=True)

@@ -123,6 +123,10 @@ async def test_a_run_is_named_by_a_unique_prefix(serve):
     assert "cannot read" in (await cli(server, "trace", "missing.jsonl")).err
 
 
+def test_text_differs_from_the_value_that_it_spells():
+    assert difference({"order": "7"}, {"order": 7}, "a", "b")[3:] == ['-order: "7"', "+order: 7"]
+
+
 def test_a_small_difference_in_a_long_text_stays_small():
     lines = [f"line {n}" for n in range(50_000)]
     changed = difference("\n".join(lines), "\n".join([*lines[:9000], "new", *lines[9000:]]), "a", "b")

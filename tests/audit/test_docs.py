@@ -16,7 +16,7 @@ RUN_ID = r"\b[0-9a-f]{12}\b"
 
 def shape(line):
     """A line without what differs from one run to the next: ids, times, bars and counts of events."""
-    line = re.sub(r"[━·]{8,}|\d{4}-\d\d-\d\d[T ][\d:.+]+\d|[\d.]+ m?s\b|(?<=checkpoint )\d+|\d+(?= events)", "#", line)
+    line = re.sub(r"[━·]{8,}|\d{4}-\d\d-\d\d [\d:]+|[\d.]+ m?s\b|(?<=checkpoint )\d+|\d+(?= events)", "#", line)
     return " ".join(re.sub(RUN_ID, "#", line).split())
 
 
