@@ -34,7 +34,7 @@ class Server:
 @asynccontextmanager
 async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
     """Serve until the block ends. Then runs get time to finish, and the rest is left to recovery."""
-    access = Access(engine, settings.tokens, settings.host, settings.location.data_dir)
+    access = Access(engine, settings.tokens, settings.host, settings.location)
     service = Service(settings, engine, access, Refusals(engine), Streams(engine))
     application, doors, routes = (
         web.Application(client_max_size=limits.BODY_BYTES + 1),
