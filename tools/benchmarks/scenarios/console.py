@@ -1,0 +1,89 @@
+"""Every page of the console, on a log of a million events: a month of 20 apps calling 10 agents."""
+
+import asyncio
+import random
+import urllib.request
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+from app.catalog.config import parse_config
+from app.catalog.entries import KINDS
+from app.engine.engine import open_engine
+from app.engine.sessions import Sessions
+from app.engine.teams import RunRequest, Teams
+from app.log.event import DAY, EventType, now
+from app.log.location import Location
+from tools.benchmarks.harness import Bench, offering
+from tools.benchmarks.scenarios.scale import TOKEN, get, median_seconds
+
+EVENTS = 1_000_000
+APPS = [f"app-{n}" for n in range(20)]
+AGENTS = [f"agent-{n}" for n in range(10)]
+CONFIG = offering(
+    *({"name": name, "id": name, "message_template": "{name} has looked into it."} for name in (*AGENTS, "idle")),
+    teams=[{"name": "all", "id": "all", "agents": AGENTS, "strategy": "broadcast", "rounds": 20}],
+    hubs=[{"id": "hub", "url": "http://127.0.0.1:1/mcp", "auth": "oauth"}],
+    apps=[{"id": app, "company": "bench", "secret": "bench-secret"} for app in APPS],
+)
+ENTRIES = ("apps/app-0", "agents/agent-0", "teams/all", "companies/bench", "skills/bench", "hubs/hub")
+SEARCHES = (
+    *("", "q=request-7", "q=0", "app=app-3", "agent=agent-3", "status=failed", "status=completed", "until=2020-01-01"),
+    *("app=app-3&agent=idle", "app=app-3&agent=all", "agent=agent-3&status=paused", "app=app-3&status=cancelled"),
+)
+TABS = ("", "/step?seq=2", "/conversation", "/events", "/proof", "/replay")
+
+
+def run(bench: Bench) -> None:
+    data_dir = bench.scratch()
+    events, run_ids = asyncio.run(fill(data_dir))
+    pages = [
+        *("", "?period=week", "?period=month", "?period=month&app=app-3", "/playground", "/audit", "/sign-in"),
+        *(f"/runs?{search}" for search in SEARCHES),
+        *(f"/runs/{run_id}{tab}" for run_id in run_ids for tab in TABS),
+        *(f"/{place}" for place in (*KINDS, *ENTRIES, *(f"new/{kind}" for kind in KINDS))),
+    ]
+    with bench.agentlog(CONFIG, *TOKEN, data_dir=data_dir) as server:
+        get(server, f"/admin/v1/runs/{run_ids[-1]}/export")  # it returns once checkpoints cover the log
+        browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+        browser.open(f"{server.url}/console/sign-in", b"token=bench-token").close()
+
+        def fetch(page: str) -> None:
+            with browser.open(address := f"{server.url}/console{page}") as response:
+                assert response.read() and response.url == address
+
+        times = {page: median_seconds(partial(fetch, page), 11) * 1000 for page in pages}
+    slowest = max(times, key=times.__getitem__)
+    measured = f"Median {sorted(times.values())[len(times) // 2]:.0f} ms; slowest {times[slowest]:.0f} ms"
+    named = slowest.replace(run_ids[-1], "{200 steps}").replace(run_ids[0], "{id}")
+    work = f"{len(pages)} console pages, {events:,} events"
+    bench.report(work, f"{measured} (`/console{named}`)", "Under 100 ms", times[slowest] < 100)
+
+
+async def fill(data_dir: Path) -> tuple[int, list[str]]:
+    """Copies of one real run, spread over apps, agents and time, and then a real run of 200 steps."""
+    async with open_engine(Location(data_dir), parse_config(CONFIG)) as engine:
+        store, dice = engine.store, random.Random(0)
+
+        async def perform(**asked: object) -> str:
+            admitted = await Teams(engine, Sessions(engine)).start("bench:bench", RunRequest.read(asked))
+            await asyncio.gather(*engine.driver.tasks.values())
+            return admitted.run_id
+
+        original = await store.read(await perform(prompt="Where is my order?", agents=AGENTS[:1]))
+        runs, at = EVENTS // len(original), now() - 30 * DAY
+        with patch("app.log.appender.now", lambda: at):
+            for n in range(runs):
+                owner, at = dice.choice(APPS), at + 30 * DAY // runs
+                appender = store.appender(run_id := engine.keys.run_id(owner, f"request-{n}"))
+                facts = {
+                    "run.accepted": {"owner": owner, "agent": dice.choice(AGENTS), "conversation": f"{n:032x}"},
+                    "run.ended": {"status": "failed", "code": "EXECUTION_FAILED"} if n % 100 == 1 else {},
+                }
+                for event in original:
+                    appender.append(EventType(event.type), event.envelope | facts.get(event.type, {}), event.payload)
+                if n % 2000 == 0:
+                    await store.flush()
+                    copied = run_id
+        long_run = await perform(prompt="Should we ship?", team="all")
+        return await store.settled(), [copied, long_run]
