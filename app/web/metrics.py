@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from app.catalog.agents import backends_of
-from app.log.totals import Calls, Totals, calls_by_agent, totals_by, use_by_owner
+from app.log.totals import Calls, Tallies, calls_by_agent, summed, use_by_owner
 from app.projections.record import Record
 from app.web.service import Service
 
@@ -17,7 +17,7 @@ Samples = Mapping[Any, float]  # by the values of their labels
 
 class Metrics:
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self._service, self._tallies = service, Tallies(service.engine.store)
         self._buckets, self._seconds = [0] * (len(BUCKET_SECONDS) + 1), 0.0
         service.engine.driver.on_end.append(self._observe)
 
@@ -46,9 +46,7 @@ class Metrics:
         names: dict[object, str] = {team.id: team.name for team in catalog.teams.values()}
         names |= {one.id: agent.name for agent in catalog.agents.values() for one in (agent, *backends_of(agent))}
         # What the catalog does not name, such as a session's own agents, shares the empty label.
-        runs: dict[tuple[object, str], Totals] = defaultdict(Totals)
-        for (owner, agent), totals in (await totals_by(store, ("owner", "agent"))).items():
-            runs[owner, names.get(agent, "")] = runs[owner, names.get(agent, "")].plus(totals)
+        runs = summed(((row.owner, names.get(row.agent, "")), row.totals) for row in await self._tallies.ever())
         calls: dict[tuple[str], list[Calls]] = defaultdict(list)
         for agent, counted in (await calls_by_agent(store)).items():
             calls[(names.get(agent, ""),)].append(counted)

@@ -1,11 +1,16 @@
 """The admin API's six collections."""
 
+import asyncio
+import dataclasses
+import re
+
 import pytest
 
 from app.catalog.entries import KINDS
 from tests.support.admin import TOKENS, Admin
 from tests.support.partner import Partner
-from tests.support.servers import offering
+from tests.support.programs import need
+from tests.support.servers import ROOT, offering
 
 
 @pytest.fixture
@@ -152,3 +157,13 @@ async def test_open_mode_does_not_open_it(serve):
     assert (await Admin(server, "guess").send("GET", "apps"))[0] == 401
     token = (server.location.data_dir / "admin.token").read_text().strip()
     assert await Admin(server, token).get("apps") == {"apps": []}
+
+
+async def test_the_example_on_its_page_works(serve, location, tmp_path):
+    need("curl")
+    server = await serve(location=dataclasses.replace(location, data_dir=tmp_path / "agentlog-data"))
+    script = (ROOT / "docs/admin.md").read_text().partition("```sh")[2].partition("```")[0]
+    script = script.replace("http://127.0.0.1:8000", server.url)
+    shell = await asyncio.create_subprocess_shell(script, cwd=tmp_path, stdout=asyncio.subprocess.PIPE)
+    secret = re.search(r'"secret":"(.*?)"', (await shell.communicate())[0].decode())[1]
+    assert (await (await server.partner(secret=secret)).call("greeter", "world"))["answer"] == "Hello, world"

@@ -1,6 +1,7 @@
 """/livez, /metrics and /openapi.json."""
 
 import jsonschema
+import orjson
 import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
@@ -82,3 +83,11 @@ async def test_the_document_and_the_server_agree_on_a_body(serve, method, path, 
     assert jsonschema.Draft202012Validator(schema | {"components": document["components"]}).is_valid(body) == valid
     status, _ = await Admin(server).send(method, path.format(id="acme-server"), body)
     assert (status < 300) == valid
+
+
+async def test_the_servers_log_is_json_that_names_the_run(spawn, model):
+    server = await spawn(offering(model.agent()))
+    model.script.append(web.Response(status=400))
+    run_id = (await (await server.partner()).call("bot"))["runId"]
+    lines = [orjson.loads(line) for line in server.log_file.read_text().splitlines() if run_id in line]
+    assert [(line["level"], line["run_id"]) for line in lines] == [("warning", run_id)]

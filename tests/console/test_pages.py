@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from app.catalog.fields import derived_id
+from app.log.event import DAY, now
 from app.web.console import search
 from tests.console.support import Visitor
 from tests.support.admin import TOKENS, Admin
@@ -47,6 +48,20 @@ async def test_the_overview_adds_up_by_app_and_agent(visitor, runs):
     assert "Serve your first agent" not in text
     assert "Runs 1 0 under way" in (await visitor.get(f"?agent={derived_id('echo')}")).text
     assert "Runs 2 0 under way" in (await visitor.get("?app=acme-server")).text
+
+
+async def test_each_period_takes_in_the_runs_of_its_days_and_new_ones_at_once(server, visitor, monkeypatch):
+    partner = await server.partner()
+    for days in (40, 20, 3):
+        with monkeypatch.context() as then:
+            then.setattr("app.log.appender.now", lambda days=days: now() - days * DAY)
+            await partner.call("echo")
+    for today in (1, 2):
+        await partner.call("echo")
+        for period, earlier in (("day", 0), ("week", 1), ("month", 2)):
+            assert f"Runs {today + earlier} 0 under way" in (await visitor.get(f"?period={period}")).text
+        async with server.http.get(f"{server.url}/metrics", headers={"Authorization": "Bearer user-token"}) as metrics:
+            assert f'agentlog_runs_total{{agent="echo",app="acme-server"}} {today + 3}.0' in await metrics.text()
 
 
 async def test_runs_are_found_by_request_id_app_agent_status_and_time(server, visitor, runs):

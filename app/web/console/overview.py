@@ -1,15 +1,16 @@
 """The overview: what has been happening or, on an empty install, what to do next."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
 
 from app.catalog.state import CatalogState
 from app.log.event import HOUR, now
-from app.log.totals import Totals, totals_by, use_by_owner
+from app.log.store import Store
+from app.log.totals import Tallies, Totals, summed, use_by_owner
 from app.web.access import Role
 from app.web.console import formats
 from app.web.console.door import Page
@@ -55,18 +56,18 @@ _MEASURES = {
 }
 
 
-async def overview(visit: Visit) -> web.Response:
+async def overview(tallies: Tallies, visit: Visit) -> web.Response:
     store, period = visit.service.engine.store, PERIODS.get(visit.asked("period"), PERIODS["day"])
     app, agent = visit.asked("app") or None, visit.asked("agent") or None
     first = (now() // HOUR // period.hours - period.bars + 1) * period.hours
-    bars, total = [Totals()] * period.bars, Totals()
-    for (hour,), totals in (await totals_by(store, ("hour",), first, app, agent)).items():
-        n = min((int(hour) - first) // period.hours, period.bars - 1)  # another node's clock may be ahead
-        bars[n], total = bars[n].plus(totals), total.plus(totals)
-    tables: dict[str, dict[object, Totals]] = {"app": defaultdict(Totals), "agent": defaultdict(Totals)}
-    for keys, totals in (await totals_by(store, ("owner", "agent"), first, app, agent)).items():
-        for table, key in zip(tables.values(), keys, strict=True):
-            table[key] = table[key].plus(totals)
+    rows, bars = [], []
+    for start in range(first, first + period.bars * period.hours, period.hours):
+        found = await tallies.between(start, start + period.hours)
+        found = [row for row in found if app in (None, row.owner) and agent in (None, row.agent)]
+        rows += found
+        bars.append(Totals.of(row.totals for row in found))
+    total = Totals.of(bars)
+    tables = {"app": summed((r.owner, r.totals) for r in rows), "agent": summed((r.agent, r.totals) for r in rows)}
     use = await use_by_owner(store)
     return visit.page(
         "overview",
@@ -98,4 +99,6 @@ def _progress(catalog: CatalogState) -> dict[str, bool]:
     }
 
 
-PAGES: list[Page] = [("GET", "", overview, Role.readonly), ("GET", "/", overview, Role.readonly)]
+def pages(store: Store) -> list[Page]:
+    handler = partial(overview, Tallies(store))
+    return [("GET", path, handler, Role.readonly) for path in ("", "/")]

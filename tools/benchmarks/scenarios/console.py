@@ -52,12 +52,17 @@ def run(bench: Bench) -> None:
             with browser.open(address := f"{server.url}/console{page}") as response:
                 assert response.read() and response.url == address
 
+        first = {page: median_seconds(partial(fetch, page), 1) * 1000 for page in pages}
         times = {page: median_seconds(partial(fetch, page), 11) * 1000 for page in pages}
-    slowest = max(times, key=times.__getitem__)
-    measured = f"Median {sorted(times.values())[len(times) // 2]:.0f} ms; slowest {times[slowest]:.0f} ms"
-    named = slowest.replace(run_ids[-1], "{200 steps}").replace(run_ids[0], "{id}")
+
+    def slowest(of: dict[str, float]) -> str:
+        page = max(of, key=of.__getitem__)
+        named = page.replace(run_ids[-1], "{200 steps}").replace(run_ids[0], "{id}")
+        return f"At worst {of[page]:.0f} ms (`/console{named}`)"
+
     work = f"{len(pages)} console pages, {events:,} events"
-    bench.report(work, f"{measured} (`/console{named}`)", "Under 100 ms", times[slowest] < 100)
+    bench.report(work, slowest(times), "Under 100 ms", max(times.values()) < 100)
+    bench.report(f"{work}: first view after a start", slowest(first))
 
 
 async def fill(data_dir: Path) -> tuple[int, list[str]]:
