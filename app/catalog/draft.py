@@ -29,11 +29,11 @@ class Draft:
         self.events: list[tuple[EventType[Any, Any], Any, Any]] = []
         self.changed: list[tuple[str, str]] = []
 
-    # For callers over HTTP. Each raises `Invalid`, with paths inside the entry.
+    # For callers over HTTP. Each raises `Invalid`, with paths inside the entry. `strict` converts no types.
 
-    def create(self, kind: str, given: Any, *, replace: bool = False) -> str:
+    def create(self, kind: str, given: Any, *, replace: bool = False, strict: bool = False) -> str:
         """Add an entry, and return its id."""
-        entry = self.parse(kind, given)
+        entry = self.parse(kind, given, strict=strict)
         if not replace:
             if (
                 kind in _NAMED
@@ -48,7 +48,7 @@ class Draft:
             self.publish(entry.id)
         return str(entry.id)
 
-    def update(self, kind: str, entry_id: str, given: Json) -> None:
+    def update(self, kind: str, entry_id: str, given: Json, *, strict: bool = False) -> None:
         """Change the given fields. None puts a field back to its default."""
         old = kept = self.fields[kind][entry_id]
         if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
@@ -56,7 +56,7 @@ class Draft:
         if problems := list(self._forbidden(kind, kept, given)):
             raise Invalid(problems)
         groups = {n: patched(kept.get(n, {}), v) for n, v in given.items() if n in _GROUPS and isinstance(v, dict)}
-        new = written(validate(KINDS[kind], patched(kept, given | groups)))
+        new = written(validate(KINDS[kind], patched(kept, given | groups), strict=strict))
         fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
         new = without_stale_secrets(old, new, given) | self.sealer.seal(fresh, entry_id, from_file=False)
         self.put(kind, new)
@@ -80,10 +80,10 @@ class Draft:
         return any(fields and not fields.get("left") for fields in said)
 
     @staticmethod
-    def parse(kind: str, given: Any) -> Any:
+    def parse(kind: str, given: Any, *, strict: bool = False) -> Any:
         if isinstance(given, dict) and (problems := list(file_only(given))):
             raise Invalid(problems)
-        return validate(KINDS[kind], given)
+        return validate(KINDS[kind], given, strict=strict)
 
     # For everyone
 

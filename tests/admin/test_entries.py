@@ -126,6 +126,8 @@ async def test_publishing_makes_the_next_version_and_editing_does_not(server, ad
         ("PATCH", "apps/acme-server", {"company": "rival"}, 400, ["company"]),
         ("PATCH", "apps/acme-server", {"limits": {"runs_per_day": -1}}, 400, ["limits", "runs_per_day"]),
         ("PATCH", "agents/echo", {"name": "other"}, 400, ["name"]),
+        ("PATCH", "agents/echo", {"enabled": 1}, 400, ["enabled"]),
+        ("POST", "agents", {"name": "x", "delay": "1"}, 400, ["delay"]),
         ("PATCH", "agents/echo", {"id": None}, 400, ["id"]),
         ("PATCH", "agents/echo", {"descripton": "x"}, 400, ["descripton"]),
         ("PATCH", "companies/acme", {"agents": ["echo", "nobody"]}, 400, ["agents", 1]),

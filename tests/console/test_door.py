@@ -98,8 +98,12 @@ async def test_an_operator_is_offered_nothing_that_only_an_admin_may_do(serve):
 async def test_a_user_sees_and_stops_only_their_own_runs(server):
     theirs = (await (await server.partner()).call("echo"))["runId"]
     user = await Visitor(server).sign_in("user-token")
-    own = (await user.post("/playground", {"agent": "echo", "message": "mine"})).headers["Location"]
-    assert "mine" in (await user.get(own.removeprefix("/console"))).text
+    form = {"agent": "echo", "session": "shared"}
+    await (await Visitor(server).sign_in()).post("/playground", form | {"message": "an admin's words"})
+    own = (await user.post("/playground", form | {"message": "mine"})).headers["Location"]
+    text = (await user.get(own.removeprefix("/console"))).text
+    assert "mine" in text
+    assert "an admin's words" not in text
     assert (await user.get(f"/playground?run={theirs}")).status == 404
     assert (await user.get(f"/runs/{theirs}/stream")).status == 404
     assert (await user.post(f"/runs/{theirs}/cancel")).status == 404

@@ -20,7 +20,7 @@ Action = Callable[[web.Request, str], Awaitable[Json]]
 
 
 async def routes(service: Service) -> list[Route]:
-    entries = Entries(service.engine)
+    entries = Entries(service.engine, strict=True)
 
     async def index(kind: str, request: web.Request, actor: str) -> Json:
         return {kind: entries.all(kind)}

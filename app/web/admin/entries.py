@@ -16,8 +16,10 @@ T = TypeVar("T")
 
 
 class Entries:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._catalog = engine, engine.catalog
+    """JSON is read strictly. A form has only text, which is converted."""
+
+    def __init__(self, engine: Engine, *, strict: bool = False) -> None:
+        self._engine, self._catalog, self._strict = engine, engine.catalog, strict
 
     def all(self, kind: str) -> list[Json]:
         return [self.one(kind, entry_id) for entry_id in self._catalog.entries[kind]]
@@ -42,7 +44,8 @@ class Entries:
         fields = _mapping(given)
         if kind == "apps" and fields.get("secret") is None:
             fields = fields | {"secret": _new_secret()}
-        created = self.one(kind, await self._change(actor, lambda draft: draft.create(kind, fields)))
+        entry_id = await self._change(actor, lambda draft: draft.create(kind, fields, strict=self._strict))
+        created = self.one(kind, entry_id)
         return created | {"secret": fields["secret"].strip()} if kind == "apps" else created
 
     async def update(self, actor: str, kind: str, key: str, given: Any) -> Json:
@@ -53,7 +56,8 @@ class Entries:
             shown = self.one(kind, entry_id)
             if fields.get("kind", shown.get("kind")) != shown.get("kind"):
                 shown = {}  # a new kind keeps nothing of the old one but what is sent
-            draft.update(kind, entry_id, {k: v for k, v in fields.items() if k not in shown or shown[k] != v})
+            changes = {name: value for name, value in fields.items() if not _same(value, shown.get(name, ...))}
+            draft.update(kind, entry_id, changes, strict=self._strict)
 
         await self._change(actor, edit)
         return self.one(kind, entry_id)
@@ -80,6 +84,10 @@ class Entries:
 
     async def _change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         return await asyncio.shield(self._catalog.change(actor, edit))
+
+
+def _same(one: object, other: object) -> bool:
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _new_secret() -> str:

@@ -21,10 +21,14 @@ PAGE_EVENTS = 100
 PAGE_TURNS = 20
 
 
-async def visible_record(visit: Visit, run_id: str | None = None) -> Record:
+def _may_see(visit: Visit, owner: str) -> bool:
     """An operator sees every run, and anyone else only those that they started."""
+    return visit.may("operator") or owner == visit.caller.name
+
+
+async def visible_record(visit: Visit, run_id: str | None = None) -> Record:
     record = await load_record(visit.service.engine.store, run_id or visit.request.match_info["id"])
-    if not record or not (visit.may("operator") or record.accepted.envelope["owner"] == visit.caller.name):
+    if not (record and _may_see(visit, record.accepted.envelope["owner"])):
         raise HttpError(404, "there is no such run")
     return record
 
@@ -45,7 +49,8 @@ async def turns_before(visit: Visit, record: Record) -> list[Json]:
     store = visit.service.engine.store
     only = RunFilter(conversation=record.accepted.envelope["conversation"])
     rows = await list_runs(store, only, PAGE_TURNS, await find_run(store, record.id))
-    return [_traced(turn) for row in reversed(rows) if (turn := await load_record(store, row.id))]
+    rows = [row for row in reversed(rows) if _may_see(visit, row.owner)]
+    return [_traced(turn) for row in rows if (turn := await load_record(store, row.id))]
 
 
 async def steps(visit: Visit) -> web.Response:
