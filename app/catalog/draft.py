@@ -5,7 +5,8 @@ from typing import Any
 
 from app.catalog.agents import BaseAgent
 from app.catalog.entries import KINDS
-from app.catalog.problems import Invalid, Problem, validate
+from app.catalog.fields import Definition
+from app.catalog.problems import Invalid, Path, Problem, suggestion, validate
 from app.catalog.rules import broken_rules
 from app.catalog.sealing import SECRETS, Sealer, file_only, without_stale_secrets, written
 from app.catalog.state import CatalogState, patched
@@ -19,6 +20,16 @@ _NAMED = ("agents", "teams")
 
 class Taken(Invalid):
     """The id or name belongs to an entry that may not be replaced."""
+
+
+def _unknown_keys(definition: Definition, given: Json, path: Path = ()) -> Iterator[Problem]:
+    """Validation never sees a key that is given as None, so it cannot say that one is misspelt."""
+    known = dict(definition)
+    for name, value in given.items():
+        if name not in known:
+            yield Problem((*path, name), f"unknown key{suggestion(name, known)}")
+        elif isinstance(value, dict) and isinstance(known[name], Definition):
+            yield from _unknown_keys(known[name], value, (*path, name))
 
 
 class Draft:
@@ -56,7 +67,10 @@ class Draft:
         if problems := list(self._forbidden(kind, kept, given)):
             raise Invalid(problems)
         groups = {n: patched(kept.get(n, {}), v) for n, v in given.items() if n in _GROUPS and isinstance(v, dict)}
-        new = written(validate(KINDS[kind], patched(kept, given | groups), strict=strict))
+        entry = validate(KINDS[kind], patched(kept, given | groups), strict=strict)
+        if problems := list(_unknown_keys(entry, given)):
+            raise Invalid(problems)
+        new = written(entry)
         fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
         new = without_stale_secrets(old, new, given) | self.sealer.seal(fresh, entry_id, from_file=False)
         self.put(kind, new)

@@ -82,17 +82,3 @@ class Use(NamedTuple):
 
 async def use_by_owner(store: Store) -> dict[str, Use]:
     return {row[0]: Use(*row[1:]) for row in await store.query(f"SELECT owner, {', '.join(Use._fields)} FROM quotas")}
-
-
-class Calls(NamedTuple):
-    """Part of a row of the table `health`."""
-
-    calls: int = 0
-    errors: int = 0
-    timeouts: int = 0
-    ms: float = 0
-
-
-async def calls_by_agent(store: Store) -> dict[str, Calls]:
-    rows = await store.query(f"SELECT agent, {', '.join(Calls._fields)} FROM health")
-    return {row[0]: Calls(*row[1:]) for row in rows}

@@ -1,13 +1,13 @@
 """Metrics for Prometheus. Those that are read from the store are the same on every node, and outlive a restart."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-from app.catalog.agents import backends_of
-from app.log.totals import Calls, Tallies, calls_by_agent, summed, use_by_owner
+from app.catalog.entries import Team
+from app.engine.roster import health_by_name
+from app.log.totals import Tallies, summed, use_by_owner
 from app.projections.record import Record
 from app.web.service import Service
 
@@ -43,20 +43,19 @@ class Metrics:
 
     async def _of_the_store(self) -> list[tuple[str, str, list[str], Samples]]:
         store, catalog = self._service.engine.store, self._service.engine.catalog
-        names: dict[object, str] = {team.id: team.name for team in catalog.teams.values()}
-        names |= {one.id: agent.name for agent in catalog.agents.values() for one in (agent, *backends_of(agent))}
-        # What the catalog does not name, such as a session's own agents, shares the empty label.
+        names = {callee.id: callee.name for callee in (*catalog.agents.values(), *catalog.teams.values())}
+        # What the catalog does not name, such as a run of several agents that are no team, shares the empty label.
         runs = summed(((row.owner, names.get(row.agent, "")), row.totals) for row in await self._tallies.ever())
-        calls: dict[tuple[str], list[Calls]] = defaultdict(list)
-        for agent, counted in (await calls_by_agent(store)).items():
-            calls[(names.get(agent, ""),)].append(counted)
+        health = await health_by_name(
+            store, [callee for callee in catalog.named.values() if not isinstance(callee, Team)]
+        )
         running = {(owner,): use.running for owner, use in (await use_by_owner(store)).items()}
 
         def of_runs(field: str, unit: float = 1) -> tuple[list[str], Samples]:
             return ["app", "agent"], {key: getattr(totals, field) / unit for key, totals in runs.items()}
 
         def of_calls(field: str) -> tuple[list[str], Samples]:
-            return ["agent"], {key: sum(getattr(each, field) for each in group) for key, group in calls.items()}
+            return ["agent"], {(name,): getattr(counts, field) for name, counts in health.items()}
 
         return [
             ("runs_total", "Runs that have ended", *of_runs("runs")),

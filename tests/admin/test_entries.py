@@ -128,6 +128,7 @@ async def test_publishing_makes_the_next_version_and_editing_does_not(server, ad
         ("PATCH", "agents/echo", {"name": "other"}, 400, ["name"]),
         ("PATCH", "agents/echo", {"enabled": 1}, 400, ["enabled"]),
         ("POST", "agents", {"name": "x", "delay": "1"}, 400, ["delay"]),
+        ("PATCH", "apps/acme-server", {"limits": {"runs_a_day": None}}, 400, ["limits", "runs_a_day"]),
         ("PATCH", "agents/echo", {"id": None}, 400, ["id"]),
         ("PATCH", "agents/echo", {"descripton": "x"}, 400, ["descripton"]),
         ("PATCH", "companies/acme", {"agents": ["echo", "nobody"]}, 400, ["agents", 1]),

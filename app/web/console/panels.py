@@ -2,12 +2,12 @@
 
 from base64 import b64encode
 
-from app.catalog.agents import backends_of
 from app.catalog.entries import App, Team
 from app.catalog.state import CatalogState
+from app.engine.roster import health_by_name
 from app.log.event import DAY, now
 from app.log.events import Json
-from app.log.totals import Calls, Use, calls_by_agent, use_by_owner
+from app.log.totals import Use, use_by_owner
 from app.protocol import V1_PATH
 from app.web.console.visit import Visit
 
@@ -24,8 +24,7 @@ async def panels(visit: Visit, kind: str, entry_id: str) -> Json:
         signs_by_default = entry.callback_url and not entry.callback_secret and visit.may("admin")
         shown["callback_secret"] = hubs.default_callback_secret(entry) if signs_by_default else None
     elif kind == "agents":
-        calls = await calls_by_agent(engine.store)
-        shown["calls"] = Calls(*map(sum, zip(*(calls.get(b.id, Calls()) for b in backends_of(entry)), strict=True)))
+        shown["calls"] = (await health_by_name(engine.store, [entry]))[entry.name]
     elif kind == "skills":
         latest = catalog.published.get(entry_id)
         shown["drift"] = hubs.drift(entry_id)
