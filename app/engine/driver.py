@@ -69,6 +69,8 @@ class Driver:
             await journal.appender.durable()
         except Conflict:
             return False
+        for listener in self.on_end:
+            listener(record)
         return True
 
     async def _drive(self, journal: LiveJournal, setup: Setup, recovered: Callable[[], object] | None) -> None:

@@ -9,7 +9,8 @@ from app.catalog.setup import Setup
 from app.engine.driver import Driver
 from app.engine.live import LiveJournal
 from app.engine.reading import load_record
-from app.errors import Code, Unavailable
+from app.errors import Code, Refused, Unavailable
+from app.log.appender import Conflict
 from app.log.event import DAY, now
 from app.log.events import BACKUP_RESTORED, BACKUP_TAKEN, CANCELLATION_REQUESTED, RUN_RECOVERED, Detail, Nothing, OfRun
 from app.log.runs import unfinished_runs
@@ -41,26 +42,33 @@ class Recovery:
     async def recover(self) -> None:
         await self._store.flush()
         for run_id in await self._store.adopt():
-            if run_id in self._driver.journals:
-                continue
-            record = await load_record(self._store, run_id)
-            if not record or record.status != "running" or run_id in self._driver.journals:
-                continue
-            if "parent" in record.accepted.envelope:  # what it may reuse and write was known only to its driver
-                await self._driver.close(record, Code.EXECUTION_FAILED, "the fork was interrupted")
-                continue
-            if record.recoveries >= limits.RECOVERIES:
-                await self._driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
-                continue
             try:
-                setup = Setup(**record.accepted.payload["setup"])
-            except Exception:
+                await self._recover(run_id)
+            except Unavailable:
+                raise
+            except Exception:  # one damaged run must not keep the others, or the server, from going on
                 logger.exception("the run's record cannot be read", extra={"run_id": run_id})
-                continue
-            journal = self._driver.journal(record, self._store.appender(run_id, record.last), setup.budget)
-            self._driver.start(journal, setup, partial(self._note_recovery, journal))
-            if run_id in self._cancelled:
-                journal.stop(Code.EXECUTION_CANCELLED, self._cancelled[run_id])
+
+    async def _recover(self, run_id: str) -> None:
+        driver = self._driver
+        record = None if run_id in driver.journals else await load_record(self._store, run_id)
+        if not record or record.status != "running" or run_id in driver.journals:
+            return
+        if "parent" in record.accepted.envelope:  # what it may reuse and write was known only to its driver
+            await driver.close(record, Code.EXECUTION_FAILED, "the fork was interrupted")
+            return
+        if record.recoveries >= limits.RECOVERIES:
+            await driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
+            return
+        try:
+            setup = Setup(**record.accepted.payload["setup"])
+        except Exception:  # left running, it would hold its slot, its clients and its conversation for ever
+            await driver.close(record, Code.EXECUTION_FAILED, "the definitions that it was accepted with are not valid")
+            raise
+        journal = driver.journal(record, self._store.appender(run_id, record.last), setup.budget)
+        driver.start(journal, setup, partial(self._note_recovery, journal))
+        if run_id in self._cancelled:
+            journal.stop(Code.EXECUTION_CANCELLED, self._cancelled[run_id])
 
     @staticmethod
     def _note_recovery(journal: LiveJournal) -> None:
@@ -86,21 +94,11 @@ class Recovery:
 
     async def cancel(self, run_id: str, detail: str) -> None:
         """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
-        while True:
-            if (journal := self._driver.journals.get(run_id)) and not journal.record.paused:
-                journal.stop(Code.EXECUTION_CANCELLED, detail)
-                await journal.appender.durable()
-                return
-            record = await load_record(self._store, run_id)
-            if not record or record.ended:
-                return
-            if not record.paused:
-                await self._store.record(
-                    CANCELLATIONS, CANCELLATION_REQUESTED, OfRun(run=run_id), Detail(detail=detail)
-                )
-                return
-            if await self._driver.close(record, Code.EXECUTION_CANCELLED, detail):
-                return
+        if not await self._cancel_here(run_id, detail):
+            await self.announce_cancellation(run_id, detail)
+
+    async def announce_cancellation(self, run_id: str, detail: str) -> None:
+        await self._store.record(CANCELLATIONS, CANCELLATION_REQUESTED, OfRun(run=run_id), Detail(detail=detail))
 
     async def hear_cancellations(self) -> None:
         async for event in self._store.follow(CANCELLATIONS, self._cancellations_seen):
@@ -108,8 +106,34 @@ class Recovery:
             self._cancelled[run_id] = detail
             if len(self._cancelled) > RECENT_CANCELLATIONS:
                 del self._cancelled[next(iter(self._cancelled))]
-            if (journal := self._driver.journals.get(run_id)) and not journal.record.paused:
-                journal.stop(Code.EXECUTION_CANCELLED, detail)
+            try:
+                await self._cancel_here(run_id, detail)  # it may have paused since it was seen running
+            except Unavailable:
+                pass  # a run that the store's failure has dropped is stopped when it is recovered
+            except Exception:
+                logger.exception("the run cannot be cancelled", extra={"run_id": run_id})
+
+    async def _cancel_here(self, run_id: str, detail: str) -> bool:
+        """False if the run is going, and not on this node. Only what is on disk decides."""
+        while True:
+            if journal := self._driver.journals.get(run_id):
+                if not journal.record.paused:
+                    journal.stop(Code.EXECUTION_CANCELLED, detail)
+                try:
+                    await journal.appender.durable()
+                except Unavailable:
+                    raise
+                except (Conflict, Refused):  # the run's start or resumption was refused, and the verdict with it
+                    continue
+                if not journal.record.paused:
+                    return True
+            record = await load_record(self._store, run_id)
+            if not record or record.ended:
+                return True
+            if not record.paused:
+                return False
+            if await self._driver.close(record, Code.EXECUTION_CANCELLED, detail):
+                return True
 
     async def expire_pauses(self) -> None:
         for run in await unfinished_runs(self._store):

@@ -10,7 +10,7 @@ from app.catalog.entries import App
 from app.engine.admission import Admitted
 from app.engine.engine import Engine
 from app.log.event import AnyEvent, iso
-from app.log.events import RUN_ACCEPTED, RUN_RESUMED, Json
+from app.log.events import RUN_ACCEPTED, RUN_RESUMED, RUN_STOPPED, Json
 from app.log.tasks import has_result
 from app.web.mcp.cursors import Cursor
 from app.web.mcp.delivery import StatelessDelivery
@@ -60,7 +60,7 @@ class Tasks:
             run_id, start = parts[1], int(parts[2] or 0)
             first = await self._store.read(run_id, 0, 1)
             mine = first and RUN_ACCEPTED.matches(first[0]) and first[0].envelope["owner"] == app.id
-            if mine and (not start or any(map(RUN_RESUMED.matches, await self._store.read(run_id, start - 1, 1)))):
+            if mine and (not start or any(map(_may_end_a_pause, await self._store.read(run_id, start - 1, 1)))):
                 return first[0], start
         raise RpcError(INVALID_PARAMS, "Task not found.")
 
@@ -73,3 +73,7 @@ class Tasks:
             "ttlMs": self._ttl_ms,
             "pollIntervalMs": POLL_MS,
         }
+
+
+def _may_end_a_pause(event: AnyEvent) -> bool:
+    return event.type in (RUN_RESUMED.name, RUN_STOPPED.name)

@@ -1,0 +1,3 @@
+from tests.hubs.conftest import shop
+
+__all__ = ["shop"]
