@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, NamedTuple
 
+import orjson
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, TypeAdapter, field_validator, model_validator
 
 from app import limits
@@ -83,7 +84,12 @@ class ModelAgent(BaseAgent):
     def _leaves_the_protocol_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if taken := sorted(body.keys() & {"messages", "stream", "tools"}):
             raise ValueError(f"cannot set {', '.join(taken)}")
-        return body
+        try:
+            if orjson.loads(orjson.dumps(body)) == body:
+                return body
+        except TypeError:
+            pass
+        raise ValueError("must be plain JSON, with finite numbers of at most 64 bits")
 
     @property
     def provider(self) -> Provider:

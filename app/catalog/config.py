@@ -31,11 +31,19 @@ def _browser_origin(text: str) -> str:
         raise ValueError("must be an HTTPS origin, unless it is loopback")
     if url.path_qs not in ("", "/"):
         raise ValueError("must be an origin, with no path")
+    if "*" in text:
+        raise ValueError("must be one origin: `*` matches nothing")
     return str(url.origin())
 
 
+def _base_address(text: str) -> str:
+    if "?" in text or "#" in text:
+        raise ValueError("must have no `?` or `#`, since paths are added to it")
+    return text.rstrip("/")
+
+
 class Server(Definition):
-    public_url: Annotated[WebAddress, AfterValidator(lambda url: url.rstrip("/"))] | None = None
+    public_url: Annotated[WebAddress, AfterValidator(_base_address)] | None = None
     allowed_origins: list[Annotated[WebAddress, AfterValidator(_browser_origin)]] = []
     allowed_private_hosts: list[str] = []
     retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None

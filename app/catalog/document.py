@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 from typing import Any
 
 import yaml
@@ -9,6 +10,8 @@ import yaml
 from app import limits
 from app.catalog.problems import Path, Problem
 from app.errors import UserError
+
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?", re.IGNORECASE)
 
 
 class Document:
@@ -31,11 +34,12 @@ class Document:
             raise UserError(f"{file}: is not plain Unicode text; save it as UTF-8") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            cause = "a tab, where YAML allows only spaces" if "'\\t'" in str(error.problem) else error.problem
+            cause = ", ".join(filter(None, (error.context, error.problem)))
+            cause = "a tab, where YAML allows only spaces" if "'\\t'" in cause else cause
             raise UserError(f"{file}:{line}: not valid YAML: {cause}") from None
         except RecursionError:
             raise UserError(f"{file}: is nested too deeply") from None
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise UserError(f"{file}: {error}") from None
 
     def locate(self, problem: Problem) -> str:
@@ -58,9 +62,8 @@ class Document:
         return data
 
     def _yaml(self, raw: bytes) -> Any:
-        self._loader = yaml.SafeLoader(raw)
         self._values = 0
-        root = self._loader.get_single_node()
+        root = yaml.compose(raw, yaml.SafeLoader)
         return self._value(root, ()) if root else None
 
     def _value(self, node: yaml.Node, path: Path) -> Any:
@@ -74,11 +77,13 @@ class Document:
             return [self._value(item, (*path, n)) for n, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
-        kind = node.tag.rpartition(":")[2]
-        if kind == "null" or ("extra_body" in path and kind in ("bool", "int", "float")):  # no field types these
-            return self._loader.construct_object(node)
+        assert isinstance(node, yaml.ScalarNode)
+        if node.tag.endswith(":null"):
+            return None
         if node.tag.startswith("!"):
             raise self._error(node, "a value that begins with `!` needs quotes")
+        if "extra_body" in path and not node.style and _JSON_SCALAR.fullmatch(node.value):  # no field types these
+            return json.loads(node.value.lower())
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16")  # joins escaped surrogate pairs
 
     def _mapping(self, node: yaml.MappingNode, path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from yarl import URL
 
 _NAMESPACE = uuid.UUID("0b8f6c0e-6f5c-4c59-9d0a-5a6e1d3c7b42")
+NAME_BYTES = 256  # names go in envelopes, and only a short envelope lets erasure leave no stale bytes in SQLite
 
 
 class Definition(BaseModel):
@@ -24,6 +25,8 @@ def origin(url: str | None) -> str | None:
 def _name(text: str) -> str:
     if not text or text != text.strip() or not text.isprintable() or "/" in text or text.startswith("$"):
         raise ValueError("must be printable text with no `/`, no `$` at the start and no space at either end")
+    if len(text.encode()) > NAME_BYTES:
+        raise ValueError(f"must be at most {NAME_BYTES} bytes of UTF-8")
     return text
 
 

@@ -69,12 +69,16 @@ def validate(shape: TypeAdapter[T], data: Any, *, strict: bool = False) -> T:
 
 def _without_kinds(location: Path, data: Any) -> Iterator[str | int]:
     """pydantic puts an agent's kind into the location, as if it were a key."""
-    for n, part in enumerate(location):
-        if isinstance(data, dict) and part not in data and n < len(location) - 1:
-            continue
+    skipped = False
+    for part in location[:-1]:
+        if isinstance(data, dict):
+            is_kind = not skipped and part == str(data.get("kind") or "mock").lower()  # a key may have that name too
+            if skipped := is_kind or part not in data:
+                continue
         yield part
-        if n < len(location) - 1 and isinstance(data, dict | list):
+        if isinstance(data, dict) or (isinstance(data, list) and isinstance(part, int)):
             data = data[part]  # type: ignore[index]
+    yield from location[-1:]
 
 
 def _keys_at(schema: dict[str, Any], location: Path) -> list[str]:

@@ -60,6 +60,11 @@ def test_anchors_merge_and_extra_body_keeps_its_types(load):
     assert first.id != second.id
 
 
+def test_extra_body_is_read_as_json_would_be(load):
+    text = "agents:\n- {name: a, kind: openai, extra_body: {x: [1e-5, -3, False, no, on, 010, 12:30, !!bool maybe]}}"
+    assert load(text).agents[0].extra_body == {"x": [1e-5, -3, False, "no", "on", "010", "12:30", "maybe"]}
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -99,6 +104,18 @@ def test_anchors_merge_and_extra_body_keeps_its_types(load):
         ("agents:\n- {name: a, kind: openai, base_url: 'http://u:hush@h'}", "must not hold a user name or password"),
         ("agents: !!python/object/apply:os.getpid []\nx: 1", "x: unknown key"),
         ("agents:\n- name: 客服".encode("gbk"), "save it as UTF-8"),
+        ("agents:\n- name: " + "客" * 86, ":2: agents[0].name: must be at most 256 bytes"),
+        ("agents: []\n---\nteams: []", ":2: not valid YAML: expected a single document"),
+        ('agents:\n- name: "\\U99999999"', "c.yaml: "),
+        ("agents:\n- {name: a, kind: openai, openai: {model: x}}", ":2: agents[0].openai: unknown key"),
+        (
+            "agents:\n- {name: a, kind: fallback, fallback: [b], backends: [{dely: 1}]}",
+            "agents[0].backends[0].dely: unknown key",
+        ),
+        ("agents:\n- {name: a, kind: openai, extra_body: {seed: 99999999999999999999}}", "must be plain JSON"),
+        ("agents:\n- {name: a, kind: openai, extra_body: {x: 1e999}}", ":2: agents[0].extra_body"),
+        ("server: {allowed_origins: ['https://*.example.com']}", "`*` matches nothing"),
+        ("server: {public_url: 'https://example.com/?a=1'}", "server.public_url: must have no `?`"),
         ("a: &a [*a]", "nested more than 32 deep"),
         ("[" * 100_000, "nested"),
     ],
