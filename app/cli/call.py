@@ -56,6 +56,8 @@ async def call(
     """
     if receipt_file and not receipt_file.parent.is_dir():
         raise UserError(f"{receipt_file.parent} is not a folder")
+    if request_id is not None and not request_id.strip():  # an unset variable must not turn a retry into a new run
+        raise UserError("--request-id is empty")
     if demo := not (url or app or secret):
         url, app, secret = _local_url(location), *await _demo_app(location)
     if not (app and secret):

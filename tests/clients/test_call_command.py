@@ -52,6 +52,7 @@ async def test_an_unreachable_server_is_status_1_with_the_way_to_retry():
         (["--app", APP], "AGENTLOG_APP_SECRET"),
         (["--url", "127.0.0.1:1", *CREDENTIALS], "must begin with http"),
         (["--receipt", "/no/such/folder/receipt.json", *CREDENTIALS], "is not a folder"),
+        (["--request-id", "", *CREDENTIALS], "--request-id is empty"),
     ],
 )
 async def test_wrong_use_is_status_2_and_starts_nothing(serve, flags, complaint):
