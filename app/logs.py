@@ -25,9 +25,15 @@ class JsonLines(logging.Formatter):
         return orjson.dumps(clean).decode()
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Anyone can send malformed HTTP. Logging it would let them fill the log, and would quote their headers."""
+    return not (record.exc_info and type(record.exc_info[1]).__module__ == "aiohttp.http_exceptions")
+
+
 def log_to_stderr(level: str = "warning") -> None:
     """Libraries stay at `warning` whatever the level: below it they log URLs and message bodies."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     logging.getLogger("app").setLevel(level.upper())

@@ -1,6 +1,7 @@
 """Keeps tokens and keys out of whatever is logged or recorded."""
 
 import re
+from urllib.parse import quote
 
 _secrets: set[str] = set()
 _CREDENTIAL = re.compile(r"\b(Bearer|Basic) +[\w.~+/=-]{12,}|\bsk-[\w*-]{12,}")
@@ -9,7 +10,7 @@ _CREDENTIAL = re.compile(r"\b(Bearer|Basic) +[\w.~+/=-]{12,}|\bsk-[\w*-]{12,}")
 def conceal(secret: str) -> str:
     """Note a secret that this process handles, and hand it back."""
     if len(secret) >= 4:  # anything shorter would blank out ordinary words
-        _secrets.add(secret)
+        _secrets.update((secret, secret.replace("/", "\\/"), quote(secret, safe="", errors="replace")))  # as quoted
     return secret
 
 

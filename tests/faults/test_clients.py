@@ -9,6 +9,7 @@ import orjson
 import pytest
 
 from app import limits
+from app.redaction import conceal, redact
 from tests.support.model import says
 from tests.support.partner import PATH, tool
 from tests.support.servers import offering
@@ -88,3 +89,22 @@ async def test_a_model_that_never_stops_talking_is_cut_off(serve, model):
     result = await (await server.partner()).call("bot")
     assert "output is longer than" in (await server.record(result["runId"])).ended.payload["detail"]
     assert len(model.requests) == 1
+
+
+async def test_malformed_http_gets_400_and_leaves_nothing_in_the_log(spawn):
+    server = await spawn(offering())
+    for sent in (
+        b"GET / HTTP/1.1\r\nHost: a\r\nAuthorization: x\0\r\n\r\n",
+        b"\x16\x03\x01\r\n\r\n",
+        b"GET /" + b"x" * 9999,
+    ):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port_of(server))
+        writer.write(sent)
+        assert b" 400 " in await reader.readline()
+        writer.close()
+    assert server.log_file.read_text() == ""
+
+
+def test_a_secret_is_redacted_also_as_servers_quote_it():
+    conceal("a/key+of/mine")
+    assert redact(r"a/key+of/mine a\/key+of\/mine a%2Fkey%2Bof%2Fmine") == "[redacted] [redacted] [redacted]"
