@@ -23,6 +23,13 @@ class Sent(NamedTuple):
     rpc_id: int
 
 
+class _ListenerFailed(Exception):
+    """Carries a listener's own error past the retries, which would take a timeout in it for the server's."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Following:
     def __init__(
         self,
@@ -39,7 +46,10 @@ class Following:
         self._heard = 0  # a repeated call replays its progress, under the same numbers
 
     async def result(self) -> Result:
-        result = await self._patience.persist(self._attempt)
+        try:
+            result = await self._patience.persist(self._attempt)
+        except _ListenerFailed as failed:
+            raise failed.error from failed.error.__cause__
         if result.content.get("answerTruncated"):  # too long for an event, but not for a plain reply
             return await self._patience.persist(self._whole)
         return result
@@ -91,7 +101,10 @@ class Following:
         if self._on_progress and news["progress"] > self._heard:
             self._heard, facts = news["progress"], news["_meta"]["agentlog/progress"]
             text = news["message"] if "offset" in facts else ""
-            await tell(self._on_progress, Progress(facts["status"], text, facts.get("offset", 0)))
+            try:
+                await tell(self._on_progress, Progress(facts["status"], text, facts.get("offset", 0)))
+            except Exception as error:
+                raise _ListenerFailed(error) from None
 
     async def _cancel_when_asked(self) -> None:
         if self._cancel:

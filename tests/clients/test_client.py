@@ -159,3 +159,12 @@ async def test_it_says_so_when_the_address_is_some_other_server(aiohttp_raw_serv
         with pytest.raises(Rejected, match=code):
             await client.agents()
     assert paths == ["/base" + V1_PATH]
+
+
+async def test_a_listeners_own_timeout_is_raised_and_not_taken_for_the_servers(serve):
+    def forward(news):
+        raise TimeoutError("the listener's own")
+
+    async with Client((await serve(offering())).url, APP, SECRET) as client:
+        with pytest.raises(TimeoutError, match="the listener's own"):
+            await client.call("echo", "hi", on_progress=forward)
