@@ -66,8 +66,12 @@ def _lower(value: Any) -> Any:
 
 
 Name = Annotated[str, Field(max_length=128), AfterValidator(_name)]
-Id = Annotated[str, Field(max_length=100), AfterValidator(_id)]
-WebAddress = Annotated[str, Field(max_length=2048), AfterValidator(_web_address)]
+Id = Annotated[
+    str, Field(max_length=100, json_schema_extra={"pattern": "^[A-Za-z0-9][A-Za-z0-9._-]*$"}), AfterValidator(_id)
+]
+WebAddress = Annotated[
+    str, Field(max_length=2048, json_schema_extra={"pattern": "^https?://"}), AfterValidator(_web_address)
+]
 Variable = Annotated[str, AfterValidator(_variable)]
 # The value itself in a file or a request. In the catalog, and so in every event, a keyed digest of it.
 Secret = Annotated[str, Field(max_length=8192), AfterValidator(_secret)]
