@@ -115,7 +115,9 @@ def _problems(setup: Setup) -> list[Problem]:
         problems.append(Problem(("strategy",), f"{setup.strategy} needs at least 2 agents"))
     named = {"judge": [setup.judge] if setup.judge else [], "order": setup.order or [], "workers": setup.workers or []}
     for option, names in named.items():
-        problems += [Problem((option,), f"unknown agent {name!r}") for name in names if name not in setup.by_name]
+        if unknown := [name for name in names if name not in setup.by_name]:
+            message = f"unknown agent {unknown[0][:128]!r}; those that take part are {', '.join(setup.by_name)}"
+            problems.append(Problem((option,), message))
     if setup.budget.max_cost is not None:
         problems += [
             Problem(("budget", "max_cost"), f"agent {agent.name!r} has no price, so its cost cannot be limited")

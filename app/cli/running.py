@@ -74,6 +74,10 @@ async def run_there(url: str, token: str | None, event: Json, show: Show) -> Jso
 
             _on_interrupt(cancel)
             return await _follow(http, run, show)
+    except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+        raise UserError(f"--url must be an http:// or https:// address, not {url}") from None
+    except aiohttp.ContentTypeError as error:
+        raise UserError(f"{url} answered {error.status}, and not as an agentlog server does") from None
     except (aiohttp.ClientError, ValueError, LookupError) as error:
         raise UserError(f"cannot use the server at {url}: {error}") from None
 

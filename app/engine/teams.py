@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from app import limits
 from app.catalog.agents import AnyAgent
-from app.catalog.entries import Options, Strategy, Team
+from app.catalog.entries import Budget, Context, Options, Strategy, Team
 from app.catalog.problems import Invalid, Problem, suggestion, validate
 from app.catalog.setup import Display, Setup, make_setup
 from app.engine.admission import Admitted, Submission
@@ -49,16 +49,23 @@ class RunRequest(Options):
             raise Invalid([Problem((), f"unknown strategy {strategy[:40]!r}; use one of {', '.join(_STRATEGIES)}")])
         if len(given) > _MOST_KEYS:
             raise Invalid([Problem((), f"an event has at most {_MOST_KEYS} keys")])
+        if misplaced := [Problem((key,), f"belongs inside `{_GROUPS[key]}`") for key in given if key in _GROUPS]:
+            raise Invalid(misplaced)
         meant = {key: value for key, value in given.items() if key in _KEYS or _resembles_a_key(key)}
+        if isinstance(context := meant.get("context"), dict):  # here too, null means that it is left out
+            meant["context"] = {key: value for key, value in context.items() if value is not None}
         return validate(_RUN_REQUEST, meant)
 
 
 _RUN_REQUEST, _KEYS, _STRATEGIES = TypeAdapter(RunRequest), frozenset(RunRequest.model_fields), get_args(Strategy)
+_GROUPS = dict.fromkeys(Budget.model_fields, "budget") | dict.fromkeys(Context.model_fields, "context")
 _MOST_KEYS = 100
 
 
 def _resembles_a_key(key: str) -> bool:
-    return bool(get_close_matches(key[:40].lower(), _KEYS, n=1, cutoff=0.8))
+    """A longer word that holds one, such as `prompt_id` or `stream`, is the client's own."""
+    candidates = [known for known in _KEYS if len(key) <= len(known) + 1]
+    return bool(get_close_matches(key.lower(), candidates, n=1, cutoff=0.8))
 
 
 class Teams:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 
+from app import limits
 from app.catalog.agents import AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent, backends_of
 from app.catalog.catalog import Catalog
 from app.catalog.fields import origin
@@ -26,8 +27,7 @@ class AgentClient:
         if isinstance(agent, MockAgent):
             if agent.delay:
                 await asyncio.sleep(agent.delay)
-            pieces = agent.message_template.split("{msg}")  # so that braces in a name or a message stay text
-            return Reply(request["message"].join([piece.replace("{name}", agent.name) for piece in pieces]))
+            return Reply(_filled_in(agent, request["message"]))
         if isinstance(agent, ModelAgent):
             session = self._http.session(agent.trusted or not agent.base_url)
             key = await self._key(self._current(agent, holder))
@@ -68,3 +68,12 @@ class AgentClient:
         if agent.api_key_env or at_provider:
             raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
         return None  # a server of one's own may need none
+
+
+def _filled_in(agent: MockAgent, message: str) -> str:
+    """Measured before it is made, since a template may repeat the message any number of times."""
+    pieces = agent.message_template.split("{msg}")  # so that braces in a name or a message stay text
+    pieces = [piece.replace("{name}", agent.name) for piece in pieces]
+    if sum(map(len, pieces)) + len(message) * (len(pieces) - 1) > limits.OUTPUT_BYTES:
+        raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes")
+    return message.join(pieces)

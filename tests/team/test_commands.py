@@ -52,6 +52,12 @@ async def test_a_run_with_no_answer_exits_with_1_and_a_mistake_with_2(here):
     assert await here.command("run", "hi", "--demo", "--judge", "z") == (2, "", "judge: unknown agent 'z'\n")
 
 
+async def test_an_address_that_is_no_agentlog_server_is_explained(here, model):
+    for url, words in [(model.url.removeprefix("http://"), "must be an http://"), (model.url, "answered 404, and not")]:
+        status, _, err = await here.command("run", "hi", "--url", url)
+        assert (status, words in err) == (2, True), err
+
+
 async def test_agents_lists_a_config_without_touching_the_log(here, config):
     status, out, _ = await here.command("agents", "--config", config)
     assert (status, out.splitlines()[1].split()) == (0, ["bot", "openai", "bot", "[bold]poet"])

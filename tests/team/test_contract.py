@@ -145,7 +145,7 @@ ROLE_TABLE = [
 async def test_each_route_and_each_event_type_needs_its_role(serve):
     server = await serve(team(saying("a", "x")), tokens=TOKENS)
     routes = [route for route in server.server.routes if route.handler.__module__.startswith("app.web.team")]
-    assert {route[:2] for route in routes} == {row[:2] for row in ROLE_TABLE}
+    assert {(route.method, route.path.replace(":.+", "")) for route in routes} == {row[:2] for row in ROLE_TABLE}
     for method, template, body, needed, status in ROLE_TABLE:
         path = template.format(id="0" * 32)
         for token in (None, "wrong"):

@@ -154,3 +154,9 @@ async def test_stopping_a_program_stops_its_children_too(spawn, tmp_path):
     await until(lambda: not any(map(is_running, pids.read_text().split())), 5)
     too_long = await api.attempt("x" * 500_000)
     assert "cannot start the program" in too_long.body["detail"]
+
+
+async def test_a_template_cannot_multiply_a_message_past_the_limit_on_replies(start):
+    api = await start(saying("many", "{msg}" * 5000), saying("one", "x"))
+    responses = (await api.run("x" * 1000, strategy="broadcast"))["rounds"][0]["responses"]
+    assert responses == {"many": {"error": "the agent's reply is longer than 4194304 bytes"}, "one": "x"}

@@ -30,6 +30,10 @@ MISTAKES = [
     ({"timeout": -1}, "timeout: "),
     ({"budget": {"max_call": 1}}, "did you mean 'max_calls'"),
     ({"budgets": {"max_calls": 1}}, "did you mean 'budget'"),
+    ({"sessionId": "s"}, "did you mean 'session_id'"),
+    ({"max_calls": 1}, "max_calls: belongs inside `budget`"),
+    ({"hide_own": True}, "hide_own: belongs inside `context`"),
+    ({"agents": ["a"], "judge": "b"}, "those that take part are a"),
     ({"budget": {"max_cost": 1}}, "agent 'a' has no price"),
     ({"context": {"window": -1}}, "context.window: "),
     ({"cache": "maybe"}, "cache: must be true or false"),
@@ -65,8 +69,14 @@ async def test_a_body_over_a_mebibyte_is_refused(start):
 
 async def test_a_clients_own_keys_nulls_and_any_text_pass(start):
     api, prompt = await start(saying("a", "{msg}")), '{name} \0 \u2028 \r\n 🙂 {"$text": [1]} ' * 3
-    result = await api.run(prompt, trace_id="t", metadata={}, judge=None, budget=None, session_id="", strategy="AUTO")
+    own = {"trace_id": "t", "metadata": {}, "stream": False, "prompt_id": 7, "context_id": "c"}
+    result = await api.run(prompt, **own, judge=None, budget=None, session_id="", strategy="AUTO")
     assert result["prompt"] == result["final"] == result["rounds"][0]["responses"]["a"] == prompt
+
+
+async def test_a_null_in_the_context_leaves_what_is_configured(start):
+    api = await start(saying("a", "{msg}!"), coordinator={"context": {"max_chars": 1}})
+    assert (await api.run(rounds=2, context={"window": None, "max_chars": None, "hide_own": None}))["final"] == "h!"
 
 
 async def test_registering_adds_and_replaces_and_lasts(start):
@@ -145,12 +155,13 @@ async def test_runs_are_filtered_and_paged_newest_first(serve, model):
     assert pages == [["slow", "p2"], ["p1", "p0"], ["bad", "partner"]]
     assert await prompts("status=error") == ["bad"]
     assert await prompts("status=running&limit=9999") == ["slow"]
-    assert await prompts("status=ok&strategy=sequential") == ["p2", "p1", "p0"]
+    assert await prompts("status=ok&strategy=Sequential") == ["p2", "p1", "p0"]
+    assert await prompts("strategy=solo") == ["partner"]
     assert await prompts("app=acme-server") == await prompts("agent=bot&company=acme") == ["partner"]
     assert (await prompts("session_id=s"), await prompts("session_id=never")) == (["p2", "p1"], [])
     assert await prompts("since=2000-01-01&until=2001-01-01T00:00:00Z") == await prompts("since=9999-01-01") == []
     assert len(await prompts("since=0001-01-01&until=9999-12-31")) == 6
-    for query in ("limit=0", "limit=x", "status=fine", "since=today", "cursor=nope", "app=%00"):
+    for query in ("limit=0", "limit=x", "status=fine", "since=today", "cursor=nope", "app=%00", "strategy=auto"):
         answer = await api.send("GET", f"/runs?{query}")
         assert (answer.status, answer.body["error"].partition(":")[0]) == (400, query.partition("=")[0])
     assert (await api.get("/status"))["runs"] == 6

@@ -1,6 +1,7 @@
 """Sessions: their memory, their agents, and their end."""
 
 import asyncio
+from urllib.parse import quote
 
 import pytest
 
@@ -132,3 +133,10 @@ async def test_disabling_an_agent_stops_a_sessions_run_before_its_next_step(star
     await api.server.change("agents", "bot", enabled=False)
     release.set()
     assert ((await api.result(run_id)).body["code"], len(model.requests)) == ("AGENT_NOT_AVAILABLE", 1)
+
+
+async def test_a_session_can_be_deleted_whatever_its_id(start):
+    api = await start(saying("a", "x"))
+    for session_id in ("{6F9619FF-8B86}", "shop/7 a", "cleanup", "任务?#%"):
+        await api.run(session_id=session_id)
+        assert (await api.send("DELETE", f"/sessions/{quote(session_id, safe='')}")).body == {"deleted": session_id}

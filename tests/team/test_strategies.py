@@ -204,6 +204,12 @@ async def test_a_cycle_and_an_unknown_worker_are_noted_and_the_work_is_done(abc,
     assert ("cycle" in cycle, "'z'" in worker) == (True, True)
 
 
+async def test_a_plan_may_name_a_worker_in_any_letter_case(abc, model):
+    by_model(model, a=leading({"description": "x", "agent": "C"}), c="C!")
+    work = (await abc.run(strategy="supervisor"))["rounds"][1]
+    assert (work["assigned"], work["plan_info"]["notes"]) == ({"c": ["x"]}, [])
+
+
 async def test_lines_go_to_the_workers_in_turn(abc, model):
     by_model(model, a="1. one\n\n2. two\n- three", b="B!", c="C!")
     work = (await abc.run(strategy="supervisor"))["rounds"][1]

@@ -49,15 +49,17 @@ def _introduction(worker: AnyAgent) -> str:
 
 def _assign(plan: Plan, workers: list[AnyAgent]) -> dict[str, AnyAgent]:
     """A task goes to the worker that it names, else to the least busy capable one, else to each in turn."""
-    named, turns = {worker.name: worker for worker in workers}, cycle(workers)
+    exact, turns = {worker.name: worker for worker in workers}, cycle(workers)
+    any_case = {name.casefold(): worker for name, worker in exact.items()}
     assigned: dict[str, AnyAgent] = {}
     for task in plan.tasks:
         needed = set(map(str.casefold, task.capabilities))
         capable = [worker for worker in workers if needed and needed <= set(map(str.casefold, worker.capabilities))]
         busy = [worker.name for worker in assigned.values()]
-        fitting = named.get(task.agent) or min(capable, key=lambda worker: busy.count(worker.name), default=None)
+        named = exact.get(task.agent) or any_case.get(task.agent.casefold())
+        fitting = named or min(capable, key=lambda worker: busy.count(worker.name), default=None)
         worker = assigned[task.id] = fitting or next(turns)
-        if task.agent and task.agent not in named:
+        if task.agent and not named:
             plan.notes.append(f"task {task.id!r} names {task.agent!r}, who is no worker, so {worker.name} took it")
         elif needed and not fitting:
             plan.notes.append(f"no worker has the capabilities for task {task.id!r}, so {worker.name} took it")

@@ -48,5 +48,5 @@ async def routes(service: Service) -> list[Route]:
         Route("GET", "/history", traces.history, "team", operator, "Successful runs, newest first", query=Listing),
         Route("GET", "/sessions", sessions.listing, "team", operator, "Open sessions, last used first", query=Listing),
         Route("POST", "/sessions/cleanup", sessions.clean_up, "team", operator, "End expired sessions"),
-        Route("DELETE", "/sessions/{id}", sessions.delete, "team", operator, "End a session"),
+        Route("DELETE", "/sessions/{id:.+}", sessions.delete, "team", operator, "End a session"),
     ]

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
-from app.catalog.fields import Definition
+from app.catalog.fields import AnyCase, Definition
 from app.catalog.problems import validate
 from app.engine.sessions import SESSION_AGENTS
+from app.engine.strategies import STRATEGIES
 from app.engine.teams import SessionId
 
 LIST_LENGTH = 500
@@ -46,9 +47,16 @@ class Listing(Lenient):
     limit: Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, LIST_LENGTH))] = 20
 
 
+def _has_run(strategy: str) -> str:
+    """No run is listed as `auto`, which is settled before it starts."""
+    if strategy not in STRATEGIES:
+        raise ValueError(f"must be one of {', '.join(STRATEGIES)}")
+    return strategy
+
+
 class RunsQuery(Listing, InSession):
     status: Literal["ok", "error", "running", "paused", "completed", "failed", "cancelled"] | None = None
-    strategy: Word | None = None
+    strategy: Annotated[str, AnyCase, AfterValidator(_has_run)] | None = None
     app: Word | None = None
     company: Word | None = None
     agent: Word | None = None  # the name or id of the agent or team that was called
