@@ -14,6 +14,7 @@ from app.engine.strategies import STRATEGIES
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, team_run
 from tests.hubs.support import DROP, authorize, calls, desk, look, refund
 from tests.hubs.test_authorization import OAUTH, link, paused
+from tests.support.admin import Admin
 from tests.support.model import CUT, says
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -48,7 +49,7 @@ def any_run(chance):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-async def test_any_generated_run_replays_to_the_same_result(serve, model, seed):
+async def test_any_generated_run_replays_to_the_same_result_and_reads_the_same_after_a_rebuild(serve, model, seed):
     chance = random.Random(seed)
     model.default = erratic(chance)
     spare = {"name": "spare", "kind": "fallback", "backends": [model.agent("x", retries=0), {"kind": "echo"}]}
@@ -78,6 +79,17 @@ async def test_any_generated_run_replays_to_the_same_result(serve, model, seed):
     assert {run.code for run in runs} >= {None, "BUDGET_EXCEEDED", "EXECUTION_CANCELLED"}
     reasons = Counter(a.failed.envelope["reason"] for r in records for t in r.steps.values() for a in t if a.failed)
     assert reasons.keys() >= {"error", "retry", "timeout", "stopped", "crash"}
+
+    async def responses():
+        paths = ["/runs?limit=500", "/runs?status=error", "/status", "/agents", "/sessions"]
+        paths += [f"/runs/{run.id}" for run in runs]
+        return [
+            await (await server.http.get(server.url + p, headers=ADMIN, raise_for_status=True)).json() for p in paths
+        ]
+
+    before = await responses()
+    await Admin(server).post("rebuild")
+    assert await responses() == before
 
 
 async def test_runs_with_tools_replay_without_touching_the_hub(serve, model, hub):

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from app.log.location import Location
 from app.log.runs import RunFilter, list_runs
 from tools.benchmarks.harness import MCP, Bench, offering
 from tools.benchmarks.load import load, tool_calls
-from tools.benchmarks.processes import ROOT
+from tools.benchmarks.processes import ROOT, Process
 
 EVENTS = 1_000_000
 COMMANDS = ("runs", "trace {}", "replay {}", "checkpoint", "export {} -o -", "erase {} --dry-run")
@@ -29,13 +30,17 @@ class Cost(NamedTuple):
     memory_mb: float
 
 
-def command(data_dir: Path, *arguments: object) -> Cost:
-    line, began = [sys.executable, "-m", "app", *map(str, arguments), "--data-dir", data_dir], time.perf_counter()
-    with subprocess.Popen(line, cwd=ROOT, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(f"agentlog {arguments[0]} failed")
-    return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024)
+def command(data_dir: Path, *arguments: str) -> Cost:
+    line, began = [sys.executable, "-m", "app", *arguments, "--data-dir", data_dir], time.perf_counter()
+    with subprocess.Popen(line, cwd=ROOT, stdout=subprocess.DEVNULL) as child:
+        watched, memory = Process("", child.pid, 0, data_dir), 0.0
+        while child.poll() is None:  # watched, since a child's `ru_maxrss` starts from its parent's size
+            with suppress(IndexError):  # it has just ended
+                memory = watched.memory_mb("VmHWM")
+            time.sleep(0.002)
+    if child.returncode:
+        raise RuntimeError(f"agentlog {arguments[0]} failed")
+    return Cost(time.perf_counter() - began, memory)
 
 
 async def grow(data_dir: Path, events: int) -> tuple[str, int, float]:
