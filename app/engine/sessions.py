@@ -125,6 +125,10 @@ class Sessions:
                 await appender.durable()
                 return
 
+    async def count(self) -> int:
+        """Without those that have expired, whether or not they have been cleaned up."""
+        return await tables.count_sessions(self._store, self._cutoff(self.ttl) if self.ttl else 0)
+
     async def delete(self, session_id: str) -> bool:
         session = await self.find(session_id)
         return session is not None and await self._close(session.stream, "deleted") is not None

@@ -69,8 +69,10 @@ async def wholly_erased(store: Store, conversation: str) -> bool:
     return bool((await store.query("SELECT min(erased) FROM runs WHERE conversation = ?", conversation))[0][0])
 
 
-async def count_sessions(store: Store) -> int:
-    return int((await store.query("SELECT count(*) FROM sessions"))[0][0])
+async def count_sessions(store: Store, since: int) -> int:
+    """Those that have not been idle since then."""
+    sql = f"SELECT (SELECT count(*) FROM sessions) - count(*) FROM sessions WHERE {_IDLE}"
+    return int((await store.query(sql, since, since))[0][0])
 
 
 async def count_runs(store: Store) -> int:

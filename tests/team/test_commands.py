@@ -49,7 +49,8 @@ async def test_run_prints_the_answer_shows_the_work_and_leaves_a_record(here):
 async def test_a_run_with_no_answer_exits_with_1_and_a_mistake_with_2(here):
     status, out, err = await here.command("run", "hi", "--demo", "--max-calls", 2, "--json")
     assert (status, json.loads(out)["code"], err) == (1, "BUDGET_EXCEEDED", "")
-    assert await here.command("run", "hi", "--demo", "--judge", "z") == (2, "", "judge: unknown agent 'z'\n")
+    mistake = "judge: unknown agent 'z'; those that take part are alpha, beta\n"
+    assert await here.command("run", "hi", "--demo", "--judge", "z") == (2, "", mistake)
 
 
 async def test_an_address_that_is_no_agentlog_server_is_explained(here, model):

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 from urllib import request
 
 import pytest
 from aiohttp import web
 
-from app.web.access import Role
+from app.web.access import Access, Role
 from tests.support.admin import TOKENS
 from tests.support.programs import need
 from tests.team.support import Api, saying, team
@@ -119,6 +120,48 @@ async def test_the_variables_do_the_same_a_config_overrides_the_demo_and_no_secr
     assert "s3cret" not in logged + json.dumps(trace)
 
 
+async def test_each_answer_has_the_fields_that_clients_rely_on(start, model):
+    api = await start(model.agent("a"), model.agent("b"))
+    result = await api.run(strategy="supervisor", session_id="s", budget={"max_calls": 99})
+    meta, work, tokens = result["meta"], result["rounds"][1], "prompt_tokens completion_tokens total_tokens"
+    (agent, _), status = (await api.get("/agents"))["agents"], await api.get("/status")
+    runs, trace = await api.get("/runs"), await api.get(f"/runs/{meta['run_id']}")
+    sessions = await api.get("/sessions")
+    summary = "run_id strategy status prompt session_id started_at finished_at spans span_errors tasks error"
+    for shape, fields in [
+        (result, "strategy prompt rounds final meta"),
+        (meta, "elapsed_seconds agents strategy run_id usage budget"),
+        (meta["usage"], "total agents cache_hits"),
+        (meta["usage"]["total"], tokens),
+        (meta["usage"]["agents"]["b"], tokens),
+        (work, "step subtasks assigned results tasks plan_info"),
+        (work["tasks"][0], "task_id status agent output duration_ms"),
+        (work["plan_info"], "format notes"),
+        (agent, "name role provider model has_handler capabilities total_usage cache cache_hits"),
+        (agent["total_usage"], tokens),
+        (status, "status version agents runs sessions"),
+        (status["agents"][0], "name health"),
+        (status["agents"][0]["health"], "calls ok errors timeouts avg_ms"),
+        (runs, "runs next"),
+        (runs["runs"][0], summary),
+        (trace, f"{summary} span_list task_list"),
+        (trace["span_list"][0], "agent kind status duration_ms at error"),
+        (trace["task_list"][0], "name kind status agent"),
+        (sessions, "count ttl max_sessions sessions"),
+        (sessions["sessions"][0], "session_id created_at last_active messages"),
+    ]:
+        assert not set(fields.split()) - shape.keys()
+    (session,) = sessions["sessions"]
+    times = session["created_at"], session["last_active"], trace["span_list"][0]["at"], trace["finished_at"]
+    assert {datetime.fromisoformat(time).tzinfo for time in times} == {UTC}
+
+
+async def test_a_list_has_20_entries_unless_asked_and_never_over_500(serve, tmp_path):
+    (tmp_path / "runs.jsonl").write_text('{"prompt": "old"}\n' * 501)
+    api = Api(await serve(team(), history=tmp_path / "runs.jsonl"))
+    assert [len((await api.get(f"/history{query}"))["records"]) for query in ("", "?limit=501")] == [20, 500]
+
+
 RUN = {"type": "run", "prompt": "hi"}
 EVENTS = [
     (RUN, "user"),
@@ -177,3 +220,9 @@ async def test_an_app_or_a_public_address_ends_open_mode(start, sections):
     api = await start(saying("a", "x"), **sections)
     assert (await api.attempt()).status == 401
     assert (await Api(api.server, api.server.service.access.admin_token_file.read_text().strip()).run())["final"] == "x"
+
+
+async def test_listening_beyond_this_machine_ends_open_mode(serve):
+    server = await serve(team())
+    hosts = ("127.0.0.1", "::1", "localhost", "0.0.0.0", "::", "")
+    assert [Access(server.engine, (), host, server.location).is_open for host in hosts] == [True] * 3 + [False] * 3

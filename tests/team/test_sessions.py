@@ -90,7 +90,9 @@ async def test_an_idle_session_expires(start, model, later):
         await api.run(session_id=name)
     later(99)
     assert (await api.send("POST", "/sessions/cleanup")).body == {"evicted": []}
+    assert (await api.get("/status"))["sessions"] == 2
     later(101)
+    assert (await api.get("/status"))["sessions"] == 0
     await api.run("anew", session_id="a")
     assert last_sent(model) == ["anew"]
     assert sorted((await api.send("POST", "/sessions/cleanup")).body["evicted"]) == ["a", "b"]
@@ -140,3 +142,13 @@ async def test_a_session_can_be_deleted_whatever_its_id(start):
     for session_id in ("{6F9619FF-8B86}", "shop/7 a", "cleanup", "任务?#%"):
         await api.run(session_id=session_id)
         assert (await api.send("DELETE", f"/sessions/{quote(session_id, safe='')}")).body == {"deleted": session_id}
+
+
+async def test_past_its_queue_a_session_says_when_to_come_back(start, model, monkeypatch):
+    monkeypatch.setattr("app.limits.QUEUED_TURNS", 3)
+    api, release = await start(model.agent()), model.hold()
+    queued = [await api.start(session_id="s") for _ in range(3)]
+    refused = await api.attempt(session_id="s")
+    assert (refused.status, "error" in refused.body, int(refused.headers["Retry-After"]) > 0) == (429, True, True)
+    release.set()
+    assert [(await api.result(run_id)).status for run_id in queued] == [200] * 3

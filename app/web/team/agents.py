@@ -17,7 +17,7 @@ from app.engine.engine import Engine
 from app.engine.roster import described, health_by_name
 from app.engine.teams import Teams
 from app.log.events import Json
-from app.log.teams import Health, count_runs, count_sessions
+from app.log.teams import Health, count_runs
 from app.web.access import Caller
 from app.web.team.requests import InSession, Registration
 from app.web.wire import HttpError, json_response
@@ -43,7 +43,7 @@ class AgentRoutes:
                 "version": __version__,
                 "agents": [{"name": name, "health": _counts(counts)} for name, counts in health.items()],
                 "runs": await count_runs(self._store),
-                "sessions": await count_sessions(self._store),
+                "sessions": await self._teams.sessions.count(),
             }
         )
 

@@ -6,7 +6,7 @@ from app.engine.engine import Engine
 from app.engine.sessions import Sessions
 from app.log.event import iso
 from app.log.events import Json
-from app.log.teams import SessionRow, count_sessions, recent_sessions
+from app.log.teams import SessionRow, recent_sessions
 from app.web.access import Caller
 from app.web.team.requests import Listing
 from app.web.wire import HttpError, json_response
@@ -20,7 +20,7 @@ class SessionRoutes:
         limit, sessions = Listing.read(request.query).limit, self._sessions
         await sessions.clean_up()
         listed = [await self._shown(row) for row in await recent_sessions(self._store, limit)]
-        count = await count_sessions(self._store)
+        count = await sessions.count()
         return json_response({"count": count, "ttl": sessions.ttl, "max_sessions": sessions.most, "sessions": listed})
 
     async def clean_up(self, request: web.Request, caller: Caller) -> web.Response:
