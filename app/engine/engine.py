@@ -54,7 +54,7 @@ class Engine:
 
     async def drain(self, seconds: float) -> None:
         """Accept no more runs, and give those under way some time to end."""
-        self.admissions.open = False
+        self.admissions.open = self.recovery.adopting = False
         if self.driver.tasks:
             await asyncio.wait(self.driver.tasks.values(), timeout=seconds)
 

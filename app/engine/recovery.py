@@ -27,6 +27,7 @@ class Recovery:
         self._store, self._driver = store, driver
         self._cancelled: dict[str, str] = {}  # recent requests, for runs that may yet become this node's
         self._cancellations_seen = 0
+        self.adopting = True  # a node that is stopping leaves other nodes' runs to one that will stay
 
     async def at_start(self) -> None:
         marker = await self._store.last("log")
@@ -90,7 +91,8 @@ class Recovery:
     async def watch_for_orphans(self) -> None:
         while True:
             await self._store.wait_for_orphans()
-            self._driver.dropped.set()
+            if self.adopting:
+                self._driver.dropped.set()
 
     async def cancel(self, run_id: str, detail: str) -> None:
         """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
