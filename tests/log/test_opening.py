@@ -69,7 +69,10 @@ async def test_a_stalled_reader_holds_neither_the_wal_nor_memory(tmp_path):
 
         await append(1000)
         assert (await anext(stalled)).seq == 1
-        await append(44_000)
+        await append(30_000)  # enough for a first checkpoint
+        wal = tmp_path / "events.db-wal"
+        early_size = wal.stat().st_size
+        await append(14_000)
         tracemalloc.start()
         await append(1000)
         one_batch, _ = tracemalloc.get_traced_memory()
@@ -77,9 +80,9 @@ async def test_a_stalled_reader_holds_neither_the_wal_nor_memory(tmp_path):
         later, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert later < one_batch + 1_000_000
-        assert (tmp_path / "events.db-wal").stat().st_size < (tmp_path / "events.db").stat().st_size / 3
+        assert wal.stat().st_size < early_size * 1.1
         await store.scrub()
-        assert (tmp_path / "events.db-wal").stat().st_size == 0
+        assert wal.stat().st_size == 0
         assert (await anext(stalled)).seq == 2
 
 
