@@ -27,7 +27,7 @@ async def test_no_erased_byte_is_left_among_interleaved_small_and_large_runs(loc
     chance, kept, gone = random.Random(seed), set(), set()
 
     def words(run_id):
-        size = chance.choice([1, 3, 10, 40, 150, chance.randrange(300, 700), chance.randrange(2000)])
+        size = chance.choice([1, 3, 10, 40, 150, chance.randrange(1000, 1400), chance.randrange(3000)])
         return {"text": f"<{run_id}>" * size}
 
     async with location.open(write=True) as store:
@@ -35,7 +35,7 @@ async def test_no_erased_byte_is_left_among_interleaved_small_and_large_runs(loc
         for wave in range(4):
             appenders = [store.appender(f"{wave}{n:04x}") for n in range(100)]
             for appender in appenders:
-                run_id, padding = appender.stream, "x" * chance.choice([1, 100, 180, 250])
+                run_id, padding = appender.stream, "x" * chance.choice([1, 100, 400, 700])
                 admission = {"owner": "app", "strategy": "solo", "conversation": run_id, "turn": 1, "call": padding}
                 appender.append(RUN_ACCEPTED, admission | {"company": f"c{chance.randrange(8)}"}, words(run_id))
                 if chance.random() < 0.5:
