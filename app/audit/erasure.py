@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from app.audit.erasure_plan import UNFINISHED, Plan, Scope, plan_erasure, runs_in
 from app.engine.engine import ERASURES
-from app.engine.history_file import scrub_histories
+from app.engine.history_file import import_streams, scrub_histories
 from app.engine.sessions import erase_spent_session
 from app.errors import Unavailable, UserError
 from app.log.appender import Conflict
@@ -34,7 +34,8 @@ class Eraser:
         async with self._one_at_a_time:
             plan = await plan_erasure(self._store, scope)
             runs = (run async for run, _ in runs_in(self._store, scope) if run.status not in UNFINISHED)
-            plan.runs = await self._erase_all(runs, actor)
+            imports = list(await import_streams(self._store)) if scope.imported_history else []
+            plan.runs = await self._erase_all(runs, actor, imports)
             return plan
 
     async def enforce_retention(self, days: float) -> None:
@@ -58,8 +59,9 @@ class Eraser:
                 logger.warning("an erasure was interrupted: repeat it, unless it was for retention")
                 await self._complete(last.envelope["actor"], 0)
 
-    async def _erase_all(self, runs: AsyncIterator[RunRow], actor: str) -> int:
+    async def _erase_all(self, runs: AsyncIterator[RunRow], actor: str, imports: Sequence[str] = ()) -> int:
         await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), Nothing())
+        await self._blank(list(imports), actor)
         count, batch = 0, []
         async for run in runs:
             batch.append(run.id)

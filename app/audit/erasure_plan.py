@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 import orjson
 from pydantic import model_validator
@@ -22,16 +22,17 @@ UNFINISHED = ("running", "paused")
 
 
 class Scope(Definition):
-    """What to erase: one of these, by its id."""
+    """What to erase: one of these."""
 
     run: str | None = None
     conversation: str | None = None
     company: str | None = None
+    imported_history: Literal[True] | None = None  # the records that `--history` found in its files
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
-        if [self.run, self.conversation, self.company].count(None) != 2:
-            raise ValueError("give one of run, conversation and company")
+        if [self.run, self.conversation, self.company, self.imported_history].count(None) != 3:
+            raise ValueError("give one of run, conversation, company and imported_history")
         return self
 
 

@@ -24,6 +24,7 @@ LISTED = 20
 @click.argument("run", required=False)
 @click.option("--conversation", metavar="ID", help="Erase every turn of a conversation.")
 @click.option("--company", metavar="ID", help="Erase every run of a company.")
+@click.option("--imported-history", is_flag=True, help="Erase the records that --history found in its files.")
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @server_options
@@ -34,6 +35,7 @@ async def erase(
     run: str | None,
     conversation: str | None,
     company: str | None,
+    imported_history: bool,
     dry_run: bool,
     yes: bool,
     token: str | None,
@@ -41,13 +43,13 @@ async def erase(
     as_json: bool,
 ) -> int:
     """Erase, for good, all that was said in finished runs. The log still verifies."""
-    if [run, conversation, company].count(None) != 2:
-        raise click.UsageError("Give one of RUN, --conversation and --company.")
+    if [run, conversation, company, imported_history or None].count(None) != 3:
+        raise click.UsageError("Give one of RUN, --conversation, --company and --imported-history.")
     if as_json and not (yes or dry_run):
         raise click.UsageError("With --json, give --yes or --dry-run.")
     async with location.open(write=False) as store:
         run_id = None if run is None else await resolve_run(store, run)
-        scope = Scope(run=run_id, conversation=conversation, company=company)
+        scope = Scope(run=run_id, conversation=conversation, company=company, imported_history=imported_history or None)
         plan = await plan_erasure(store, scope)
         if not as_json:
             _tell(scope, plan)
@@ -70,12 +72,16 @@ async def erase(
     if as_json:
         print_json({"erased": not dry_run, **done})
     elif not dry_run:
-        show(plain(f"\nErased {counted(done['runs'], 'run')}.", f"bold {display.GOOD}"))
+        erased = "the imported records" if imported_history else counted(done["runs"], "run")
+        show(plain(f"\nErased {erased}.", f"bold {display.GOOD}"))
         show(plain("Backups and exports that were made earlier still hold the text.", "dim"))
     return int(bool(done["unfinished"]) and not dry_run)
 
 
 def _tell(scope: Scope, plan: Plan) -> None:
+    if scope.imported_history:
+        show(plain("Every record that was imported from a history file is to be erased, there too.", "bold"))
+        return
     ((kind, name),) = scope.model_dump(exclude_none=True).items()
     show(plain(f"{kind.capitalize()} {name}: {counted(plan.runs, 'run')} to erase.", "bold"))
     remarks = [f"Fork {fork[:12]} holds a copy, and is erased too." for fork in plan.forks]

@@ -18,11 +18,11 @@ from app.errors import Unavailable, UserError
 from app.log import history_events as events
 from app.log.appender import Conflict
 from app.log.event import AnyEvent
-from app.log.events import RUN_ENDED, Json, Nothing, OfRun
+from app.log.events import RUN_ENDED, STREAM_ERASED, Json, Nothing, OfRun
 from app.log.runs import find_run
 from app.log.teams import endings, outline, position_of
 from app.projections.record import Record
-from app.projections.team import history_record
+from app.projections.team import history_record, without_text
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +58,10 @@ class History:
     async def recent(self, limit: int) -> list[Json]:
         await self.catch_up()
         found: list[AnyEvent] = []
-        for stream, first in ((self._stream, 1), (f"{self._stream}/imported", 0)):
-            if (wanted := limit - len(found)) and (last := await self._store.last(stream)):
-                found += reversed(await self._store.read(stream, max(first, last.seq - wanted), wanted))
+        recorded, imported = (await self._head()).seq, self._imported["records"]
+        for stream, first, last in ((self._stream, 1, recorded), (f"{self._stream}/imported", 0, imported)):
+            if wanted := min(limit - len(found), last - first):
+                found += reversed(await self._store.read(stream, last - wanted, wanted))
         return [await self._record(event) for event in found]
 
     async def catch_up(self) -> None:
@@ -82,9 +83,9 @@ class History:
         if events.HISTORY_RECORDED.matches(event):
             run_id, index = event.envelope["run"], self._imported["index"] + event.seq - 1
         elif "run" in event.envelope:
-            run_id, index = event.envelope["run"], event.payload["record"]["index"]
+            run_id, index = event.envelope["run"], event.envelope["index"]
         else:
-            return dict(event.payload["record"])
+            return dict(event.content["record"]) if event.content else without_text(event.envelope)
         return history_record(Record.of(await outline(self._store, run_id, replies=True)), index, *self._chars)
 
     async def _import(self, file: BinaryIO) -> None:
@@ -93,23 +94,23 @@ class History:
         await self._store.record(events.HISTORIES, events.HISTORY_LISTED, events.HistoryName(name=self._name), path)
         appender, index = self._store.appender(f"{self._stream}/imported"), 0
         file.seek(0)
-        known = []
+        known: list[tuple[events.Origin, Json]] = []
         for record in filter(None, map(parsed, file)):
             given, run_id = record.get("index"), record.get("run_id")
             index = given if type(given) is int and index < given < 2**53 else index + 1
             run = await find_run(self._store, run_id) if isinstance(run_id, str) and run_id.isalnum() else None
             if run and run.status == "completed":
-                known.append((events.Origin(run=run.id), {"index": index}))
+                known.append((events.Origin(index=index, run=run.id), {}))
             else:
-                known.append((events.Origin(), record | {"index": index}))
+                known.append((events.Origin(index=index), record | {"index": index}))
         for envelope, record in known:  # with no wait in between, so all are committed or none
             appender.append(events.HISTORY_IMPORTED, envelope, events.Imported(record=record))
         with suppress(Conflict):  # an earlier start, or another node, has done it
             await appender.durable()
         last, appender = await self._store.last(appender.stream), self._store.appender(self._stream)
-        numbering = events.Numbering(
-            records=last.seq if last else 0, index=last.payload["record"]["index"] if last else 0
-        )
+        if last and STREAM_ERASED.matches(last):  # since a start that was cut short here
+            (last,) = await self._store.read(last.stream, last.seq - 2, limit=1)
+        numbering = events.Numbering(records=last.seq if last else 0, index=last.envelope["index"] if last else 0)
         appender.append(events.HISTORY_OPENED, numbering, Nothing())
         with suppress(Conflict):
             await appender.durable()
@@ -180,7 +181,8 @@ class History:
 
     async def _copy(self, file: BinaryIO, stream: str, after: int) -> int:
         async for event in self._store.events(stream, after):
-            file.write(orjson.dumps(await self._record(event), option=orjson.OPT_APPEND_NEWLINE))
+            if not STREAM_ERASED.matches(event):
+                file.write(orjson.dumps(await self._record(event), option=orjson.OPT_APPEND_NEWLINE))
             after = event.seq
         return after
 

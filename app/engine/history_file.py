@@ -15,7 +15,7 @@ from app.errors import UserError
 from app.log.events import Json
 from app.log.history_events import HISTORIES
 from app.log.store import PAGE, Store
-from app.log.teams import erased_among
+from app.log.teams import are_erased
 from app.projections.team import without_text
 
 _OPENING = b'{"run_id":"'
@@ -63,41 +63,48 @@ def mend(file: BinaryIO) -> None:
             file.flush()
 
 
+async def import_streams(store: Store) -> dict[str, Path]:
+    """For each history file, the stream of what it held at first. If that was nothing, the stream does not exist."""
+    return {f"history/{e.envelope['name']}/imported": Path(e.payload["file"]) async for e in store.events(HISTORIES)}
+
+
 async def scrub_histories(store: Store) -> None:
-    """Take the text of erased runs out of every history file of this log that is on this machine."""
-    for path in {Path(event.payload["file"]) async for event in store.events(HISTORIES)}:
+    """Take erased text out of every history file of this log that is on this machine."""
+    for stream, path in (await import_streams(store)).items():
         try:
             if path.exists():
-                await _scrub(store, path)
+                await _scrub(store, path, (await are_erased(store, [stream])).get(stream, False))
         except OSError as error:
             raise UserError(f"cannot remove erased text from {path}: {error.strerror}") from None
 
 
-async def _scrub(store: Store, path: Path) -> None:
+async def _scrub(store: Store, path: Path, imports_too: bool) -> None:
+    """A line that is of no run on this log counts as imported."""
     async with lock_of(path):  # whoever writes after this has read its run after the erasure
         with open_private(path) as file:
             mend(file)
     with path.open("r+b") as file:
         while lines := await asyncio.to_thread(_lines_with_text, file):
-            erased = await erased_among(store, [run_id for run_id, _, _ in lines])
-            await asyncio.to_thread(_blank, file, [line for line in lines if line[0] in erased])
+            erased = await are_erased(store, [run_id for run_id, _, _ in lines])
+            await asyncio.to_thread(_blank, file, [line for line in lines if erased.get(line[0], imports_too)])
         await asyncio.to_thread(os.fsync, file.fileno())
 
 
 def _lines_with_text(file: BinaryIO) -> list[tuple[str, int, int]]:
-    """The run id, offset and length of each of the next lines."""
+    """The run id (or nothing), offset and length of each of the next lines."""
     found: list[tuple[str, int, int]] = []
     while len(found) < 4 * PAGE and (line := file.readline()).endswith(b"\n"):
-        if (match := _RUN_ID.search(line)) and not line.rstrip().endswith(b'"erased":true}'):
-            found.append((match[1].decode(), file.tell() - len(line), len(line) - 1))
+        if (text := line.rstrip()) and not text.endswith(b'"erased":true}'):
+            run_id = match[1].decode() if (match := _RUN_ID.search(line)) else ""
+            found.append((run_id, file.tell() - len(line), len(line) - 1))
     return found
 
 
 def _blank(file: BinaryIO, lines: list[tuple[str, int, int]]) -> None:
     resume = file.tell()
-    for run_id, offset, length in lines:
+    for _, offset, length in lines:
         file.seek(offset)
-        blank = orjson.dumps(without_text(parsed(file.read(length)) or {"run_id": run_id}))
+        blank = orjson.dumps(without_text(parsed(file.read(length)) or {}))
         file.seek(offset)
         file.write((blank if len(blank) <= length else b"").ljust(length))
     file.seek(resume)

@@ -1,6 +1,6 @@
 """The event types of `--history`. Each history file has a name, which is a keyed digest of its path."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from app.log.event import EventType
 from app.log.events import Json, Nothing, OfRun
@@ -21,8 +21,9 @@ class Numbering(TypedDict):
     index: int  # the highest among them
 
 
-class Origin(TypedDict, total=False):
-    run: str  # the record is of a run on this log, which holds its text
+class Origin(TypedDict):
+    index: int
+    run: NotRequired[str]  # the record is of a run on this log, which holds its text
 
 
 class Imported(TypedDict):
@@ -36,7 +37,7 @@ HISTORY_LISTED = EventType[HistoryName, HistoryPath]("history.listed")
 HISTORY_OPENED = EventType[Numbering, Nothing]("history.opened")
 HISTORY_RECORDED = EventType[OfRun, Nothing]("history.recorded")
 
-# Streams `history/{name}/imported`: what the file held when it was opened.
+# Streams `history/{name}/imported`: what the file held when it was opened. Erasing one erases it in the file too.
 HISTORY_IMPORTED = EventType[Origin, Imported]("history.imported")
 
 # Streams `history/{name}/passed`: nothing up to the end of this run is left to record.

@@ -111,6 +111,7 @@ async def position_of(store: Store, stream: str, type: str) -> int:
     return int((await store.query(sql, stream, type))[0][0])
 
 
-async def erased_among(store: Store, run_ids: Sequence[str]) -> set[str]:
-    sql = f"SELECT stream FROM events WHERE stream IN ({_marks(run_ids)}) AND seq = 1 AND payload IS NULL"
-    return {run_id for (run_id,) in await store.query(sql, *run_ids)}
+async def are_erased(store: Store, streams: Sequence[str]) -> dict[str, bool]:
+    """For each of these streams that exists."""
+    sql = f"SELECT stream, payload IS NULL FROM events WHERE stream IN ({_marks(streams)}) AND seq = 1"
+    return {stream: bool(erased) for stream, erased in await store.query(sql, *streams)}

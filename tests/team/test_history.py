@@ -139,6 +139,28 @@ async def test_erased_text_goes_also_when_no_server_was_running(api, serve, file
     assert lines(file)[0]["erased"]
 
 
+async def test_imported_records_can_be_erased_and_keep_their_places(serve, file):
+    old = [{"index": 7, "prompt": "zebra " * 9}, {"index": 8, "run_id": "f" * 32, "own": "zebra " * 9}]
+    file.parent.mkdir()
+    file.write_text("".join(json.dumps(record) + "\n" for record in old))
+    api = Api(await serve(ECHO, history=file))
+    store, first = api.server.engine.store, (await api.run("gnu"))["meta"]["run_id"]
+    await api.run("kept")
+    await Eraser(store).erase(Scope(run=first), "admin:test")
+    assert lines(file)[:2] == old
+    assert (await api.server.command("erase", "--imported-history", "--yes"))[0] == 0
+    assert b"zebra" not in file.read_bytes()
+    assert not any(b"zebra" in (row.payload or b"") for row in await store.scan(0, await store.settled()))
+    assert (await api.server.command("verify"))[0] == 0
+    expected = [(7, ""), (8, ""), (9, ""), (10, "kept")]
+    for shown in (lines(file), (await records(api))[::-1]):
+        assert [(record["index"], record["prompt"]) for record in shown] == expected
+    file.unlink()
+    await api.server.restart()
+    await api.run("new")
+    assert [(record["index"], record["prompt"]) for record in lines(file)] == [*expected, (11, "new")]
+
+
 async def test_a_moved_file_is_imported_without_copying_the_text_of_runs(api, serve, file):
     run_id = (await api.run("zebra"))["meta"]["run_id"]
     await api.server.stop()
