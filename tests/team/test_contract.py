@@ -8,6 +8,7 @@ from urllib import request
 import pytest
 from aiohttp import web
 
+from app.logs import JsonLines
 from app.web.access import Access, Role
 from tests.support.admin import TOKENS
 from tests.support.programs import need
@@ -118,6 +119,17 @@ async def test_the_variables_do_the_same_a_config_overrides_the_demo_and_no_secr
     logged = server.log_file.read_text()
     assert "EXECUTION_FAILED" in logged
     assert "s3cret" not in logged + json.dumps(trace)
+
+
+async def test_a_traceback_holds_no_token_or_key(serve, model, monkeypatch, caplog):
+    async def broken(session, url, key, *_):
+        raise RuntimeError(f"{key} and user-token")
+
+    monkeypatch.setattr("app.outbound.agents.complete", broken)
+    answer = await Api(await serve(team(model.agent(api_key="key-s3cret")), tokens=TOKENS), "user-token").attempt()
+    assert (answer.status, answer.body["detail"]) == (500, "no agent answered: bot: internal error: RuntimeError")
+    (line,) = [json.loads(JsonLines().format(record)) for record in caplog.records if record.exc_info]
+    assert line["traceback"].endswith("RuntimeError: [redacted] and [redacted]")
 
 
 async def test_each_answer_has_the_fields_that_clients_rely_on(start, model):
