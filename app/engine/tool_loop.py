@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from app import hub_limits, limits
 from app.catalog.agents import AnyAgent
 from app.catalog.entries import SkillVersion
-from app.engine.hubs.arguments import argument_problems
+from app.engine.hubs.arguments import ArgumentChecker
 from app.engine.hubs.dispatch import Dispatcher, Target
 from app.engine.run import Run, together
 from app.engine.steps import Outcome, Step
@@ -58,8 +58,9 @@ class ToolLoop:
             if number == hub_limits.TOOL_TURNS:
                 break
             cut = len(calls) if data.get("finish_reason") == "length" else None
+            prefix, checker = f"{name}/turn/{number}/tool", ArgumentChecker()
             results = await together(
-                self._call(f"{name}/turn/{number}/tool/{n}", {"of": answer.step, "call": n}, call, talk.tools, n == cut)
+                self._call(f"{prefix}/{n}", {"of": answer.step, "call": n}, call, talk.tools, checker, n == cut)
                 for n, call in enumerate(calls, 1)
             )
             ms += max(outcome.ms for _, outcome in results)
@@ -81,7 +82,7 @@ class ToolLoop:
             return await journal.step(step)
 
     async def _call(
-        self, name: str, request: Json, call: Json, tools: dict[str, Tool], cut: bool
+        self, name: str, request: Json, call: Json, tools: dict[str, Tool], checker: ArgumentChecker, cut: bool
     ) -> tuple[str, Outcome]:
         """Returns the outcome, and the name of the step that gave it."""
         journal, tool, arguments = self._run.journal, tools.get(call["function"]["name"]), arguments_of(call)
@@ -89,7 +90,7 @@ class ToolLoop:
             return await self._refuse(name, request, call, f"there is no tool named {call['function']['name']!r:.100}")
         if arguments is None or (cut and not arguments):
             return await self._refuse(name, request, call, "the arguments are not a whole, valid JSON object")
-        if problems := argument_problems(tool.shape["inputSchema"], arguments):
+        if problems := checker.problems(tool.shape["inputSchema"], arguments):
             return await self._refuse(name, request, call, f"the arguments do not fit the tool's schema: {problems}")
         target, which = self._target(tool, tools), {"hub": tool.hub, "name": tool.name}
         if target.writes:  # connecting and listing can be retried, and a crash in them leaves nothing in doubt

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from app.log.events import Json, Usage
+from app.redaction import redact
+
+QUOTED_CHARS = 2000
 
 
 @dataclass(slots=True)
@@ -26,7 +29,7 @@ class CallFailed(Exception):
     """`retry`: trying again may help, after `wait` seconds if given. `unknown`: it may have taken effect."""
 
     def __init__(self, detail: str, *, retry: bool = False, wait: float | None = None, unknown: bool = False) -> None:
-        super().__init__(detail)
+        super().__init__(redact(detail))
         self.retry, self.wait, self.unknown = retry, wait, unknown
 
 
@@ -36,6 +39,11 @@ class NotAuthorized(Exception):
     def __init__(self, hub: str, scopes: tuple[str, ...] = ()) -> None:
         super().__init__(f"hub {hub!r} requires authorization")
         self.hub, self.scopes = hub, scopes
+
+
+def quoted(text: str) -> str:
+    """Another server's words, for an error. Secrets go before it is cut, since half of one would not be known."""
+    return redact(text)[:QUOTED_CHARS]
 
 
 def estimate_tokens(text: str) -> int:

@@ -6,7 +6,7 @@ import orjson
 
 from app import limits
 from app.log.events import Json, Usage
-from app.outbound.calls import CallFailed, Listener, Reply
+from app.outbound.calls import CallFailed, Listener, Reply, quoted
 
 
 class Completion:
@@ -34,7 +34,7 @@ class Completion:
 
     def _chunk(self, chunk: Json) -> None:
         if error := chunk.get("error"):
-            raise CallFailed(f"the model reported an error: {str(error)[:2000]}", retry=True)
+            raise CallFailed(f"the model reported an error: {quoted(str(error))}", retry=True)
         usage = chunk.get("usage") or {}
         counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if all(type(count) is int and 0 <= count < 2**31 for count in counts) and any(counts):

@@ -8,11 +8,12 @@ import orjson
 
 from app import limits
 from app.log.events import Json
-from app.outbound.calls import CallFailed, Listener, Reply
+from app.outbound.calls import CallFailed, Listener, Reply, quoted
 from app.outbound.completion import Completion
 from app.outbound.event_stream import EventStreamParser
 
 _NO_CREDIT = ("insufficient_quota", "insufficient balance", "billing_hard_limit", "credit_balance")
+_ERROR_BYTES = 64 * limits.KIB
 _EVENT_BYTES = 8 * limits.OUTPUT_BYTES  # JSON may spend six bytes on a character
 
 
@@ -26,7 +27,7 @@ async def complete(
     try:
         async with session.post(url, data=orjson.dumps(body), headers=headers, allow_redirects=False) as response:
             if response.status != 200:
-                raise _refusal(response, (await read_up_to(response, 2000)).decode(errors="replace"))
+                raise _refusal(response, (await read_up_to(response, _ERROR_BYTES)).decode(errors="replace"))
             if response.content_type == "application/json":  # some servers cannot stream
                 completion.add(await read_up_to(response, _EVENT_BYTES))
             else:
@@ -61,7 +62,7 @@ def _refusal(response: aiohttp.ClientResponse, text: str) -> CallFailed:
     status = response.status
     retry = status == 408 or status >= 500 or (status == 429 and not any(sign in text.lower() for sign in _NO_CREDIT))
     wait = retry_after(response.headers.get("Retry-After", ""))
-    return CallFailed(f"the model answered HTTP {status}: {text}", retry=retry, wait=wait)
+    return CallFailed(f"the model answered HTTP {status}: {quoted(text)}", retry=retry, wait=wait)
 
 
 def retry_after(header: str) -> float | None:

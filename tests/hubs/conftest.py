@@ -8,6 +8,11 @@ from tests.hubs.support import Hub
 from tests.support.waiting import until
 
 
+@pytest.fixture(autouse=True)
+def no_wait_before_a_retry(monkeypatch):
+    monkeypatch.setattr("app.engine.live.random", SimpleNamespace(uniform=lambda least, most: 0))
+
+
 @pytest.fixture
 async def start_hub(aiohttp_server):
     async def start():

@@ -3,9 +3,14 @@
 import pytest
 
 from app import hub_limits
-from app.engine.hubs.arguments import argument_problems
+from app.engine.hubs.arguments import ArgumentChecker
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
+
+
+def argument_problems(schema, arguments):
+    return ArgumentChecker().problems(schema, arguments)
 
 
 def of(schema, **more):
@@ -19,6 +24,9 @@ def of(schema, **more):
         (of({"$ref": "#/$defs/id"}, **{"$defs": {"id": {"type": "integer"}}}), 7, "7"),
         (of({"items": [{"type": "integer"}]}, **{"$schema": DRAFT_7}), [7], ["7"]),
         (of({"$ref": "#"}, **{"$schema": DRAFT_7}), {"x": {}}, {"x": 7}),
+        (of({"patternProperties": {r"^\p{L}+$": {}}, "additionalProperties": False}), {"订单": 1}, {"7": 1}),
+        (of({"uniqueItems": True}), [1, True, [0], [False], {"a": 1}], [{"a": 1, "b": [2]}, {"b": [2.0], "a": 1}]),
+        (of({"uniqueItems": True}), [{"n": n} for n in range(5000)], [{"n": n % 4999} for n in range(5000)]),
     ],
 )
 def test_arguments_are_checked_in_the_schemas_own_dialect(schema, good, bad):
@@ -27,12 +35,27 @@ def test_arguments_are_checked_in_the_schemas_own_dialect(schema, good, bad):
 
 
 FAN = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}
+BACKTRACKS, NEARLY = "^(a|aa)+$", "a" * 100 + "!"
 
 
-@pytest.mark.parametrize("schema", [of({"pattern": "^(a|aa)+$"}), of({"$ref": "#/$defs/0"}, **{"$defs": FAN})])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        of({"pattern": BACKTRACKS}),
+        of({"$schema": DRAFT_7, "pattern": BACKTRACKS}),
+        {"patternProperties": {BACKTRACKS: {}}},
+        {"additionalProperties": False, "patternProperties": {BACKTRACKS: {}}},
+        {"unevaluatedProperties": False, "patternProperties": {BACKTRACKS: {}}},
+        {"$schema": DRAFT_2019, "unevaluatedProperties": False, "patternProperties": {BACKTRACKS: {}}},
+        of({"$ref": "#/$defs/0"}, **{"$defs": FAN}),
+        {"unevaluatedProperties": False, "$ref": "#/$defs/0", "$defs": FAN},
+    ],
+)
 def test_a_schema_that_would_take_for_ever_is_given_up(schema, monkeypatch):
-    monkeypatch.setattr(hub_limits, "VALIDATION_SECONDS", 0.05)
-    assert "takes too long" in argument_problems(schema, {"x": "a" * 100 + "!"})
+    monkeypatch.setattr(hub_limits, "VALIDATION_SECONDS", 0.02)
+    checker = ArgumentChecker()
+    assert "takes too long" in checker.problems(schema, {"x": NEARLY, NEARLY: 1})
+    assert "left no time" in checker.problems(schema, {})
 
 
 def test_a_ref_that_goes_round_in_a_circle_refuses_the_call():

@@ -9,7 +9,7 @@ from yarl import URL
 
 from app.catalog.config import parse_config
 from app.catalog.problems import Invalid
-from app.outbound.calls import CallFailed
+from app.outbound.calls import QUOTED_CHARS, CallFailed
 from tests.hubs.support import Hub, authorize, desk, look, refund, requirement, text
 
 TOKEN = "the-hubs-own-token"
@@ -32,6 +32,30 @@ async def test_a_bearer_hub_gets_its_token_and_nothing_of_the_partners(hub, mode
     assert model.requests[1]["messages"][-1]["content"] == "you sent [redacted]"
     await server.stop()
     assert not any(TOKEN.encode() in file.read_bytes() for file in server.location.data_dir.glob("*") if file.is_file())
+
+
+MODEL_KEY = "the/models/own/key"
+
+
+@pytest.mark.parametrize("padding", [0, QUOTED_CHARS - 20])
+async def test_no_part_of_a_secret_that_an_error_quotes_is_recorded_or_told(hub, model, serve, padding):
+    server = await serve(
+        for_acme_alone(desk(model, hub.url, model.agent(skills=["desk"], api_key=MODEL_KEY, retries=1), hub=BEARER))
+    )
+    said = "." * padding + "it was: "
+    hub.script += [{"error": {"code": -32602, "message": said + TOKEN}}, text(said + MODEL_KEY, isError=True)]
+    in_stream = web.json_response({"error": said + MODEL_KEY})
+    model.script += [look(), look(), in_stream, web.Response(status=400, text=said + MODEL_KEY)]
+    events = await server.events((await (await server.partner()).call("bot"))["runId"])
+    everything = repr([[event.payload for event in events], model.requests])
+    assert len(model.requests) == 4 and "it was: [redacted]" in everything
+    assert "it was: the" not in everything
+
+
+async def test_an_error_that_an_admin_is_shown_holds_no_token(hub, model, serve):
+    hub.before["tools/list"] = {"error": {"code": -32602, "message": f"{TOKEN} may not list"}}
+    server = await serve(for_acme_alone(desk(model, hub.url, hub=BEARER)))
+    assert await server.engine.hubs.pin("desk") == ["hub 'pos' answered with error -32602: [redacted] may not list"]
 
 
 async def test_a_bearer_hub_without_its_token_starts_no_run(hub, model, serve):

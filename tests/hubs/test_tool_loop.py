@@ -105,6 +105,14 @@ async def test_arguments_go_as_they_are_unless_max_tokens_cut_them_off(hub, mode
     assert "not a whole" in told(model)[2]
 
 
+async def test_a_bound_past_64_bits_does_not_spoil_a_listing(hub, model, serve):
+    int64 = {"minimum": -9223372036854776000, "maximum": 9223372036854776000}  # as JavaScript writes them
+    hub.tools["refund"]["inputSchema"] = {"type": "object", "properties": {"order": int64}}
+    model.script += [refund(7), refund(-1e19), "Done."]
+    await ask(await serve(desk(model, hub.url)))
+    assert hub.called("refund") == [{"order": 7}]
+
+
 async def test_a_remote_ref_is_never_fetched(hub, model, serve, aiohttp_raw_server):
     fetched = []
 

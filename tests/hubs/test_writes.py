@@ -17,47 +17,52 @@ def rubbish(body, content_type="application/json", status=200):
     return lambda params: web.Response(body=body, content_type=content_type, status=status)
 
 
-async def killed_when(server, moment, meanwhile=lambda: None):
-    """Start a call, kill the server at that moment, and get the call's result from the next one."""
-    async with (await server.partner()).start("bot", request_id="r1"):
-        await until(moment)
-        await server.stop()
-    meanwhile()
-    await server.restart()
-    result = await (await server.partner()).call("bot", request_id="r1")
-    return result, outcomes(await server.record(result["runId"]))
+@pytest.fixture
+async def killed_when(hub, model, spawn, serve):
+    """Starts a call, kills the server at that moment, and gets the call's result from the next one."""
+    config = desk(model, hub.url)
+    doomed = await spawn(config)
+
+    async def pinned():
+        return "tools.pinned" in [event.type for event in await doomed.events("catalog")]
+
+    async def kill(moment, meanwhile=lambda: None):
+        async with (await doomed.partner()).start("bot", request_id="r1"):
+            await until(moment)
+            await doomed.stop()
+        meanwhile()
+        server = await serve(config)
+        result = await (await server.partner()).call("bot", request_id="r1")
+        return result, outcomes(await server.record(result["runId"]))
+
+    await until(pinned)
+    return kill
 
 
-async def test_killed_before_a_write_the_server_sends_it_once(hub, model, spawn):
-    server = await spawn(desk(model, hub.url))
-
+async def test_killed_before_a_write_the_server_sends_it_once(hub, model, killed_when):
     def stall_the_hub(body):
         hub.methods.clear()
         hub.before["tools/list"] = asyncio.Event()
         return refund()
 
-    async def pinned():
-        return "tools.pinned" in [event.type for event in await server.events("catalog")]
-
-    await until(pinned)
     model.script += [stall_the_hub, "Refunded."]
-    result, steps = await killed_when(server, lambda: hub.before and "tools/list" in hub.methods, hub.before.clear)
+    result, steps = await killed_when(lambda: hub.before and "tools/list" in hub.methods, hub.before.clear)
     assert result["answer"] == "Refunded."
     assert (steps[f"{CALL}/check"], steps[CALL], len(hub.calls)) == (["crash", "ok"], ["ok"], 1)
 
 
-async def test_killed_during_a_write_the_server_never_repeats_it(hub, model, spawn):
+async def test_killed_during_a_write_the_server_never_repeats_it(hub, model, killed_when):
     hub.script.append(asyncio.Event())
     model.script.append(refund())
-    result, steps = await killed_when(await spawn(desk(model, hub.url)), lambda: hub.calls)
+    result, steps = await killed_when(lambda: hub.calls)
     assert result["errorCode"] == "OUTCOME_UNKNOWN"
     assert (steps[CALL], len(hub.calls), len(model.requests)) == (["unknown"], 1, 1)
 
 
-async def test_killed_after_a_write_and_during_a_read_the_server_repeats_only_the_read(hub, model, spawn):
+async def test_killed_after_a_write_and_during_a_read_the_server_repeats_only_the_read(hub, model, killed_when):
     hub.script += [None, asyncio.Event()]
     model.script += [refund(), look(), "Refunded."]
-    result, steps = await killed_when(await spawn(desk(model, hub.url)), lambda: hub.called("look"))
+    result, steps = await killed_when(lambda: hub.called("look"))
     assert result["answer"] == "Refunded."
     assert [name for name, _ in hub.calls] == ["refund", "look", "look"]
     assert (steps[CALL], steps["answer/turn/2/tool/1"]) == (["ok"], ["crash", "ok"])
@@ -73,7 +78,7 @@ async def one_call(server, model, call):
     ("reply", "detail"),
     [
         (DROP, "the connection failed"),
-        (lambda params: asyncio.Event(), "did not answer in 2 s"),
+        (lambda params: asyncio.Event(), "did not answer in 1 s"),
         (rubbish(b"Bad Gateway", "text/plain", 502), "answered HTTP 502"),
         (rubbish(b"<html>", "text/html"), "Unexpected content type"),
         (rubbish(b'{"jsonrpc": '), "not MCP"),
@@ -81,6 +86,7 @@ async def one_call(server, model, call):
         (rubbish(b": nothing\n\n", "text/event-stream"), "ended without a response"),
         ({"content": 5}, "not MCP"),
         ({"error": {"code": -32603, "message": "half done"}}, "half done"),
+        ({"error": {"code": -32001, "message": "Request timed out"}}, "Request timed out"),
         (text("x" * 70_000), "larger than 65536 bytes"),
     ],
 )
@@ -89,7 +95,7 @@ async def test_a_write_without_a_clear_answer_has_an_unknown_outcome(hub, model,
     server = await serve(desk(model, hub.url))
     if "did not answer" in detail:
         await server.engine.hubs.pin("desk")  # so that loading the SDK does not count
-        await server.change("hubs", "pos", timeout=2)
+        await server.change("hubs", "pos", timeout=1)
     hub.script.append(reply)
     result, (attempt,) = await one_call(server, model, refund())
     assert result["errorCode"] == "OUTCOME_UNKNOWN"

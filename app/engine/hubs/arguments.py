@@ -1,14 +1,16 @@
 """Checking a model's arguments against a tool's pinned schema.
 
 A schema is a hub's text, and it is applied on the event loop. So a `$ref` never leads outside it, and it gets only
-so much time, which a `pattern` that backtracks or a `$ref` that fans out would otherwise take without end.
+so much time, which a pattern that backtracks or a `$ref` that fans out would otherwise take without end.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from itertools import islice
 from time import thread_time
+from types import SimpleNamespace
 from typing import Any
 
 import orjson
@@ -19,22 +21,36 @@ from app.log.events import Json
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
-def _time_left() -> float:
-    if (left := _deadline.get() - thread_time()) <= 0:
-        raise TimeoutError
-    return left
+class ArgumentChecker:
+    """For the calls of one turn. They are checked back to back, so they share one allowance of time."""
+
+    def __init__(self) -> None:
+        self._seconds = hub_limits.VALIDATION_SECONDS
+
+    def problems(self, schema: Json, arguments: Json) -> str | None:
+        if self._seconds <= 0:
+            return "the other calls of this turn left no time to check them"
+        validator, began = _validator(orjson.dumps(schema)), thread_time()
+        earlier = _deadline.set(began + self._seconds)
+        try:
+            errors = list(islice(validator.iter_errors(arguments), 5))
+        except TimeoutError:
+            self._seconds = 0
+            return "the tool's schema takes too long to apply to them"
+        except Exception as error:  # such as a remote `$ref`, or one that goes round in a circle
+            return f"the tool's schema cannot be applied: {str(error)[:300]}"
+        finally:
+            _deadline.reset(earlier)
+            self._seconds -= thread_time() - began
+        return "; ".join(f"{error.json_path[:100]}: {error.message[:300]}" for error in errors) or None
 
 
-def _timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: _time_left() and keyword(*arguments)
-
-
-def _pattern(validator: Any, pattern: str, instance: object, schema: Json) -> Iterator[Exception]:
-    import regex
-    from jsonschema import ValidationError
-
-    if isinstance(instance, str) and not regex.search(pattern, instance, timeout=_time_left()):
-        yield ValidationError(f"{instance!r} does not match {pattern!r}")
+def schema_problem(schema: Json) -> str | None:
+    try:
+        _dialect(schema).check_schema(schema, format_checker=None)
+    except Exception as error:  # the library fails on bad schemas in many ways
+        return str(getattr(error, "message", type(error).__name__))[:300]
+    return None
 
 
 def _dialect(schema: Json) -> Any:
@@ -46,30 +62,53 @@ def _dialect(schema: Json) -> Any:
 
 @lru_cache(maxsize=256)
 def _validator(text: bytes) -> Any:
-    from jsonschema.validators import extend
     from referencing import Registry
 
-    dialect = _dialect(schema := orjson.loads(text))
-    keywords = {name: _timed(keyword) for name, keyword in dialect.VALIDATORS.items()} | {"pattern": _pattern}
-    schema.pop("$schema", None)  # or a `$ref` to the root would bring the untimed keywords back
-    return extend(dialect, keywords)(schema, registry=Registry())  # type: ignore[no-untyped-call]
+    schema = orjson.loads(text)
+    return _timed(_dialect(schema))(schema, registry=Registry())
 
 
-def schema_problem(schema: Json) -> str | None:
-    try:
-        _dialect(schema).check_schema(schema, format_checker=None)
-    except Exception as error:  # the library fails on bad schemas in many ways
-        return str(getattr(error, "message", type(error).__name__))[:300]
-    return None
+def _time_left() -> float | None:
+    """None outside a check."""
+    if (deadline := _deadline.get(None)) is None:
+        return None
+    if (left := deadline - thread_time()) <= 0:
+        raise TimeoutError
+    return left
 
 
-def argument_problems(schema: Json, arguments: Json) -> str | None:
-    try:
-        validator = _validator(orjson.dumps(schema))
-        _deadline.set(thread_time() + hub_limits.VALIDATION_SECONDS)
-        errors = list(islice(validator.iter_errors(arguments), 5))
-    except TimeoutError:
-        return "the tool's schema takes too long to apply to them"
-    except Exception as error:  # such as a remote `$ref`, or one that goes round in a circle
-        return f"the tool's schema cannot be applied: {str(error)[:300]}"
-    return "; ".join(f"{error.json_path[:100]}: {error.message[:300]}" for error in errors) or None
+@cache
+def _timed(dialect: Any) -> Any:
+    """The dialect, looking at the clock in every match and on the way into every subschema."""
+    import regex
+    from jsonschema.validators import extend
+
+    def search(pattern: str, text: str) -> object:
+        return regex.search(pattern, text, timeout=_time_left())
+
+    def evolve(validator: Any, **changes: Any) -> Any:
+        _time_left()
+        if isinstance(schema := changes.get("schema"), dict):  # a `$schema` would bring an untimed dialect back
+            changes["schema"] = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+        return untimed(validator, **changes)
+
+    # Four keywords match patterns, and the library has no setting for the engine. A match of `re` cannot be stopped.
+    for module in ("_keywords", "_legacy_keywords", "_utils"):
+        vars(import_module(f"jsonschema.{module}"))["re"] = SimpleNamespace(search=search)
+    timed = extend(dialect, {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
+    untimed, timed.evolve = timed.evolve, evolve
+    return timed
+
+
+def _unique_items(validator: Any, wanted: bool, instance: object, schema: Json) -> Iterator[Exception]:
+    """The library's own compares every object with every other."""
+    from jsonschema import ValidationError
+
+    if wanted and isinstance(instance, list) and len(set(map(_identity, instance))) < len(instance):
+        yield ValidationError("its items are not unique")
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    return tuple(map(_identity, value)) if isinstance(value, list) else (isinstance(value, bool), value)

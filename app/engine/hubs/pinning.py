@@ -1,5 +1,6 @@
 """Taking pins, and comparing them with what a hub lists."""
 
+import asyncio
 from collections.abc import Mapping
 
 import orjson
@@ -47,7 +48,9 @@ class Pinner:
             if pinned := self.pinned(skill, view):
                 return pinned
             listing = await self.survey(link)
-        shapes = {tool.name: _usable(hub_id, tool.name, listing) for tool in skill.tools if tool.hub == hub_id}
+        names = [tool.name for tool in skill.tools if tool.hub == hub_id]
+        # Checking a large schema takes seconds.
+        shapes = await asyncio.to_thread(lambda: {name: _usable(hub_id, name, listing) for name in names})
 
         def edit(draft: Draft) -> None:
             if self._is_latest(skill) and self.pinned(skill, view) is None:

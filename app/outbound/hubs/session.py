@@ -14,17 +14,18 @@ from pydantic_core import to_json
 from app import __version__, hub_limits
 from app.catalog.pins import Shape
 from app.log.events import Json
-from app.outbound.calls import CallFailed, NotAuthorized, Reply
+from app.outbound.calls import CallFailed, NotAuthorized, Reply, quoted
 from app.outbound.http import Http
 from app.outbound.hubs import Link
 from app.outbound.hubs.transport import Exchange, exchange, http_client
+from app.redaction import redact
 
 for _name in ("mcp.client", "client"):  # they quote what hubs send, which belongs in the trace and nowhere else
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 _RISKS = {"read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"}
-# The SDK gives these codes to answers that it lost or could not read, so they do not show that nothing was done.
-_NO_VERDICT = (types.PARSE_ERROR, types.INVALID_REQUEST, types.INTERNAL_ERROR, types.CONNECTION_CLOSED)
+# The SDK, or a gateway, gives these codes to answers that it lost, so they do not show that nothing was done.
+_NO_VERDICT = (types.INVALID_REQUEST, types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
 
 
 @asynccontextmanager
@@ -61,10 +62,10 @@ class Session:
         for _ in range(hub_limits.LISTING_PAGES):
             with _explained(self._link):
                 page = await self._session.list_tools(params=params)
-                text = self._without_token(orjson.dumps({tool.name: _shape(tool) for tool in page.tools}).decode())
+                text = to_json({tool.name: _shape(tool) for tool in page.tools}, inf_nan_mode="null").decode()
+                shapes |= orjson.loads(self._without_token(text))  # a bound past 64 bits becomes a float
             if (size := size + len(text)) > hub_limits.HUB_RESPONSE_BYTES:
                 break
-            shapes |= orjson.loads(text)
             if not page.next_cursor:
                 return shapes
             params = types.PaginatedRequestParams(cursor=page.next_cursor)
@@ -79,6 +80,8 @@ class Session:
         if result.structured_content is not None and not any(block.type == "text" for block in result.content):
             pieces.append(to_json(result.structured_content).decode())
         text, most = self._without_token("\n".join(pieces)), hub_limits.TOOL_RESULT_CHARS
+        if result.is_error:  # it may quote any credential. Other results are data, which only looks like one by chance.
+            text = redact(text)
         if len(text) > most:
             text = f"{text[:most]}\n[Cut: the whole result has {len(text)} characters.]"
         return Reply(text, {"isError": True} if result.is_error else None)
@@ -128,7 +131,7 @@ def _failure(link: Link, error: Exception, noted: Exchange) -> CallFailed | NotA
         return CallFailed(f"the token of {hub} cannot be sent: {error}")
     if not isinstance(error, MCPError):
         return CallFailed(f"{hub} sent something that is not MCP ({type(error).__name__})", unknown=True)
-    said = str(error.__cause__ or error.message)[:2000]
+    said = quoted(str(error.__cause__ or error.message))
     if not noted.connected:
         return CallFailed(f"{hub} cannot be reached: {said}", retry=True)
     if status >= 300:
