@@ -31,6 +31,8 @@ class Granting:
     async def link(self, app_id: str, hub_id: str) -> Link:
         """The way to a hub as it is permitted now. Raises `CallFailed` or `NotAuthorized`."""
         catalog = self._catalog
+        if (app_id, hub_id) in catalog.grants.all:
+            await catalog.catch_up()  # another node may have replaced or revoked the grant a moment ago
         if not catalog.usable(hub_id):
             raise CallFailed(f"hub {hub_id!r} is unknown, disabled, or not shared between companies")
         hub = catalog.hubs[hub_id]
