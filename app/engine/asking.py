@@ -1,6 +1,7 @@
 """Turning a question for an agent into journal steps."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from app.catalog.agents import (
     AnyAgent,
@@ -13,21 +14,23 @@ from app.catalog.agents import (
     backends_of,
 )
 from app.engine.cache import ResponseCache
-from app.engine.hubs.dispatch import Dispatcher
 from app.engine.run import Pieces, Run
 from app.engine.steps import Outcome, Step
 from app.engine.tool_loop import Answer, ToolLoop
 from app.log.events import Json
-from app.outbound.agents import AgentClient
 from app.outbound.calls import Listener, Reply
 from app.projections.requests import model_request, plain_request, request_digest
 from app.projections.tools import Talk
+
+if TYPE_CHECKING:  # a replay starts sooner without the HTTP clients
+    from app.engine.hubs.dispatch import Dispatcher
+    from app.outbound.agents import AgentClient
 
 
 class Asking:
     """Only a step's `act` uses the clients, so a replay, which never acts, needs none: it uses `Asking()`."""
 
-    def __init__(self, client: AgentClient | None = None, dispatcher: Dispatcher | None = None) -> None:
+    def __init__(self, client: "AgentClient | None" = None, dispatcher: "Dispatcher | None" = None) -> None:
         self._client, self._dispatcher = client, dispatcher
         self.cache = ResponseCache()
 

@@ -6,19 +6,22 @@ It is deterministic but for the journal. The pinned schemas come through a step 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from app import hub_limits, limits
 from app.catalog.agents import AnyAgent
 from app.catalog.entries import SkillVersion
 from app.engine.hubs.arguments import ArgumentChecker
-from app.engine.hubs.dispatch import Dispatcher, Target
+from app.engine.hubs.target import Target
 from app.engine.run import Run, together
 from app.engine.steps import Outcome, Step
 from app.log.events import Json
 from app.outbound.calls import CallFailed, Listener, Reply
 from app.projections.tools import Talk, Tool, Turn, arguments_of, told, tool_request, toolbox
+
+if TYPE_CHECKING:
+    from app.engine.hubs.dispatch import Dispatcher
 
 
 @dataclass(slots=True)
@@ -34,7 +37,7 @@ _pinning: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDictiona
 
 
 class ToolLoop:
-    def __init__(self, dispatcher: Dispatcher | None, run: Run, agent: AnyAgent) -> None:
+    def __init__(self, dispatcher: "Dispatcher | None", run: Run, agent: AnyAgent) -> None:
         self._dispatcher, self._run, self._agent = dispatcher, run, agent
         self._skills = [skill for skill in run.setup.skills_of(agent) if skill.tools]
 
@@ -118,7 +121,12 @@ class ToolLoop:
         return Target(tool.hub, tool.name, any(risk != "read" for _, risk in given), [s for s, _ in given], shapes)
 
     def _step(
-        self, name: str, kind: str, request: Json, sent: Json, work: Callable[[Dispatcher], Coroutine[Any, Any, Reply]]
+        self,
+        name: str,
+        kind: str,
+        request: Json,
+        sent: Json,
+        work: Callable[["Dispatcher"], Coroutine[Any, Any, Reply]],
     ) -> Step:
         def act(listener: Listener) -> Coroutine[Any, Any, Reply]:
             assert self._dispatcher, "only a live run acts"

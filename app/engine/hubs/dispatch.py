@@ -1,30 +1,19 @@
 """What the steps of a tool loop do when they really act. Each check is made at the last moment."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from app.catalog.catalog import Catalog
 from app.catalog.entries import SkillVersion
-from app.catalog.pins import Shape, View
+from app.catalog.pins import View
 from app.engine.hubs.grants import Granting
 from app.engine.hubs.pinning import Pinner
+from app.engine.hubs.target import Target
 from app.engine.journal import Journal
 from app.errors import Code
 from app.log.events import Json
 from app.outbound.calls import CallFailed, Reply
 from app.outbound.hubs import Link
 from app.outbound.hubs.client import HubClient
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    """A tool, with all that the run relies on when it calls it."""
-
-    hub: str
-    name: str
-    writes: bool
-    skills: Sequence[SkillVersion]  # those that give it
-    shapes: Mapping[str, Shape]  # of all the agent's tools at its hub
 
 
 def _app_of(journal: Journal) -> str:
