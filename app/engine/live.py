@@ -34,7 +34,7 @@ from app.log.events import (
     Verdict,
 )
 from app.outbound.calls import CallFailed, NotAuthorized, Reply
-from app.projections.record import Record
+from app.projections.record import Attempt, Record
 from app.redaction import redact
 
 logger = logging.getLogger(__name__)
@@ -88,11 +88,8 @@ class LiveJournal(Journal):
 
     async def unrecorded(self, step: Step, digest: str) -> Outcome:
         attempts = self.record.steps.get(step.name, [])
-        if any(
-            a.started.envelope.get("writes") and not (a.failed and a.failed.envelope["reason"] == "unauthorized")
-            for a in attempts
-        ):
-            self.stop(Code.EXECUTION_FAILED, f"step {step.name} was sent already, with a different request")
+        if attempts and self._may_repeat_a_write(attempts, digest):
+            self.stop(Code.EXECUTION_FAILED, f"step {step.name} now has a different request, and a write was sent")
         retries = step.retries - sum(a.failed is not None and a.failed.envelope["reason"] == "retry" for a in attempts)
         deadline = monotonic() + step.timeout if step.timeout else None
         while True:
@@ -104,6 +101,15 @@ class LiveJournal(Journal):
                 await self.until_stopped(asyncio.sleep(0 if self.record.stopped else wait))
             except TimeoutError:
                 raise Stopped from None
+
+    def _may_repeat_a_write(self, attempts: list[Attempt], digest: str) -> bool:
+        """Once a request differs, as when a remembered turn is erased, any write could come again as another step."""
+        if attempts[-1].started.payload["digest"] != digest:
+            attempts = [attempt for others in self.record.steps.values() for attempt in others]
+        return any(
+            a.started.envelope.get("writes") and not (a.failed and a.failed.envelope["reason"] == "unauthorized")
+            for a in attempts
+        )
 
     async def _attempt(self, step: Step, digest: str, deadline: float | None, retries: int) -> float:
         """Record one attempt and its outcome. If it is to be retried, returns the seconds to wait first."""

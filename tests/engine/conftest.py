@@ -1,3 +1,3 @@
-from tests.hubs.conftest import shop
+from tests.hubs.conftest import hub, shop, start_hub
 
-__all__ = ["shop"]
+__all__ = ["hub", "shop", "start_hub"]

@@ -10,7 +10,7 @@ import pytest
 from app.errors import Unavailable
 from app.log.events import RUN_PAUSED, RUN_RESUMED
 from tests.clients.stateless import Stateless
-from tests.hubs.support import authorize, desk, refund, requirement
+from tests.hubs.support import authorize, desk, look, refund, requirement
 from tests.support.logs import accept, all_rows, is_chain
 from tests.support.model import says
 from tests.support.servers import offering
@@ -150,3 +150,17 @@ async def test_retries_drops_cancellations_and_a_failing_disk_leave_each_request
         run = by_message[asked["content"]]
         ahead = [r for r in runs if (r.conversation, r.status) == (run.conversation, "completed") and r.turn < run.turn]
         assert len(memory) == 2 * len(ahead)
+
+
+async def test_a_write_is_not_repeated_when_the_memory_behind_it_is_erased_before_recovery(serve, model, hub):
+    server = await serve(desk(model, hub.url))
+    partner = await server.partner()
+    first = await partner.call("bot", "hello")
+    same = {"conversationId": first["conversationId"]}
+    model.script += [refund("7"), [asyncio.Event()], look("7"), refund("7"), "Refunded."]
+    async with partner.start("bot", "refund 7", "r2", **same):
+        await until(lambda: len(model.requests) == 3)
+    assert (await server.command("erase", first["runId"], "--yes"))[0] == 0
+    await server.restart()
+    result = await partner.call("bot", "refund 7", "r2", **same)
+    assert (hub.called("refund"), result["status"]) == ([{"order": "7"}], "FAILED")
