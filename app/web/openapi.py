@@ -6,8 +6,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from app import __version__
+from app.catalog.entries import KINDS
 from app.catalog.sealing import SECRETS
 from app.log.events import Json
+from app.web.admin import ROOT
 from app.web.service import Route
 
 _SCHEMAS = "#/components/schemas/"
@@ -20,10 +22,14 @@ def openapi_document(routes: list[Route]) -> Json:
     bodies = [(n, "validation", _adapter(route.body)) for n, route in enumerate(routes) if route.body]
     roots, shared = TypeAdapter.json_schemas(bodies, ref_template=_SCHEMAS + "{model}")  # type: ignore[arg-type]
     schemas: Json = _over_http(shared.get("$defs", {}))
+    shown, answers = _admin_answers()
     paths: dict[str, Json] = {}
     for n, route in enumerate(routes):
         path = re.sub(r":[^}]*}", "}", route.path)
         operation = paths.setdefault(path, {})[route.method.lower()] = _operation(route, path)
+        if answer := answers.get((route.method, path.removeprefix(f"{ROOT}/"))):
+            success = operation["responses"].pop("2XX") | {"content": {"application/json": {"schema": answer[1]}}}
+            operation["responses"][answer[0]] = success
         if route.body:
             body = _over_http(roots[n, "validation"])
             content = {"application/json": {"schema": _patch_of(body, schemas) if route.method == "PATCH" else body}}
@@ -36,7 +42,7 @@ def openapi_document(routes: list[Route]) -> Json:
         "openapi": "3.1.0",
         "info": {"title": "agentlog", "version": __version__},
         "paths": paths,
-        "components": {"schemas": schemas | {"Error": _ERROR}, "securitySchemes": security},
+        "components": {"schemas": schemas | shown | {"Error": _ERROR}, "securitySchemes": security},
     }
 
 
@@ -65,6 +71,38 @@ def _operation(route: Route, path: str) -> Json:
         "parameters": parameters,
         "responses": {"2XX": {"description": "Success."}, "default": failure},
     }
+
+
+def _admin_answers() -> tuple[Json, dict[tuple[str, str], tuple[str, Json]]]:
+    """The schemas of entries as they are shown, and each admin request's status and answer."""
+    shapes = [(kind, "serialization", shape) for kind, shape in KINDS.items()]
+    roots, shared = TypeAdapter.json_schemas(shapes, ref_template=_SCHEMAS + "Shown{model}")  # type: ignore[arg-type]
+    shown = {f"Shown{name}": schema for name, schema in shared["$defs"].items()}
+    for schema in shown.values():
+        fields = schema.get("properties", {})
+        fields.pop("trusted", None)
+        if secrets := [name for name in SECRETS if fields.pop(name, None)]:
+            fields["stored_secrets"] = _list({"enum": secrets})
+    shown["ShownApp"]["properties"]["secret"] = {"type": "string", "description": "Only when it is made or reset."}
+    shown["ShownSkill"]["properties"]["version"] = {"type": ["integer", "null"]}
+    text, maybe = {"type": "string"}, {"type": ["string", "null"]}
+    event = _object(at=text, type=text, actor=maybe, stream=text, seq={"type": "integer"}, hash=text)
+    answers = {("GET", "audit"): ("200", _object(events=_list(event), next=maybe))}
+    for (kind, _), entry in roots.items():
+        answers["GET", kind] = "200", _object(**{kind: _list(entry)})
+        answers["POST", kind] = "201", entry
+        answers["GET", f"{kind}/{{id}}"] = answers["PATCH", f"{kind}/{{id}}"] = "200", entry
+    answers["POST", "apps/{id}/reset-secret"] = answers["GET", "apps/{id}"]
+    answers["POST", "skills/{id}/publish"] = answers["GET", "skills/{id}"]
+    return shown, answers
+
+
+def _object(**fields: Json) -> Json:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def _list(item: Json) -> Json:
+    return {"type": "array", "items": item}
 
 
 def _over_http(node: Any) -> Any:

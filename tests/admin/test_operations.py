@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from app.catalog.entries import KINDS
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 
@@ -83,6 +84,27 @@ async def test_the_document_and_the_server_agree_on_a_body(serve, method, path, 
     assert jsonschema.Draft202012Validator(schema | {"components": document["components"]}).is_valid(body) == valid
     status, _ = await Admin(server).send(method, path.format(id="acme-server"), body)
     assert (status < 300) == valid
+
+
+async def test_the_admin_apis_answers_are_as_the_document_describes_them(serve, model):
+    spare = {"name": "spare", "kind": "fallback", "backends": [model.agent(api_key="literal")]}
+    agents = [spare, {"name": "shell", "kind": "cli", "command": "true"}]
+    teams, hubs = [{"name": "all", "agents": ["spare"]}], [{"id": "pos", "url": model.url}]
+    server = await serve(offering(*agents, teams=teams, hubs=hubs), tokens=TOKENS)
+    document = await document_of(server)
+    for method, path, entry_id, body in [
+        *(("get", kind, None, None) for kind in (*KINDS, "audit")),
+        ("post", "apps", None, {"id": "shop", "company": "acme"}),
+        ("post", "apps/{id}/reset-secret", "shop", None),
+        ("post", "skills/{id}/publish", "basic", None),
+        ("patch", "agents/{id}", "spare", {"role": "helper"}),
+    ]:
+        status, answer = await Admin(server).send(method, path.format(id=entry_id), body)
+        described = document["paths"][f"/admin/v1/{path}"][method]["responses"][str(status)]
+        schema = described["content"]["application/json"]["schema"] | {"components": document["components"]}
+        validator = jsonschema.Draft202012Validator(schema)
+        validator.validate(answer)
+        assert not validator.is_valid({"error": "no"})
 
 
 async def test_the_servers_log_is_json_that_names_the_run(spawn, model):
