@@ -32,6 +32,27 @@ def _unknown_keys(definition: Definition, given: Json, path: Path = ()) -> Itera
             yield from _unknown_keys(known[name], value, (*path, name))
 
 
+def _matched(old: Json, backend: Any) -> tuple[Json, Any]:
+    """The stored backend that a given one names by its id, and the given one without what it only repeats."""
+    if not isinstance(backend, dict):
+        return {}, backend
+    was: Json = next((each for each in old.get("backends", ()) if each["id"] == backend.get("id")), {})
+    same_variable = backend.get("api_key_env") == was.get("api_key_env")
+    repeated = ("stored_secrets", "api_key_env") if same_variable else ("stored_secrets",)
+    return was, {name: value for name, value in backend.items() if name not in repeated}
+
+
+def _with_their_keys(old: Json, backends: list[Json], sealed: list[Json]) -> Iterator[Json]:
+    """Each keeps its key and its trust as an agent would. One that counts on a key that it cannot keep is refused."""
+    for n, (backend, new) in enumerate(zip(backends, sealed, strict=True)):
+        was, given = _matched(old, backend)
+        held = {name: was[name] for name in ("api_key", "api_key_env", "trusted") if name in was and name not in given}
+        new = without_stale_secrets(was, new | held, given) | new
+        if backend.get("stored_secrets") and "api_key" not in new | given:
+            raise Invalid([Problem(("backends", n, "api_key"), "cannot follow this change: give it again, or null")])
+        yield new
+
+
 class Draft:
     def __init__(self, state: CatalogState, sealer: Sealer, actor: str) -> None:
         self.state, self.sealer, self.actor = state, sealer, actor
@@ -64,6 +85,8 @@ class Draft:
         old = kept = self.fields[kind][entry_id]
         if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
             kept = {name: value for name, value in old.items() if name in BaseAgent.model_fields}
+        if isinstance(backends := given.get("backends"), list):
+            given = given | {"backends": [_matched(old, backend)[1] for backend in backends]}
         if problems := list(self._forbidden(kind, kept, given)):
             raise Invalid(problems)
         groups = {n: patched(kept.get(n, {}), v) for n, v in given.items() if n in _GROUPS and isinstance(v, dict)}
@@ -73,6 +96,8 @@ class Draft:
         new = written(entry)
         fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
         new = without_stale_secrets(old, new, given) | self.sealer.seal(fresh, entry_id, from_file=False)
+        if backends:
+            new["backends"] = list(_with_their_keys(old, backends, new["backends"]))
         self.put(kind, new)
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)

@@ -191,3 +191,25 @@ def test_no_history_of_edits_takes_the_files_keys_where_the_file_does_not_send_t
         if agent.trusted or agent.api_key_env or agent.api_key not in (None, vault.name(agent.id, "typed-key")):
             assert agent.base_url == says.get("base_url")
             assert agent.base_url or agent.kind == says["kind"]
+
+
+@pytest.mark.parametrize("key", KEYS)
+async def test_a_backend_keeps_its_key_through_edits_but_not_to_another_address(serve, model, elsewhere, key):
+    spare = {"name": "bot", "kind": "fallback", "backends": [model.agent(**key), {"kind": "echo"}]}
+    server = await serve(offering(spare, server=LOOPBACK), tokens=TOKENS)
+    admin, sent = Admin(server), await key_sent_to(model, server)
+    first, second = (await admin.get("agents/bot"))["backends"]
+    first = (await admin.patch("agents/bot", {"backends": [second, first | {"retries": 0}]}))["backends"][1]
+    (first,) = (await admin.patch("agents/bot", {"backends": [first]}))["backends"]
+    await server.restart()
+    assert sent
+    assert await key_sent_to(model, server) == sent
+
+    moved = first | {"base_url": elsewhere.url}
+    if key:
+        status, answer = await admin.send("PATCH", "agents/bot", {"backends": [moved]})
+        assert (status, answer["problems"][0]["path"]) == (400, ["backends", 0, "api_key"])
+        moved["api_key"] = None
+    await admin.patch("agents/bot", {"backends": [moved]})
+    assert await key_sent_to(elsewhere, server) is None
+    assert await server.engine.store.query("SELECT name FROM secrets") == []

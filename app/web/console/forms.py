@@ -76,7 +76,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
                 "backends",
                 "Backends",
                 "json",
-                "Agents, tried in turn. A changed list needs its keys again.",
+                'Tried in turn, as in [{"kind": "openai", "api_key": "…"}]. One that keeps its id keeps its key.',
                 kinds=("fallback",),
             ),
             Input("price.input", "Input price", "number", "Per million tokens.", kinds=_MODELS),
@@ -154,6 +154,8 @@ def filled(kind: str, entry: Json) -> MultiDict[str]:
         value = ((entry.get(group) or {}) if group else entry).get(field)
         if value is None or value in ([], {}) or (value is False and widget == "check"):
             continue
+        if name == "backends":
+            value = [{key: held for key, held in backend.items() if held not in (None, [], {})} for backend in value]
         if widget == "pick":
             form.extend((name, member) for member in value)
         elif widget == "tools":
