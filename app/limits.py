@@ -1,35 +1,68 @@
-"""Every fixed limit. Each is set above real use; docs/limits.md says what happens past it."""
+"""The fixed limits on what callers, models, hubs and files may ask of the server. Each is set above real use.
+
+docs/limits.md says what happens past each.
+"""
 
 KIB = 1024
 MIB = 1024 * KIB
 
+# HTTP
 BODY_BYTES = MIB
 BODY_SECONDS = 30
 IDLE_CONNECTION_SECONDS = 75  # also the time that a client has for its headers
 STALLED_READER_SECONDS = 60
+LISTENERS = 1000
+LIST_LENGTH = 500
+
+# MCP
 BATCH_MESSAGES = 32
 RPC_ID_BYTES = 256
 REQUEST_ID_BYTES = 128
 MESSAGE_BYTES = 16 * KIB
 SSE_EVENT_BYTES = 1000 * KIB  # stock clients drop events over 1 MiB
 RETRY_LISTENERS = 32
-LISTENERS = 1000
 
+# Runs
 LIVE_RUNS = 20_000
 QUEUED_TURNS = 100
 RECOVERIES = 5
 IDEMPOTENCY_DAYS = 90
 PAUSE_DAYS = 7
-
-ROUNDS = 20
-TEAM_AGENTS = 64
-ORDER_STEPS = 128
-FALLBACK_BACKENDS = 8
 PROMPT_CHARS = 4 * MIB
 OUTPUT_BYTES = 4 * MIB
 RUN_CHARS = 64 * MIB
 CACHE_CHARS = 8 * MIB
 
+# Teams
+ROUNDS = 20
+TEAM_AGENTS = 64
+ORDER_STEPS = 128
+FALLBACK_BACKENDS = 8
+PLAN_TASKS = 64
+PLAN_CHARS = 100_000
+RUN_KEYS = 100
+IDEMPOTENCY_KEY_BYTES = 256
+SESSION_ID_CHARS = 256
+SESSION_AGENTS = 256
+SESSION_REGISTRATIONS = 250  # so that a session's whole stream is one page
+
+# Tools and hubs
+TOOL_TURNS = 50
+CALLS_PER_TURN = 64
+AGENT_TOOLS = 128  # the most that OpenAI's and DeepSeek's APIs take
+TOOL_RESULT_CHARS = 256 * KIB
+TOOL_SHAPE_BYTES = 256 * KIB
+VALIDATION_SECONDS = 0.5  # of processor time
+HUB_RESPONSE_BYTES = 8 * MIB
+LISTING_PAGES = 100
+LISTING_SECONDS = 60
+HUB_IDLE_SECONDS = 300
+HUB_RETRIES = 2
+TICKET_SECONDS = 1800
+NOTICE_SECONDS = 10
+NOTICE_WAITS = (15, 60, 300, 1800, 7200, 18000, 36000)  # seconds from each attempt to the next
+
+# Config files
 CONFIG_BYTES = 4 * MIB
 CONFIG_VALUES = 500_000
 CONFIG_DEPTH = 32

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from app import hub_limits, limits
+from app import limits
 from app.catalog.agents import AGENT, Callee
 from app.catalog.fields import AnyCase, Count, Definition, Id, Name, Seconds, Secret, Variable, WebAddress
 
@@ -90,7 +90,7 @@ class Skill(Definition):
     id: Id
     name: str = ""
     instructions: str = ""
-    tools: Annotated[list[SkillTool], Field(max_length=hub_limits.AGENT_TOOLS)] = []
+    tools: Annotated[list[SkillTool], Field(max_length=limits.AGENT_TOOLS)] = []
     published: bool = False
     enabled: bool = True
 

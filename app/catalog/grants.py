@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from app import hub_limits
+from app import limits
 from app.catalog.entries import App
 from app.log.event import SECOND, AnyEvent, Event, now
 from app.log.hub_events import GRANT_CHANGED, NOTICE_ATTEMPTED, NOTICE_DELIVERED, GrantChange, GrantTerms, Status
@@ -49,8 +49,8 @@ class Grants:
         elif event.type == NOTICE_DELIVERED.name:
             self.owed.pop(event.envelope["notice"], None)
         elif event.type == NOTICE_ATTEMPTED.name and (notice := self.owed.get(event.envelope["notice"])):
-            if notice.attempts < len(hub_limits.NOTICE_WAITS):
-                notice.due = event.at + int(hub_limits.NOTICE_WAITS[notice.attempts] * SECOND)
+            if notice.attempts < len(limits.NOTICE_WAITS):
+                notice.due = event.at + int(limits.NOTICE_WAITS[notice.attempts] * SECOND)
                 notice.attempts += 1
             else:
                 del self.owed[notice.change.seq]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
 
-from app import hub_limits
+from app import limits
 from app.catalog.catalog import Catalog
 from app.catalog.entries import App, Hub, SkillVersion
 from app.catalog.pins import Drift, Shape, View
@@ -136,7 +136,7 @@ class HubAccess:
         for skill in filter(None, map(self._catalog.in_force, self._catalog.published)):
             for view in self._pinner.unpinned(skill):
                 key = skill.id, skill.version, view
-                if key not in tried or monotonic() - tried[key] > hub_limits.LISTING_SECONDS:
+                if key not in tried or monotonic() - tried[key] > limits.LISTING_SECONDS:
                     self._background.spawn(self._pin_aside(skill, view, warn=key not in tried))
                     tried[key] = monotonic()
                 self._tried[key] = tried[key]

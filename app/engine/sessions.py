@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from app import limits
 from app.catalog.agents import AGENT, AnyAgent
 from app.catalog.fields import derived_id
 from app.catalog.problems import Invalid, Problem
@@ -36,8 +37,6 @@ from app.log.events import (
 from app.log.runs import last_turn, unfinished_turns
 from app.log.store import PAGE, Store
 
-SESSION_AGENTS = 256
-SESSION_REGISTRATIONS = 250  # so that a session's whole stream is one page
 Reason = Literal["deleted", "expired", "evicted"]
 
 
@@ -112,10 +111,12 @@ class Sessions:
             sealed = [_sealed(sealer, session, agent) for agent in agents]
             if not (changed := [fields for fields in sealed if fields != known.get(fields["name"])]):
                 return
-            if len(known.keys() | {agent.name for agent in agents}) > SESSION_AGENTS:
-                raise Invalid([Problem(("agents",), f"a session holds at most {SESSION_AGENTS} agents")])
-            if len(session.events) > SESSION_REGISTRATIONS:
-                message = f"a session's agents can change at most {SESSION_REGISTRATIONS} times: use a new session"
+            if len(known.keys() | {agent.name for agent in agents}) > limits.SESSION_AGENTS:
+                raise Invalid([Problem(("agents",), f"a session holds at most {limits.SESSION_AGENTS} agents")])
+            if len(session.events) > limits.SESSION_REGISTRATIONS:
+                message = (
+                    f"a session's agents can change at most {limits.SESSION_REGISTRATIONS} times: use a new session"
+                )
                 raise Invalid([Problem(("session_id",), message)])
             for fields in changed:
                 await sealer.store(fields)

@@ -15,8 +15,6 @@ from app.engine.admission import Admitted, Submission
 from app.engine.engine import Engine
 from app.engine.sessions import Session, Sessions
 
-SESSION_ID_CHARS = 256
-
 
 def _printable(text: str) -> str:
     if not text.isprintable():
@@ -26,7 +24,7 @@ def _printable(text: str) -> str:
 
 SessionId = Annotated[
     str,
-    Field(max_length=SESSION_ID_CHARS),
+    Field(max_length=limits.SESSION_ID_CHARS),
     BeforeValidator(lambda value: str(value) if type(value) is int else value),
     AfterValidator(_printable),
 ]
@@ -47,8 +45,8 @@ class RunRequest(Options):
             raise Invalid([Problem((), "missing prompt")])
         if isinstance(strategy, str) and strategy.lower() not in _STRATEGIES:
             raise Invalid([Problem((), f"unknown strategy {strategy[:40]!r}; use one of {', '.join(_STRATEGIES)}")])
-        if len(given) > _MOST_KEYS:
-            raise Invalid([Problem((), f"an event has at most {_MOST_KEYS} keys")])
+        if len(given) > limits.RUN_KEYS:
+            raise Invalid([Problem((), f"an event has at most {limits.RUN_KEYS} keys")])
         if misplaced := [Problem((key,), f"belongs inside `{_GROUPS[key]}`") for key in given if key in _GROUPS]:
             raise Invalid(misplaced)
         meant = {key: value for key, value in given.items() if key in _KEYS or _resembles_a_key(key)}
@@ -59,7 +57,6 @@ class RunRequest(Options):
 
 _RUN_REQUEST, _KEYS, _STRATEGIES = TypeAdapter(RunRequest), frozenset(RunRequest.model_fields), get_args(Strategy)
 _GROUPS = dict.fromkeys(Budget.model_fields, "budget") | dict.fromkeys(Context.model_fields, "context")
-_MOST_KEYS = 100
 
 
 def _resembles_a_key(key: str) -> bool:

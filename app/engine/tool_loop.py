@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from app import hub_limits, limits
+from app import limits
 from app.catalog.agents import AnyAgent
 from app.catalog.entries import SkillVersion
 from app.engine.hubs.arguments import ArgumentChecker
@@ -47,18 +47,18 @@ class ToolLoop:
             return failed
         references = {"tools": [f"tools/{skill.id}" for skill in self._skills]}
         talk = Talk(toolbox(outcome.data or {} for outcome in pinned), [], references)
-        if len(talk.tools) > hub_limits.AGENT_TOOLS:
-            return Outcome(error=f"the agent has more than {hub_limits.AGENT_TOOLS} tools")
+        if len(talk.tools) > limits.AGENT_TOOLS:
+            return Outcome(error=f"the agent has more than {limits.AGENT_TOOLS} tools")
         ms, chars = 0.0, 0
-        for number in range(1, hub_limits.TOOL_TURNS + 1):
+        for number in range(1, limits.TOOL_TURNS + 1):
             answer = await take_turn(f"{name}/turn/{number}", talk)
             reply, data = answer.outcome, answer.outcome.data or {}
             ms += reply.ms
             if not (calls := data.get("message", {}).get("tool_calls")):
                 return Outcome(reply.text, reply.data, reply.error, ms)
-            if len(calls) > hub_limits.CALLS_PER_TURN:
-                return Outcome(error=f"the model made more than {hub_limits.CALLS_PER_TURN} tool calls in one turn")
-            if number == hub_limits.TOOL_TURNS:
+            if len(calls) > limits.CALLS_PER_TURN:
+                return Outcome(error=f"the model made more than {limits.CALLS_PER_TURN} tool calls in one turn")
+            if number == limits.TOOL_TURNS:
                 break
             cut = len(calls) if data.get("finish_reason") == "length" else None
             prefix, checker = f"{name}/turn/{number}/tool", ArgumentChecker()
@@ -72,7 +72,7 @@ class ToolLoop:
             talk.references = {"after": answer.step, "results": [step for step, _ in results]}
             if (chars := chars + len(turn.text) + sum(map(len, turn.told))) > limits.PROMPT_CHARS:
                 return Outcome(error=f"the tools' results are longer than {limits.PROMPT_CHARS} characters", ms=ms)
-        return Outcome(error=f"the model was still calling tools after {hub_limits.TOOL_TURNS} turns", ms=ms)
+        return Outcome(error=f"the model was still calling tools after {limits.TOOL_TURNS} turns", ms=ms)
 
     async def _pinned(self, skill: SkillVersion) -> Outcome:
         """One step for each skill of a run, however many agents have it and however often they are asked."""
@@ -132,4 +132,4 @@ class ToolLoop:
             assert self._dispatcher, "only a live run acts"
             return work(self._dispatcher)
 
-        return Step(name, kind, request, sent, act, self._run.setup.timeout, self._agent, hub_limits.HUB_RETRIES)
+        return Step(name, kind, request, sent, act, self._run.setup.timeout, self._agent, limits.HUB_RETRIES)

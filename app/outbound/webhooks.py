@@ -6,7 +6,7 @@ import time
 
 import aiohttp
 
-from app import hub_limits
+from app import limits
 from app.outbound.calls import CallFailed
 
 PREFIX = "whsec_"
@@ -34,7 +34,7 @@ async def send_notice(session: aiohttp.ClientSession, url: str, secret: str, not
         "webhook-timestamp": timestamp,
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
     }
-    timeout = aiohttp.ClientTimeout(total=hub_limits.NOTICE_SECONDS)
+    timeout = aiohttp.ClientTimeout(total=limits.NOTICE_SECONDS)
     try:
         async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=timeout) as response:
             if not 200 <= response.status < 300:

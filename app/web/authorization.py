@@ -8,7 +8,7 @@ from html import escape
 from aiohttp import web
 from yarl import URL
 
-from app import hub_limits
+from app import limits
 from app.catalog.entries import App, Hub
 from app.catalog.fields import origin
 from app.engine.hubs.authorizing import CALLBACK_PATH, START_PATH, Spent
@@ -105,7 +105,7 @@ class Pages:
         response.set_cookie(
             _cookie_name(redirect.state),
             redirect.cookie,
-            max_age=hub_limits.TICKET_SECONDS,
+            max_age=limits.TICKET_SECONDS,
             path=back.raw_path,
             secure=back.scheme == "https",
             httponly=True,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app import hub_limits
+from app import limits
 from app.engine.hubs.arguments import ArgumentChecker
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -52,7 +52,7 @@ BACKTRACKS, NEARLY = "^(a|aa)+$", "a" * 100 + "!"
     ],
 )
 def test_a_schema_that_would_take_for_ever_is_given_up(schema, monkeypatch):
-    monkeypatch.setattr(hub_limits, "VALIDATION_SECONDS", 0.02)
+    monkeypatch.setattr(limits, "VALIDATION_SECONDS", 0.02)
     checker = ArgumentChecker()
     assert "takes too long" in checker.problems(schema, {"x": NEARLY, NEARLY: 1})
     assert "left no time" in checker.problems(schema, {})

@@ -8,7 +8,7 @@ import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 from yarl import URL
 
-from app import hub_limits
+from app import limits
 from app.log.event import DAY, now
 from tests.hubs.support import authorize, calls, desk, look, new_browser, outcomes, refund, requirement, visit, way_back
 from tests.support.waiting import until
@@ -156,7 +156,7 @@ async def test_a_ticket_dies_when_it_is_altered_expires_or_outlives_its_apps_sec
     for altered in (url.replace("acme", "rival"), url[:-1], url.replace("~1", "~2"), url + "~é", url.split("?")[0]):
         assert (await authorize(altered))[0] == 400
     with monkeypatch.context() as patch:
-        patch.setattr(hub_limits, "TICKET_SECONDS", -2)
+        patch.setattr(limits, "TICKET_SECONDS", -2)
         assert (await authorize(await link(server)))[0] == 400
     await server.change("apps", "acme-server", secret="another-secret")
     assert (await authorize(url))[0] == 400

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app import hub_limits
+from app import limits
 from app.catalog.fields import derived_id
 from tests.hubs.support import ORDER, desk, look, refund
 from tests.support.waiting import until
@@ -59,7 +59,7 @@ async def test_drift_lasts_until_an_admin_publishes_again(hub, model, server):
 async def test_a_change_in_mid_run_is_seen_once_the_listing_is_too_old(hub, model, server, monkeypatch):
     def change(body):
         hub.tools["refund"]["inputSchema"] = WIDER
-        monkeypatch.setattr(hub_limits, "LISTING_SECONDS", 0)
+        monkeypatch.setattr(limits, "LISTING_SECONDS", 0)
         return refund("2")
 
     assert (await call(server, model, refund("1"), change))["errorCode"] == "SKILL_DRIFTED"

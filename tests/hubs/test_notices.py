@@ -10,7 +10,7 @@ import orjson
 import pytest
 from aiohttp import web
 
-from app import hub_limits
+from app import limits
 from tests.hubs.support import authorize, desk, refund, requirement
 from tests.support.waiting import until
 
@@ -64,7 +64,7 @@ async def test_each_change_of_status_is_one_signed_notice(serve, shop, model, re
 
 
 async def test_a_notice_is_tried_again_after_a_restart_and_at_last_given_up(serve, shop, model, receiver, monkeypatch):
-    monkeypatch.setattr(hub_limits, "NOTICE_WAITS", (1.5, 0))
+    monkeypatch.setattr(limits, "NOTICE_WAITS", (1.5, 0))
     receiver.statuses += [500, 302, 500]
     server = await authorized(serve, shop, model, callback_url=receiver.url)
     secret = server.engine.hubs.default_callback_secret(server.engine.catalog.apps["acme-server"])

@@ -7,7 +7,7 @@ import orjson
 import pytest
 from aiohttp import web
 
-from app import hub_limits
+from app import limits
 from tests.hubs.support import ORDER, calls, desk, look, outcomes, rebuilt_requests, refund, text
 from tests.support.model import DONE, chunk
 from tests.support.waiting import until
@@ -143,7 +143,7 @@ async def test_tool_names_are_unique_and_valid_across_hubs(hub, start_hub, model
 
 
 async def test_a_model_that_never_stops_calling_is_stopped(hub, model, server, monkeypatch):
-    monkeypatch.setattr(hub_limits, "TOOL_TURNS", 4)
+    monkeypatch.setattr(limits, "TOOL_TURNS", 4)
     model.default = lambda body: look()
     result = await ask(server)
     assert result["errorCode"] == "EXECUTION_FAILED"
@@ -152,7 +152,7 @@ async def test_a_model_that_never_stops_calling_is_stopped(hub, model, server, m
 
 
 async def test_too_many_calls_in_a_turn_send_none(hub, model, server):
-    model.script.append(calls(*[("refund", {"order": "7"})] * (hub_limits.CALLS_PER_TURN + 1)))
+    model.script.append(calls(*[("refund", {"order": "7"})] * (limits.CALLS_PER_TURN + 1)))
     assert (await ask(server))["errorCode"] == "EXECUTION_FAILED"
     assert hub.calls == []
 
@@ -162,13 +162,13 @@ async def test_results_of_every_kind_reach_the_model_as_text(hub, model, server)
         text("no such order", isError=True),
         {"content": [], "structuredContent": {"total": 5}},
         {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]},
-        text("x" * (hub_limits.TOOL_RESULT_CHARS + 1)),
+        text("x" * (limits.TOOL_RESULT_CHARS + 1)),
     ]
     model.script += [look(), look(), look(), look(), "Done."]
     await rebuilt_requests(server, (await ask(server))["runId"])
     error, structured, image, long = told(model)
     assert (error, structured, image) == ("Error: no such order", '{"total":5}', "[Left out: image content.]")
-    assert long.endswith(f"x\n[Cut: the whole result has {hub_limits.TOOL_RESULT_CHARS + 1} characters.]")
+    assert long.endswith(f"x\n[Cut: the whole result has {limits.TOOL_RESULT_CHARS + 1} characters.]")
 
 
 async def test_progress_shows_no_tool_traffic(hub, model, server):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from app import hub_limits
+from app import limits
 from tests.hubs.support import DROP, calls, desk, look, outcomes, refund, text
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -91,7 +91,7 @@ async def one_call(server, model, call):
     ],
 )
 async def test_a_write_without_a_clear_answer_has_an_unknown_outcome(hub, model, serve, monkeypatch, reply, detail):
-    monkeypatch.setattr(hub_limits, "HUB_RESPONSE_BYTES", 65536)
+    monkeypatch.setattr(limits, "HUB_RESPONSE_BYTES", 65536)
     server = await serve(desk(model, hub.url))
     if "did not answer" in detail:
         await server.engine.hubs.pin("desk")  # so that loading the SDK does not count
@@ -175,13 +175,13 @@ async def test_idle_sessions_are_closed(hub, model, serve, monkeypatch):
     server = await serve(desk(model, hub.url))
     await one_call(server, model, look())
     assert hub.sessions
-    monkeypatch.setattr(hub_limits, "HUB_IDLE_SECONDS", 0)
+    monkeypatch.setattr(limits, "HUB_IDLE_SECONDS", 0)
     await server.engine.hubs.client.close_idle()
     await until(lambda: not hub.sessions)
 
 
 async def test_a_hub_that_is_down_is_named_in_the_trace(model, serve, monkeypatch):
-    monkeypatch.setattr(hub_limits, "HUB_RETRIES", 0)
+    monkeypatch.setattr(limits, "HUB_RETRIES", 0)
     server = await serve(desk(model, f"http://127.0.0.1:{free_port()}/mcp"))
     result = await (await server.partner()).call("bot")
     assert result["errorCode"] == "EXECUTION_FAILED"

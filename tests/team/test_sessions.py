@@ -121,7 +121,7 @@ async def test_the_least_recently_used_session_gives_way_but_not_to_a_bad_reques
 
 
 async def test_registering_the_same_agents_again_costs_nothing_and_changes_are_limited(start, monkeypatch):
-    monkeypatch.setattr("app.engine.sessions.SESSION_REGISTRATIONS", 2)
+    monkeypatch.setattr("app.limits.SESSION_REGISTRATIONS", 2)
     api = await start()
     statuses = [(await api.register(saying("a", text), session_id="s")).status for text in "11123"]
     assert statuses == [200, 200, 200, 200, 400]

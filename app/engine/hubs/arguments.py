@@ -15,7 +15,7 @@ from typing import Any
 
 import orjson
 
-from app import hub_limits
+from app import limits
 from app.log.events import Json
 
 _deadline: ContextVar[float] = ContextVar("deadline")
@@ -25,7 +25,7 @@ class ArgumentChecker:
     """For the calls of one turn. They are checked back to back, so they share one allowance of time."""
 
     def __init__(self) -> None:
-        self._seconds = hub_limits.VALIDATION_SECONDS
+        self._seconds = limits.VALIDATION_SECONDS
 
     def problems(self, schema: Json, arguments: Json) -> str | None:
         if self._seconds <= 0:

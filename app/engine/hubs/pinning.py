@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import orjson
 
-from app import hub_limits
+from app import limits
 from app.catalog.catalog import Catalog
 from app.catalog.draft import Draft
 from app.catalog.entries import SkillVersion
@@ -91,8 +91,8 @@ class Pinner:
 def _usable(hub_id: str, name: str, listing: Mapping[str, Shape]) -> Shape:
     if name not in listing:
         raise CallFailed(f"hub {hub_id!r} lists no tool {name!r}")
-    if len(orjson.dumps(listing[name])) > hub_limits.TOOL_SHAPE_BYTES:
-        raise CallFailed(f"tool {name!r} of hub {hub_id!r} takes over {hub_limits.TOOL_SHAPE_BYTES} bytes to describe")
+    if len(orjson.dumps(listing[name])) > limits.TOOL_SHAPE_BYTES:
+        raise CallFailed(f"tool {name!r} of hub {hub_id!r} takes over {limits.TOOL_SHAPE_BYTES} bytes to describe")
     if problem := schema_problem(listing[name]["inputSchema"]):
         raise CallFailed(f"tool {name!r} of hub {hub_id!r} has an input schema that is not valid: {problem}")
     return listing[name]

@@ -2,7 +2,7 @@
 
 from hmac import compare_digest
 
-from app import hub_limits
+from app import limits
 from app.catalog.catalog import Catalog
 from app.catalog.entries import App, Hub
 from app.log.event import SECOND, now
@@ -23,7 +23,7 @@ class Tickets:
         return self._keys.digest("standing", f"{app_id} {catalog.epoch(app)} {hub_id} {hub.url} {generation}")
 
     def issue(self, app_id: str, hub_id: str) -> str:
-        return self._signed(app_id, hub_id, str(now() // SECOND + hub_limits.TICKET_SECONDS))
+        return self._signed(app_id, hub_id, str(now() // SECOND + limits.TICKET_SECONDS))
 
     async def read(self, ticket: str) -> tuple[App, Hub] | None:
         """None for a ticket that is forged, used or expired."""

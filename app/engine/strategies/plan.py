@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-PLAN_TASKS = 64
-PLAN_CHARS = 100_000
+from app import limits
+
 _FALSE_STARTS = 200  # brackets that begin no JSON; each may cost a pass over the text
 _OPENING = re.compile(r'\{\s*"|\[\s*[{"]')
 _BULLET = re.compile(r"^(?:[-*•]\s|\d{1,3}(?:[.)]\s|[、．）]))")
@@ -31,18 +31,18 @@ class Plan:
 
 def read_plan(text: str, prompt: str) -> Plan:
     plan = Plan()
-    if len(text) > PLAN_CHARS:
-        plan.notes.append(f"only the first {PLAN_CHARS} characters of the plan were read")
-        text = text[:PLAN_CHARS]
+    if len(text) > limits.PLAN_CHARS:
+        plan.notes.append(f"only the first {limits.PLAN_CHARS} characters of the plan were read")
+        text = text[: limits.PLAN_CHARS]
     items = _json_items(text, plan)
     if items is None:
         plan.format = "lines"
         plan.notes.append("the plan is not JSON, so each line is a task")
         lines = (_BULLET.sub("", line.strip()).strip() for line in text.split("\n"))
         items = [line for line in lines if any(map(str.isalnum, line)) and not line.startswith("```")]
-    if len(items) > PLAN_TASKS:
-        plan.notes.append(f"the plan has {len(items)} tasks, and only the first {PLAN_TASKS} were kept")
-    for n, item in enumerate(items[:PLAN_TASKS], 1):
+    if len(items) > limits.PLAN_TASKS:
+        plan.notes.append(f"the plan has {len(items)} tasks, and only the first {limits.PLAN_TASKS} were kept")
+    for n, item in enumerate(items[: limits.PLAN_TASKS], 1):
         _add_task(plan, n, item)
     if not plan.tasks:
         return Plan("none", [Task("t1", prompt)], ["the plan has no tasks, so the whole prompt is one task"])

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from app import hub_limits
+from app import limits
 from app.catalog.pins import Shape
 from app.log.event import SECOND, now
 from app.log.events import Json
@@ -41,7 +41,7 @@ class Connection:
         return self._session
 
     def listed_since(self, since: int) -> bool:
-        return self.listed_at >= max(since, self.changed_at, now() - hub_limits.LISTING_SECONDS * SECOND)
+        return self.listed_at >= max(since, self.changed_at, now() - limits.LISTING_SECONDS * SECOND)
 
     def close(self) -> None:
         if not self._closing.is_set():
@@ -97,7 +97,7 @@ class HubClient:
 
     async def close_idle(self) -> None:
         for connection in list(self._current.values()):
-            if not connection.users and monotonic() - connection.used_at > hub_limits.HUB_IDLE_SECONDS:
+            if not connection.users and monotonic() - connection.used_at > limits.HUB_IDLE_SECONDS:
                 self._retire(connection)
 
     async def close(self) -> None:

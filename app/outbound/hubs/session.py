@@ -11,7 +11,7 @@ from mcp.client.oauth import AuthorizationRequiredError, BearerAuth, OAuthError
 from mcp.client.streamable_http import streamable_http_client
 from pydantic_core import to_json
 
-from app import __version__, hub_limits
+from app import __version__, limits
 from app.catalog.pins import Shape
 from app.log.events import Json
 from app.outbound.calls import CallFailed, NotAuthorized, Reply, quoted
@@ -59,12 +59,12 @@ class Session:
     async def list_tools(self) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
         params, size = None, 0
-        for _ in range(hub_limits.LISTING_PAGES):
+        for _ in range(limits.LISTING_PAGES):
             with _explained(self._link):
                 page = await self._session.list_tools(params=params)
                 text = to_json({tool.name: _shape(tool) for tool in page.tools}, inf_nan_mode="null").decode()
                 shapes |= orjson.loads(self._without_token(text))  # a bound past 64 bits becomes a float
-            if (size := size + len(text)) > hub_limits.HUB_RESPONSE_BYTES:
+            if (size := size + len(text)) > limits.HUB_RESPONSE_BYTES:
                 break
             if not page.next_cursor:
                 return shapes
@@ -79,7 +79,7 @@ class Session:
         pieces = [_as_text(block) for block in result.content]
         if result.structured_content is not None and not any(block.type == "text" for block in result.content):
             pieces.append(to_json(result.structured_content).decode())
-        text, most = self._without_token("\n".join(pieces)), hub_limits.TOOL_RESULT_CHARS
+        text, most = self._without_token("\n".join(pieces)), limits.TOOL_RESULT_CHARS
         if result.is_error:  # it may quote any credential. Other results are data, which only looks like one by chance.
             text = redact(text)
         if len(text) > most:

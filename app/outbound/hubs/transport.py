@@ -10,7 +10,7 @@ import aiohttp
 import httpx2
 from yarl import URL
 
-from app import __version__, hub_limits
+from app import __version__, limits
 from app.catalog.entries import Hub
 from app.outbound.guard import PrivateAddress
 from app.outbound.http import Http
@@ -73,8 +73,8 @@ class _Body(httpx2.AsyncByteStream):
         try:
             size = 0
             async for chunk in self._response.content.iter_any():
-                if (size := size + len(chunk)) > hub_limits.HUB_RESPONSE_BYTES:
-                    raise httpx2.ReadError(f"the response is larger than {hub_limits.HUB_RESPONSE_BYTES} bytes")
+                if (size := size + len(chunk)) > limits.HUB_RESPONSE_BYTES:
+                    raise httpx2.ReadError(f"the response is larger than {limits.HUB_RESPONSE_BYTES} bytes")
                 yield chunk
         except aiohttp.ClientError as error:
             raise httpx2.ReadError(f"the connection failed: {type(error).__name__}") from None

@@ -7,13 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
+from app import limits
 from app.catalog.fields import AnyCase, Definition
 from app.catalog.problems import validate
-from app.engine.sessions import SESSION_AGENTS
 from app.engine.strategies import STRATEGIES
 from app.engine.teams import SessionId
-
-LIST_LENGTH = 500
 
 Word = Annotated[str, Field(max_length=128, pattern=r"^[^\x00]*$")]
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
@@ -40,11 +38,11 @@ class InSession(Lenient):
 
 class Registration(InSession):
     type: Literal["register"] = "register"
-    agents: Annotated[list[dict[str, Any]], Field(max_length=SESSION_AGENTS)]
+    agents: Annotated[list[dict[str, Any]], Field(max_length=limits.SESSION_AGENTS)]
 
 
 class Listing(Lenient):
-    limit: Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, LIST_LENGTH))] = 20
+    limit: Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, limits.LIST_LENGTH))] = 20
 
 
 def _has_run(strategy: str) -> str:

@@ -16,8 +16,6 @@ from app.web.sse import wants_stream
 from app.web.team.feed import Feed, cursor_of, existing_run, follow
 from app.web.wire import HttpError, json_response
 
-KEY_BYTES = 2 * limits.REQUEST_ID_BYTES
-
 
 class RunRoutes:
     def __init__(self, service: Service, teams: Teams, history: History | None) -> None:
@@ -81,8 +79,8 @@ def _idempotency_key(request: web.Request) -> str | None:
     if (header := request.headers.get("Idempotency-Key")) is None:
         return None
     key = header.strip().strip('"')  # the header's draft standard quotes it, and most clients do not
-    if not (key and key.isprintable() and len(key.encode()) <= KEY_BYTES):
-        raise HttpError(400, f"Idempotency-Key must be printable text of 1 to {KEY_BYTES} bytes")
+    if not (key and key.isprintable() and len(key.encode()) <= limits.IDEMPOTENCY_KEY_BYTES):
+        raise HttpError(400, f"Idempotency-Key must be printable text of 1 to {limits.IDEMPOTENCY_KEY_BYTES} bytes")
     return key
 
 
