@@ -199,6 +199,18 @@ async def test_every_page_keeps_text_as_text_fits_a_phone_and_loads_nothing_from
     assert all(url.startswith(f"{server.url}/console") for url in fetched)
 
 
+async def test_a_very_long_answer_is_folded_and_copied_whole(serve, page):
+    server = await serve(offering({"name": "long", "message_template": "{msg}" * 30 + "end"}), tokens=TOKENS)
+    result = await (await server.partner()).call("long", "订单，" * 1200)
+    await sign_in(page, server, path=f"/runs/{result['runId']}")
+    await page.locator("#waterfall summary").click()
+    await expect(page.locator("#waterfall")).to_contain_text("Copy takes them all")
+    assert "，end" not in await page.locator("main").inner_text()
+    assert await copied(page, "Response") == result["answer"]
+    await page.get_by_text("98k more characters").click()
+    assert "，end" in await page.locator("#answer").inner_text()
+
+
 async def test_saving_an_untouched_form_changes_nothing(serve, model, page, monkeypatch):
     monkeypatch.setenv("BOT_KEY", "from-the-environment")
     odd = {"system_prompt": "\n a\r\nb ", "capabilities": ["a, b"], "extra_body": {"seed": None}, "temperature": 0}

@@ -29,7 +29,7 @@ _ID = Input("id", "ID", hint="Letters, digits, . _ and -. It cannot change.", on
 _NAMED = (Input("name", "Name"), _ID)
 _ICON = Input("icon_url", "Icon URL", hint="Passed on to partners, and not loaded here.")
 _CALLEE = (
-    Input("name", "Name", hint="It cannot change.", once=True),
+    Input("name", "Name", hint="It cannot be changed later.", once=True),
     Input("description", "Description", "area", "What partners, and their models, read in tools/list."),
 )
 
