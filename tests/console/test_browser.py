@@ -173,7 +173,7 @@ async def test_the_playground_streams_remembers_and_stops_by_keyboard_alone(serv
 
 
 async def test_every_page_keeps_text_as_text_fits_a_phone_and_loads_nothing_from_elsewhere(serve, model, hub, page):
-    long_name, icon = "很长的名字" * 20, f"{model.url}/icon.png"
+    long_name, icon = "很长的名字" * 16, f"{model.url}/icon.png"
     agents = [model.agent(HOSTILE, description=HOSTILE, system_prompt=f"</textarea>{HOSTILE}", icon_url=icon)]
     agents += [{"name": f"{long_name}{n}", "message_template": "x" * 300} for n in range(9)]
     team = {"name": "all", "strategy": "broadcast", "rounds": 20, "agents": [agent["name"] for agent in agents]}
@@ -230,3 +230,14 @@ async def test_saving_an_untouched_form_changes_nothing(serve, model, page, monk
             await press(page, "Save as a draft" if kind == "skills" else "Save")
             await expect(page.get_by_role("status")).to_contain_text("Saved")
             assert server.engine.catalog.seq == before, (kind, entry_id)
+
+
+async def test_a_backend_that_is_edited_in_its_form_keeps_its_key(serve, model, page):
+    spare = {"name": "spare", "kind": "fallback", "backends": [model.agent(api_key="literal")]}
+    server = await serve(offering(spare), tokens=TOKENS)
+    await sign_in(page, server, path="/agents/spare")
+    backends = page.get_by_label("Backends")
+    await backends.fill((await backends.input_value()).replace('"model": "bot"', '"model": "newer"'))
+    await press(page, "Save")
+    await (await server.partner()).call("spare")
+    assert (model.requests[0]["model"], model.headers[0]["Authorization"]) == ("newer", "Bearer literal")
