@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import sys
 import tracemalloc
 from contextlib import aclosing, closing
 
@@ -13,6 +14,7 @@ from app.log.sqlite import InUse
 from app.log.store import FORMAT_VERSION
 from tests.support.logs import NOTED, accept, note
 from tests.support.servers import free_port
+from tools.postgres import KEY
 
 
 async def refusal(location, *, write=True):
@@ -109,11 +111,27 @@ async def test_an_unusable_database_is_named_and_its_password_is_not(tmp_path, p
         postgres.url("absent"): '"absent" does not exist',
         f"postgresql://agentlog:hunter2@127.0.0.1:{free_port()}/log": "cannot open the database",
         "postgresql://127.0.0.1:hunter2/log": "is not valid",
+        f"{database_url}?sslmode=strict": "`sslmode` parameter must be one of",
+        f"{database_url}?sslmode=verify-full&sslrootcert={tmp_path}/absent.crt": "No such file",
         "mysql://agentlog:hunter2@127.0.0.1/log": "must begin with postgresql://",
     }.items():
         message = await refusal(Location(tmp_path, url))
         assert complaint in message
         assert "hunter2" not in message
+
+
+@pytest.mark.parametrize("password", ["a@hunter2", "12/hunter2", "/hunter2", "12?hunter2=x", "12#hunter2"])
+async def test_no_part_of_an_unescaped_password_is_taken_for_an_address(tmp_path, monkeypatch, password):
+    monkeypatch.setenv("AGENTLOG_KEY", KEY)
+    monkeypatch.setattr("asyncpg.connect", lambda *_, **__: pytest.fail("it tried to connect"))
+    message = await refusal(Location(tmp_path, f"postgresql://agentlog:{password}@127.0.0.1:{free_port()}/log"))
+    assert "%40" in message
+    assert "hunter2" not in message
+
+
+async def test_the_missing_extra_is_named(tmp_path, database_url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "asyncpg", None)
+    assert "pip install '.[postgres]'" in await refusal(Location(tmp_path, database_url))
 
 
 async def test_a_user_who_owns_only_the_schema_can_do_everything(tmp_path, postgres, database_url):

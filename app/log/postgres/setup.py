@@ -1,5 +1,6 @@
 """Telling a usable log from an empty database, making one there, and refusing anything else."""
 
+import re
 from pathlib import Path
 
 import asyncpg
@@ -10,12 +11,16 @@ from app.log.store import FORMAT_VERSION
 
 SCHEMA_FILES = ("tables.sql", "projector.sql", "writing.sql")
 _CREATION_LOCK = 0x616C6F68
+# A password with a bare delimiter would be cut there, and its parts looked up as a host or sent as a database's name.
+_STRAY_AT = re.compile(r"[@/?#].*@", re.DOTALL)
 
 
 async def prepare(url: str, *, create: bool, migrating: bool = False) -> None:
     """With `migrating`, the log must be new, or one that a migration left unfinished."""
     if not url.startswith(("postgresql://", "postgres://")):
         raise UserError("--database-url must begin with postgresql://")
+    if _STRAY_AT.search(url.partition("://")[2]):
+        raise UserError("--database-url is not valid: in a name or password, write @ / ? # as %40 %2F %3F %23")
     try:
         connection = await connect(url)
         try:
@@ -23,7 +28,9 @@ async def prepare(url: str, *, create: bool, migrating: bool = False) -> None:
                 version, unfinished = await _format(connection, create, migrating)
         finally:
             connection.terminate()
-    except (ValueError, IndexError):  # their text may quote the password
+    except asyncpg.ClientConfigurationError as error:
+        raise UserError(f"--database-url cannot be used: {error}") from None
+    except (ValueError, IndexError, OverflowError):  # their text may quote the password
         raise UserError("--database-url is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE") from None
     except FAILURES as error:
         raise UserError(f"cannot open the database: {str(error) or 'it did not answer'}") from None
