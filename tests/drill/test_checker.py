@@ -34,6 +34,7 @@ def test_sound_evidence_has_no_findings():
     [
         ({"job": {"afterwards": [A, C]}}, Promise.KEPT),
         ({"job": {"afterwards": [A, Sighting(3, "other text"), C]}}, Promise.KEPT),
+        ({"job": {"afterwards": []}}, Promise.KEPT),
         ({"runs": []}, Promise.KEPT),
         ({"trail": "Revision 10."}, Promise.KEPT),
         ({"job": {"outcomes": [OUTCOME, {"final": "another"}]}}, Promise.ONE_RUN),

@@ -52,6 +52,11 @@ async def _do_nothing(real: Any, *arguments: Any) -> None:
     pass
 
 
+async def _fail_afterwards(real: Any, *arguments: Any) -> None:
+    await real(*arguments)
+    raise RuntimeError("a planted bug")
+
+
 BUGS = {
     "lost-commits": Bug(Promise.KEPT, SqliteStore, "open", _drop_the_wal),
     "forgotten-ids": Bug(
@@ -61,6 +66,7 @@ BUGS = {
     "repeated-event": Bug(Promise.STREAMS, endpoint, "read_cursor", _step_back),
     "resent-write": Bug(Promise.ONE_WRITE, LiveJournal, "unrecorded", _take_for_a_read),
     "no-recovery": Bug(Promise.ENDS, Recovery, "recover", _do_nothing),
+    "logged-crash": Bug(Promise.SOUND, Recovery, "_recover", _fail_afterwards),
     "unchained-hash": Bug(Promise.VERIFIES, appender, "event_hash", lambda real, _, *rest: real(bytes(32), *rest)),
     "unrecorded-input": Bug(Promise.REPLAYS, Run, "ask", _add_to_the_prompt),
     "stale-catalog": Bug(Promise.REVOKED, Catalog, "keep_current", _do_nothing, nodes=3),

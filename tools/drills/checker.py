@@ -30,8 +30,8 @@ def _one_run(job: Job, listed: set[str]) -> Iterator[Finding]:
 
 def _deliveries(job: Job) -> Iterator[Finding]:
     """Each delivery must be a beginning of the one that was fetched afterwards."""
-    if not job.afterwards:
-        return  # it never ended, which is a finding already
+    if job.afterwards is None:
+        return  # it never ended, or was not answered again: a finding already
     kept = set(job.afterwards)
     for delivery in job.deliveries:
         if lost := [seen.seq for seen in delivery if seen not in kept]:

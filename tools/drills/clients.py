@@ -95,4 +95,3 @@ class Clients:
         await asyncio.sleep(rng.uniform(0, 0.2))
         with suppress(*BROKEN):
             await delivery.cancel(rng.choice(self._urls))
-            self._evidence.counts["cancellations"] += 1

@@ -52,6 +52,12 @@ class Delivery(ABC):
                     self.evidence.found(Promise.SOUND, f"{self.job.tag} was answered {response.status}: {body}")
                     self.done = True
 
+    def take_cancellation(self, status: int) -> None:
+        if 200 <= status < 300:
+            self.evidence.counts["cancellations"] += 1
+        elif status != 503:
+            self.evidence.found(Promise.SOUND, f"the cancellation of {self.job.tag} was answered {status}")
+
     def conclude(self, run_id: str, outcome: dict[str, Any]) -> None:
         self.job.run_ids.add(run_id)
         self.job.outcomes.append(outcome)
@@ -87,7 +93,7 @@ class McpDelivery(Delivery):
         return self.done or (self.job.request["agent"], content.get("errorCode")) == ("spare", "AGENT_NOT_AVAILABLE")
 
     async def cancel(self, url: str) -> None:
-        await self._partner(url).cancel(self.job.tag)
+        self.take_cancellation(await self._partner(url).cancel(self.job.tag))
 
     def _partner(self, url: str) -> Partner:
         partner = Partner(self._session.http, url)
@@ -125,8 +131,8 @@ class TeamDelivery(Delivery):
     async def cancel(self, url: str) -> None:
         while not self._run_id:
             await asyncio.sleep(0.01)
-        async with self._http.post(f"{url}/runs/{self._run_id}/cancel", headers=BEARER):
-            pass
+        async with self._http.post(f"{url}/runs/{self._run_id}/cancel", headers=BEARER) as response:
+            self.take_cancellation(response.status)
 
     def _accepted(self, run_id: str) -> None:
         self._run_id = run_id

@@ -43,7 +43,7 @@ class Job:
     deliveries: list[list[Sighting]] = field(default_factory=list)  # each from the start, across its resumptions
     run_ids: set[str] = field(default_factory=set)
     outcomes: list[dict[str, Any]] = field(default_factory=list)
-    afterwards: list[Sighting] = field(default_factory=list)  # one more delivery, when the faults are over
+    afterwards: list[Sighting] | None = None  # one more delivery, when the faults are over
 
     @property
     def code(self) -> str:

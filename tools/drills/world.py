@@ -7,8 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import orjson
 from aiohttp import web
 
+from app.engine.strategies.consensus import VOTE
+from app.engine.strategies.supervisor import PLAN
 from tests.hubs.support import DROP, Hub, calls, text
 from tests.support.model import CUT, DONE, Model, chunk, says
 from tests.support.servers import offering
@@ -21,6 +24,11 @@ TALKERS = ["ann", "bob", "cy"]
 # Each of the last three makes one write in a run.
 CALLEES = ("echo", "ann", "spare", "backed-up", *STRATEGIES, "clerk", "poster", "desk")
 MISHAPS = ("stall", "error", "cut", "rubbish")
+TASKS = [
+    {"id": "a", "description": "Look."},
+    {"id": "b", "description": "Listen."},
+    {"id": "c", "description": "Weigh.", "depends_on": ["a", "b"]},
+]
 
 
 class World:
@@ -93,7 +101,11 @@ class World:
         if body.get("tools"):
             order = {"order": TAG.findall(messages[-1]["content"])[0]}
             return calls(("look", order), ("refund", order))
-        # No two replies are the same, so that a step which is run again shows.
+        if PLAN in messages[-1]["content"]:
+            return says(orjson.dumps({"tasks": TASKS}).decode())
+        if VOTE in messages[-1]["content"]:
+            return says(self._rng.choice(TALKERS))
+        # No two of these replies are the same, so that a step which is run again shows.
         return [chunk("One thought,\n"), pause, *says(f"and thought {self._rng.getrandbits(32)}.")]
 
     async def _call_tool(self, params: dict[str, Any]) -> object:
