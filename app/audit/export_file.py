@@ -114,6 +114,8 @@ def _add_event(export: Export, entry: dict[str, Any]) -> None:
         None if salt is None else bytes.fromhex(salt),
         None if payload is None else payload.encode(),
     )
+    if row.stream in export.proofs:
+        raise Tampered("it comes after the proof of its run, which does not cover it", (row.stream, row.seq))
     if not export.streams or export.streams[-1][0].stream != row.stream:
         if export.streams:
             check_stream(export.streams[-1])
@@ -138,6 +140,8 @@ def _add_proof(export: Export, entry: dict[str, Any]) -> None:
 def _check_turns(export: Export) -> None:
     if not export.streams or export.streams[-1][0].stream != export.run:
         raise Tampered(f"it does not end with the run that it names, {export.run}")
+    if len({rows[0].stream for rows in export.streams}) < len(export.streams):
+        raise Tampered("it holds two versions of one run")
     check_stream(export.streams[-1])
     conversation = orjson.loads(export.streams[-1][0].envelope)["conversation"]
     for turn, (first, *_) in enumerate(export.streams, 1):
@@ -165,7 +169,10 @@ def _report(export: Export, anchors: Anchors) -> Report:
             raise Tampered(f"the log has been rewritten: its checkpoint {kept['number']} is not the one that you gave")
     if own and own == kept:
         report.proved.append("That checkpoint is the one that you gave, so the run has not been rewritten since.")
-    elif not (receipt and receipt.run == export.run):
+    elif receipt and receipt.run == export.run:
+        if later := rows[-1].seq - receipt.seq:
+            report.unproved.append(f"That whoever holds the key did not add the last {counted(later, 'event')}.")
+    else:
         hint = f", or --checkpoint with a copy of checkpoint {own['number']} that was kept elsewhere" if own else ""
         report.unproved.append(f"That whoever holds the key did not write it anew. Give the caller's --receipt{hint}.")
     if missing := len(streams) - len(export.proofs):

@@ -75,7 +75,7 @@ class _Audit:
         self._heads: dict[str, tuple[int, bytes, bool, int]] = {}  # seq, hash, whether it has text, and its erasure
         self._latest: Checkpoint | None = None
         self.position = LOWEST
-        self._events = self._erased = self._uncovered = 0
+        self._events = self._erased = self._uncovered = self._unsigned_erasures = 0
 
     async def read(self, progress: Callable[[int], object]) -> None:
         checkpoints, hashes = self._checkpoints(), bytearray()
@@ -90,6 +90,7 @@ class _Audit:
                     hashes += row.hash
                 elif row.stream != CHECKPOINTS:
                     self._uncovered += 1
+                    self._unsigned_erasures += row.type == STREAM_ERASED.name
             self._events += len(page)
             self.position = page[-1].position
             progress(self.position)
@@ -172,6 +173,9 @@ class _Audit:
             receipt.check(await row_at(self._store, receipt.run, receipt.seq), report)
         if self._uncovered:
             report.unproved.append(f"No checkpoint covers the last {counted(self._uncovered, 'event')} yet.")
+        if self._unsigned_erasures:
+            erasures = counted(self._unsigned_erasures, "erasure")
+            report.unproved.append(f"Who made {erasures} among them: anyone who can write to the store could have.")
         if not kept:
             report.unproved.append(
                 "That its end was not cut off, or all of it signed anew by whoever holds the key. "

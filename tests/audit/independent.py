@@ -16,10 +16,11 @@ def verify(data, public_key, receipt=None):
     content = sha256(b"".join(line + b"\n" for line in lines[:-1])).hexdigest()
     key.verify(bytes.fromhex(seal["signature"]), f"agentlog export 1\n{content}".encode())
 
-    streams, link = {}, None
+    streams, link, current = {}, None, None
     for line in body:
         if line["kind"] == "event":
-            events = streams.setdefault(line["stream"], [])
+            assert line["stream"] == current or line["stream"] not in streams
+            events = streams.setdefault(current := line["stream"], [])
             assert line["seq"] == len(events) + 1
             text = "\n".join(str(line[name]) for name in ("stream", "seq", "type", "version", "at", "envelope"))
             link = sha256((link if events else bytes(32)) + bytes.fromhex(line["digest"]) + text.encode()).digest()
@@ -29,7 +30,7 @@ def verify(data, public_key, receipt=None):
                 assert sha256(salt + line["payload"].encode()).hexdigest() == line["digest"]
             events.append(line)
         else:
-            checkpoint, node = line["checkpoint"], link
+            checkpoint, node, current = line["checkpoint"], link, None
             for before, after in line["path"]:
                 assert len(before) % 64 == len(after) % 64 == 0
                 node = sha256(b"agentlog tree node\n" + bytes.fromhex(before) + node + bytes.fromhex(after)).digest()

@@ -1,5 +1,6 @@
 """One file that a third party can verify and replay."""
 
+import asyncio
 import random
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from app.audit.anchors import Anchors
+from app.audit.anchors import Anchors, Receipt
 from app.audit.checkpoints import Signer
 from app.audit.export import seal_statement
 from app.audit.export_file import verify_export
@@ -138,6 +139,43 @@ async def test_a_file_that_a_forger_sealed_properly_never_gets_a_traceback(case,
     assert statuses >= {0, 1}
 
 
+async def test_no_mutated_export_gets_a_traceback_or_a_hang_though_the_keys_holder_seals_it(case, tmp_path):
+    *lines, _ = entries(case.file)
+    file, signer, statuses = tmp_path / "mutant.jsonl", Signer(case.server.engine.keys), set()
+    anchors = Anchors(case.key, lines[-1]["checkpoint"], Receipt.of(case.receipt))
+    for n, mutant in enumerate(mutants(lines, 1500)):
+        file.write_bytes(sealed(mutant if isinstance(mutant, list) else [mutant], signer))
+        if verify_export(file, anchors).ok or n % 100 == 0:
+            for command in (["verify"], ["replay"], ["trace", "--step", "answer"]):
+                statuses.add((await asyncio.wait_for(cli(None, *command, file), 20)).status)
+    assert statuses == {0, 1}
+
+
+async def test_the_keys_holder_cannot_pass_off_events_under_a_real_proof_or_receipt(case, tmp_path):
+    header, *body, proof, _ = entries(case.file)
+    own = [line for line in body if line.get("stream") == case.run]
+    first = [line for line in body if line.get("stream") == case.first["runId"]]
+    added = chained([own[-1] | {"seq": len(own) + 1, "payload": '{"answer":["No."]}'}], bytes.fromhex(own[-1]["hash"]))
+
+    def as_turn(events, turn):
+        admission = orjson.dumps(orjson.loads(events[0]["envelope"]) | {"turn": turn}).decode()
+        return chained([events[0] | {"envelope": admission}, *events[1:]])
+
+    file, signer = tmp_path / "forged.jsonl", Signer(case.server.engine.keys)
+    anchors = Anchors(case.key, proof["checkpoint"], Receipt.of(case.receipt))
+    forgeries = {
+        "comes after the proof": [*body, proof, *added],
+        "two versions of one run": [*body, *as_turn([e | {"stream": "f" * 32} for e in first], 4), *as_turn(own, 5)],
+    }
+    for words, lines in forgeries.items():
+        file.write_bytes(sealed([header, *lines], signer))
+        assert words in verify_export(file, anchors).problem
+        with pytest.raises(AssertionError):
+            independent.verify(file.read_bytes(), case.key)
+    file.write_bytes(sealed([header, *body, *added], signer))
+    assert "did not add the last 1 event" in verify_export(file, anchors).unproved[0]
+
+
 async def test_nothing_in_a_file_is_executed_or_called(case, tmp_path, model):
     header, *lines = entries(case.file)
     run = [line for line in lines if line.get("stream") == case.run]
@@ -186,12 +224,22 @@ def entries(file):
 def forged(lines, rehash=True, change=b"first"):
     """Sealed with another key, and without the proofs that would give that away."""
     header, *body, _ = lines
-    events, link = [dict(line) for line in body if line["kind"] == "event"], GENESIS
-    for e in events if rehash else ():
+    events = [line for line in body if line["kind"] == "event"]
+    lines = [header | {"key": FORGER.key}, *(chained(events) if rehash else events)]
+    return sealed(orjson.loads(orjson.dumps(lines).replace(b"first", change)), FORGER)
+
+
+def chained(events, link=GENESIS):
+    """With their digests and hashes made anew."""
+    events = [dict(e) for e in events]
+    for e in events:
         digest = payload_digest(bytes.fromhex(e["salt"]), e["payload"].encode())
         columns = (e[name] for name in ("stream", "seq", "type", "version", "at", "envelope"))
         link = event_hash(GENESIS if e["seq"] == 1 else link, digest, *columns)
         e |= {"digest": digest.hex(), "hash": link.hex()}
-    data = b"".join(orjson.dumps(line) + b"\n" for line in (header | {"key": FORGER.key}, *events))
-    data = data.replace(b"first", change)
-    return data + orjson.dumps({"kind": "seal", "signature": FORGER.sign(seal_statement(sha256(data).hexdigest()))})
+    return events
+
+
+def sealed(lines, signer):
+    data = b"".join(orjson.dumps(line) + b"\n" for line in lines)
+    return data + orjson.dumps({"kind": "seal", "signature": signer.sign(seal_statement(sha256(data).hexdigest()))})

@@ -116,6 +116,15 @@ async def test_any_single_change_to_a_checkpointed_log_is_caught(stopped, tmp_pa
 
 
 @pytest.mark.sqlite_only
+async def test_an_erasure_that_no_checkpoint_covers_is_not_taken_as_proved(stopped, tmp_path):
+    copy = unguarded_copy(stopped.location, tmp_path / "copy")
+    assert "Who made" not in (await cli(copy, "verify")).out
+    rows = rows_of(copy)
+    rewrite(copy, rows[: [row.type for row in rows].index("stream.erased") + 1])
+    assert "Who made 1 erasure among them" in (await cli(copy, "verify")).out
+
+
+@pytest.mark.sqlite_only
 async def test_only_a_checkpoint_kept_elsewhere_shows_that_the_end_was_cut_off(stopped, tmp_path):
     copy = unguarded_copy(stopped.location, tmp_path / "copy")
     rows = rows_of(copy)
