@@ -143,7 +143,8 @@ def _chosen_attempt(parent: Record, changes: Changes) -> Attempt:
     if parent.erased:
         raise UserError(f"run {parent.id} has been erased")
     if changes.at not in parent.steps:
-        raise UserError(f"the run has no step {changes.at!r}{suggestion(changes.at, parent.steps)}")
+        nearest = suggestion(changes.at, parent.steps) or "; `agentlog trace` lists its steps"
+        raise UserError(f"the run has no step {changes.at!r}{nearest}")
     chosen = parent.steps[changes.at][-1]
     if chosen.started.envelope["kind"] == "tools" and changes.result is not None:
         raise UserError(f"step {changes.at} reads a hub's list of tools, so no text can stand for it")

@@ -1,5 +1,7 @@
 """The `agentlog` command. Exit status: 0 fine, 1 the answer is no, 2 wrong use or bad config."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -37,3 +39,5 @@ class Commands(click.Group):
 @click.version_option(__version__, prog_name="agentlog")
 def main() -> None:
     """Serve LLM agents over MCP and HTTP, with every execution on an append-only log."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since recorded text may hold any character

@@ -60,10 +60,7 @@ async def fork(
             run_id = await _fork_here(location, parent, changes, config)
         except InUse:
             if parent.foreign or config:
-                raise UserError(
-                    f"a server holds {location.data_dir}, and takes no file over HTTP: "
-                    "export the run, and fork that with another --data-dir"
-                ) from None
+                raise UserError(_elsewhere(location, source, parent.foreign)) from None
             server = RunningServer(location, url, token)
             run_id = (await server.post(f"runs/{parent.record.id}/forks", changes))["run_id"]
     async with location.open(write=False) as store:
@@ -79,6 +76,15 @@ async def fork(
             hint(f"Compare them: agentlog diff {shlex.quote(source)} {run_id[:12]}"),
         )
     return int(record.status != "completed")
+
+
+def _elsewhere(location: Location, source: str, is_file: bool) -> str:
+    file, folder = shlex.quote(source if is_file else f"{source}.jsonl"), shlex.quote(str(location.data_dir))
+    first = "" if is_file else f"  agentlog export {source} -o {file} --data-dir {folder}\n"
+    return (
+        f"a server holds {location.data_dir}, and is sent no files. Fork in another folder, "
+        f"with a --config that defines the run's agents:\n{first}  agentlog fork {file} --data-dir scratch ..."
+    )
 
 
 async def _fork_here(location: Location, parent: "Source", changes: dict[str, Any], config: "Config | None") -> str:

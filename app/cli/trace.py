@@ -31,7 +31,8 @@ async def trace(location: Location, source: str, step: str | None, full: bool, a
                 show(step_hint(run, source if is_file(source) else record.id[:12]))
             return None
         if step not in record.steps:
-            raise UserError(f"the run has no step {step!r}{suggestion(step, record.steps)}")
+            nearest = suggestion(step, record.steps) or "; without --step, its steps are listed"
+            raise UserError(f"the run has no step {step!r}{nearest}")
         entries = (entry for entry in run["steps"] if entry["step"] == step)
         attempts = [
             entry | projection.exchange(record, attempt, found.memory)

@@ -131,3 +131,10 @@ def test_a_small_difference_in_a_long_text_stays_small():
     lines = [f"line {n}" for n in range(50_000)]
     changed = difference("\n".join(lines), "\n".join([*lines[:9000], "new", *lines[9000:]]), "a", "b")
     assert changed[3:] == [" line 8998", " line 8999", "+new", " line 9000", " line 9001"]
+
+
+def test_a_verdict_is_printed_whatever_the_locale(tmp_path):
+    (tmp_path / "x.jsonl").touch()
+    command = [sys.executable, "-m", "app", "verify", tmp_path / "x.jsonl"]
+    ran = subprocess.run(command, env=environment() | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert "✗ It is not an agentlog export" in ran.stdout.decode() and not ran.stderr

@@ -1,5 +1,7 @@
 """Going on live from a step of a recorded run."""
 
+import shlex
+
 import pytest
 import yaml
 
@@ -153,3 +155,16 @@ async def test_a_fork_that_cannot_be_made_says_why(serve):
         ran = await cli(server, "fork", run_id, *arguments)
         assert ran.status == 2 and words in ran.err
     assert len(await server.runs()) == 1
+
+
+@pytest.mark.sqlite_only
+async def test_beside_a_server_a_fork_with_a_file_says_which_commands_to_give(serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    server = await serve(offering({"name": "a"}), **WITH_TOKENS)
+    (tmp_path / "new.yaml").write_text("agents: [{name: a, message_template: changed}]")
+    options = ["--at", "round/1/a", "--config", "new.yaml"]
+    refused = await cli(server, "fork", await team_run(server), *options)
+    exporting, forking = (shlex.split(line)[1:] for line in refused.err.splitlines()[1:])
+    assert (refused.status, (await cli(None, *exporting)).status) == (2, 0)
+    assert "changed" in (await cli(None, *forking[:-1], *options, "--json")).json["answer"]
+    assert "agentlog export" not in (await cli(server, "fork", forking[1], *options)).err
