@@ -60,6 +60,7 @@ CREATE INDEX runs_by_time ON runs (started_at);
 CREATE INDEX runs_by_owner ON runs (owner, started_at);
 CREATE INDEX runs_by_agent ON runs (agent, started_at) WHERE agent IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, started_at) WHERE status <> 'completed';
+CREATE INDEX runs_by_strategy ON runs (strategy, started_at) WHERE strategy <> 'solo';
 
 -- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.
 CREATE TABLE quotas (
@@ -67,11 +68,12 @@ CREATE TABLE quotas (
     total INTEGER NOT NULL
 ) WITHOUT ROWID;
 
--- Ended runs, summed by the hour in which they ended. `agent` is '' where none was named.
+-- Ended runs, summed by the hour and by the day in which they ended: `hours` is 1 or 24, and `period` counts such
+-- spans from 1970. `agent` is '' where none was named.
 CREATE TABLE tallies (
-    hour INTEGER, owner TEXT, agent TEXT, runs INTEGER NOT NULL, errors INTEGER NOT NULL, ms REAL NOT NULL,
-    slowest_ms REAL NOT NULL, tokens INTEGER NOT NULL, cost REAL NOT NULL,
-    PRIMARY KEY (hour, owner, agent)
+    hours INTEGER, period INTEGER, owner TEXT, agent TEXT, runs INTEGER NOT NULL, errors INTEGER NOT NULL,
+    ms REAL NOT NULL, slowest_ms REAL NOT NULL, tokens INTEGER NOT NULL, cost REAL NOT NULL,
+    PRIMARY KEY (hours, period, owner, agent)
 ) WITHOUT ROWID;
 
 -- Attempts to call each agent, by its id. Timeouts are among the errors.
@@ -134,9 +136,9 @@ BEGIN
         finished_at = new.at, tokens = json_extract(new.envelope, '$.tokens'), cost = json_extract(new.envelope, '$.cost')
     WHERE position = new.run;
     INSERT INTO tallies
-    SELECT new.at / 3600000000, owner, coalesce(agent, ''), 1, status = 'failed',
+    SELECT hours, new.at / 3600000000 / hours, owner, coalesce(agent, ''), 1, status = 'failed',
            json_extract(new.envelope, '$.ms'), json_extract(new.envelope, '$.ms'), tokens, cost
-    FROM runs WHERE position = new.run
+    FROM (SELECT 1 AS hours UNION ALL SELECT 24) CROSS JOIN runs WHERE position = new.run
     ON CONFLICT DO UPDATE SET
         runs = runs + 1, errors = errors + excluded.errors, ms = ms + excluded.ms,
         slowest_ms = max(slowest_ms, excluded.ms), tokens = tokens + excluded.tokens, cost = cost + excluded.cost;

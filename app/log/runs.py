@@ -56,7 +56,7 @@ async def list_runs(store: Store, only: RunFilter, limit: int, before: RunRow | 
         "owner = ?": only.owner,
         "company = ?": only.company,
         "agent = ?": only.agent,
-        "strategy = ?": only.strategy,
+        "strategy = ?" if only.strategy == "solo" else "strategy = ? AND strategy <> 'solo'": only.strategy,
         "conversation = ?": only.conversation,
         "status = ?" if status == "completed" else "status = ? AND status <> 'completed'": status,
         "started_at >= ?": only.since,

@@ -2,14 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from app.log.event import HOUR, now
 from app.log.store import Store
 
 K = TypeVar("K", bound=Hashable)
-
-REMEMBERED_SPANS = 128
 
 
 class Totals(NamedTuple):
@@ -39,36 +36,23 @@ def summed(rows: Iterable[tuple[K, Totals]]) -> dict[K, Totals]:
     return {key: Totals.of(parts) for key, parts in groups.items()}
 
 
-class Tally(NamedTuple):
-    owner: str
-    agent: str
-    totals: Totals
+class Span(NamedTuple):
+    """The rows of `tallies` to sum: periods of so many hours, from `first` on."""
+
+    hours: int = 24
+    first: int = 0
+    owner: str | None = None
+    agent: str | None = None
 
 
-class Tallies:
-    """Reads the table `tallies`. Runs are tallied as they end, so a span that is well past is summed only once."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._past: dict[tuple[int, int], list[Tally]] = {}
-
-    async def between(self, first_hour: int, end_hour: int) -> list[Tally]:
-        is_past = end_hour < now() // HOUR  # with an hour's grace, for another node's clock
-        if (found := self._past.pop((first_hour, end_hour), None)) is None:
-            sql = """
-                SELECT owner, agent, sum(runs), sum(errors), sum(ms), max(slowest_ms), sum(tokens), sum(cost)
-                FROM tallies WHERE hour >= ? AND hour < ? GROUP BY owner, agent"""
-            rows = await self._store.query(sql, first_hour, end_hour)
-            found = [Tally(owner, agent, Totals(*sums)) for owner, agent, *sums in rows]
-        if is_past:
-            self._past[first_hour, end_hour] = found
-            if len(self._past) > REMEMBERED_SPANS:
-                del self._past[next(iter(self._past))]
-        return found
-
-    async def ever(self) -> list[Tally]:
-        yesterday = (now() // HOUR // 24 - 1) * 24
-        return await self.between(0, yesterday) + await self.between(yesterday, 2**31 - 1)
+async def totals_by(store: Store, span: Span, *columns: str) -> list[tuple[Any, ...]]:
+    """Each row is the values of these columns, and then their `Totals`."""
+    only = {"hours = ?": span.hours, "period >= ?": span.first, "owner = ?": span.owner, "agent = ?": span.agent}
+    given, keys = {test: value for test, value in only.items() if value is not None}, ", ".join(columns)
+    sql = f"""
+        SELECT {keys}, sum(runs), sum(errors), sum(ms), max(slowest_ms), sum(tokens), sum(cost)
+        FROM tallies WHERE {" AND ".join(given)} GROUP BY {keys}"""
+    return [(*row[: len(columns)], Totals(*row[len(columns) :])) for row in await store.query(sql, *given.values())]
 
 
 class Use(NamedTuple):

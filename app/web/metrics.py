@@ -7,7 +7,7 @@ from typing import Any
 
 from app.catalog.entries import Team
 from app.engine.roster import health_by_name
-from app.log.totals import Tallies, summed, use_by_owner
+from app.log.totals import Span, summed, totals_by, use_by_owner
 from app.projections.record import Record
 from app.web.service import Service
 
@@ -17,7 +17,7 @@ Samples = Mapping[Any, float]  # by the values of their labels
 
 class Metrics:
     def __init__(self, service: Service) -> None:
-        self._service, self._tallies = service, Tallies(service.engine.store)
+        self._service = service
         self._buckets, self._seconds = [0] * (len(BUCKET_SECONDS) + 1), 0.0
         service.engine.driver.on_end.append(self._observe)
 
@@ -45,7 +45,8 @@ class Metrics:
         store, catalog = self._service.engine.store, self._service.engine.catalog
         names = {callee.id: callee.name for callee in (*catalog.agents.values(), *catalog.teams.values())}
         # What the catalog does not name, such as a run of several agents that are no team, shares the empty label.
-        runs = summed(((row.owner, names.get(row.agent, "")), row.totals) for row in await self._tallies.ever())
+        tallied = await totals_by(store, Span(), "owner", "agent")
+        runs = summed(((owner, names.get(agent, "")), totals) for owner, agent, totals in tallied)
         health = await health_by_name(
             store, [callee for callee in catalog.named.values() if not isinstance(callee, Team)]
         )

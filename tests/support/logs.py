@@ -25,7 +25,7 @@ def end(appender, **facts):
 
 
 async def derived(store):
-    return {table: sorted(await store.query(f"SELECT * FROM {table}"), key=lambda r: r[:3]) for table in DERIVED_TABLES}
+    return {table: sorted(await store.query(f"SELECT * FROM {table}"), key=lambda r: r[:4]) for table in DERIVED_TABLES}
 
 
 async def all_rows(store):

@@ -50,10 +50,10 @@ BEGIN
         FROM (SELECT owner, sum(slots) AS slots FROM changed GROUP BY owner) AS c WHERE quotas.owner = c.owner
     )
     INSERT INTO tallies AS t
-    SELECT at / 3600000000, owner, coalesce(agent, ''), count(*), count(*) FILTER (WHERE status = 'failed'),
-        sum(ms), max(ms), sum(tokens), sum(cost)
-    FROM changed WHERE type = 'run.ended' GROUP BY 1, 2, 3
-    ON CONFLICT (hour, owner, agent) DO UPDATE SET
+    SELECT hours, at / 3600000000 / hours, owner, coalesce(agent, ''), count(*),
+        count(*) FILTER (WHERE status = 'failed'), sum(ms), max(ms), sum(tokens), sum(cost)
+    FROM changed, (VALUES (1), (24)) AS spans (hours) WHERE type = 'run.ended' GROUP BY 1, 2, 3, 4
+    ON CONFLICT (hours, period, owner, agent) DO UPDATE SET
         runs = t.runs + excluded.runs, errors = t.errors + excluded.errors, ms = t.ms + excluded.ms,
         slowest_ms = greatest(t.slowest_ms, excluded.slowest_ms), tokens = t.tokens + excluded.tokens,
         cost = t.cost + excluded.cost;

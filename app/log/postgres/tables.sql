@@ -46,6 +46,7 @@ CREATE INDEX runs_by_time ON runs (started_at, position);
 CREATE INDEX runs_by_owner ON runs (owner, started_at, position);
 CREATE INDEX runs_by_agent ON runs (agent, started_at, position) WHERE agent IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, started_at, position) WHERE status <> 'completed';
+CREATE INDEX runs_by_strategy ON runs (strategy, started_at, position) WHERE strategy <> 'solo';
 
 CREATE TABLE quotas (
     owner text COLLATE "C" PRIMARY KEY, day bigint NOT NULL, today bigint NOT NULL, running bigint NOT NULL,
@@ -53,9 +54,10 @@ CREATE TABLE quotas (
 );
 
 CREATE TABLE tallies (
-    hour bigint, owner text COLLATE "C", agent text COLLATE "C", runs bigint NOT NULL, errors bigint NOT NULL,
-    ms float8 NOT NULL, slowest_ms float8 NOT NULL, tokens bigint NOT NULL, cost float8 NOT NULL,
-    PRIMARY KEY (hour, owner, agent)
+    hours bigint, period bigint, owner text COLLATE "C", agent text COLLATE "C", runs bigint NOT NULL,
+    errors bigint NOT NULL, ms float8 NOT NULL, slowest_ms float8 NOT NULL, tokens bigint NOT NULL,
+    cost float8 NOT NULL,
+    PRIMARY KEY (hours, period, owner, agent)
 );
 
 CREATE TABLE health (

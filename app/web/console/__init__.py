@@ -18,8 +18,8 @@ _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg
 
 async def routes(service: Service) -> list[Route]:
     door = Door(service)
-    pages = [*door.pages, ("GET", "/static/{name}", _static, None), *overview.pages(service.engine.store)]
-    for area in (search, run, playground, catalog, audit):
+    pages = [*door.pages, ("GET", "/static/{name}", _static, None)]
+    for area in (overview, search, run, playground, catalog, audit):
         pages += area.PAGES
     return [door.route(*page) for page in (*pages, ("GET", "/{anything:.*}", _missing, Role.readonly))]
 

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
 
 from app.catalog.state import CatalogState
 from app.log.event import HOUR, now
-from app.log.store import Store
-from app.log.totals import Tallies, Totals, summed, use_by_owner
+from app.log.totals import Span, Totals, totals_by, use_by_owner
 from app.web.access import Role
 from app.web.console import formats
 from app.web.console.door import Page
@@ -28,7 +26,7 @@ class Period(NamedTuple):
 
 PERIODS = {
     "day": Period("24 hours", 24, 1, "%H:%M"),
-    "week": Period("7 days", 28, 6, "%b %d %H:%M"),
+    "week": Period("7 days", 7, 24, "%b %d"),
     "month": Period("30 days", 30, 24, "%b %d"),
 }
 
@@ -56,30 +54,26 @@ _MEASURES = {
 }
 
 
-async def overview(tallies: Tallies, visit: Visit) -> web.Response:
+async def overview(visit: Visit) -> web.Response:
     store, period = visit.service.engine.store, PERIODS.get(visit.asked("period"), PERIODS["day"])
     app, agent = visit.asked("app") or None, visit.asked("agent") or None
-    first = (now() // HOUR // period.hours - period.bars + 1) * period.hours
-    rows, bars = [], []
-    for start in range(first, first + period.bars * period.hours, period.hours):
-        found = await tallies.between(start, start + period.hours)
-        found = [row for row in found if app in (None, row.owner) and agent in (None, row.agent)]
-        rows += found
-        bars.append(Totals.of(row.totals for row in found))
+    span = Span(period.hours, now() // HOUR // period.hours - period.bars + 1, app, agent)
+    by_period = dict(await totals_by(store, span, "period"))
+    bars = [by_period.get(span.first + n, Totals()) for n in range(period.bars)]
     total = Totals.of(bars)
-    tables = {"app": summed((r.owner, r.totals) for r in rows), "agent": summed((r.agent, r.totals) for r in rows)}
+    tables = {"app": await totals_by(store, span, "owner"), "agent": await totals_by(store, span, "agent")}
     use = await use_by_owner(store)
     return visit.page(
         "overview",
         periods=PERIODS,
         period=period,
-        times=[formats.utc((first + n * period.hours) * HOUR, period.pattern) for n in range(period.bars)],
+        times=[formats.utc((span.first + n) * period.hours * HOUR, period.pattern) for n in range(period.bars)],
         charts={
             name: Chart(title, getattr(total, name), [getattr(bar, name) for bar in bars], format)
             for name, (title, format) in _MEASURES.items()
         },
         total=total,
-        tables={by: sorted(table.items(), key=lambda row: -row[1].runs) for by, table in tables.items()},
+        tables={by: sorted(table, key=lambda row: -row[1].runs) for by, table in tables.items()},
         table_rows=TABLE_ROWS,
         owners=list(use),
         running=sum(each.running for owner, each in use.items() if app in (None, owner)),
@@ -99,6 +93,4 @@ def _progress(catalog: CatalogState) -> dict[str, bool]:
     }
 
 
-def pages(store: Store) -> list[Page]:
-    handler = partial(overview, Tallies(store))
-    return [("GET", path, handler, Role.readonly) for path in ("", "/")]
+PAGES: list[Page] = [("GET", path, overview, Role.readonly) for path in ("", "/")]

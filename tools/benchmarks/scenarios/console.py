@@ -62,7 +62,7 @@ def run(bench: Bench) -> None:
 
     work = f"{len(pages)} console pages, {events:,} events"
     bench.report(work, slowest(times), "Under 100 ms", max(times.values()) < 100)
-    bench.report(f"{work}: first view after a start", slowest(first))
+    bench.report(f"{work}: first view after a start", slowest(first), "Under 100 ms", max(first.values()) < 100)
 
 
 async def fill(data_dir: Path) -> tuple[int, list[str]]:
