@@ -26,7 +26,7 @@ class Code(StrEnum):
     NOT_ACCEPTABLE = "NOT_ACCEPTABLE", "Accept application/json on POST, and text/event-stream on GET.", 406
     REQUEST_TIMEOUT = "REQUEST_TIMEOUT", "The request body did not arrive in time.", 408
     PAYLOAD_TOO_LARGE = "PAYLOAD_TOO_LARGE", "The request body is too large.", 413
-    UNSUPPORTED_MEDIA_TYPE = "UNSUPPORTED_MEDIA_TYPE", "The request body must be application/json.", 415
+    UNSUPPORTED_MEDIA_TYPE = "UNSUPPORTED_MEDIA_TYPE", "The request body must be uncompressed application/json.", 415
     RATE_LIMITED = "RATE_LIMITED", "Too many requests. Retry later.", 429
     UNAVAILABLE = "UNAVAILABLE", "The service is unavailable. Retry later.", 503
 

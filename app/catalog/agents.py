@@ -125,7 +125,11 @@ class CliAgent(BaseAgent):
 
 def _with_kind(data: Any) -> Any:
     """The kind is `mock` when left out, and is read in any letter case."""
-    return {**data, "kind": str(data.get("kind") or "mock").lower()} if isinstance(data, dict) else data
+    return (
+        {**data, "kind": "mock" if data.get("kind") is None else str(data["kind"]).lower()}
+        if isinstance(data, dict)
+        else data
+    )
 
 
 Backend = Annotated[

@@ -47,6 +47,7 @@ async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
     runner = web.AppRunner(
         application,
         access_log=None,
+        auto_decompress=False,  # a small body could stand for a huge one, even on its way to being refused
         handler_cancellation=True,
         shutdown_timeout=2,
         keepalive_timeout=limits.IDLE_CONNECTION_SECONDS,

@@ -32,9 +32,11 @@ def json_response(value: object, status: int = 200, headers: Mapping[str, str] |
 
 
 async def read_body(request: web.Request) -> bytes:
-    """Raises `Refused` for a body that is too large, too slow or broken."""
+    """Raises `Refused` for a body that is too large, too slow, compressed or broken."""
     if (request.content_length or 0) > limits.BODY_BYTES:
         raise Refused(Code.PAYLOAD_TOO_LARGE)
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise Refused(Code.UNSUPPORTED_MEDIA_TYPE)
     try:
         if request.content.is_eof():
             return await request.read()

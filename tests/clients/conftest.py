@@ -1,3 +1,4 @@
 from tests.hubs.conftest import shop
+from tests.support.browser import page
 
-__all__ = ["shop"]
+__all__ = ["page", "shop"]

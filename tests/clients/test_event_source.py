@@ -1,12 +1,8 @@
 """A browser's own EventSource, on /runs/{id}/events."""
 
-import pytest
-from playwright.async_api import async_playwright
 
-from tests.support.programs import need
 from tests.support.servers import QUICK
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 FOLLOW = """({url, types}) => {
     window.seen = [];
     window.opened = 0;
@@ -16,14 +12,6 @@ FOLLOW = """({url, types}) => {
     for (const type of types) source.addEventListener(type, note);
 }"""
 TYPES = ["run.accepted", "run.recovered", "run.ended", "step.started", "step.streamed", "step.finished", "step.failed"]
-
-
-@pytest.fixture
-async def page():
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=need("chromium"), args=QUIET)
-        yield await browser.new_page()
-        await browser.close()
 
 
 async def test_it_follows_resumes_after_a_drop_and_a_restart_and_stops_at_the_end(serve, model, http, page):

@@ -1,7 +1,6 @@
 """Clients that are slow, deaf or greedy."""
 
 import asyncio
-import gzip
 import socket
 import sys
 
@@ -60,14 +59,6 @@ async def test_a_reader_that_takes_nothing_is_dropped_and_its_run_is_not(serve, 
         await until(connected)
         await until(lambda: not connected() and not server.service.streams.listeners)
     assert [run.status for run in await server.runs()] == ["completed"]
-
-
-async def test_a_compressed_body_is_held_to_the_same_limit(serve):
-    partner = await (await serve(offering())).partner()
-    headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
-    for body, status in [(gzip.compress(b" " * 50_000_000, 1), 413), (b"not gzip", 400)]:
-        async with partner.request("POST", headers, data=body) as response:
-            assert response.status == status
 
 
 async def test_queued_turns_and_live_runs_are_limited(serve, model, monkeypatch):

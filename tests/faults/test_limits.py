@@ -37,7 +37,7 @@ async def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(spawn, 
     zipped, bomb = {"Content-Encoding": "gzip"}, gzip.compress(b" " * limits.MIB) * 900
     cases = [
         *((path, b" " * 2 * limits.MIB, {}, 413) for path in (PATH, "/run", "/admin/v1/agents")),
-        *((path, bomb, zipped, 413) for path in (PATH, "/run")),
+        *((path, bomb, zipped, 415) for path in (PATH, "/run")),
         *((path, b"[" * 500_000 + b"]" * 500_000, {}, 400) for path in (PATH, "/run", "/admin/v1/agents")),
         (PATH, orjson.dumps([partner.message("ping")] * 10_000), {}, 400),
         ("/run", run(rounds=10**9), {}, 400),
