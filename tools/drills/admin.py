@@ -19,6 +19,7 @@ class Admin:
     def __init__(self, http: aiohttp.ClientSession, urls: list[str], seed: int, evidence: Evidence) -> None:
         self._http, self._urls, self._evidence = http, urls, evidence
         self._rng = random.Random(f"{seed} admin")
+        self._url = urls[0]  # the node that takes its changes for now
         self.calm = False
 
     async def edit(self) -> None:
@@ -34,7 +35,9 @@ class Admin:
                 return
 
     async def revoke(self) -> None:
+        """A node catches up whenever it takes a change, so in each round only one takes any."""
         while not self.calm:
+            self._url = self._rng.choice(self._urls)
             await self._send("PATCH", "/admin/v1/apps/revocable", {"enabled": False})
             await asyncio.sleep(1)
             await asyncio.gather(*map(self._knock, self._urls))
@@ -76,8 +79,7 @@ class Admin:
         """Until it is acknowledged. It has no timeout, so no change that it gave up on can land later."""
         while True:
             with suppress(*BROKEN):
-                address = self._rng.choice(self._urls) + path
-                async with self._http.request(method, address, json=body, headers=BEARER) as response:
+                async with self._http.request(method, self._url + path, json=body, headers=BEARER) as response:
                     if response.ok:
                         return await response.json()
                     if response.status != 503:
