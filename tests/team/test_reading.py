@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.engine.strategies.consensus import read_vote
-from app.engine.strategies.plan import PLAN_TASKS, read_plan
+from app.engine.strategies.plan import read_plan
+from app.limits import PLAN_TASKS
 
 TWO = '[{"id": "a", "description": "one"}, {"id": "b", "description": "two", "depends_on": ["a"]}]'
 
