@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from app.audit.chain import Report, Tampered
 from app.audit.checkpoints import is_signed
 from app.log.event import Row
-from app.log.evidence import Checkpoint
+from app.log.events.audit import Checkpoint
 
 RECEIPT = "agentlog/receipt"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from app.errors import UserError
 from app.log.copying import copy_log
-from app.log.events import BACKUP_TAKEN, Nothing
+from app.log.events import Nothing
+from app.log.events.audit import BACKUP_TAKEN, LOG
 from app.log.location import Location
 from app.log.sqlite import FILE_NAME
 from app.log.store import Store
@@ -21,7 +22,7 @@ async def back_up(store: Store, folder: Path, progress: Callable[[int], object] 
         with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder) as draft:
             async with Location(Path(draft)).open(write=True) as copy:
                 position = await copy_log(store, copy, progress)
-                await copy.record("log", BACKUP_TAKEN, Nothing(), Nothing())
+                await copy.record(LOG, BACKUP_TAKEN, Nothing(), Nothing())
                 await copy.scrub()  # which leaves everything in the one file
             Path(draft, FILE_NAME).rename(folder / FILE_NAME)
     except OSError as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from app.log.event import GENESIS, Row, event_hash, iso, payload_digest
-from app.log.events import STREAM_ERASED
+from app.log.events.audit import STREAM_ERASED
 
 SALT = 16
 BLANKED = "its payload is blank, but no erasure is on the record"

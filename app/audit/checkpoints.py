@@ -12,7 +12,8 @@ from app.audit.tree import HASH, root_of
 from app.log.appender import Conflict
 from app.log.event import GENESIS, now
 from app.log.events import Nothing
-from app.log.evidence import CHECKPOINT_SIGNED, CHECKPOINTS, Checkpoint, first_news, last_position
+from app.log.events.audit import CHECKPOINT_SIGNED, CHECKPOINTS, Checkpoint
+from app.log.evidence import first_news, last_position
 from app.log.keys import Keys, load_keys
 from app.log.location import Location
 from app.log.sqlite import InUse

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from app.audit.erasure_plan import UNFINISHED, Plan, Scope, plan_erasure, runs_in
-from app.engine.engine import ERASURES
 from app.engine.history_file import import_streams, scrub_histories
 from app.engine.sessions import erase_spent_session
 from app.errors import Unavailable, UserError
 from app.log.appender import Conflict
 from app.log.event import DAY, now
-from app.log.events import ERASURE_COMPLETED, STREAM_ERASED, Actor, Erasure, Nothing
-from app.log.evidence import ERASURE_STARTED, kept_runs
+from app.log.events import Actor, Nothing
+from app.log.events.audit import ERASURE_COMPLETED, ERASURE_STARTED, ERASURES, STREAM_ERASED, Erasure
+from app.log.evidence import kept_runs
 from app.log.runs import RunRow
 from app.log.store import Store
 

@@ -12,6 +12,7 @@ from pydantic import model_validator
 from app.catalog.fields import Definition
 from app.engine.reading import load_record
 from app.errors import UserError
+from app.log.events.catalog import CATALOG
 from app.log.evidence import forks, kept_runs, turns
 from app.log.runs import RunRow, find_run
 from app.log.store import Store
@@ -67,7 +68,7 @@ async def plan_erasure(store: Store, scope: Scope) -> Plan:
         raise UserError(f"there is no conversation {scope.conversation}")
     elif scope.company is not None:
         entry = {"kind": "companies", "id": scope.company}.items()
-        if not [event async for event in store.events("catalog") if entry <= event.envelope.items()]:
+        if not [event async for event in store.events(CATALOG) if entry <= event.envelope.items()]:
             raise UserError(f"there is no company {scope.company}")
     async for run, is_copy in runs_in(store, scope):
         if run.status in UNFINISHED:

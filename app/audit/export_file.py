@@ -16,8 +16,8 @@ from app.audit.export import FORMAT, VERSION, seal_statement
 from app.audit.tree import HASH, climb
 from app.errors import UserError
 from app.log.event import Row
-from app.log.events import RUN_ACCEPTED, RUN_ENDED, STREAM_ERASED
-from app.log.evidence import Checkpoint
+from app.log.events.audit import STREAM_ERASED, Checkpoint
+from app.log.events.runs import RUN_ACCEPTED, RUN_ENDED
 
 LINE_BYTES = 512 * limits.MIB  # above the largest event, however it is escaped
 HEADER_BYTES = limits.KIB

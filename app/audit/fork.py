@@ -20,7 +20,7 @@ from app.engine.engine import Engine
 from app.engine.live import LiveJournal
 from app.engine.steps import Outcome, Step, Stopped
 from app.errors import Code, Unavailable, UserError
-from app.log.events import (
+from app.log.events.runs import (
     RUN_ACCEPTED,
     STEP_FAILED,
     STEP_FINISHED,

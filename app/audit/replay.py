@@ -15,7 +15,8 @@ from app.engine.execution import Conclusion, execute
 from app.engine.journal import Journal
 from app.engine.steps import Outcome, Paused, Step, Stopped
 from app.errors import Code, UserError
-from app.log.events import Json, Result
+from app.log.events import Json
+from app.log.events.runs import Result
 from app.log.store import Store
 from app.projections.record import Record
 from app.projections.requests import exact_request

@@ -10,8 +10,8 @@ from app.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoi
 from app.audit.tree import HASH, root_of
 from app.errors import Unavailable
 from app.log.event import GENESIS, Row
-from app.log.events import STREAM_ERASED
-from app.log.evidence import CHECKPOINTS, Checkpoint, erased_at, row_at, stream_rows
+from app.log.events.audit import CHECKPOINTS, STREAM_ERASED, Checkpoint
+from app.log.evidence import erased_at, row_at, stream_rows
 from app.log.keys import Keys
 from app.log.store import Store
 

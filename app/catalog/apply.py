@@ -11,7 +11,8 @@ from app.catalog.entries import KINDS
 from app.catalog.problems import Invalid
 from app.catalog.sealing import ADDRESSES, CREDENTIALS, moved, written
 from app.catalog.state import patched
-from app.log.events import CONFIG_APPLIED, Json
+from app.log.events import Json
+from app.log.events.catalog import CONFIG_APPLIED
 
 _SETS = ("agents", "skills", "capabilities", "tools")  # merged member by member; other lists are one value
 

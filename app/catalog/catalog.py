@@ -11,12 +11,12 @@ from app.catalog.sealing import Sealer, app_secret_digest, vault_names
 from app.catalog.state import CatalogState
 from app.log.appender import Conflict
 from app.log.event import AnyEvent
+from app.log.events.catalog import CATALOG
 from app.log.keys import Keys
 from app.log.store import Store
 from app.log.vault import Vault
 
 T = TypeVar("T")
-STREAM = "catalog"
 
 
 class Catalog(CatalogState):
@@ -47,11 +47,11 @@ class Catalog(CatalogState):
                 return result
 
     async def catch_up(self) -> None:
-        async for event in self._store.events(STREAM, self.seq):
+        async for event in self._store.events(CATALOG, self.seq):
             self._advance(event)
 
     async def keep_current(self) -> None:
-        async for event in self._store.follow(STREAM, self.seq):
+        async for event in self._store.follow(CATALOG, self.seq):
             self._advance(event)
 
     def _advance(self, event: AnyEvent) -> None:
@@ -61,7 +61,7 @@ class Catalog(CatalogState):
                 listener()
 
     async def _record(self, draft: Draft) -> None:
-        appender = self._store.appender(STREAM, self.head)
+        appender = self._store.appender(CATALOG, self.head)
         replaced: set[str] = set()
         for kind, entry_id in draft.changed:
             fields = draft.fields[kind][entry_id]

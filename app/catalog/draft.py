@@ -11,7 +11,8 @@ from app.catalog.rules import broken_rules
 from app.catalog.sealing import SECRETS, Sealer, file_only, without_stale_secrets, written
 from app.catalog.state import CatalogState, patched
 from app.log.event import EventType
-from app.log.events import ENTRY_CHANGED, SKILL_PUBLISHED, Json
+from app.log.events import Json
+from app.log.events.catalog import ENTRY_CHANGED, SKILL_PUBLISHED
 
 _COMMAND = ("command", "args", "cwd", "encoding")  # all that decides what a `cli` agent runs
 _GROUPS = ("limits", "budget", "context", "price")  # changed field by field

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from app import limits
 from app.catalog.entries import App
 from app.log.event import SECOND, AnyEvent, Event, now
-from app.log.hub_events import GRANT_CHANGED, NOTICE_ATTEMPTED, NOTICE_DELIVERED, GrantChange, GrantTerms, Status
+from app.log.events.hubs import GRANT_CHANGED, NOTICE_ATTEMPTED, NOTICE_DELIVERED, GrantChange, GrantTerms, Status
 
 
 @dataclass(frozen=True, slots=True)

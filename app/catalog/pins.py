@@ -9,8 +9,9 @@ import orjson
 
 from app.catalog.entries import Hub
 from app.log.event import AnyEvent
-from app.log.events import SKILL_PUBLISHED, Json
-from app.log.hub_events import TOOLS_DRIFTED, TOOLS_PINNED
+from app.log.events import Json
+from app.log.events.catalog import SKILL_PUBLISHED
+from app.log.events.hubs import TOOLS_DRIFTED, TOOLS_PINNED
 
 Shape = Json  # a tool's `description`, `inputSchema` and risk `annotations`
 

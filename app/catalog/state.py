@@ -13,7 +13,8 @@ from app.catalog.rules import by_name, contested_hubs
 from app.catalog.setup import Display, Setup, make_setup
 from app.errors import Code
 from app.log.event import AnyEvent
-from app.log.events import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED, Json
+from app.log.events import Json
+from app.log.events.catalog import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED
 
 
 @dataclass(frozen=True, slots=True)

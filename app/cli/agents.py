@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from app.catalog.catalog import STREAM
 from app.catalog.config import load_config
 from app.catalog.demo import demo_config
 from app.catalog.entries import Coordinator
 from app.catalog.state import CatalogState
 from app.cli.shared import config_option, json_option, print_json, with_location
 from app.engine.roster import described, health_by_name
+from app.log.events.catalog import CATALOG
 from app.log.keys import Keys
 from app.log.location import Location
 from app.log.teams import Health
@@ -31,7 +31,7 @@ async def agents(location: Location, config_file: Path | None, demo: bool, as_js
     else:
         catalog = CatalogState(Coordinator())
         async with location.open(write=False) as store:
-            async for event in store.events(STREAM):
+            async for event in store.events(CATALOG):
                 catalog.fold(event)
             members, teams = [agent for agent in catalog.agents.values() if agent.enabled], list(catalog.teams.values())
             health = await health_by_name(store, members)

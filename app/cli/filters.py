@@ -9,6 +9,7 @@ import click
 
 from app.errors import UserError
 from app.log.event import DAY, HOUR, SECOND, now
+from app.log.events.catalog import CATALOG
 from app.log.runs import RunFilter
 from app.log.store import Store
 
@@ -52,7 +53,7 @@ async def run_filter(store: Store, agent: str | None, statuses: tuple[str, ...],
 
 async def _agent_id(store: Store, name: str) -> str:
     found = None
-    async for event in store.events("catalog"):
+    async for event in store.events(CATALOG):
         entry = event.envelope
         if entry.get("kind") in ("agents", "teams") and name in (entry["id"], event.payload["fields"].get("name")):
             found = str(entry["id"])

@@ -10,8 +10,9 @@ from app.cli.display import console, duration, facts, one_line, plain, status
 from app.cli.shared import json_option, print_json_line, with_location
 from app.cli.sources import resolve_run
 from app.log.event import AnyEvent, iso
-from app.log.events import RUN_ENDED, STEP_STREAMED
-from app.log.evidence import CHECKPOINTS, position_before_last
+from app.log.events.audit import CHECKPOINTS
+from app.log.events.runs import RUN_ENDED, STEP_STREAMED
+from app.log.evidence import position_before_last
 from app.log.location import Location
 from app.log.store import Store
 

@@ -18,7 +18,8 @@ from app.engine.reading import complete_record
 from app.errors import Code, Refused, Unavailable
 from app.log.appender import Conflict
 from app.log.event import DAY, AnyEvent, now
-from app.log.events import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, Nothing, OfRun, Task
+from app.log.events import Nothing, OfRun
+from app.log.events.runs import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, Task
 from app.log.keys import Keys
 from app.log.quotas import Quota
 from app.log.runs import last_turn, unfinished_turns

@@ -3,7 +3,7 @@
 from app import limits
 from app.catalog.agents import Price
 from app.catalog.entries import Budget
-from app.log.events import Usage
+from app.log.events.runs import Usage
 from app.projections.record import Record
 
 FREE_KINDS = ("cache", "tool", "tools")  # steps that are no call to an agent

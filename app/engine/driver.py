@@ -18,7 +18,8 @@ from app.engine.run import Asker
 from app.engine.steps import Paused, Step
 from app.errors import Code, Unavailable
 from app.log.appender import Appender, Conflict
-from app.log.events import RUN_ENDED, RUN_PAUSED, Ending, Nothing, Pause
+from app.log.events import Nothing
+from app.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending, Pause
 from app.log.runs import unfinished_turns
 from app.log.store import Store
 from app.logs import current_run

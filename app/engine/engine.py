@@ -15,13 +15,12 @@ from app.engine.background import Background
 from app.engine.driver import Driver
 from app.engine.hub_access import HubAccess
 from app.engine.recovery import Recovery
+from app.log.events.audit import ERASURES
 from app.log.keys import Keys, load_keys
 from app.log.location import Location
 from app.log.store import Store
 from app.outbound.agents import AgentClient
 from app.outbound.http import Http
-
-ERASURES = "erasures"
 
 
 class Engine:

@@ -9,7 +9,8 @@ from app.engine.run import Asker, Run
 from app.engine.steps import NoAnswer, Paused, Stopped
 from app.engine.strategies import STRATEGIES
 from app.errors import Code
-from app.log.events import Json, Result
+from app.log.events import Json
+from app.log.events.runs import Result
 from app.projections.requests import in_window
 
 

@@ -12,13 +12,15 @@ from typing import BinaryIO
 
 import orjson
 
-from app.engine.engine import ERASURES, Engine
+from app.engine.engine import Engine
 from app.engine.history_file import lines_backwards, lock_of, mend, open_private, parsed, scrub_histories
 from app.errors import Unavailable, UserError
-from app.log import history_events as events
 from app.log.appender import Conflict
 from app.log.event import AnyEvent
-from app.log.events import RUN_ENDED, STREAM_ERASED, Json, Nothing, OfRun
+from app.log.events import Json, Nothing, OfRun
+from app.log.events import history as events
+from app.log.events.audit import ERASURES, STREAM_ERASED
+from app.log.events.runs import RUN_ENDED
 from app.log.runs import find_run
 from app.log.teams import endings, outline, position_of
 from app.projections.record import Record

@@ -13,7 +13,7 @@ import orjson
 from app import limits
 from app.errors import UserError
 from app.log.events import Json
-from app.log.history_events import HISTORIES
+from app.log.events.history import HISTORIES
 from app.log.store import PAGE, Store
 from app.log.teams import are_erased
 from app.projections.team import without_text

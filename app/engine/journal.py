@@ -10,7 +10,7 @@ from typing import Any
 
 from app.engine.steps import Outcome, Paused, Step, Stopped
 from app.errors import Code
-from app.log.events import Parts
+from app.log.events.runs import Parts
 from app.projections.record import Attempt, Record
 from app.projections.requests import request_digest
 

@@ -15,13 +15,13 @@ from app.engine.streaming import Streaming
 from app.errors import Code, Unavailable
 from app.log.appender import Appender
 from app.log.event import E, Event, EventType, P
-from app.log.events import (
+from app.log.events import Detail
+from app.log.events.runs import (
     RUN_STOPPED,
     STEP_FAILED,
     STEP_FINISHED,
     STEP_STARTED,
     STEP_STREAMED,
-    Detail,
     Effort,
     Failure,
     Fragment,

@@ -1,7 +1,8 @@
 """Reading runs and conversations from the store."""
 
 from app.log.event import AnyEvent
-from app.log.events import RUN_ACCEPTED, Json
+from app.log.events import Json
+from app.log.events.runs import RUN_ACCEPTED
 from app.log.runs import earlier_turns
 from app.log.store import PAGE, Store
 from app.projections.record import Record

@@ -12,13 +12,14 @@ from app.engine.reading import load_record
 from app.errors import Code, Refused, Unavailable
 from app.log.appender import Conflict
 from app.log.event import DAY, now
-from app.log.events import BACKUP_RESTORED, BACKUP_TAKEN, CANCELLATION_REQUESTED, RUN_RECOVERED, Detail, Nothing, OfRun
+from app.log.events import Detail, Nothing, OfRun
+from app.log.events.audit import BACKUP_RESTORED, BACKUP_TAKEN, LOG
+from app.log.events.runs import CANCELLATION_REQUESTED, CANCELLATIONS, RUN_RECOVERED
 from app.log.runs import unfinished_runs
 from app.log.store import Store
 
 logger = logging.getLogger(__name__)
 
-CANCELLATIONS = "cancellations"
 RECENT_CANCELLATIONS = 1000
 
 
@@ -30,11 +31,11 @@ class Recovery:
         self.adopting = True  # a node that is stopping leaves other nodes' runs to one that will stay
 
     async def at_start(self) -> None:
-        marker = await self._store.last("log")
+        marker = await self._store.last(LOG)
         if marker and BACKUP_TAKEN.matches(marker):
             for run in await unfinished_runs(self._store):
                 await self._close(run.id, Code.OUTCOME_UNKNOWN, "restored from a backup; the original may have gone on")
-            await self._store.record("log", BACKUP_RESTORED, Nothing(), Nothing())
+            await self._store.record(LOG, BACKUP_RESTORED, Nothing(), Nothing())
         last = await self._store.last(CANCELLATIONS)
         async for event in self._store.events(CANCELLATIONS, max(0, last.seq - RECENT_CANCELLATIONS) if last else 0):
             self._cancelled[event.envelope["run"]], self._cancellations_seen = event.payload["detail"], event.seq

@@ -21,16 +21,14 @@ from app.engine.engine import Engine
 from app.log import teams as tables
 from app.log.appender import Conflict
 from app.log.event import SECOND, AnyEvent, now
-from app.log.events import (
+from app.log.events import Actor, Json, Nothing
+from app.log.events.audit import STREAM_ERASED
+from app.log.events.sessions import (
     SESSION_CLOSED,
     SESSION_EXTENDED,
     SESSION_OPENED,
-    STREAM_ERASED,
-    Actor,
     Agents,
     Closing,
-    Json,
-    Nothing,
     OfConversation,
     SessionName,
 )

@@ -8,7 +8,7 @@ import orjson
 from app.catalog.agents import ModelAgent
 from app.engine.budget import priced
 from app.engine.steps import Step
-from app.log.events import Fragment, Usage
+from app.log.events.runs import Fragment, Usage
 from app.outbound.calls import estimate_tokens
 
 INTERVAL = 0.1

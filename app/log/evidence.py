@@ -1,35 +1,15 @@
-"""The events and queries behind checkpoints, exports and erasure."""
+"""The queries behind checkpoints, exports and erasure."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import TypedDict
 
-from app.log.event import EventType, Row
-from app.log.events import Actor, Nothing
+from app.log.event import Row
+from app.log.events.audit import CHECKPOINTS
 from app.log.runs import SELECT_RUNS, RunRow
 from app.log.store import PAGE, SELECT_ROWS, Store
 
-CHECKPOINTS = "checkpoints"
 FORK_OWNER = "operator:fork"
 WINDOW = 20_000  # positions that one query may search, so that others get their turn
-
-
-class Checkpoint(TypedDict):
-    """A signed statement of which events the log holds at the positions above `after`, up to `until`."""
-
-    number: int
-    at: int
-    after: int
-    until: int
-    events: int
-    root: str  # of the tree over their hashes
-    previous: str  # the digest of the statement before it
-    key: str  # Ed25519, public
-    signature: str
-
-
-CHECKPOINT_SIGNED = EventType[Checkpoint, Nothing]("checkpoint.signed")
-ERASURE_STARTED = EventType[Actor, Nothing]("erasure.started")  # one that is not completed is taken up at start
 
 
 async def stream_rows(store: Store, stream: str) -> list[Row]:

@@ -6,7 +6,8 @@ from hashlib import blake2b
 from pathlib import Path
 
 from app.errors import UserError
-from app.log.events import LOG_CREATED, KeyCheck, Nothing
+from app.log.events import Nothing
+from app.log.events.audit import LOG, LOG_CREATED, KeyCheck
 from app.log.store import Store
 from app.redaction import conceal
 
@@ -46,7 +47,7 @@ def write_private(path: Path, text: str) -> None:
 
 async def load_keys(store: Store, data_dir: Path) -> Keys:
     """The key of this store. A new store is bound to it, after making one if none was given."""
-    first = await store.read("log", limit=1)
+    first = await store.read(LOG, limit=1)
     path = data_dir / KEY_FILE
     source, text = "AGENTLOG_KEY", os.environ.get("AGENTLOG_KEY")
     if not text:
@@ -64,8 +65,8 @@ async def load_keys(store: Store, data_dir: Path) -> Keys:
     keys = Keys(master)
     check = keys.digest("key", "")
     if not first:
-        await store.record("log", LOG_CREATED, KeyCheck(key=check), Nothing())
-        first = await store.read("log", limit=1)  # another node may have been quicker
+        await store.record(LOG, LOG_CREATED, KeyCheck(key=check), Nothing())
+        first = await store.read(LOG, limit=1)  # another node may have been quicker
     if first[0].envelope["key"] != check:
         raise UserError(f"{source} is not the master key that this log was made with")
     return keys

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from app.log.events import Json, Usage
+from app.log.events import Json
+from app.log.events.runs import Usage
 from app.redaction import redact
 
 QUOTED_CHARS = 2000

@@ -5,7 +5,8 @@ from typing import Any
 import orjson
 
 from app import limits
-from app.log.events import Json, Usage
+from app.log.events import Json
+from app.log.events.runs import Usage
 from app.outbound.calls import CallFailed, Listener, Reply, quoted
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from app.errors import Code
 from app.log.event import AnyEvent
-from app.log.events import RUN_ACCEPTED, RUN_RECOVERED, STEP_FINISHED, STEP_STREAMED, Json
+from app.log.events import Json
+from app.log.events.runs import RUN_ACCEPTED, RUN_RECOVERED, STEP_FINISHED, STEP_STREAMED
 from app.projections.record import Record
 
 _STATUSES = {RUN_ACCEPTED.name: "accepted", RUN_RECOVERED.name: "recovered"}

@@ -6,7 +6,9 @@ from typing import Any
 
 from app.errors import Code
 from app.log.event import AnyEvent, Event
-from app.log.events import (
+from app.log.events import Detail, Json, Nothing
+from app.log.events.audit import STREAM_ERASED
+from app.log.events.runs import (
     RUN_ENDED,
     RUN_PAUSED,
     RUN_RECOVERED,
@@ -16,14 +18,10 @@ from app.log.events import (
     STEP_FINISHED,
     STEP_STARTED,
     STEP_STREAMED,
-    STREAM_ERASED,
     Admission,
-    Detail,
     Ending,
     Failure,
     Intent,
-    Json,
-    Nothing,
     Parts,
     Pause,
     Request,

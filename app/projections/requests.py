@@ -17,7 +17,8 @@ import orjson
 from app.catalog.agents import AnyAgent, CliAgent, MockAgent, ModelAgent, backends_of
 from app.catalog.setup import Setup
 from app.log.event import AnyEvent
-from app.log.events import RUN_ACCEPTED, RUN_ENDED, Json, Text
+from app.log.events import Json
+from app.log.events.runs import RUN_ACCEPTED, RUN_ENDED, Text
 from app.projections.record import Attempt, Record
 from app.projections.tools import Talk, Turn, declarations, told, tool_request, toolbox, turn_messages
 

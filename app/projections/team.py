@@ -2,7 +2,8 @@
 
 from app.errors import Code
 from app.log.event import AnyEvent, iso
-from app.log.events import RUN_ACCEPTED, RUN_ENDED, Json
+from app.log.events import Json
+from app.log.events.runs import RUN_ACCEPTED, RUN_ENDED
 from app.projections.record import Record
 
 _FACTS = ("strategy", "step", "agent", "kind", "attempt", "offset", "answering", "ms", "usage", "cached", "reason")

@@ -7,42 +7,21 @@ import asyncio
 import logging
 from collections import Counter
 from time import monotonic
-from typing import TypedDict
 
 from aiohttp import web
 
 from app.engine.engine import Engine
 from app.errors import Unavailable
-from app.log.event import EventType, iso, now
+from app.log.event import iso, now
+from app.log.events.audit import REFUSALS, REQUESTS_REFUSED, Group, Groups, Total
 
 logger = logging.getLogger(__name__)
 
-STREAM = "refusals"
 GATHER_SECONDS = 1
 BURST_EVENTS = 10  # after these, one event every `REFILL_SECONDS`
 REFILL_SECONDS = 60
 NAMED_GROUPS = 20  # further callers are counted without their names
 GROUP_ADDRESSES = 3
-
-
-class Group(TypedDict):
-    door: str
-    reason: str
-    who: str | None
-    count: int
-    since: str
-    addresses: list[str]  # the first few
-
-
-class Total(TypedDict):
-    count: int
-
-
-class Groups(TypedDict):
-    refusals: list[Group]
-
-
-REQUESTS_REFUSED = EventType[Total, Groups]("requests.refused")
 
 
 class Refusals:
@@ -76,7 +55,7 @@ class Refusals:
             taken, self._groups = self._groups, {}
             total = Total(count=sum(group["count"] for group in taken.values()))
             try:
-                await self._store.record(STREAM, REQUESTS_REFUSED, total, Groups(refusals=list(taken.values())))
+                await self._store.record(REFUSALS, REQUESTS_REFUSED, total, Groups(refusals=list(taken.values())))
             except Unavailable:
                 for key, group in taken.items():
                     group["count"] += self._groups[key]["count"] if key in self._groups else 0

@@ -67,13 +67,13 @@ async def test_a_flood_is_counted_whole_in_a_few_small_events(serve, monkeypatch
     monkeypatch.setattr(refusals, "GATHER_SECONDS", 0)
     server = await serve(offering(), tokens=TOKENS)
     await knock(server)
-    await until(lambda: server.engine.store.last(refusals.STREAM))
+    await until(lambda: server.engine.store.last("refusals"))
     for _ in range(200):
         await knock(server)
     for n in range(1000):
         server.service.refusals.note(None, "partner", "INVALID_CREDENTIALS", f"app-{n}")
     await server.stop()
-    events = await server.events(refusals.STREAM)
+    events = await server.events("refusals")
     assert len(events) <= refusals.BURST_EVENTS + 1
     assert max(len(event.payload["refusals"]) for event in events) == refusals.NAMED_GROUPS + 1
     assert sum(event.envelope["count"] for event in events) == 1201

@@ -11,7 +11,7 @@ from app.audit import erasure
 from app.audit.erasure import Eraser
 from app.audit.erasure_plan import Scope
 from app.errors import UserError
-from app.log.events import RUN_ACCEPTED, STEP_STREAMED
+from app.log.events.runs import RUN_ACCEPTED, STEP_STREAMED
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, files_holding, team_run
 from tests.support.admin import Admin
 from tests.support.logs import end

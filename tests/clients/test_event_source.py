@@ -1,6 +1,5 @@
 """A browser's own EventSource, on /runs/{id}/events."""
 
-
 from tests.support.servers import QUICK
 
 FOLLOW = """({url, types}) => {

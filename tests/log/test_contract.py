@@ -8,7 +8,8 @@ import pytest
 from app.errors import Code, Refused
 from app.log.appender import Conflict
 from app.log.event import DAY, now
-from app.log.events import RUN_PAUSED, RUN_RESUMED, STREAM_ERASED
+from app.log.events.audit import STREAM_ERASED
+from app.log.events.runs import RUN_PAUSED, RUN_RESUMED
 from app.log.keys import Keys
 from app.log.quotas import Quota
 from app.log.runs import RunFilter, find_run, last_turn, list_runs, runs_with_prefix, unfinished_runs

@@ -8,7 +8,7 @@ import pytest
 
 from app.errors import Refused, Unavailable
 from app.log.appender import Conflict
-from app.log.events import RUN_PAUSED, RUN_RESUMED
+from app.log.events.runs import RUN_PAUSED, RUN_RESUMED
 from app.log.quotas import Quota
 from tests.support.logs import NOTED, accept, end, note
 from tests.support.waiting import until

@@ -10,7 +10,7 @@ import pytest
 
 from app.errors import UserError
 from app.log.copying import copy_log
-from app.log.events import STREAM_ERASED
+from app.log.events.audit import STREAM_ERASED
 from app.log.location import Location, open_database
 from app.log.store import PAGE
 from tests.support.logs import accept, all_rows, derived, end

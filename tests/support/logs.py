@@ -1,7 +1,7 @@
 """Events written straight to a store."""
 
 from app.log.event import GENESIS, EventType, event_hash, payload_digest
-from app.log.events import RUN_ACCEPTED, RUN_ENDED
+from app.log.events.runs import RUN_ACCEPTED, RUN_ENDED
 from app.log.sqlite import DERIVED_TABLES
 
 NOTED = EventType("noted")

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from app.log.events import STREAM_ERASED
+from app.log.events.audit import STREAM_ERASED
 from app.web.access import Role
 from tests.support.admin import TOKENS
 from tests.support.model import chunk, says

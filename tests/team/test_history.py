@@ -6,9 +6,8 @@ import json
 import pytest
 
 from app.audit.erasure import Eraser, Scope
-from app.engine.engine import ERASURES
 from app.errors import UserError
-from app.log.events import ERASURE_COMPLETED, STREAM_ERASED
+from app.log.events.audit import ERASURE_COMPLETED, ERASURES, STREAM_ERASED
 from tests.support.admin import TOKENS
 from tests.support.servers import offering
 from tests.support.waiting import until

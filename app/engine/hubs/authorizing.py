@@ -19,7 +19,7 @@ from app.engine.hubs.grants import Granting
 from app.engine.hubs.tickets import Tickets
 from app.log.appender import Conflict
 from app.log.events import Json, Nothing
-from app.log.hub_events import AUTHORIZATION_RETURNED, AUTHORIZATION_STARTED, Pending, Trip
+from app.log.events.hubs import AUTHORIZATION_RETURNED, AUTHORIZATION_STARTED, Pending, Trip
 from app.log.keys import Keys
 from app.log.store import Store
 from app.outbound.calls import CallFailed

@@ -8,7 +8,7 @@ from app.catalog.catalog import Catalog
 from app.catalog.draft import Draft
 from app.catalog.entries import Hub
 from app.catalog.grants import Grant
-from app.log.hub_events import GRANT_CHANGED, GrantChange, GrantTerms, Reason, Status
+from app.log.events.hubs import GRANT_CHANGED, GrantChange, GrantTerms, Reason, Status
 from app.outbound.calls import CallFailed, NotAuthorized
 from app.outbound.hubs import Link
 

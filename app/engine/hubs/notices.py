@@ -13,7 +13,7 @@ from app.catalog.grants import Notice
 from app.engine.background import Background
 from app.engine.hubs.grants import ACTOR
 from app.log.event import iso, now
-from app.log.hub_events import NOTICE_ATTEMPTED, NOTICE_DELIVERED, OfNotice
+from app.log.events.hubs import NOTICE_ATTEMPTED, NOTICE_DELIVERED, OfNotice
 from app.log.keys import Keys
 from app.outbound.calls import CallFailed
 from app.outbound.http import Http

@@ -13,7 +13,7 @@ from app.catalog.pins import Shape, View, changed
 from app.engine.hubs.arguments import schema_problem
 from app.engine.hubs.grants import ACTOR, Granting
 from app.log.event import now
-from app.log.hub_events import TOOLS_DRIFTED, TOOLS_PINNED, Pinning, Shapes
+from app.log.events.hubs import TOOLS_DRIFTED, TOOLS_PINNED, Pinning, Shapes
 from app.outbound.calls import CallFailed
 from app.outbound.hubs import Link
 from app.outbound.hubs.client import HubClient

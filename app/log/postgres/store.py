@@ -10,7 +10,8 @@ from functools import partial
 from app.errors import Unavailable, UserError
 from app.log.appender import COLUMNS, Append
 from app.log.event import DAY, AnyEvent, Row
-from app.log.events import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
+from app.log.events.catalog import CATALOG
+from app.log.events.runs import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
 from app.log.postgres.connections import QUERY_SECONDS, TRANSFER_SECONDS, Connections, connect, numbered, storable
 from app.log.postgres.node import Node
 from app.log.postgres.pages import Pages
@@ -113,7 +114,7 @@ class PostgresStore(Store):
 
     async def follow(self, stream: str, after: int) -> AsyncIterator[AnyEvent]:
         """The node is current only once the catalog's follower has taken in what the node has seen."""
-        reached = self._node.read_catalog if stream == "catalog" else lambda seq: None
+        reached = self._node.read_catalog if stream == CATALOG else lambda seq: None
         reached(after)
         async for event in super().follow(stream, after):
             yield event

@@ -4,17 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from app.catalog import catalog
 from app.catalog.fields import Definition
 from app.catalog.problems import validate
 from app.catalog.sealing import SECRETS, concealed
-from app.engine.engine import ERASURES
 from app.log.event import AnyEvent, iso
-from app.log.events import CONFIG_APPLIED, Json
-from app.web import refusals
+from app.log.events import Json
+from app.log.events.audit import ERASURES, REFUSALS
+from app.log.events.catalog import CATALOG, CONFIG_APPLIED
 from app.web.service import Service
 
-SOURCES = {"changes": catalog.STREAM, "refusals": refusals.STREAM, "erasures": ERASURES}
+SOURCES = {"changes": CATALOG, "refusals": REFUSALS, "erasures": ERASURES}
 
 
 class TrailQuery(Definition):

@@ -9,16 +9,13 @@ import time
 from hmac import compare_digest
 from typing import NamedTuple
 
-from app.log.event import EventType
 from app.log.events import Actor, Nothing
+from app.log.events.sessions import CONSOLE_SESSION_CLOSED
 from app.web.access import Caller
 from app.web.service import Service
 
 COOKIE = "agentlog"
 SESSION_SECONDS = 12 * 3600
-
-# Streams `console-session/{id}`.
-CONSOLE_SESSION_CLOSED = EventType[Actor, Nothing]("console-session.closed")
 
 
 class Session(NamedTuple):

@@ -13,7 +13,8 @@ from app.engine.engine import Engine
 from app.errors import Code, Refused
 from app.log.appender import Conflict
 from app.log.event import DAY, HOUR, Event, now
-from app.log.events import MCP_SESSION_CLOSED, MCP_SESSION_OPENED, MCP_SESSION_USED, McpSession, Nothing
+from app.log.events import Nothing
+from app.log.events.sessions import MCP_SESSION_CLOSED, MCP_SESSION_OPENED, MCP_SESSION_USED, McpSession
 
 _ID = re.compile(r"[0-9a-f]{32}")
 REMEMBERED_SECONDS = 0.5  # how long a session that another node closed may still be taken for open

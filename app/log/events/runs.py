@@ -1,28 +1,12 @@
-"""The event types, each as `EventType[envelope, payload]`.
+"""The events of runs."""
 
-An envelope outlives erasure, so it never holds what a user or a model wrote. A payload may.
-"""
-
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from app.log.event import EventType
-
-Json = dict[str, Any]
+from app.log.events import Detail, Json, Nothing, OfRun
 
 # Text is stored once. A number among the parts stands for the `text` of the run's event with that `seq`.
 Parts = list[str | int]
-
-
-class Nothing(TypedDict):
-    pass
-
-
-class Actor(TypedDict):
-    actor: str
-
-
-class Detail(TypedDict):
-    detail: str
 
 
 class Usage(TypedDict):
@@ -139,97 +123,8 @@ STEP_STREAMED = EventType[Fragment, Text]("step.streamed")
 STEP_FINISHED = EventType[Success, Text]("step.finished")
 STEP_FAILED = EventType[Failure, Detail]("step.failed")
 
-# Ends a stream, and blanks the payload and salt of every event before it.
-STREAM_ERASED = EventType[Actor, Nothing]("stream.erased")
-
-
-# Stream `log`: the life of the store itself.
-
-
-class KeyCheck(TypedDict):
-    key: str  # a digest by which the master key is recognised
-
-
-LOG_CREATED = EventType[KeyCheck, Nothing]("log.created")
-BACKUP_TAKEN = EventType[Nothing, Nothing]("backup.taken")  # in the copy only
-BACKUP_RESTORED = EventType[Nothing, Nothing]("backup.restored")
-
-
-# Stream `catalog`: every administrative change.
-
-
-class Entry(Actor):
-    kind: str  # agents, teams, skills, hubs, companies or apps
-    id: str
-
-
-class Fields(TypedDict):
-    fields: Json  # only those that changed; None removes one. Secrets appear as keyed digests.
-
-
-class Entries(TypedDict):
-    entries: dict[str, dict[str, Json]]  # by kind and id: what the file now says, where that changed
-
-
-ENTRY_CHANGED = EventType[Entry, Fields]("entry.changed")
-SKILL_PUBLISHED = EventType[Entry, Fields]("skill.published")
-CONFIG_APPLIED = EventType[Actor, Entries]("config.applied")
-
-
-# Streams `mcp-session/{id}`. Each event repeats the facts, so the last one tells all.
-
-
-class McpSession(TypedDict):
-    app: str
-    protocol: str
-    epoch: int  # the app's, when it opened; see `CatalogState.epoch`
-
-
-MCP_SESSION_OPENED = EventType[McpSession, Nothing]("mcp-session.opened")
-MCP_SESSION_USED = EventType[McpSession, Nothing]("mcp-session.used")  # at most hourly
-MCP_SESSION_CLOSED = EventType[McpSession, Nothing]("mcp-session.closed")
-
-
-class OfRun(TypedDict):
-    run: str
-
-
 # Streams `delivery/{call}`: a retry joined a run under way, which a cancellation of that call now means too.
 DELIVERY_OPENED = EventType[OfRun, Nothing]("delivery.opened")
 
-# Stream `cancellations`: for whichever node drives the run.
+CANCELLATIONS = "cancellations"  # a stream, for whichever node drives the run
 CANCELLATION_REQUESTED = EventType[OfRun, Detail]("cancellation.requested")
-
-
-# Streams `session/...`: a session of the team API.
-
-
-class OfConversation(TypedDict):
-    conversation: str
-
-
-class SessionName(TypedDict):
-    session_id: str
-
-
-class Agents(TypedDict):
-    agents: list[Json]
-
-
-class Closing(TypedDict):
-    reason: Literal["deleted", "expired", "evicted"]
-
-
-SESSION_OPENED = EventType[OfConversation, SessionName]("session.opened")
-SESSION_EXTENDED = EventType[Actor, Agents]("session.extended")
-SESSION_CLOSED = EventType[Closing, Nothing]("session.closed")
-
-
-# Stream `erasures`: tells every node to drop what it holds in memory or in files.
-
-
-class Erasure(Actor):
-    runs: int
-
-
-ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")

@@ -1,9 +1,10 @@
-"""The event types of pins, grants and authorizations."""
+"""The events of pins, grants and authorizations."""
 
 from typing import Literal, NotRequired, TypedDict
 
 from app.log.event import EventType
-from app.log.events import Entry, Json, Nothing
+from app.log.events import Json, Nothing
+from app.log.events.catalog import Entry
 
 # Stream `catalog`. The entry is a skill for pins, and an app for grants and notices.
 

@@ -1,4 +1,4 @@
-"""The event types of `--history`. Each history file has a name, which is a keyed digest of its path."""
+"""The events of `--history`. Each history file has a name, which is a keyed digest of its path."""
 
 from typing import NotRequired, TypedDict
 
