@@ -1,4 +1,5 @@
 import os
+from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
@@ -47,29 +48,28 @@ async def model(aiohttp_server):
     return model
 
 
-def _starter(kind, http, default_location):
+@asynccontextmanager
+async def _starter(kind, http, default_location):
     started = []
 
     async def start(*args, location=default_location, **options):
         started.append(kind(http, location))
         return await started[-1].start(*args, **options)
 
-    return start, started
+    yield start
+    for server in started:
+        await server.stop()
 
 
 @pytest.fixture
 async def serve(http, location, model):
     """Starts a server in this process: `await serve(config)`."""
-    start, started = _starter(Served, http, location)
-    yield start
-    for server in started:
-        await server.stop()
+    async with _starter(Served, http, location) as start:
+        yield start
 
 
 @pytest.fixture
 async def spawn(http, location, model):
     """Starts `agentlog serve`: `await spawn(config, *flags)`."""
-    start, started = _starter(Process, http, location)
-    yield start
-    for server in started:
-        await server.stop()
+    async with _starter(Process, http, location) as start:
+        yield start

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from app.audit.erasure_plan import UNFINISHED, Plan, Scope, plan_erasure, runs_in
-from app.engine.history_file import import_streams, scrub_histories
-from app.engine.sessions import erase_spent_session
+from app.engine.team.history_file import import_streams, scrub_histories
+from app.engine.team.sessions import erase_spent_session
 from app.errors import Unavailable, UserError
 from app.log.appender import Conflict
 from app.log.event import DAY, now

@@ -10,7 +10,7 @@ from app.catalog.demo import demo_config
 from app.catalog.entries import Coordinator
 from app.catalog.state import CatalogState
 from app.cli.shared import config_option, json_option, print_json, with_location
-from app.engine.roster import described, health_by_name
+from app.engine.team.roster import described, health_by_name
 from app.log.events.catalog import CATALOG
 from app.log.keys import Keys
 from app.log.location import Location

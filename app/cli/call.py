@@ -157,12 +157,9 @@ def _cancel_on_interrupt(screen: Screen, request_id: str) -> asyncio.Event:
 
 
 def _local_url(location: Location) -> str:
-    from app.web.server import ADDRESS_FILE
-
-    try:
-        return (location.data_dir / ADDRESS_FILE).read_text()
-    except FileNotFoundError:
-        raise UserError(f"no server is running on {location.data_dir}: start one, or give --url") from None
+    if url := location.server_url():
+        return url
+    raise UserError(f"no server is running on {location.data_dir}: start one, or give --url")
 
 
 async def _demo_app(location: Location) -> tuple[str, str]:

@@ -64,7 +64,7 @@ async def run(
     from app.catalog.config import load_config
     from app.cli.running import run_here, run_there
     from app.cli.stage import Stage
-    from app.engine.teams import RunRequest
+    from app.engine.team.starting import RunRequest
     from app.log.sqlite import InUse
 
     log_to_stderr("error")
@@ -116,8 +116,4 @@ def _event(options: dict[str, Any]) -> Json:
 
 def _server_on(location: Location) -> tuple[str, str | None] | None:
     """The address of the server that has the data folder, and the admin token that it made, if it made one."""
-    from app.web.access import ADMIN_TOKEN_FILE
-    from app.web.server import ADDRESS_FILE
-
-    address, token = location.data_dir / ADDRESS_FILE, location.data_dir / ADMIN_TOKEN_FILE
-    return (address.read_text(), token.read_text().strip() if token.exists() else None) if address.exists() else None
+    return (url, location.admin_token()) if (url := location.server_url()) else None

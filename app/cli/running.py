@@ -12,8 +12,8 @@ import orjson
 from app import limits
 from app.catalog.config import Config
 from app.engine.engine import open_engine
-from app.engine.sessions import Sessions
-from app.engine.teams import RunRequest, Teams
+from app.engine.team.sessions import Sessions
+from app.engine.team.starting import RunRequest, Teams
 from app.errors import UserError
 from app.log.event import AnyEvent
 from app.log.events import Json

@@ -34,10 +34,10 @@ class RunningServer:
     async def post(self, path: str, body: object = None) -> Any:
         import aiohttp
 
-        url = self.url or self._read("server.url")
+        url = self.url or self.location.server_url()
         if not url:
             raise UserError(f"another agentlog is using {self.location.data_dir}, and is not serving: try again soon")
-        token = self.token or self._read("admin.token")
+        token = self.token or self.location.admin_token() or ""
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=10)) as session,
@@ -56,7 +56,3 @@ class RunningServer:
         if not response.ok:
             raise UserError(str(answer.get("error")))
         return answer
-
-    def _read(self, name: str) -> str:
-        path = self.location.data_dir / name
-        return path.read_text().strip() if path.is_file() else ""

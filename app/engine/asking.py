@@ -14,9 +14,9 @@ from app.catalog.agents import (
     backends_of,
 )
 from app.engine.cache import ResponseCache
+from app.engine.hubs.tool_loop import Answer, ToolLoop
 from app.engine.run import Pieces, Run
 from app.engine.steps import Outcome, Step
-from app.engine.tool_loop import Answer, ToolLoop
 from app.log.events import Json
 from app.outbound.calls import Listener, Reply
 from app.projections.requests import model_request, plain_request, request_digest

@@ -13,7 +13,7 @@ from app.engine.admission import Admissions
 from app.engine.asking import Asking
 from app.engine.background import Background
 from app.engine.driver import Driver
-from app.engine.hub_access import HubAccess
+from app.engine.hubs.access import HubAccess
 from app.engine.recovery import Recovery
 from app.log.events.audit import ERASURES
 from app.log.keys import Keys, load_keys

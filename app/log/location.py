@@ -17,6 +17,22 @@ class Location:
     data_dir: Path  # with a `database_url`, it holds only this node's own files, such as the admin token
     database_url: str | None = field(default=None, repr=False)
 
+    @property
+    def address_file(self) -> Path:
+        """By which commands find the server that holds the folder."""
+        return self.data_dir / "server.url"
+
+    @property
+    def admin_token_file(self) -> Path:
+        return self.data_dir / "admin.token"
+
+    def server_url(self) -> str | None:
+        return self.address_file.read_text() if self.address_file.is_file() else None
+
+    def admin_token(self) -> str | None:
+        """The one that a server made here, having been given none."""
+        return self.admin_token_file.read_text().strip() if self.admin_token_file.is_file() else None
+
     @asynccontextmanager
     async def open(self, *, write: bool) -> AsyncIterator[Store]:
         """For reading, the store may be in use by a server. For writing it may not, unless nodes can share it."""

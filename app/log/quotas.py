@@ -18,6 +18,7 @@ class QuotaUse:
     day: int = 0
     today: int = 0
     running: int = 0
+    total: int = 0
 
     def claim(self, quota: Quota, day: int) -> bool:
         today = self.today if day == self.day else 0

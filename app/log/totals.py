@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+from app.log.quotas import QuotaUse
 from app.log.store import Store
 
 K = TypeVar("K", bound=Hashable)
@@ -55,14 +56,6 @@ async def totals_by(store: Store, span: Span, *columns: str) -> list[tuple[Any, 
     return [(*row[: len(columns)], Totals(*row[len(columns) :])) for row in await store.query(sql, *given.values())]
 
 
-class Use(NamedTuple):
-    """A row of the table `quotas`."""
-
-    day: int = 0
-    today: int = 0
-    running: int = 0
-    total: int = 0
-
-
-async def use_by_owner(store: Store) -> dict[str, Use]:
-    return {row[0]: Use(*row[1:]) for row in await store.query(f"SELECT owner, {', '.join(Use._fields)} FROM quotas")}
+async def use_by_owner(store: Store) -> dict[str, QuotaUse]:
+    rows = await store.query("SELECT owner, day, today, running, total FROM quotas")
+    return {owner: QuotaUse(*use) for owner, *use in rows}

@@ -12,8 +12,6 @@ class EventStreamParser:
     """Works on bytes, so that neither a split character nor U+2028 is mistaken for anything."""
 
     def __init__(self, most_bytes: int) -> None:
-        self.last_id: str | None = None
-        self.retry_ms: int | None = None
         self._most_bytes = most_bytes
         self._line = bytearray()
         self._data: list[bytes] = []
@@ -39,7 +37,6 @@ class EventStreamParser:
             if line := piece.rstrip(b"\r\n"):
                 self._field(line)
                 continue
-            self.last_id = self._id
             if self._data:
                 events.append(ServerEvent(b"\n".join(self._data), self._id))
             self._data, self._size = [], 0
@@ -52,5 +49,3 @@ class EventStreamParser:
             self._data.append(value)
         elif name == b"id":
             self._id = value.decode(errors="replace")
-        elif name == b"retry" and value.isdigit() and len(value) < 10:
-            self.retry_ms = int(value)

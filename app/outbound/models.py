@@ -62,7 +62,7 @@ def _refusal(response: aiohttp.ClientResponse, text: str) -> CallFailed:
     status = response.status
     retry = status == 408 or status >= 500 or (status == 429 and not any(sign in text.lower() for sign in _NO_CREDIT))
     wait = retry_after(response.headers.get("Retry-After", ""))
-    return CallFailed(f"the model answered HTTP {status}: {quoted(text)}", retry=retry, wait=wait)
+    return CallFailed(f"the model answered HTTP {status}: {quoted(text) or response.reason}", retry=retry, wait=wait)
 
 
 def retry_after(header: str) -> float | None:

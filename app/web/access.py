@@ -16,7 +16,6 @@ from app.log.keys import write_private
 from app.log.location import Location
 from app.redaction import conceal
 
-ADMIN_TOKEN_FILE = "admin.token"
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "Via")
 
 
@@ -38,15 +37,16 @@ OPEN_MODE = Caller(Role.admin, "local:open")
 class Access:
     def __init__(self, engine: Engine, tokens: Sequence[tuple[Role, str]], host: str, location: Location) -> None:
         self._engine = engine
-        data_dir, several = location.data_dir, bool(location.database_url)
         public_host = URL(engine.server.public_url or "http://localhost").host
         self._may_be_open = not tokens and is_loopback(host) and is_loopback(public_host)
-        self.admin_token_file = None if tokens else data_dir / ADMIN_TOKEN_FILE
+        self.admin_token_file = None if tokens else location.admin_token_file
         if self.admin_token_file:
             if not self.admin_token_file.exists():
                 shared = engine.keys.derive("admin-token").hex()  # so that every node of one log takes it
-                write_private(self.admin_token_file, (shared if several else secrets.token_urlsafe(32)) + "\n")
-            tokens = [(Role.admin, self.admin_token_file.read_text().strip())]
+                write_private(
+                    self.admin_token_file, (shared if location.database_url else secrets.token_urlsafe(32)) + "\n"
+                )
+            tokens = [(Role.admin, location.admin_token() or "")]
         digests = {engine.keys.digest("token", conceal(token)): role for role, token in sorted(tokens) if token}
         self.callers = {digest: Caller(role, f"{role.name}:{digest[:12]}") for digest, role in digests.items()}
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from app.catalog.entries import Team
-from app.engine.roster import health_by_name
+from app.engine.team.roster import health_by_name
 from app.log.totals import Span, summed, totals_by, use_by_owner
 from app.projections.record import Record
 from app.web.service import Service

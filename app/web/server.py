@@ -21,7 +21,6 @@ from app.web.service import Route, Service, Settings
 from app.web.sse import Streams
 
 BACKLOG = 4096
-ADDRESS_FILE = "server.url"  # by which commands find the server that holds a data folder
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
         shutdown_timeout=2,
         keepalive_timeout=limits.IDLE_CONNECTION_SECONDS,
     )
-    tls, address_file = _tls(settings), settings.location.data_dir / ADDRESS_FILE
+    tls, address_file = _tls(settings), settings.location.address_file
     with _listening_socket(settings) as listener:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
         url = str(URL.build(scheme="https" if tls else "http", host=host, port=listener.getsockname()[1]))

@@ -1,11 +1,11 @@
 """Following a run over HTTP. MCP, the team API and the console all stream through this."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Protocol
 
 import orjson
 from aiohttp import web
@@ -14,6 +14,7 @@ from app import limits
 from app.engine.engine import Engine
 from app.errors import Code, Refused, Unavailable
 from app.log.event import AnyEvent
+from app.projections.record import Record
 
 HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 HEARTBEAT = b": keep-alive\n\n"
@@ -42,14 +43,33 @@ def wants_stream(request: web.Request) -> bool:
     return "text/event-stream" in accepts(request.headers.get("Accept", ""))
 
 
-class View(Protocol):
-    """One client's projection of a stream."""
+class View(ABC):
+    """One client's projection of a run. It takes the run's events from the first, and shows those after its cursor."""
 
-    done: bool  # it has seen all that it will show
-    seq: int  # of the last event that it took
+    __slots__ = ("done", "record", "seq")
+
+    def __init__(self) -> None:
+        self.record: Record
+        self.done = False  # it has seen all that it will show
+        self.seq = 0  # of the last event that it took
 
     def take(self, events: list[AnyEvent]) -> bytes:
         """The frames for the next events."""
+        frames = []
+        for event in events:
+            if event.seq == 1:
+                self.record = Record(event)
+            else:
+                self.record.add(event)
+            self.seq = event.seq
+            frames.append(self.show(event))
+            if self.done:
+                break
+        return b"".join(frames)
+
+    @abstractmethod
+    def show(self, event: AnyEvent) -> bytes:
+        """The frame, if any, for the event that the record has just taken. After the last, set `done`."""
 
 
 class Streams:

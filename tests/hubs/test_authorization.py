@@ -209,7 +209,7 @@ async def secrets_stored(server):
 
 async def test_an_expired_grant_is_never_refreshed(shop, model, server, monkeypatch):
     monkeypatch.setattr("fastmcp.server.auth.providers.in_memory.DEFAULT_ACCESS_TOKEN_EXPIRY_SECONDS", 1)
-    monkeypatch.setattr("app.engine.hub_access.UPKEEP_SECONDS", 0.05)
+    monkeypatch.setattr("app.engine.hubs.access.UPKEEP_SECONDS", 0.05)
     await authorize(await link(server))
     await until(lambda: server.engine.catalog.grants.get("acme-server", "pos").recorded == "REAUTH_REQUIRED")
     result = await (await server.partner()).call("bot")

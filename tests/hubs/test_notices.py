@@ -19,7 +19,7 @@ SECRET = "whsec_" + base64.b64encode(b"twenty-four bytes of key").decode()
 
 @pytest.fixture
 async def receiver(aiohttp_raw_server, monkeypatch):
-    monkeypatch.setattr("app.engine.hub_access.UPKEEP_SECONDS", 0.02)
+    monkeypatch.setattr("app.engine.hubs.access.UPKEEP_SECONDS", 0.02)
     receiver = SimpleNamespace(heard=asyncio.Queue(), statuses=[])
 
     async def receive(request):

@@ -102,7 +102,7 @@ async def test_records_in_the_file_are_imported_once_and_nothing_in_it_is_lost(s
 
 
 async def test_a_long_stretch_with_nothing_to_record_is_marked_so_that_a_start_need_not_read_it(api, monkeypatch):
-    monkeypatch.setattr("app.engine.history.STRIDE", 5)
+    monkeypatch.setattr("app.engine.team.history.STRIDE", 5)
     for _ in range(6):
         await api.attempt(budget={"max_calls": 0})
     await api.run("one")

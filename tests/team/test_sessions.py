@@ -14,7 +14,7 @@ from tests.team.support import refusing, saying
 @pytest.fixture
 def later(monkeypatch):
     """Makes sessions be judged as if this many seconds had passed."""
-    return lambda seconds: monkeypatch.setattr("app.engine.sessions.now", lambda: now() + seconds * SECOND)
+    return lambda seconds: monkeypatch.setattr("app.engine.team.sessions.now", lambda: now() + seconds * SECOND)
 
 
 def last_sent(model):

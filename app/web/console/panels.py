@@ -1,13 +1,15 @@
 """What an entry's page shows beside its form."""
 
 from base64 import b64encode
+from dataclasses import replace
 
 from app.catalog.entries import App, Team
 from app.catalog.state import CatalogState
-from app.engine.roster import health_by_name
+from app.engine.team.roster import health_by_name
 from app.log.event import DAY, now
 from app.log.events import Json
-from app.log.totals import Use, use_by_owner
+from app.log.quotas import QuotaUse
+from app.log.totals import use_by_owner
 from app.protocol import V1_PATH
 from app.web.console.visit import Visit
 
@@ -18,8 +20,8 @@ async def panels(visit: Visit, kind: str, entry_id: str) -> Json:
     entry = catalog.entries[kind][entry_id]
     shown: Json = {"users": _users(catalog, kind, entry_id)}
     if kind == "apps":
-        use = (await use_by_owner(engine.store)).get(entry_id, Use())
-        shown["use"] = use if use.day == now() // DAY else use._replace(today=0)
+        use = (await use_by_owner(engine.store)).get(entry_id, QuotaUse())
+        shown["use"] = use if use.day == now() // DAY else replace(use, today=0)
         shown["listing"], shown["grants"] = _listing(catalog, entry), hubs.grants_of(entry)
         signs_by_default = entry.callback_url and not entry.callback_secret and visit.may("admin")
         shown["callback_secret"] = hubs.default_callback_secret(entry) if signs_by_default else None

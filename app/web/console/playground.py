@@ -5,7 +5,7 @@ import secrets
 from aiohttp import web
 
 from app.catalog.problems import Invalid
-from app.engine.teams import RunRequest
+from app.engine.team.starting import RunRequest
 from app.errors import Refused
 from app.log.events import Json
 from app.web.access import Role

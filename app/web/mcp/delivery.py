@@ -6,46 +6,35 @@ from app.engine.engine import Engine
 from app.log.event import AnyEvent
 from app.log.events import Json
 from app.projections.partner import Progress, progress, shortened, tool_result
-from app.projections.record import Record
 from app.web.mcp.cursors import Cursor, Cursors
 from app.web.mcp.rpc import complete, success
-from app.web.sse import encode
+from app.web.sse import View, encode
 
 
-class Delivery:
-    """It takes the run's events from the first, and shows those after its cursor."""
-
-    __slots__ = ("_app", "_cursors", "_engine", "_retry", "_streaming", "done", "record", "seq", "start")
+class Delivery(View):
+    __slots__ = ("_app", "_cursors", "_engine", "_retry", "_streaming", "start")
 
     def __init__(self, engine: Engine, app: App, start: Cursor, retry: bytes | None) -> None:
         """`retry` is the SSE field that goes with the first frame. Without one, no frames are made."""
+        super().__init__()
         self._engine, self._app, self.start, self._retry = engine, app, start, retry
         self._cursors = None if retry is None else Cursors(engine.keys, app.id, start)
         self._streaming = retry is not None
-        self.record: Record
-        self.done = False
-        self.seq = 0
 
     def priming(self) -> bytes:
         """An event with an id and no data, so that the client has a cursor before there is anything to say."""
         return self._frame(self.start.seq, b"")
 
-    def take(self, events: list[AnyEvent]) -> bytes:
-        frames, shown, streaming = [], self.start.seq, self._streaming
-        for event in events:
-            if event.seq == 1:
-                self.record = Record(event)
-            else:
-                self.record.add(event)
-            self.seq = event.seq
-            if self.record.ended or (self.record.paused and event.seq >= shown):
-                self.done = True
-                if streaming and event.seq > shown:
-                    frames.append(self._frame(event.seq, self._fitted_result()))
-                break
-            if streaming and event.seq > shown and self.start.progress_token is not None and (news := progress(event)):
-                frames.append(self._frame(event.seq, encode(self._notification(event.seq, news))))
-        return b"".join(frames)
+    def show(self, event: AnyEvent) -> bytes:
+        shown = self.start.seq
+        self.done = bool(self.record.ended or (self.record.paused and event.seq >= shown))
+        if not self._streaming or event.seq <= shown:
+            return b""
+        if self.done:
+            return self._frame(event.seq, self._fitted_result())
+        if self.start.progress_token is not None and (news := progress(event)):
+            return self._frame(event.seq, encode(self._notification(event.seq, news)))
+        return b""
 
     def result(self) -> Json:
         task = self.record.accepted.content

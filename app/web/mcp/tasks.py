@@ -12,7 +12,7 @@ from app.engine.engine import Engine
 from app.log.event import AnyEvent, iso
 from app.log.events import Json
 from app.log.events.runs import RUN_ACCEPTED, RUN_RESUMED, RUN_STOPPED
-from app.log.tasks import has_result
+from app.log.runs import has_result
 from app.web.mcp.cursors import Cursor
 from app.web.mcp.delivery import StatelessDelivery
 from app.web.mcp.rpc import INVALID_PARAMS, RpcError

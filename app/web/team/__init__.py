@@ -1,8 +1,8 @@
 """The team API."""
 
-from app.engine.history import History, follow_erasures
-from app.engine.sessions import Sessions
-from app.engine.teams import RunRequest, Teams
+from app.engine.team.history import History, follow_erasures
+from app.engine.team.sessions import Sessions
+from app.engine.team.starting import RunRequest, Teams
 from app.web.access import Role
 from app.web.service import Route, Service
 from app.web.team.agents import AgentRoutes

@@ -14,8 +14,8 @@ from app.catalog.entries import Team
 from app.catalog.problems import Invalid, Problem
 from app.catalog.state import CatalogState
 from app.engine.engine import Engine
-from app.engine.roster import described, health_by_name
-from app.engine.teams import Teams
+from app.engine.team.roster import described, health_by_name
+from app.engine.team.starting import Teams
 from app.log.events import Json
 from app.log.teams import Health, count_runs
 from app.web.access import Caller

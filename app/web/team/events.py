@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from app.engine.teams import RunRequest
+from app.engine.team.starting import RunRequest
 from app.errors import Refused
 from app.log.events import Json
 from app.web.access import Caller, Role

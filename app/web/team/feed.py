@@ -5,39 +5,25 @@ from aiohttp import web
 from app.log.event import AnyEvent
 from app.log.runs import RunRow, find_run
 from app.log.store import Store
-from app.projections.record import Record
 from app.projections.team import news
 from app.web.service import Service
-from app.web.sse import HEADERS, encode
+from app.web.sse import HEADERS, HEARTBEAT, View, encode
 from app.web.wire import HttpError
 
 
-class Feed:
-    """It takes the run's events from the first, and shows those after its cursor. Without one it shows none."""
-
-    __slots__ = ("_after", "done", "record", "seq")
+class Feed(View):
+    __slots__ = ("_after",)
 
     def __init__(self, after: int | None) -> None:
+        """Without a cursor it shows nothing."""
+        super().__init__()
         self._after = after
-        self.record: Record
-        self.done = False
-        self.seq = 0
 
-    def take(self, events: list[AnyEvent]) -> bytes:
-        frames = []
-        for event in events:
-            if event.seq == 1:
-                self.record = Record(event)
-            else:
-                self.record.add(event)
-            self.seq = event.seq
-            if self._after is not None and event.seq > self._after:
-                data = encode(news(self.record, event))
-                frames.append(b"id: %d\nevent: %b\ndata: %b\n\n" % (event.seq, event.type.encode(), data))
-            if self.record.ended:
-                self.done = True
-                break
-        return b"".join(frames)
+    def show(self, event: AnyEvent) -> bytes:
+        self.done = self.record.ended is not None
+        if self._after is None or event.seq <= self._after:
+            return b""
+        return b"id: %d\nevent: %b\ndata: %b\n\n" % (event.seq, event.type.encode(), encode(news(self.record, event)))
 
 
 async def existing_run(store: Store, run_id: str) -> RunRow:
@@ -66,5 +52,5 @@ async def follow(
         return web.Response(status=204)
     feed = Feed(after)
     frames = feed.take(await store.read(run_id))
-    first = service.streams.retry + (frames or b": keep-alive\n\n")
+    first = service.streams.retry + (frames or HEARTBEAT)
     return await service.streams.respond(request, run_id, feed, first, headers=HEADERS | (headers or {}))

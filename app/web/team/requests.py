@@ -11,7 +11,7 @@ from app import limits
 from app.catalog.fields import AnyCase, Definition
 from app.catalog.problems import validate
 from app.engine.strategies import STRATEGIES
-from app.engine.teams import SessionId
+from app.engine.team.starting import SessionId
 
 Word = Annotated[str, Field(max_length=128, pattern=r"^[^\x00]*$")]
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]

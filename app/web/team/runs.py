@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from app import limits
-from app.engine.history import History
 from app.engine.reading import load_record
-from app.engine.teams import RunRequest, Teams
+from app.engine.team.history import History
+from app.engine.team.starting import RunRequest, Teams
 from app.errors import Code, Refused
 from app.log.events import Json
 from app.log.runs import RunRow

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from app.engine.engine import Engine
-from app.engine.sessions import Sessions
+from app.engine.team.sessions import Sessions
 from app.log.event import iso
 from app.log.events import Json
 from app.log.teams import SessionRow, recent_sessions

@@ -5,8 +5,8 @@ from datetime import datetime
 from aiohttp import web
 
 from app.engine.engine import Engine
-from app.engine.history import History
-from app.engine.teams import Teams
+from app.engine.team.history import History
+from app.engine.team.starting import Teams
 from app.log.event import SECOND
 from app.log.events import Json
 from app.log.runs import RunFilter, find_run, list_runs

@@ -10,8 +10,8 @@ from unittest.mock import patch
 from app.catalog.config import parse_config
 from app.catalog.entries import KINDS
 from app.engine.engine import open_engine
-from app.engine.sessions import Sessions
-from app.engine.teams import RunRequest, Teams
+from app.engine.team.sessions import Sessions
+from app.engine.team.starting import RunRequest, Teams
 from app.log.event import DAY, EventType, now
 from app.log.location import Location
 from tools.benchmarks.harness import Bench, offering

@@ -13,7 +13,7 @@ from app.catalog.problems import Invalid, Problem, suggestion, validate
 from app.catalog.setup import Display, Setup, make_setup
 from app.engine.admission import Admitted, Submission
 from app.engine.engine import Engine
-from app.engine.sessions import Session, Sessions
+from app.engine.team.sessions import Session, Sessions
 
 
 def _printable(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import BinaryIO
 import orjson
 
 from app.engine.engine import Engine
-from app.engine.history_file import lines_backwards, lock_of, mend, open_private, parsed, scrub_histories
+from app.engine.team.history_file import lines_backwards, lock_of, mend, open_private, parsed, scrub_histories
 from app.errors import Unavailable, UserError
 from app.log.appender import Conflict
 from app.log.event import AnyEvent

@@ -1,0 +1,1 @@
+"""Runs for the operator's own callers: starting them, their sessions, and their history."""
