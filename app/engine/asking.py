@@ -76,6 +76,8 @@ class Asking:
         step = Step(name, agent.kind, request, sent, act, run.setup.timeout, agent, answering=answering)
         if isinstance(agent, MockAgent | EchoAgent):
             step.leaves = False
+            if not (isinstance(agent, MockAgent) and agent.delay):
+                step.timeout = None
         elif isinstance(agent, ModelAgent | HttpAgent | CliAgent):
             step.timeout = min(run.setup.timeout, agent.timeout or run.setup.timeout)
             if isinstance(agent, ModelAgent):
@@ -103,7 +105,7 @@ class Asking:
 
         step.act = act
         if hit:
-            step.kind, step.leaves = "cache", False
+            step.kind, step.leaves, step.timeout = "cache", False, None
         return await run.journal.step(step)
 
 

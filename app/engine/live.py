@@ -123,7 +123,9 @@ class LiveJournal(Journal):
                 self._check(step)
             sent = True
             work = step.act(streaming)
-            reply = await self.until_stopped(work, deadline and deadline - monotonic(), WRITE_GRACE * step.writes)
+            if deadline:
+                work = self.until_stopped(work, deadline - monotonic(), WRITE_GRACE * step.writes)
+            reply = await work
         except (TimeoutError, Stopped):
             reason, detail = (
                 ("stopped", "the run was stopped")

@@ -16,7 +16,7 @@ class Step:
     request: Json  # as it is recorded
     sent: Json  # the same, expanded: what its digest is taken of
     act: Callable[[Listener], Coroutine[Any, Any, Reply]]
-    timeout: float | None  # for all of its attempts together
+    timeout: float | None  # for all of its attempts together; None if it waits for nothing, and so cannot be stopped
     agent: AnyAgent | None = None
     retries: int = 0
     writes: bool = False  # it may change something elsewhere, so it is never sent twice

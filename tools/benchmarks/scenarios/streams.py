@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
 
 import aiohttp
@@ -11,6 +12,7 @@ import uvloop
 from tools.benchmarks.harness import ECHO, MCP, Bench, offering
 from tools.benchmarks.load import mcp_session
 from tools.benchmarks.processes import Process
+from tools.benchmarks.scenarios.scale import get, median_seconds
 
 RUNS, WORDS, PAUSE = 5000, 10, 2
 LISTENERS = 500
@@ -29,35 +31,41 @@ def client() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
 
+def health_waits(server: Process, seconds: float) -> list[float]:
+    waits, end = [], time.monotonic() + seconds
+    while time.monotonic() < end:
+        waits.append(median_seconds(lambda: get(server, "/health"), 1) * 1000)
+        time.sleep(0.02)
+    return waits
+
+
 async def many_runs(bench: Bench, server: Process) -> None:
-    headers, idle_mb, streaming = mcp_session(server.url + MCP), server.memory_mb(), 0
+    headers, idle_mb, streaming, most = mcp_session(server.url + MCP), server.memory_mb(), 0, 0
 
     async def call(http: aiohttp.ClientSession, n: int) -> bool:
-        nonlocal streaming
+        nonlocal streaming, most
         await asyncio.sleep(n / RUNS * 3 * PAUSE)
         arguments = {"requestId": str(n), "message": f"{WORDS} {PAUSE}"}
         params = {"name": "agent_echo", "arguments": arguments, "_meta": {"progressToken": n}}
         body = {"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": params}
         async with http.post(server.url + MCP, json=body, headers=headers) as response:
             streaming += 1
+            most = max(most, streaming)
             text = await response.text()
             streaming -= 1
         return f'"answer":"{"word " * WORDS}"' in text
 
-    async with client() as http:
-        calls, waits, most = asyncio.gather(*(call(http, n) for n in range(RUNS))), [], 0
-        while not calls.done():
-            began = time.perf_counter()
-            async with http.get(f"{server.url}/health", headers=OPERATOR, raise_for_status=True) as response:
-                await response.read()
-            waits.append((time.perf_counter() - began) * 1000)
-            most = max(most, streaming)
-            await asyncio.sleep(0.02)
-    dropped, each_kb = RUNS - sum(calls.result()), (server.memory_mb("VmHWM") - idle_mb) * 1024 / RUNS
+    # The probe has a process of its own, so that it does not wait behind this one's 5,000 streams.
+    with ProcessPoolExecutor(1) as pool:
+        probe = pool.submit(health_waits, server, (WORDS + 3) * PAUSE)
+        async with client() as http:
+            answered = await asyncio.gather(*(call(http, n) for n in range(RUNS)))
+        waits = probe.result()
+    dropped, each_kb = RUNS - sum(answered), (server.memory_mb("VmHWM") - idle_mb) * 1024 / RUNS
     p99 = sorted(waits)[int(len(waits) * 0.99)]
     bench.report(
         f"{most:,} runs streaming at once, a word every {PAUSE} s",
-        f"{dropped} dropped, {each_kb:.0f} KB each, `/health` p99 {p99:.0f} ms",
+        f"{dropped} dropped, {each_kb:.0f} KB each, `/health` p99 {p99:.0f} ms and at worst {max(waits):.0f} ms",
         "None dropped, under 100 KB, under 100 ms",
         most == RUNS and not dropped and each_kb < 100 and p99 < 100,
     )
