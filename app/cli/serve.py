@@ -98,7 +98,7 @@ def _tune_process() -> asyncio.Event:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(10_000, 1, 100)  # runs leave almost no cycles: keep each pause short, and full ones rare
     if sys.platform == "linux":  # each stream is a socket, and the usual soft limit is 1,024
         import resource
 
