@@ -21,6 +21,7 @@ def of(schema, **more):
     ("schema", "good", "bad"),
     [
         (of({"pattern": r"^\p{L}+$"}), "订单", "7"),
+        (of({"pattern": r"^([0-9a-f]{4}:){7}\d{1,99999999}$"}), "abcd:" * 7 + "1", "abcd:1"),
         (of({"$ref": "#/$defs/id"}, **{"$defs": {"id": {"type": "integer"}}}), 7, "7"),
         (of({"items": [{"type": "integer"}]}, **{"$schema": DRAFT_7}), [7], ["7"]),
         (of({"$ref": "#"}, **{"$schema": DRAFT_7}), {"x": {}}, {"x": 7}),
@@ -42,6 +43,7 @@ BACKTRACKS, NEARLY = "^(a|aa)+$", "a" * 100 + "!"
     "schema",
     [
         of({"pattern": BACKTRACKS}),
+        of({"pattern": "(([)]{400}){400}){400,}"}),
         of({"$schema": DRAFT_7, "pattern": BACKTRACKS}),
         {"patternProperties": {BACKTRACKS: {}}},
         {"additionalProperties": False, "patternProperties": {BACKTRACKS: {}}},

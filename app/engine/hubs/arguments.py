@@ -4,6 +4,7 @@ A schema is a hub's text, and it is applied on the event loop. So a `$ref` never
 so much time, which a pattern that backtracks or a `$ref` that fans out would otherwise take without end.
 """
 
+import re
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from functools import cache, lru_cache
@@ -18,6 +19,7 @@ import orjson
 from app import limits
 from app.log.events import Json
 
+_PATTERN_TOKEN = re.compile(r"\\.|\[(?:\\.|[^]\\[])*]|\{(?P<count>\d+)(?:,\d*)?}|\S", re.DOTALL)
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
@@ -68,6 +70,21 @@ def _validator(text: bytes) -> Any:
     return _timed(_dialect(schema))(schema, registry=Registry())
 
 
+@lru_cache(maxsize=1024)
+def _unrolled_length(pattern: str) -> int:
+    """At most this, with each required repeat written out. Compiling does that, and cannot be interrupted."""
+    lengths, last = [0], 0  # of each open group, and of what a repeat would apply to
+    for token in _PATTERN_TOKEN.finditer(pattern):
+        if token["count"]:
+            lengths[-1] += last * max(0, int(token["count"][:12]) - 1)
+        elif token[0] == "(":
+            lengths.append(0)
+        else:
+            last = lengths.pop() + 1 if token[0] == ")" and len(lengths) > 1 else 1
+            lengths[-1] = min(lengths[-1] + last, 2**62)
+    return sum(lengths)
+
+
 def _time_left() -> float | None:
     """None outside a check."""
     if (deadline := _deadline.get(None)) is None:
@@ -84,6 +101,8 @@ def _timed(dialect: Any) -> Any:
     from jsonschema.validators import extend
 
     def search(pattern: str, text: str) -> object:
+        if _unrolled_length(pattern) > limits.PATTERN_CHARS:
+            raise TimeoutError
         return regex.search(pattern, text, timeout=_time_left())
 
     def evolve(validator: Any, **changes: Any) -> Any:

@@ -15,6 +15,7 @@ from tools.benchmarks.processes import Process
 from tools.benchmarks.scenarios.scale import get, median_seconds
 
 RUNS, WORDS, PAUSE = 5000, 10, 2
+ARRIVALS = 500  # new runs a second
 LISTENERS = 500
 OPERATOR = {"Authorization": "Bearer bench-token"}
 
@@ -44,7 +45,7 @@ async def many_runs(bench: Bench, server: Process) -> None:
 
     async def call(http: aiohttp.ClientSession, n: int) -> bool:
         nonlocal streaming, most
-        await asyncio.sleep(n / RUNS * 3 * PAUSE)
+        await asyncio.sleep(n / ARRIVALS)
         arguments = {"requestId": str(n), "message": f"{WORDS} {PAUSE}"}
         params = {"name": "agent_echo", "arguments": arguments, "_meta": {"progressToken": n}}
         body = {"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": params}
@@ -57,14 +58,14 @@ async def many_runs(bench: Bench, server: Process) -> None:
 
     # The probe has a process of its own, so that it does not wait behind this one's 5,000 streams.
     with ProcessPoolExecutor(1) as pool:
-        probe = pool.submit(health_waits, server, (WORDS + 3) * PAUSE)
+        probe = pool.submit(health_waits, server, WORDS * PAUSE + RUNS / ARRIVALS)
         async with client() as http:
             answered = await asyncio.gather(*(call(http, n) for n in range(RUNS)))
         waits = probe.result()
     dropped, each_kb = RUNS - sum(answered), (server.memory_mb("VmHWM") - idle_mb) * 1024 / RUNS
     p99 = sorted(waits)[int(len(waits) * 0.99)]
     bench.report(
-        f"{most:,} runs streaming at once, a word every {PAUSE} s",
+        f"{most:,} runs streaming at once, a word every {PAUSE} s, {ARRIVALS} starting a second",
         f"{dropped} dropped, {each_kb:.0f} KB each, `/health` p99 {p99:.0f} ms and at worst {max(waits):.0f} ms",
         "None dropped, under 100 KB, under 100 ms",
         most == RUNS and not dropped and each_kb < 100 and p99 < 100,
