@@ -1,9 +1,10 @@
 """The one writer of a stream."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from os import urandom
+from struct import iter_unpack
 from typing import Any
 
 import orjson
@@ -12,6 +13,13 @@ from app.log.event import GENESIS, AnyEvent, E, Event, EventType, P, event_hash,
 from app.log.quotas import Quota
 
 COLUMNS = ("stream", "seq", "type", "version", "at", "envelope", "digest", "hash", "salt", "payload")
+
+
+def salts() -> Iterator[bytes]:
+    """Drawn many at a time, since each call to the system lets go of the GIL."""
+    while True:
+        for (salt,) in iter_unpack("16s", urandom(4096)):
+            yield salt
 
 
 class Conflict(Exception):
@@ -36,10 +44,23 @@ class Appender:
     awaits `durable` first. After one refused commit the appender is dead, and so is all that it had queued.
     """
 
-    __slots__ = ("_enqueue", "committed", "failure", "hash", "latest", "on_failure", "queued", "seq", "stream")
+    __slots__ = (
+        "_enqueue",
+        "_salts",
+        "committed",
+        "failure",
+        "hash",
+        "latest",
+        "on_failure",
+        "queued",
+        "seq",
+        "stream",
+    )
 
-    def __init__(self, enqueue: Callable[[Append], None], stream: str, after: AnyEvent | None) -> None:
-        self._enqueue = enqueue
+    def __init__(
+        self, enqueue: Callable[[Append], None], salts: Iterator[bytes], stream: str, after: AnyEvent | None
+    ) -> None:
+        self._enqueue, self._salts = enqueue, salts
         self.stream = stream
         self.seq = self.committed = after.seq if after else 0
         self.hash = after.hash if after else GENESIS
@@ -51,7 +72,7 @@ class Appender:
     def append(self, type: EventType[E, P], envelope: E, payload: P, quota: Quota | None = None) -> Event[E, P]:
         if self.failure:
             raise self.failure
-        head, body, salt = orjson.dumps(envelope).decode(), orjson.dumps(payload), urandom(16)
+        head, body, salt = orjson.dumps(envelope).decode(), orjson.dumps(payload), next(self._salts)
         stream, seq, at, digest = self.stream, self.seq + 1, now(), payload_digest(salt, body)
         self.hash = link = event_hash(self.hash, digest, stream, seq, type.name, type.version, at, head)
         self.seq = seq

@@ -12,7 +12,7 @@ from contextvars import Context
 from typing import Any
 
 from app.errors import Code, Refused, Unavailable
-from app.log.appender import COLUMNS, Append, Appender, Conflict
+from app.log.appender import COLUMNS, Append, Appender, Conflict, salts
 from app.log.event import DAY, AnyEvent, E, Event, EventType, P, Row
 from app.log.quotas import QuotaUse
 
@@ -29,6 +29,7 @@ class Store(ABC):
     nodes = 1  # how many servers share the store
 
     def __init__(self) -> None:
+        self._salts = salts()
         self._queue: list[Append] = []
         self._flushes: list[asyncio.Event] = []
         self._writer: asyncio.Task[None] | None = None
@@ -82,7 +83,7 @@ class Store(ABC):
     # Appending
 
     def appender(self, stream: str, after: AnyEvent | None = None) -> Appender:
-        return Appender(self._enqueue, stream, after)
+        return Appender(self._enqueue, self._salts, stream, after)
 
     async def record(self, stream: str, type: EventType[E, P], envelope: E, payload: P) -> Event[E, P]:
         """Append one event to a stream that many append to, wherever its end is."""
