@@ -105,7 +105,7 @@ async def test_a_cut_off_node_refuses_requests_and_returns_with_the_changes_it_m
     on_a = await a.partner()
     wire.flowing.clear()
     await b.change("apps", "acme-server", enabled=False)
-    await until(lambda: not a.engine.store.available, 1.2)
+    await asyncio.sleep(1)  # the time that a change is allowed
     assert await status_of_ping(on_a) == 503
     wire.flowing.set()
     while (status := await status_of_ping(on_a)) == 503:
