@@ -51,7 +51,6 @@ def any_run(chance):
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_any_generated_run_replays_to_the_same_result_and_reads_the_same_after_a_rebuild(serve, model, seed):
     chance = random.Random(seed)
-    model.default = erratic(chance)
     spare = {"name": "spare", "kind": "fallback", "backends": [model.agent("x", retries=0), {"kind": "echo"}]}
     agents = [*(model.agent(name, retries=1) for name in "abc"), spare, {"name": "mock", "message_template": "b"}]
     server = await serve(offering(*agents), **WITH_TOKENS)
@@ -63,6 +62,17 @@ async def test_any_generated_run_replays_to_the_same_result_and_reads_the_same_a
         if cancel:
             await server.engine.cancel(run_id, "enough")
 
+    # Timing decides which reply goes to which generated run, so each kind of failure is also brought about on purpose.
+    alone, model.default = {"prompt": "hi", "strategy": "broadcast", "agents": ["a"]}, [asyncio.Event()]
+    model.script += [web.Response(status=503, headers={"Retry-After": "0"}), web.Response(status=400)]
+    for options in ({}, {"timeout": 0.05}, {"budget": {"max_seconds": 0.05}}):
+        await start(alone | options, False)
+        await until(lambda: not server.engine.driver.tasks)
+    await start(alone | {"prompt": "until the restart"}, False)
+    await until(lambda: model.requests[-1]["messages"][-1]["content"] == "until the restart")
+    await start(alone, True)
+
+    model.default = erratic(chance)
     for restart in (True, False):
         await asyncio.gather(*(start(any_run(chance), chance.random() < 0.15) for _ in range(40)))
         if restart:
