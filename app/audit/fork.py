@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from app import limits
 from app.audit.redefinition import altered, redefined
 from app.audit.source import Source
 from app.catalog.agents import AGENT, AnyAgent, EchoAgent, FallbackAgent, MockAgent, ModelAgent
@@ -19,7 +18,7 @@ from app.engine.admission import new_conversation
 from app.engine.engine import Engine
 from app.engine.live import LiveJournal
 from app.engine.steps import Outcome, Step, Stopped
-from app.errors import Code, Unavailable, UserError
+from app.errors import Code, UserError
 from app.log.events.runs import (
     RUN_ACCEPTED,
     STEP_FAILED,
@@ -27,7 +26,6 @@ from app.log.events.runs import (
     STEP_STARTED,
     Admission,
     Failure,
-    Intent,
     Request,
     Success,
     Task,
@@ -80,11 +78,8 @@ class ForkJournal(LiveJournal):
         return last if settled and (earlier or last.started.payload["digest"] == digest) else None
 
     def _take(self, step: Step, digest: str, source: Literal["parent", "given"], end: Callable[[], None]) -> Outcome:
-        intent: Intent = {"step": step.name, "kind": step.kind, "attempt": 1, "source": source}
-        if step.agent:
-            intent["agent"] = step.agent.name
-        if step.writes:
-            intent["writes"] = True
+        intent = step.intent(1)
+        intent["source"] = source
         self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
         end()
         outcome = self.outcome_of(self.record.steps[step.name][-1])
@@ -111,8 +106,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
     if config:
         setup = await _sealed(engine, redefined(config, parent, setup), config)
     setup = _retuned(setup, chosen, changes)
-    if not engine.admissions.open or len(engine.driver.journals) >= limits.LIVE_RUNS:
-        raise Unavailable
+    engine.admissions.require_room()
 
     run_id = os.urandom(16).hex()
     admission: Admission = {

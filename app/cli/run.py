@@ -74,11 +74,11 @@ async def run(
     request, config = RunRequest.read(event), load_config(config_file) if config_file else None
     with Stage(quiet=quiet or as_json) as stage:
         result = None
-        if not (url or (location.database_url and _server_on(location))):
+        if not (url or (location.database_url and location.server_url())):
             with suppress(InUse):
                 result = await run_here(location, config, demo, request, stage.show)
         if result is None:
-            url, own_token = (url, None) if url else _server_on(location) or (None, None)
+            url, own_token = (url, None) if url else (location.server_url(), location.admin_token())
             if not url:
                 raise UserError(f"another command is writing to {location.data_dir}: try again when it is done")
             if config:
@@ -112,8 +112,3 @@ def _event(options: dict[str, Any]) -> Json:
         if given := {name: event.pop(name) for name in names if name in event}:
             event[group] = given
     return {"type": "run", **event}
-
-
-def _server_on(location: Location) -> tuple[str, str | None] | None:
-    """The address of the server that has the data folder, and the admin token that it made, if it made one."""
-    return (url, location.admin_token()) if (url := location.server_url()) else None

@@ -144,9 +144,13 @@ class Admissions:
             await twin.appender.durable()
             await asyncio.sleep(0)
             return False
+        self.require_room()
+        return True
+
+    def require_room(self) -> None:
+        """Raises `Unavailable` if this node is stopping, or full."""
         if not self.open or len(self._driver.journals) >= limits.LIVE_RUNS:
             raise Unavailable
-        return True
 
     async def _next_turn(self, submission: Submission, conversation: str) -> int:
         last, display = await last_turn(self._store, conversation), submission.setup.display

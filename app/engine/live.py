@@ -25,7 +25,6 @@ from app.log.events.runs import (
     Effort,
     Failure,
     Fragment,
-    Intent,
     Reason,
     Request,
     Success,
@@ -172,15 +171,7 @@ class LiveJournal(Journal):
         if self.spending.metered:
             self._meter(streaming)
         self._check(step)
-        intent: Intent = {
-            "step": step.name,
-            "kind": step.kind,
-            "attempt": len(self.record.steps.get(step.name, ())) + 1,
-        }
-        if step.agent:
-            intent["agent"] = step.agent.name
-        if step.writes:
-            intent["writes"] = True
+        intent = step.intent(len(self.record.steps.get(step.name, ())) + 1)
         self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
 
     def _meter(self, streaming: Streaming) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from app.catalog.agents import AnyAgent
 from app.log.events import Json
+from app.log.events.runs import Intent
 from app.outbound.calls import Listener, Reply
 
 
@@ -22,6 +23,14 @@ class Step:
     writes: bool = False  # it may change something elsewhere, so it is never sent twice
     leaves: bool = True  # it leaves the process, so its intent must be on disk first
     answering: bool = False  # its text is the run's answer, which partners may watch
+
+    def intent(self, attempt: int) -> Intent:
+        intent: Intent = {"step": self.name, "kind": self.kind, "attempt": attempt}
+        if self.agent:
+            intent["agent"] = self.agent.name
+        if self.writes:
+            intent["writes"] = True
+        return intent
 
 
 @dataclass(slots=True)
