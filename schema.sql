@@ -1,6 +1,6 @@
 -- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets` is derived from it
 -- by the triggers on `projector`, in the same transaction, and `agentlog rebuild` makes it again.
--- Times are microseconds since 1970, UTC. The event types are in app/log/events/.
+-- Times are microseconds since 1970, UTC. The event types are in app/agentlog/log/events/.
 
 PRAGMA application_id = 0x616C6F67;  -- "alog"
 PRAGMA user_version = 1;             -- the format version

@@ -5,7 +5,7 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.support.model import Model
 from tests.support.servers import Process, Served
 

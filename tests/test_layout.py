@@ -4,15 +4,15 @@ import re
 
 from tests.support.servers import ROOT
 
-LAYERS = re.findall(r"^\| `app/(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+LAYERS = re.findall(r"^\| `app/agentlog/(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
 
 
 def test_imports_point_down_and_only_the_log_holds_sql():
-    assert len(LAYERS) == 8
+    assert len(LAYERS) == 9
     for depth, layer in enumerate(LAYERS):
-        for file in (ROOT / "app" / layer).rglob("*.py"):
+        for file in (ROOT / "app/agentlog" / layer).rglob("*.py"):
             source = file.read_text()
-            assert not set(re.findall(r"from app\.(\w+)", source)) & set(LAYERS[:depth]), file
+            assert not set(re.findall(r"from agentlog\.(\w+)", source)) & set(LAYERS[:depth]), file
             assert layer == "log" or not re.search(r"\b(SELECT|INSERT INTO|DELETE FROM) ", source), file
 
 

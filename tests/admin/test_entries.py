@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from app.catalog.entries import KINDS
+from agentlog.catalog.entries import KINDS
 from tests.support.admin import TOKENS, Admin
 from tests.support.partner import Partner
 from tests.support.programs import need

@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.catalog.agents import backends_of
-from app.catalog.apply import apply_config
-from app.catalog.config import parse_config
-from app.catalog.draft import Draft
-from app.catalog.entries import Coordinator
-from app.catalog.problems import Invalid
-from app.catalog.sealing import Sealer
-from app.catalog.state import CatalogState
-from app.log.event import Event
-from app.log.keys import Keys
-from app.log.vault import Vault
+from agentlog.catalog.agents import backends_of
+from agentlog.catalog.apply import apply_config
+from agentlog.catalog.config import parse_config
+from agentlog.catalog.draft import Draft
+from agentlog.catalog.entries import Coordinator
+from agentlog.catalog.problems import Invalid
+from agentlog.catalog.sealing import Sealer
+from agentlog.catalog.state import CatalogState
+from agentlog.log.event import Event
+from agentlog.log.keys import Keys
+from agentlog.log.vault import Vault
 from tests.support.admin import TOKENS, Admin
 from tests.support.model import Model
 from tests.support.servers import offering

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from app.catalog.entries import KINDS
+from agentlog.catalog.entries import KINDS
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 

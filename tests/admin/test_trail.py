@@ -2,7 +2,7 @@
 
 import asyncio
 
-from app.web import refusals
+from agentlog.web import refusals
 from tests.support.admin import TOKENS, Admin
 from tests.support.partner import Partner
 from tests.support.servers import offering

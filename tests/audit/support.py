@@ -8,8 +8,8 @@ from typing import NamedTuple
 import orjson
 from click.testing import CliRunner
 
-from app.cli import main
-from app.log.location import Location
+from agentlog.cli import main
+from agentlog.log.location import Location
 from tests.support.admin import TOKENS
 from tests.support.servers import location_flags
 

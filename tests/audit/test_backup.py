@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from app.errors import UserError
-from app.log.location import Location
-from app.log.sqlite import DERIVED_TABLES
+from agentlog.errors import UserError
+from agentlog.log.location import Location
+from agentlog.log.sqlite import DERIVED_TABLES
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, team_run
 from tests.support.admin import Admin
 from tests.support.servers import offering

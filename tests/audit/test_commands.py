@@ -9,9 +9,9 @@ import orjson
 import pytest
 from aiohttp import web
 
-from app.audit.differences import difference
-from app.catalog.fields import derived_id
-from app.log.location import Location
+from agentlog.audit.differences import difference
+from agentlog.catalog.fields import derived_id
+from agentlog.log.location import Location
 from tests.audit.support import cli, team_run
 from tests.support.servers import environment, location_flags, offering
 from tests.support.waiting import until
@@ -80,7 +80,7 @@ async def test_recorded_text_never_steers_the_terminal(serve, model, monkeypatch
 
 async def test_tail_follows_a_live_log_until_it_is_interrupted(serve):
     server = await serve(offering())
-    command = [sys.executable, "-m", "app", "tail", "--json", "-n", "1", *location_flags(server.location)]
+    command = [sys.executable, "-m", "agentlog", "tail", "--json", "-n", "1", *location_flags(server.location)]
     tail = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, env=environment())
     await tail.stdout.readline()
     run_id, types = await team_run(server), []
@@ -135,6 +135,6 @@ def test_a_small_difference_in_a_long_text_stays_small():
 
 def test_a_verdict_is_printed_whatever_the_locale(tmp_path):
     (tmp_path / "x.jsonl").touch()
-    command = [sys.executable, "-m", "app", "verify", tmp_path / "x.jsonl"]
+    command = [sys.executable, "-m", "agentlog", "verify", tmp_path / "x.jsonl"]
     ran = subprocess.run(command, env=environment() | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
     assert "✗ It is not an agentlog export" in ran.stdout.decode() and not ran.stderr

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from app.audit import checkpoints
-from app.log.location import Location
+from agentlog.audit import checkpoints
+from agentlog.log.location import Location
 from tests.audit.support import cli
 from tests.support.servers import ROOT, agentlog
 

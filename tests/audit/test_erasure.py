@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from app.audit import erasure
-from app.audit.erasure import Eraser
-from app.audit.erasure_plan import Scope
-from app.errors import UserError
-from app.log.events.runs import RUN_ACCEPTED, STEP_STREAMED
+from agentlog.audit import erasure
+from agentlog.audit.erasure import Eraser
+from agentlog.audit.erasure_plan import Scope
+from agentlog.errors import UserError
+from agentlog.log.events.runs import RUN_ACCEPTED, STEP_STREAMED
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, files_holding, team_run
 from tests.support.admin import Admin
 from tests.support.logs import end
@@ -124,7 +124,7 @@ async def test_forks_that_hold_a_copy_go_too(serve, model):
 
 
 async def test_a_company_is_erased_but_for_what_is_unfinished(serve, model, monkeypatch):
-    monkeypatch.setattr("app.log.evidence.WINDOW", 50)
+    monkeypatch.setattr("agentlog.log.evidence.WINDOW", 50)
     server = await serve(offering(model.agent(), {"name": "echo", "kind": "echo"}), **WITH_TOKENS)
     acme, rival = await server.partner(), await server.partner("rival-server")
     await asyncio.gather(*(partner.call("echo") for partner in [acme, acme, rival] * 40))

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from app.audit.anchors import Anchors, Receipt
-from app.audit.checkpoints import Signer
-from app.audit.export import seal_statement
-from app.audit.export_file import verify_export
-from app.log.event import GENESIS, event_hash, payload_digest
-from app.log.keys import Keys
-from app.log.location import Location
+from agentlog.audit.anchors import Anchors, Receipt
+from agentlog.audit.checkpoints import Signer
+from agentlog.audit.export import seal_statement
+from agentlog.audit.export_file import verify_export
+from agentlog.log.event import GENESIS, event_hash, payload_digest
+from agentlog.log.keys import Keys
+from agentlog.log.location import Location
 from tests.audit import independent
 from tests.audit.support import WITH_TOKENS, cli, export
 from tests.support.admin import Admin

@@ -5,7 +5,7 @@ import shlex
 import pytest
 import yaml
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding, team_run
 from tests.hubs.support import authorize, desk, look, refund, text
 from tests.hubs.test_authorization import OAUTH, link

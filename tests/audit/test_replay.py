@@ -9,8 +9,8 @@ import pytest
 import yaml
 from aiohttp import web
 
-from app.audit.replay import replay_stored
-from app.engine.strategies import STRATEGIES
+from agentlog.audit.replay import replay_stored
+from agentlog.engine.strategies import STRATEGIES
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, team_run
 from tests.hubs.support import DROP, authorize, calls, desk, look, refund
 from tests.hubs.test_authorization import OAUTH, link, paused

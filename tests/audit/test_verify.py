@@ -8,13 +8,13 @@ from contextlib import closing
 import orjson
 import pytest
 
-from app.audit import checkpoints, tree, verify
-from app.audit.anchors import Anchors
-from app.audit.checkpoints import Signer, find_checkpoint, sign_news
-from app.audit.verify import verify_log, verify_run
-from app.log.event import GENESIS, Row, event_hash, payload_digest
-from app.log.keys import Keys
-from app.log.location import Location
+from agentlog.audit import checkpoints, tree, verify
+from agentlog.audit.anchors import Anchors
+from agentlog.audit.checkpoints import Signer, find_checkpoint, sign_news
+from agentlog.audit.verify import verify_log, verify_run
+from agentlog.log.event import GENESIS, Row, event_hash, payload_digest
+from agentlog.log.keys import Keys
+from agentlog.log.location import Location
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, team_run, unguarded_copy
 from tests.support.admin import Admin
 from tests.support.logs import note

@@ -5,7 +5,7 @@ import base64
 import orjson
 import pytest
 
-from app.errors import UserError
+from agentlog.errors import UserError
 from tests.support.partner import Partner
 from tests.support.servers import offering
 

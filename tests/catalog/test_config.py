@@ -6,8 +6,8 @@ import time
 import pytest
 import yaml
 
-from app.catalog.config import load_config
-from app.errors import UserError
+from agentlog.catalog.config import load_config
+from agentlog.errors import UserError
 from tests.support.servers import ROOT, agentlog
 
 CLEAN = """\

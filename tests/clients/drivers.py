@@ -6,7 +6,7 @@ from pathlib import Path
 
 import orjson
 
-from app.client import CallFailed, Client
+from agentlog.client import CallFailed, Client
 from tests.support.partner import basic, stock_client, tool
 from tests.support.programs import need
 

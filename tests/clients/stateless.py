@@ -1,6 +1,6 @@
 """A partner that speaks MCP 2026-07-28 by hand."""
 
-from app.protocol import V2_PATH
+from agentlog.protocol import V2_PATH
 from tests.support.partner import Partner
 from tests.support.waiting import until
 

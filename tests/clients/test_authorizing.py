@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from app.client import AuthorizationRequired, Client
-from app.protocol import V1_PATH, V2_PATH
+from agentlog.client import AuthorizationRequired, Client
+from agentlog.protocol import V1_PATH, V2_PATH
 from tests.clients.drivers import APP, SECRET
 from tests.clients.stateless import Stateless
 from tests.clients.test_call_command import CREDENTIALS, started
@@ -15,7 +15,7 @@ from tests.hubs.support import authorize, desk, refund
 @pytest.fixture
 async def server(serve, model, shop, monkeypatch):
     """Its agent makes two refunds, and the provider revokes its token between them."""
-    monkeypatch.setattr("app.client.client.AUTHORIZATION_POLL_SECONDS", 0.02)
+    monkeypatch.setattr("agentlog.client.client.AUTHORIZATION_POLL_SECONDS", 0.02)
     model.script += [refund("1"), lambda _: shop.provider.access_tokens.clear() or refund("2"), "Both refunded."]
     server = await serve(desk(model, shop.url, hub={"auth": "oauth"}))
     server.refunds = shop.refunds

@@ -17,7 +17,7 @@ CREDENTIALS = "--app", APP, "--secret", SECRET
 
 
 async def started(server, stdout, *flags):
-    command = sys.executable, "-m", "app", "call", "bot", "hi", "--url", server.url, *CREDENTIALS, *flags
+    command = sys.executable, "-m", "agentlog", "call", "bot", "hi", "--url", server.url, *CREDENTIALS, *flags
     return await asyncio.create_subprocess_exec(*command, stdout=stdout, stderr=-1, env=environment())
 
 

@@ -6,10 +6,10 @@ from time import monotonic
 import pytest
 from aiohttp import web
 
-from app import limits
-from app.client import CallFailed, Client, Progress, Rejected, Unreachable
-from app.protocol import V1_PATH, V2_PATH
-from app.web.mcp import sessions
+from agentlog import limits
+from agentlog.client import CallFailed, Client, Progress, Rejected, Unreachable
+from agentlog.protocol import V1_PATH, V2_PATH
+from agentlog.web.mcp import sessions
 from tests.clients.drivers import APP, SECRET
 from tests.support.partner import Partner
 from tests.support.servers import free_port, offering

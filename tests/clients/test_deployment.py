@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from app.client import Client, Rejected
-from app.protocol import V1_PATH, V2_PATH
+from agentlog.client import Client, Rejected
+from agentlog.protocol import V1_PATH, V2_PATH
 from tests.clients.drivers import APP, SECRET
 from tests.clients.pages import adapted, examples
 from tests.support.model import says

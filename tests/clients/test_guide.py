@@ -8,7 +8,7 @@ import sys
 import orjson
 import pytest
 
-from app.errors import Code
+from agentlog.errors import Code
 from tests.clients.drivers import APP, HERE, SECRET, node
 from tests.clients.pages import examples, page
 from tests.clients.test_matrix import ROWS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from aiohttp import web
 
-from app.protocol import V1_PATH, V2_PATH
+from agentlog.protocol import V1_PATH, V2_PATH
 from tests.clients.drivers import Lost, ours, python, typescript
 from tests.support.servers import offering
 from tests.support.waiting import until

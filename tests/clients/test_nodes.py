@@ -1,6 +1,6 @@
 """The next request may reach another node."""
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.clients.stateless import Stateless
 from tests.support.servers import offering
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ import base64
 
 import pytest
 
-from app.protocol import V1_PATH, V2_PATH
+from agentlog.protocol import V1_PATH, V2_PATH
 from tests.clients.stateless import PREFIX, Stateless
 from tests.support.partner import frame_where, frames, result_of, tool
 from tests.support.servers import offering

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from app import limits
+from agentlog import limits
 from tests.clients.stateless import PREFIX, Stateless
 from tests.support.partner import result_of
 from tests.support.servers import offering

@@ -7,8 +7,8 @@ import orjson
 import pytest
 from playwright.async_api import expect
 
-from app.catalog.entries import KINDS
-from app.catalog.fields import derived_id
+from agentlog.catalog.entries import KINDS
+from agentlog.catalog.fields import derived_id
 from tests.console.support import press, sign_in
 from tests.hubs.support import desk, refund
 from tests.support.admin import TOKENS

@@ -1,6 +1,6 @@
 """The console in front of several nodes."""
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.console.support import Visitor
 from tests.support.admin import TOKENS
 from tests.support.servers import offering

@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
-from app.catalog.fields import derived_id
-from app.log.event import DAY, now
-from app.web.console import search
+from agentlog.catalog.fields import derived_id
+from agentlog.log.event import DAY, now
+from agentlog.web.console import search
 from tests.console.support import Visitor
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
@@ -54,7 +54,7 @@ async def test_each_period_takes_in_the_runs_of_its_days_and_new_ones_at_once(se
     partner = await server.partner()
     for days in (40, 20, 3):
         with monkeypatch.context() as then:
-            then.setattr("app.log.appender.now", lambda days=days: now() - days * DAY)
+            then.setattr("agentlog.log.appender.now", lambda days=days: now() - days * DAY)
             await partner.call("echo")
     for today in (1, 2):
         await partner.call("echo")

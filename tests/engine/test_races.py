@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 import aiohttp
 import pytest
 
-from app.errors import Unavailable
-from app.log.events.runs import RUN_PAUSED, RUN_RESUMED
+from agentlog.errors import Unavailable
+from agentlog.log.events.runs import RUN_PAUSED, RUN_RESUMED
 from tests.clients.stateless import Stateless
 from tests.hubs.support import authorize, desk, look, refund, requirement
 from tests.support.logs import accept, all_rows, is_chain

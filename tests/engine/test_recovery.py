@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from app import limits
-from app.errors import UserError
-from app.log.location import Location
+from agentlog import limits
+from agentlog.errors import UserError
+from agentlog.log.location import Location
 from tests.support.model import says
 from tests.support.partner import frame_where, result_of
 from tests.support.servers import offering

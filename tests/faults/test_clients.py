@@ -7,8 +7,8 @@ import sys
 import orjson
 import pytest
 
-from app import limits
-from app.redaction import conceal, redact
+from agentlog import limits
+from agentlog.redaction import conceal, redact
 from tests.support.model import says
 from tests.support.partner import PATH, tool
 from tests.support.servers import offering

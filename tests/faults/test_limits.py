@@ -9,7 +9,7 @@ import sys
 import orjson
 import pytest
 
-from app import limits
+from agentlog import limits
 from tests.support.partner import PATH
 from tests.support.servers import ROOT, offering
 

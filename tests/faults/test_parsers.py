@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.catalog.config import parse_config
-from app.catalog.problems import Invalid
-from app.errors import Refused
-from app.log.keys import Keys
-from app.outbound.calls import CallFailed
-from app.outbound.completion import Completion
-from app.outbound.event_stream import EventStreamParser
-from app.web.mcp.cursors import Cursor, Cursors, read_cursor
+from agentlog.catalog.config import parse_config
+from agentlog.catalog.problems import Invalid
+from agentlog.errors import Refused
+from agentlog.event_stream import EventStreamParser
+from agentlog.log.keys import Keys
+from agentlog.outbound.calls import CallFailed
+from agentlog.outbound.completion import Completion
+from agentlog.web.mcp.cursors import Cursor, Cursors, read_cursor
 from tests.support.mutations import mutants
 from tests.support.partner import tool
 from tests.support.servers import offering

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from app.web.access import Role
+from agentlog.web.tokens import Role
 from tests.clients.stateless import Stateless
 from tests.support.admin import TOKENS
 from tests.support.partner import basic, next_frame
@@ -141,7 +141,7 @@ async def test_schemathesis_finds_no_server_error(serve, tmp_path, monkeypatch):
 
     # What it makes up includes addresses, and none may be contacted.
     monkeypatch.setattr("aiohttp.ThreadedResolver.resolve", nowhere)
-    monkeypatch.setattr("app.outbound.guard.is_public", lambda address: False)
+    monkeypatch.setattr("agentlog.outbound.guard.is_public", lambda address: False)
     server = await serve(offering(), tokens=TOKENS)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--seed", "1"]
     command += ["-H", "Authorization: Bearer admin-token", "--checks", "not_a_server_error", "--max-examples", "15"]

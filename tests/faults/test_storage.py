@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from app.log.event import DAY, now
+from agentlog.log.event import DAY, now
 from tests.support.model import says
 from tests.support.partner import frame_where, result_of
 from tests.support.servers import offering

@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 @pytest.fixture(autouse=True)
 def no_wait_before_a_retry(monkeypatch):
-    monkeypatch.setattr("app.engine.live.random", SimpleNamespace(uniform=lambda least, most: 0))
+    monkeypatch.setattr("agentlog.engine.live.random", SimpleNamespace(uniform=lambda least, most: 0))
 
 
 @pytest.fixture

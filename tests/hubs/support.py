@@ -9,8 +9,8 @@ import orjson
 from aiohttp import web
 from yarl import URL
 
-from app.engine.reading import load_memory
-from app.projections.requests import exact_request, request_digest
+from agentlog.engine.records import load_memory
+from agentlog.projections.requests import exact_request, request_digest
 from tests.support.model import DONE, chunk
 from tests.support.servers import offering
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from app import limits
-from app.engine.hubs.arguments import ArgumentChecker
+from agentlog import limits
+from agentlog.hubs.arguments import ArgumentChecker
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"

@@ -8,8 +8,8 @@ import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 from yarl import URL
 
-from app import limits
-from app.log.event import DAY, now
+from agentlog import limits
+from agentlog.log.event import DAY, now
 from tests.hubs.support import authorize, calls, desk, look, new_browser, outcomes, refund, requirement, visit, way_back
 from tests.support.waiting import until
 
@@ -114,7 +114,7 @@ async def test_a_paused_run_holds_no_slot_and_fails_when_its_conversation_moves_
 async def test_a_paused_run_fails_after_seven_days(shop, model, server, monkeypatch):
     await paused(server, shop, model)
     for days, expected in ((6, "paused"), (8, "failed")):
-        monkeypatch.setattr("app.engine.recovery.now", lambda days=days: now() + days * DAY)
+        monkeypatch.setattr("agentlog.engine.recovery.now", lambda days=days: now() + days * DAY)
         await server.engine.recovery.expire_pauses()
         assert [run.status for run in await server.runs()] == [expected]
 
@@ -209,7 +209,7 @@ async def secrets_stored(server):
 
 async def test_an_expired_grant_is_never_refreshed(shop, model, server, monkeypatch):
     monkeypatch.setattr("fastmcp.server.auth.providers.in_memory.DEFAULT_ACCESS_TOKEN_EXPIRY_SECONDS", 1)
-    monkeypatch.setattr("app.engine.hubs.access.UPKEEP_SECONDS", 0.05)
+    monkeypatch.setattr("agentlog.hubs.access.UPKEEP_SECONDS", 0.05)
     await authorize(await link(server))
     await until(lambda: server.engine.catalog.grants.get("acme-server", "pos").recorded == "REAUTH_REQUIRED")
     result = await (await server.partner()).call("bot")

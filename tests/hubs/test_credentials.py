@@ -7,9 +7,9 @@ from aiohttp import web
 from aiohttp.abc import AbstractResolver
 from yarl import URL
 
-from app.catalog.config import parse_config
-from app.catalog.problems import Invalid
-from app.outbound.calls import QUOTED_CHARS, CallFailed
+from agentlog.catalog.config import parse_config
+from agentlog.catalog.problems import Invalid
+from agentlog.outbound.calls import QUOTED_CHARS, CallFailed
 from tests.hubs.support import Hub, authorize, desk, look, refund, requirement, text
 
 TOKEN = "the-hubs-own-token"

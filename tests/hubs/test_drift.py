@@ -2,8 +2,8 @@
 
 import pytest
 
-from app import limits
-from app.catalog.fields import derived_id
+from agentlog import limits
+from agentlog.catalog.fields import derived_id
 from tests.hubs.support import ORDER, desk, look, refund
 from tests.support.waiting import until
 

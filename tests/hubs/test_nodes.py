@@ -4,7 +4,7 @@ import asyncio
 
 from yarl import URL
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.hubs.support import authorize, desk, new_browser, refund, requirement, visit, way_back
 
 
@@ -12,7 +12,7 @@ async def test_each_part_of_authorizing_and_resuming_may_fall_on_either_node(
     shop, model, serve, database_url, tmp_path, monkeypatch
 ):
     # As if news of the other node's changes were always late.
-    monkeypatch.setattr("app.catalog.catalog.Catalog.keep_current", lambda catalog: asyncio.Event().wait())
+    monkeypatch.setattr("agentlog.catalog.catalog.Catalog.keep_current", lambda catalog: asyncio.Event().wait())
     config = desk(model, shop.url, hub={"auth": "oauth"})
     a, b = [await serve(config, location=Location(tmp_path / name, database_url)) for name in "ab"]
 

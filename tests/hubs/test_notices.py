@@ -10,7 +10,7 @@ import orjson
 import pytest
 from aiohttp import web
 
-from app import limits
+from agentlog import limits
 from tests.hubs.support import authorize, desk, refund, requirement
 from tests.support.waiting import until
 
@@ -19,7 +19,7 @@ SECRET = "whsec_" + base64.b64encode(b"twenty-four bytes of key").decode()
 
 @pytest.fixture
 async def receiver(aiohttp_raw_server, monkeypatch):
-    monkeypatch.setattr("app.engine.hubs.access.UPKEEP_SECONDS", 0.02)
+    monkeypatch.setattr("agentlog.hubs.access.UPKEEP_SECONDS", 0.02)
     receiver = SimpleNamespace(heard=asyncio.Queue(), statuses=[])
 
     async def receive(request):

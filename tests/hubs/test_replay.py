@@ -1,6 +1,6 @@
 """Runs with tools replay from an export alone, however they ended."""
 
-from app.audit.replay import replay_stored
+from agentlog.audit.replay import replay_stored
 from tests.hubs.support import DROP, authorize, calls, desk, look, refund, requirement
 from tests.support.servers import agentlog
 

@@ -7,7 +7,7 @@ import orjson
 import pytest
 from aiohttp import web
 
-from app import limits
+from agentlog import limits
 from tests.hubs.support import ORDER, calls, desk, look, outcomes, rebuilt_requests, refund, text
 from tests.support.model import DONE, chunk
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from app import limits
+from agentlog import limits
 from tests.hubs.support import DROP, calls, desk, look, outcomes, refund, text
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -133,7 +133,7 @@ async def test_a_read_is_retried_on_the_record(hub, model, serve):
 
 
 async def test_cancelling_does_not_hide_an_unknown_outcome(hub, model, serve, monkeypatch):
-    monkeypatch.setattr("app.engine.live.WRITE_GRACE", 0.05)
+    monkeypatch.setattr("agentlog.engine.live.WRITE_GRACE", 0.05)
     partner = await (await serve(desk(model, hub.url))).partner()
     hub.script.append(asyncio.Event())
     model.script.append(refund())

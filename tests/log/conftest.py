@@ -1,6 +1,6 @@
 import pytest
 
-from app.log.location import Location
+from agentlog.log.location import Location
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -5,16 +5,16 @@ from contextlib import aclosing
 
 import pytest
 
-from app.errors import Code, Refused
-from app.log.appender import Conflict
-from app.log.event import DAY, now
-from app.log.events.audit import STREAM_ERASED
-from app.log.events.runs import RUN_PAUSED, RUN_RESUMED
-from app.log.keys import Keys
-from app.log.quotas import Quota
-from app.log.runs import RunFilter, find_run, last_turn, list_runs, runs_with_prefix, unfinished_runs
-from app.log.store import PAGE
-from app.log.vault import Vault
+from agentlog.errors import Code, Refused
+from agentlog.log.appender import Conflict
+from agentlog.log.event import DAY, now
+from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.events.runs import RUN_PAUSED, RUN_RESUMED
+from agentlog.log.keys import Keys
+from agentlog.log.quotas import Quota
+from agentlog.log.runs import RunFilter, find_run, last_turn, list_runs, runs_with_prefix, unfinished_runs
+from agentlog.log.store import PAGE
+from agentlog.log.vault import Vault
 from tests.support.logs import NOTED, accept, all_rows, end, is_chain, note
 
 
@@ -123,7 +123,7 @@ async def test_a_daily_quota_starts_again_the_next_day(store, monkeypatch):
     quota = Quota("app", 100, 2)
     today = [(await outcomes([end(accept(store, name, quota))]))[0] for name in "abc"]
     assert [isinstance(outcome, Refused) for outcome in today] == [False, False, True]
-    monkeypatch.setattr("app.log.appender.now", lambda: now() + DAY)
+    monkeypatch.setattr("agentlog.log.appender.now", lambda: now() + DAY)
     tomorrow = await outcomes([accept(store, name, quota) for name in "cde"])
     assert [isinstance(outcome, Refused) for outcome in tomorrow] == [False, False, True]
 

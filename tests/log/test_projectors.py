@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from app.log.copying import copy_log
-from app.log.event import HOUR, EventType
-from app.log.location import Location
+from agentlog.log.copying import copy_log
+from agentlog.log.event import HOUR, EventType
+from agentlog.log.location import Location
 from tests.support.logs import all_rows, derived
 
 NEXT = {
@@ -54,7 +54,7 @@ def history(rng):
 
 async def write(store, seed, monkeypatch):
     rng, appenders, clock = random.Random(seed), {}, iter(range(0, 1000 * HOUR, HOUR // 5))
-    monkeypatch.setattr("app.log.appender.now", lambda: next(clock))
+    monkeypatch.setattr("agentlog.log.appender.now", lambda: next(clock))
     for stream, kind, facts in history(rng):
         appender = appenders.setdefault(stream, store.appender(stream))
         appender.append(EventType(kind), facts, {})

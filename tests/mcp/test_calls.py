@@ -5,8 +5,8 @@ import asyncio
 import jsonschema
 import pytest
 
-from app import limits
-from app.log.event import DAY, now
+from agentlog import limits
+from agentlog.log.event import DAY, now
 from tests.support.model import says
 from tests.support.partner import frame_where, result_of, tool
 from tests.support.servers import offering

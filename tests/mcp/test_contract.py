@@ -1,6 +1,6 @@
 """The partner contract's promises about the catalog, resuming and results that no other file covers."""
 
-from app.catalog.fields import derived_id
+from agentlog.catalog.fields import derived_id
 from tests.mcp.test_transport import refusal
 from tests.support.partner import Partner, next_frame, result_of, tool
 from tests.support.servers import offering

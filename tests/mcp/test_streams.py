@@ -6,9 +6,9 @@ import gc
 import orjson
 import pytest
 
-from app import limits
-from app.catalog.fields import derived_id
-from app.web.mcp.delivery import Delivery
+from agentlog import limits
+from agentlog.catalog.fields import derived_id
+from agentlog.web.mcp.delivery import Delivery
 from tests.support.model import DONE, chunk, says
 from tests.support.partner import PATH, frame_where, frames, next_frame, result_of, tool
 from tests.support.servers import offering

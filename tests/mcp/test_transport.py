@@ -5,9 +5,9 @@ import asyncio
 import aiohttp
 import pytest
 
-from app.catalog.fields import derived_id
-from app.errors import Code
-from app.log.event import HOUR, now
+from agentlog.catalog.fields import derived_id
+from agentlog.errors import Code
+from agentlog.log.event import HOUR, now
 from tests.support.partner import Partner, basic, frame_where, frames, tool
 from tests.support.servers import offering
 

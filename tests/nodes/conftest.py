@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 from yarl import URL
 
-from app.log.location import Location
+from agentlog.log.location import Location
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from app.engine.engine import open_engine
+from agentlog.engine.engine import open_engine
 from tests.console.support import Visitor
 from tests.support.admin import TOKENS
 from tests.support.partner import Partner, frame_where, next_frame, result_of

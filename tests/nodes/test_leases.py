@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 import pytest
 
-from app.errors import Refused, Unavailable
-from app.log.appender import Conflict
-from app.log.events.runs import RUN_PAUSED, RUN_RESUMED
-from app.log.quotas import Quota
+from agentlog.errors import Refused, Unavailable
+from agentlog.log.appender import Conflict
+from agentlog.log.events.runs import RUN_PAUSED, RUN_RESUMED
+from agentlog.log.quotas import Quota
 from tests.support.logs import NOTED, accept, end, note
 from tests.support.waiting import until
 
@@ -103,7 +103,7 @@ async def test_no_event_ever_appears_at_or_below_a_settled_position(node):
 @pytest.mark.parametrize("silenced", ["Node._notify", "LOOK_SECONDS"])
 async def test_a_follower_hears_another_node_by_polling_alone_or_by_notification_alone(node, monkeypatch, silenced):
     monkeypatch.setattr(
-        f"app.log.postgres.node.{silenced}", 600 if silenced == "LOOK_SECONDS" else lambda _: asyncio.sleep(0)
+        f"agentlog.log.postgres.node.{silenced}", 600 if silenced == "LOOK_SECONDS" else lambda _: asyncio.sleep(0)
     )
     async with node("a").open(write=True) as a, node("b").open(write=True) as b, aclosing(a.follow("s", 0)) as events:
         for _ in range(3):

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from app.errors import UserError
-from app.log.copying import copy_log
-from app.log.events.audit import STREAM_ERASED
-from app.log.location import Location, open_database
-from app.log.store import PAGE
+from agentlog.errors import UserError
+from agentlog.log.copying import copy_log
+from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.location import Location, open_database
+from agentlog.log.store import PAGE
 from tests.support.logs import accept, all_rows, derived, end
 from tests.support.partner import Partner, frames, result_of
 from tests.support.servers import agentlog, environment, location_flags, offering
@@ -112,7 +112,7 @@ async def test_a_copy_of_a_live_log_has_the_erasure_of_every_blank(node, old):
 async def test_a_terminal_gets_a_progress_bar(old, database_url):
     await fill(old, 10)
     screen, terminal = pty.openpty()
-    command = [sys.executable, "-m", "app", "migrate", *location_flags(Location(old.data_dir, database_url))]
+    command = [sys.executable, "-m", "agentlog", "migrate", *location_flags(Location(old.data_dir, database_url))]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, env=environment(TERM="xterm"), check=True)
     shown = os.read(screen, 65536).decode()
     os.close(screen), os.close(terminal)

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp.abc import AbstractResolver
 
-from app.outbound.guard import Guard, PrivateAddress
+from agentlog.outbound.guard import Guard, PrivateAddress
 
 PUBLIC = "93.184.215.14"
 

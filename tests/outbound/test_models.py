@@ -4,8 +4,8 @@ import orjson
 import pytest
 from aiohttp import web
 
-from app.outbound.calls import CallFailed
-from app.outbound.models import complete
+from agentlog.outbound.calls import CallFailed
+from agentlog.outbound.models import complete
 from tests.support.model import CUT, DONE, chunk, says
 from tests.support.servers import offering
 

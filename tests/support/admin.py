@@ -1,6 +1,6 @@
 """A client of the admin API."""
 
-from app.web.access import Role
+from agentlog.web.tokens import Role
 
 TOKENS = tuple((role, f"{role.name}-token") for role in Role)
 

@@ -1,8 +1,8 @@
 """Events written straight to a store."""
 
-from app.log.event import GENESIS, EventType, event_hash, payload_digest
-from app.log.events.runs import RUN_ACCEPTED, RUN_ENDED
-from app.log.sqlite import DERIVED_TABLES
+from agentlog.log.event import GENESIS, EventType, event_hash, payload_digest
+from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
+from agentlog.log.sqlite import DERIVED_TABLES
 
 NOTED = EventType("noted")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from app.catalog.fields import derived_id
+from agentlog.catalog.fields import derived_id
 
 PATH = "/openapi/v1/agents/mcp"
 BOTH = "application/json, text/event-stream"

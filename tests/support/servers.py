@@ -10,12 +10,12 @@ from pathlib import Path
 
 import yaml
 
-from app.catalog.config import parse_config
-from app.engine.engine import open_engine
-from app.engine.reading import load_record
-from app.log.runs import RunFilter, list_runs
-from app.web.server import serving
-from app.web.service import Settings
+from agentlog.catalog.config import parse_config
+from agentlog.engine.engine import open_engine
+from agentlog.engine.records import load_record
+from agentlog.log.runs import RunFilter, list_runs
+from agentlog.web.server import serving
+from agentlog.web.service import Settings
 from tests.support.partner import Partner
 
 ROOT = Path(__file__).parents[2]
@@ -50,7 +50,7 @@ def environment(**variables):
     """This one, without whatever would steer agentlog or reach a provider."""
     steering = ("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(steering) or k == "AGENTLOG_KEY"}  # a test's own
-    return kept | {"PYTHONPATH": str(ROOT)} | variables
+    return kept | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "app")])} | variables
 
 
 def location_flags(location):
@@ -64,7 +64,7 @@ def location_flags(location):
 async def agentlog(*arguments, env=None, stdin=b""):
     """Run the real command. Returns its exit status, output and errors."""
     pipe = asyncio.subprocess.PIPE
-    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    command = [sys.executable, "-m", "agentlog", *map(str, arguments)]
     process = await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(**(env or {}))
     )
@@ -150,7 +150,7 @@ class Process(Running):
 
     async def restart(self):
         await self.stop()
-        command = [sys.executable, "-m", "app", "serve", *map(str, self._flags)]
+        command = [sys.executable, "-m", "agentlog", "serve", *map(str, self._flags)]
         with self.log_file.open("ab") as log:
             self.process = await asyncio.create_subprocess_exec(
                 *command, stdout=asyncio.subprocess.PIPE, stderr=log, env=environment(**self._env)

@@ -28,7 +28,7 @@ def config(tmp_path, model):
 
 
 async def launch(location, *arguments, stderr=asyncio.subprocess.PIPE):
-    command = [sys.executable, "-m", "app", "run", *map(str, arguments), *location_flags(location)]
+    command = [sys.executable, "-m", "agentlog", "run", *map(str, arguments), *location_flags(location)]
     return await asyncio.create_subprocess_exec(
         *command, stdout=asyncio.subprocess.PIPE, stderr=stderr, env=environment(TERM="xterm")
     )

@@ -8,8 +8,8 @@ from urllib import request
 import pytest
 from aiohttp import web
 
-from app.logs import JsonLines
-from app.web.access import Access, Role
+from agentlog.diagnostics import JsonLines
+from agentlog.web.tokens import Role, Tokens
 from tests.support.admin import TOKENS
 from tests.support.programs import need
 from tests.team.support import Api, saying, team
@@ -125,7 +125,7 @@ async def test_a_traceback_holds_no_token_or_key(serve, model, monkeypatch, capl
     async def broken(session, url, key, *_):
         raise RuntimeError(f"{key} and user-token")
 
-    monkeypatch.setattr("app.outbound.agents.complete", broken)
+    monkeypatch.setattr("agentlog.outbound.agents.complete", broken)
     answer = await Api(await serve(team(model.agent(api_key="key-s3cret")), tokens=TOKENS), "user-token").attempt()
     assert (answer.status, answer.body["detail"]) == (500, "no agent answered: bot: internal error: RuntimeError")
     (line,) = [json.loads(JsonLines().format(record)) for record in caplog.records if record.exc_info]
@@ -199,7 +199,7 @@ ROLE_TABLE = [
 
 async def test_each_route_and_each_event_type_needs_its_role(serve):
     server = await serve(team(saying("a", "x")), tokens=TOKENS)
-    routes = [route for route in server.server.routes if route.handler.__module__.startswith("app.web.team")]
+    routes = [route for route in server.server.routes if route.handler.__module__.startswith("agentlog.web.team")]
     assert {(route.method, route.path.replace(":.+", "")) for route in routes} == {row[:2] for row in ROLE_TABLE}
     for method, template, body, needed, status in ROLE_TABLE:
         path = template.format(id="0" * 32)
@@ -237,4 +237,4 @@ async def test_an_app_or_a_public_address_ends_open_mode(start, sections):
 async def test_listening_beyond_this_machine_ends_open_mode(serve):
     server = await serve(team())
     hosts = ("127.0.0.1", "::1", "localhost", "0.0.0.0", "::", "")
-    assert [Access(server.engine, (), host, server.location).is_open for host in hosts] == [True] * 3 + [False] * 3
+    assert [Tokens(server.engine, (), host, server.location).is_open for host in hosts] == [True] * 3 + [False] * 3

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from app.log.events.audit import STREAM_ERASED
-from app.web.access import Role
+from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.web.tokens import Role
 from tests.support.admin import TOKENS
 from tests.support.model import chunk, says
 from tests.support.partner import frame_where, frames

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from app.audit.erasure import Eraser, Scope
-from app.errors import UserError
-from app.log.events.audit import ERASURE_COMPLETED, ERASURES, STREAM_ERASED
+from agentlog.audit.erasure import Eraser, Scope
+from agentlog.errors import UserError
+from agentlog.log.events.audit import ERASURE_COMPLETED, ERASURES, STREAM_ERASED
 from tests.support.admin import TOKENS
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -102,7 +102,7 @@ async def test_records_in_the_file_are_imported_once_and_nothing_in_it_is_lost(s
 
 
 async def test_a_long_stretch_with_nothing_to_record_is_marked_so_that_a_start_need_not_read_it(api, monkeypatch):
-    monkeypatch.setattr("app.engine.team.history.STRIDE", 5)
+    monkeypatch.setattr("agentlog.engine.team.history.STRIDE", 5)
     for _ in range(6):
         await api.attempt(budget={"max_calls": 0})
     await api.run("one")

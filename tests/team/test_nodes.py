@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.support.waiting import until
 from tests.team.support import Api, saying, team
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.engine.strategies.consensus import read_vote
-from app.engine.strategies.plan import read_plan
-from app.limits import PLAN_TASKS
+from agentlog.engine.strategies.consensus import read_vote
+from agentlog.engine.strategies.plan import read_plan
+from agentlog.limits import PLAN_TASKS
 
 TWO = '[{"id": "a", "description": "one"}, {"id": "b", "description": "two", "depends_on": ["a"]}]'
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from app.audit.replay import replay_stored
+from agentlog.audit.replay import replay_stored
 
 URL, MODEL = os.environ.get("REAL_MODEL_URL"), os.environ.get("REAL_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 

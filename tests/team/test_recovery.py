@@ -6,11 +6,11 @@ from collections import Counter
 
 import pytest
 
-from app.audit.replay import replay_stored
-from app.engine.reading import load_record
-from app.log.event import EventType
-from app.projections.record import Record
-from app.projections.requests import exact_request, request_digest
+from agentlog.audit.replay import replay_stored
+from agentlog.engine.records import load_record
+from agentlog.log.event import EventType
+from agentlog.projections.record import Record
+from agentlog.projections.requests import exact_request, request_digest
 from tests.support.model import says
 from tests.support.waiting import until
 from tests.team.support import Api, asked, by_model, refusing, team

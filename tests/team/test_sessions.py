@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from app.log.event import SECOND, now
+from agentlog.log.event import SECOND, now
 from tests.support.servers import QUICK
 from tests.support.waiting import until
 from tests.team.support import refusing, saying
@@ -14,7 +14,7 @@ from tests.team.support import refusing, saying
 @pytest.fixture
 def later(monkeypatch):
     """Makes sessions be judged as if this many seconds had passed."""
-    return lambda seconds: monkeypatch.setattr("app.engine.team.sessions.now", lambda: now() + seconds * SECOND)
+    return lambda seconds: monkeypatch.setattr("agentlog.engine.team.sessions.now", lambda: now() + seconds * SECOND)
 
 
 def last_sent(model):
@@ -121,7 +121,7 @@ async def test_the_least_recently_used_session_gives_way_but_not_to_a_bad_reques
 
 
 async def test_registering_the_same_agents_again_costs_nothing_and_changes_are_limited(start, monkeypatch):
-    monkeypatch.setattr("app.limits.SESSION_REGISTRATIONS", 2)
+    monkeypatch.setattr("agentlog.limits.SESSION_REGISTRATIONS", 2)
     api = await start()
     statuses = [(await api.register(saying("a", text), session_id="s")).status for text in "11123"]
     assert statuses == [200, 200, 200, 200, 400]
@@ -145,7 +145,7 @@ async def test_a_session_can_be_deleted_whatever_its_id(start):
 
 
 async def test_past_its_queue_a_session_says_when_to_come_back(start, model, monkeypatch):
-    monkeypatch.setattr("app.limits.QUEUED_TURNS", 3)
+    monkeypatch.setattr("agentlog.limits.QUEUED_TURNS", 3)
     api, release = await start(model.agent()), model.hold()
     queued = [await api.start(session_id="s") for _ in range(3)]
     refused = await api.attempt(session_id="s")

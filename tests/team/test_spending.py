@@ -90,7 +90,7 @@ async def test_the_cache_keeps_no_failure_and_is_not_shared_between_callers_or_s
 
 
 async def test_the_cache_is_bounded(start, model, monkeypatch):
-    monkeypatch.setattr("app.limits.CACHE_CHARS", 2500)  # room for two
+    monkeypatch.setattr("agentlog.limits.CACHE_CHARS", 2500)  # room for two
     api = await start(model.agent(cache=True))
     for prompt in "121312":
         await api.run(prompt)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from app.catalog.fields import derived_id
+from agentlog.catalog.fields import derived_id
 from tests.support.model import says
 from tests.support.partner import frames
 from tests.support.servers import offering

@@ -57,7 +57,7 @@ class Bench:
             file = self.scratch() / "config.json"
             file.write_bytes(orjson.dumps(config))
             flags = (*flags, "--config", file)
-        return listening("-m", "app", "serve", "--data-dir", data_dir, *flags, data_dir=data_dir, env=env)
+        return listening("-m", "agentlog", "serve", "--data-dir", data_dir, *flags, data_dir=data_dir, env=env)
 
     def peer(self, *flags: object, env: dict[str, str] | None = None) -> AbstractContextManager[Process]:
         """The SDK's server, at `/mcp`. The flags are in peer.py."""

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from app.cli import main
-from app.log.sqlite import SqliteStore
+from agentlog.cli import main
+from agentlog.log.sqlite import SqliteStore
 
 insert = SqliteStore.insert
 

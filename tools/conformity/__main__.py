@@ -15,7 +15,7 @@ import click
 import orjson
 import yaml
 
-from app.protocol import SESSION_VERSIONS, STATELESS_VERSION, V1_PATH, V2_PATH
+from agentlog.protocol import SESSION_VERSIONS, STATELESS_VERSION, V1_PATH, V2_PATH
 from tools.conformity.proxy import server_behind_proxy
 
 HERE = Path(__file__).parent

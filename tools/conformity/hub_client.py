@@ -13,9 +13,9 @@ from pathlib import Path
 import aiohttp
 import orjson
 
-from app.catalog.config import is_loopback
-from app.log.location import Location
-from app.outbound.calls import CallFailed, NotAuthorized
+from agentlog.catalog.config import is_loopback
+from agentlog.log.location import Location
+from agentlog.outbound.calls import CallFailed, NotAuthorized
 from tests.support.servers import Served, offering
 
 APP, HUB = "acme-server", "suite"

@@ -14,7 +14,7 @@ import orjson
 from aiohttp import web
 from aiohttp.test_utils import TestServer, unused_port
 
-from app.log.location import Location
+from agentlog.log.location import Location
 from tests.support.model import Model, says
 from tests.support.partner import basic, tool
 from tests.support.servers import Served, offering

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from app.catalog.catalog import Catalog
-from app.engine.live import LiveJournal
-from app.engine.recovery import Recovery
-from app.engine.run import Run
-from app.log import appender
-from app.log.keys import Keys
-from app.log.sqlite import SqliteStore
-from app.web.mcp import endpoint
-from app.web.team import feed
+from agentlog.catalog.catalog import Catalog
+from agentlog.engine.live import LiveJournal
+from agentlog.engine.recovery import Recovery
+from agentlog.engine.run import Run
+from agentlog.log import appender
+from agentlog.log.keys import Keys
+from agentlog.log.sqlite import SqliteStore
+from agentlog.web.mcp import endpoint
+from agentlog.web.team import feed
 from tools.drills.evidence import Promise
 
 

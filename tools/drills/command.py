@@ -6,13 +6,17 @@ import pkgutil
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-import app
-from app.cli import main
+import agentlog
+from agentlog.cli import main
 from tools.drills.bugs import BUGS
 from tools.postgres import KEY
 
 _forks = multiprocessing.get_context("forkserver")
-_ours = [module.name for module in pkgutil.walk_packages(app.__path__, "app.") if module.name != "app.__main__"]
+_ours = [
+    module.name
+    for module in pkgutil.walk_packages(agentlog.__path__, "agentlog.")
+    if module.name != "agentlog.__main__"
+]
 _forks.set_forkserver_preload([__name__, *_ours, "jsonschema", "mcp", "uvloop"])
 
 

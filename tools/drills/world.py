@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from app.engine.strategies.consensus import VOTE
-from app.engine.strategies.supervisor import PLAN
+from agentlog.engine.strategies.consensus import VOTE
+from agentlog.engine.strategies.supervisor import PLAN
 from tests.hubs.support import DROP, Hub, calls, text
 from tests.support.model import CUT, DONE, Model, chunk, says
 from tests.support.servers import offering

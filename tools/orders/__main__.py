@@ -18,7 +18,7 @@ PORT = 8002  # as in the config
 
 
 async def agentlog(*arguments: object, env: dict[str, str]) -> asyncio.subprocess.Process:
-    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    command = [sys.executable, "-m", "agentlog", *map(str, arguments)]
     return await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, env=env)
 
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from app.audit.checkpoints import Signer, sign_news
-from app.log.event import AnyEvent, EventType
-from app.log.keys import load_keys
-from app.log.location import Location
-from app.log.runs import RunFilter, list_runs
+from agentlog.audit.checkpoints import Signer, sign_news
+from agentlog.log.event import AnyEvent, EventType
+from agentlog.log.keys import load_keys
+from agentlog.log.location import Location
+from agentlog.log.runs import RunFilter, list_runs
 from tools.benchmarks.harness import MCP, Bench, offering
 from tools.benchmarks.load import load, tool_calls
 from tools.benchmarks.processes import ROOT, Process
@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 
 def command(data_dir: Path, *arguments: str) -> Cost:
-    line, began = [sys.executable, "-m", "app", *arguments, "--data-dir", data_dir], time.perf_counter()
+    line, began = [sys.executable, "-m", "agentlog", *arguments, "--data-dir", data_dir], time.perf_counter()
     with subprocess.Popen(line, cwd=ROOT, stdout=subprocess.DEVNULL) as child:
         watched, memory = Process("", child.pid, 0, data_dir), 0.0
         while child.poll() is None:  # watched, since a child's `ru_maxrss` starts from its parent's size

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from app.catalog.config import parse_config
-from app.catalog.entries import KINDS
-from app.engine.engine import open_engine
-from app.engine.team.sessions import Sessions
-from app.engine.team.starting import RunRequest, Teams
-from app.log.event import DAY, EventType, now
-from app.log.location import Location
+from agentlog.catalog.config import parse_config
+from agentlog.catalog.entries import KINDS
+from agentlog.engine.engine import open_engine
+from agentlog.engine.team.runs import RunRequest, Teams
+from agentlog.engine.team.sessions import TeamSessions
+from agentlog.log.event import DAY, EventType, now
+from agentlog.log.location import Location
 from tools.benchmarks.harness import Bench, offering
 from tools.benchmarks.scenarios.scale import TOKEN, get, median_seconds
 
@@ -71,13 +71,13 @@ async def fill(data_dir: Path) -> tuple[int, list[str]]:
         store, dice = engine.store, random.Random(0)
 
         async def perform(**asked: object) -> str:
-            admitted = await Teams(engine, Sessions(engine)).start("bench:bench", RunRequest.read(asked))
+            admitted = await Teams(engine, TeamSessions(engine)).start("bench:bench", RunRequest.read(asked))
             await asyncio.gather(*engine.driver.tasks.values())
             return admitted.run_id
 
         original = await store.read(await perform(prompt="Where is my order?", agents=AGENTS[:1]))
         runs, at = EVENTS // len(original), now() - 30 * DAY
-        with patch("app.log.appender.now", lambda: at):
+        with patch("agentlog.log.appender.now", lambda: at):
             for n in range(runs):
                 owner, at = dice.choice(APPS), at + 30 * DAY // runs
                 appender = store.appender(run_id := engine.keys.run_id(owner, f"request-{n}"))

@@ -2,7 +2,7 @@
 
 import orjson
 
-from app.protocol import CAPABILITIES, STATELESS_VERSION, TASKS, V2_PATH, VERSION
+from agentlog.protocol import CAPABILITIES, STATELESS_VERSION, TASKS, V2_PATH, VERSION
 from tools.benchmarks.harness import MCP, Bench, offering
 from tools.benchmarks.load import BASIC, BOTH, Requests, post, tool_calls
 

@@ -1,0 +1,30 @@
+"""Backups. One is a data folder without its key, whichever kind of store it was taken from."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from agentlog.errors import UserError
+from agentlog.log.copying import copy_log
+from agentlog.log.events import Nothing
+from agentlog.log.events.audit import BACKUP_TAKEN, LOG
+from agentlog.log.location import Location
+from agentlog.log.sqlite import FILE_NAME
+from agentlog.log.store import Store
+
+
+async def back_up(store: Store, folder: Path, progress: Callable[[int], object] = int) -> int:
+    """Copy a page at a time, so that nothing is held up. The file appears whole or not at all. Returns its position."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise UserError(f"{folder} is not empty: a backup needs a folder of its own")
+        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder) as draft:
+            async with Location(Path(draft)).open(write=True) as copy:
+                position = await copy_log(store, copy, progress)
+                await copy.record(LOG, BACKUP_TAKEN, Nothing(), Nothing())
+                await copy.scrub()  # which leaves everything in the one file
+            Path(draft, FILE_NAME).rename(folder / FILE_NAME)
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
+    return position

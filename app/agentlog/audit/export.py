@@ -1,0 +1,66 @@
+"""Writing an export: one run and the turns before it, with proof. docs/export-format.md describes the file."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from hashlib import sha256
+
+import orjson
+
+from agentlog.audit.chain import check_stream
+from agentlog.audit.checkpoints import Signer, covering
+from agentlog.audit.tree import path_to
+from agentlog.errors import UserError
+from agentlog.log.event import Row, now
+from agentlog.log.events import Json
+from agentlog.log.evidence import stream_rows, turns
+from agentlog.log.keys import Keys
+from agentlog.log.runs import find_run
+from agentlog.log.store import Store
+
+FORMAT, VERSION = "agentlog-export", 1
+
+
+def seal_statement(digest: str) -> bytes:
+    return f"agentlog export {VERSION}\n{digest}".encode()
+
+
+async def export_lines(store: Store, keys: Keys, run_id: str) -> AsyncIterator[bytes]:
+    """Raises `Tampered`, and seals nothing, if a stream's chain is broken."""
+    signer, content = Signer(keys), sha256()
+    async for entry in _entries(store, signer.key, run_id):
+        line = orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
+        content.update(line)
+        yield line
+    seal = {"kind": "seal", "signature": signer.sign(seal_statement(content.hexdigest()))}
+    yield orjson.dumps(seal, option=orjson.OPT_APPEND_NEWLINE)
+
+
+async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
+    if not (run := await find_run(store, run_id)):
+        raise UserError(f"there is no run {run_id}")
+    yield {"kind": FORMAT, "version": VERSION, "run": run_id, "at": now(), "key": key}
+    for turn in await turns(store, run.conversation):
+        if turn.turn <= run.turn:
+            check_stream(rows := await stream_rows(store, turn.id))
+            for row in rows:
+                yield _event(row)
+                await asyncio.sleep(0)
+            if checkpoint := await covering(store, rows[-1].position):
+                path = path_to(await store.hashes(checkpoint["after"], checkpoint["until"]), rows[-1].hash)
+                yield {"kind": "proof", "path": [[b.hex(), a.hex()] for b, a in path], "checkpoint": checkpoint}
+
+
+def _event(row: Row) -> Json:
+    return {
+        "kind": "event",
+        "stream": row.stream,
+        "seq": row.seq,
+        "type": row.type,
+        "version": row.version,
+        "at": row.at,
+        "envelope": row.envelope,
+        "payload": None if row.payload is None else row.payload.decode(),
+        "salt": None if row.salt is None else row.salt.hex(),
+        "digest": row.digest.hex(),
+        "hash": row.hash.hex(),
+    }

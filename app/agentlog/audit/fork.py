@@ -1,0 +1,197 @@
+"""Forks: a new run that takes its parent's outcomes up to a chosen step, and goes on live from there."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from agentlog.audit.redefinition import altered, redefined
+from agentlog.audit.source import Source
+from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, FallbackAgent, MockAgent, ModelAgent
+from agentlog.catalog.config import Config
+from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.fields import Definition
+from agentlog.catalog.problems import suggestion
+from agentlog.catalog.sealing import Sealer, written
+from agentlog.catalog.setup import Setup
+from agentlog.engine.admission import new_conversation
+from agentlog.engine.engine import Engine
+from agentlog.engine.live import LiveJournal
+from agentlog.engine.steps import Outcome, Step, Stopped
+from agentlog.errors import Code, UserError
+from agentlog.log.events.runs import (
+    RUN_ACCEPTED,
+    STEP_FAILED,
+    STEP_FINISHED,
+    STEP_STARTED,
+    Admission,
+    Failure,
+    Request,
+    RunInput,
+    Success,
+    Text,
+)
+from agentlog.log.evidence import FORK_OWNER
+from agentlog.projections.record import Attempt, Record
+
+
+class Changes(Definition):
+    """Where a fork leaves its parent, and how."""
+
+    at: str  # a step's name
+    prompt: str | None = None  # the run's message
+    system_prompt: str | None = None  # of the step's agent, like `model`
+    model: str | None = None
+    result: str | None = None  # stands for the step's outcome, so that it is not taken
+    allow_writes: bool = False
+
+
+class ForkJournal(LiveJournal):
+    """Steps that began before the chosen one are reused. So are later ones that still ask the same thing.
+
+    A reused outcome is copied, so that the fork replays and exports without its parent.
+    """
+
+    parent: Source
+    changes: Changes
+
+    async def unrecorded(self, step: Step, digest: str) -> Outcome:
+        if self.record.stopped:
+            raise Stopped
+        if step.name == self.changes.at:
+            if self.changes.result is not None:
+                return self._take(step, digest, "given", partial(self._finished, step, {"text": self.changes.result}))
+        elif attempt := self._reusable(step, digest):
+            return self._take(step, digest, "parent", partial(self._copy, step, attempt))
+        if step.writes and not self.changes.allow_writes:
+            self.stop(Code.EXECUTION_FAILED, _would_write(step.name))
+            raise Stopped
+        return await super().unrecorded(step, digest)
+
+    def _reusable(self, step: Step, digest: str) -> Attempt | None:
+        steps, lists_tools = self.parent.record.steps, step.kind == "tools"
+        if not (attempts := steps.get(step.name)) or (lists_tools and self.parent.foreign):
+            return None  # a file does not get to say which tools there are
+        last = attempts[-1]
+        settled = last.finished or (last.failed and last.failed.envelope["reason"] in ("error", "timeout"))
+        earlier = not lists_tools and attempts[0].started.seq < steps[self.changes.at][0].started.seq
+        return last if settled and (earlier or last.started.payload["digest"] == digest) else None
+
+    def _take(self, step: Step, digest: str, source: Literal["parent", "given"], end: Callable[[], None]) -> Outcome:
+        intent = step.intent(1)
+        intent["source"] = source
+        self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
+        end()
+        outcome = self.outcome_of(self.record.steps[step.name][-1])
+        assert outcome
+        return outcome
+
+    def _copy(self, step: Step, attempt: Attempt) -> None:
+        if attempt.finished:
+            self._finished(step, attempt.finished.payload)
+        elif failed := attempt.failed:
+            self.append(STEP_FAILED, Failure(step=step.name, ms=0, reason=failed.envelope["reason"]), failed.payload)
+
+    def _finished(self, step: Step, text: Text) -> None:
+        self._known.setdefault(text["text"], self.append(STEP_FINISHED, Success(step=step.name, ms=0), text).seq)
+
+
+async def start_fork(engine: Engine, source: Source, changes: Changes, config: Config | None = None) -> str:
+    """Returns the fork's id once it is on disk. `config` gives changed definitions, and leaves the catalog alone."""
+    parent, origin = source.record, source.record.accepted.envelope
+    chosen = _chosen_attempt(parent, changes)
+    setup = Setup(**parent.accepted.payload["setup"])
+    if source.foreign:
+        setup = _local(engine, setup, config or Config())
+    if config:
+        setup = await _sealed(engine, redefined(config, parent, setup), config)
+    setup = _retuned(setup, chosen, changes)
+    engine.admissions.require_room()
+
+    run_id = os.urandom(16).hex()
+    admission: Admission = {
+        "owner": FORK_OWNER,
+        "strategy": setup.strategy,
+        "conversation": new_conversation(run_id),
+        "turn": 1,
+        "parent": parent.id,
+    }
+    if not source.foreign and (app := origin["owner"] if "company" in origin else origin.get("on_behalf")):
+        admission["on_behalf"] = app
+    prompt = parent.accepted.payload["text"] if changes.prompt is None else changes.prompt
+    task: RunInput = {"text": prompt, "setup": setup.recorded, "memory": source.memory}
+    appender = engine.store.appender(run_id)
+    record = Record(appender.append(RUN_ACCEPTED, admission, task))
+    journal = ForkJournal(record, appender, setup.budget, engine.driver.forbidden)
+    journal.parent, journal.changes = source, changes
+    engine.driver.start(journal, setup)
+    await appender.durable()
+    return run_id
+
+
+def _would_write(step: str) -> str:
+    return f"step {step} may change something elsewhere: allow that with --allow-writes, or give its --result"
+
+
+def _chosen_attempt(parent: Record, changes: Changes) -> Attempt:
+    if parent.erased:
+        raise UserError(f"run {parent.id} has been erased")
+    if changes.at not in parent.steps:
+        nearest = suggestion(changes.at, parent.steps) or "; `agentlog trace` lists its steps"
+        raise UserError(f"the run has no step {changes.at!r}{nearest}")
+    chosen = parent.steps[changes.at][-1]
+    if chosen.started.envelope["kind"] == "tools" and changes.result is not None:
+        raise UserError(f"step {changes.at} reads a hub's list of tools, so no text can stand for it")
+    if chosen.started.envelope.get("writes") and changes.result is None and not changes.allow_writes:
+        raise UserError(_would_write(changes.at))
+    return chosen
+
+
+def _local(engine: Engine, setup: Setup, config: Config) -> Setup:
+    """A file is never trusted with a command, an address, a key or a tool's risk: those come from here."""
+    catalog, in_config = engine.catalog, {agent.name for agent in config.agents}
+
+    def agent(recorded: AnyAgent) -> AnyAgent:
+        if isinstance(recorded, MockAgent | EchoAgent) or recorded.name in in_config:
+            return recorded  # and `redefined` replaces the latter
+        if local := next((a for a in catalog.agents.values() if a.name == recorded.name and a.enabled), None):
+            return local
+        raise UserError(f"agent {recorded.name!r} is not defined here: give a --config that defines it")
+
+    def skill(recorded: SkillVersion) -> SkillVersion:
+        if not recorded.tools or any(skill.id == recorded.id for skill in config.skills):
+            return recorded  # likewise
+        if local := catalog.published.get(recorded.id):
+            return local
+        raise UserError(f"skill {recorded.id!r} is not defined here: give a --config that defines it")
+
+    agents, skills = [agent(a) for a in setup.agents], [skill(s) for s in setup.skills]
+    budget = setup.budget.tightened(catalog.defaults.budget)
+    return altered(setup, agents=agents, skills=skills, budget=budget)
+
+
+async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
+    """The file's keys go to the vault, and not on the record."""
+    sealer, in_config, agents = Sealer(engine.keys, engine.catalog.vault), {a.name for a in config.agents}, []
+    for agent in setup.agents:
+        if agent.name in in_config:
+            await sealer.store(fields := sealer.seal(written(agent), agent.id, from_file=True))
+            agent = AGENT.validate_python(fields)
+        agents.append(agent)
+    return altered(setup, agents=agents)
+
+
+def _retuned(setup: Setup, chosen: Attempt, changes: Changes) -> Setup:
+    if not (fields := changes.model_dump(include={"system_prompt", "model"}, exclude_none=True)):
+        return setup
+    name, agent_id = chosen.started.envelope.get("agent"), chosen.started.payload["request"].get("agent")
+
+    def retuned(agent: AnyAgent, is_backend: bool = False) -> AnyAgent:
+        if isinstance(agent, FallbackAgent):
+            return agent.model_copy(update={"backends": [retuned(backend, True) for backend in agent.backends]})
+        is_chosen = agent.id == agent_id if is_backend else agent.name == name
+        return agent.model_copy(update=fields) if is_chosen and isinstance(agent, ModelAgent) else agent
+
+    if chosen.started.envelope["kind"] not in ("openai", "deepseek", "cache"):
+        raise UserError(f"step {changes.at} is no call to a model, so it has no model or system prompt to change")
+    return altered(setup, agents=[retuned(agent) for agent in setup.agents])

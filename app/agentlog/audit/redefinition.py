@@ -1,0 +1,40 @@
+"""A recorded run's definitions, as a config file would have them. What the file does not define stays as recorded."""
+
+from agentlog.catalog.agents import AnyAgent
+from agentlog.catalog.config import Config
+from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.setup import Setup, make_setup
+from agentlog.errors import UserError
+from agentlog.projections.record import Record
+
+
+def redefined(config: Config, record: Record, setup: Setup) -> Setup:
+    """Raises `UserError` if the run could not start under this config."""
+    admission = record.accepted.envelope
+    agents: dict[str, AnyAgent] = setup.by_name | {agent.name: agent for agent in config.agents}
+    team = next((team for team in config.teams if setup.display and team.name == setup.display.name), None)
+    members = [agents[name] for name in (team.agents if team else setup.by_name)]
+    for callee in (*members, *([team] if team else [])):
+        if not callee.enabled:
+            raise UserError(f"{callee.name!r} is disabled")
+
+    skills = {skill.id: skill for skill in setup.skills}
+    with_tools = "company" in admission or "on_behalf" in admission or any(skill.tools for skill in setup.skills)
+    for skill in config.skills:
+        recorded = skills.pop(skill.id, None)
+        if skill.enabled and skill.published:
+            skills[skill.id] = SkillVersion(
+                id=skill.id,
+                version=recorded.version if recorded else 1,
+                instructions=skill.instructions,
+                tools=skill.tools if with_tools else [],
+            )
+    used = [skills[i] for i in dict.fromkeys(i for agent in members for i in agent.skills) if i in skills]
+    if team:
+        return make_setup(members, team, config.coordinator, used, setup.display)
+    return altered(setup, agents=members, skills=used)
+
+
+def altered(setup: Setup, **fields: object) -> Setup:
+    """Unlike `model_copy`, this leaves behind what the setup has cached."""
+    return Setup.model_validate({name: getattr(setup, name) for name in Setup.model_fields} | fields)

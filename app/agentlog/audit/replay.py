@@ -1,0 +1,122 @@
+"""Replay: the real engine over a run's record. No step acts, so it needs no network, no keys and no time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import orjson
+
+from agentlog.audit.chain import counted
+from agentlog.audit.differences import difference
+from agentlog.audit.source import Source
+from agentlog.catalog.setup import Setup
+from agentlog.engine.agents import AgentSteps
+from agentlog.engine.execution import Conclusion, execute
+from agentlog.engine.journal import Journal
+from agentlog.engine.steps import Outcome, Paused, Step, Stopped
+from agentlog.errors import Code, UserError
+from agentlog.log.events import Json
+from agentlog.log.events.runs import Result
+from agentlog.log.store import Store
+from agentlog.projections.record import Record
+from agentlog.projections.requests import exact_request
+
+Redefinition = Callable[[Record, Setup], Setup]  # raises `UserError` if the run could not be set up at all
+
+
+@dataclass
+class Replay:
+    run_id: str
+    verdict: Literal["identical", "diverged", "erased"]
+    summary: str
+    step: str | None = None  # the first that differs
+    diff: list[str] = field(default_factory=list)
+
+
+class ReplayJournal(Journal):
+    """A step that the record cannot answer ends its branch. The others go on, so that timing decides nothing."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.asked: set[str] = set()
+        self.changed: dict[str, Json] = {}  # recorded steps that now ask something else, and what that is
+        self.new: dict[str, Json] = {}
+
+    async def step(self, step: Step) -> Outcome:
+        self.asked.add(step.name)
+        return await super().step(step)
+
+    async def unrecorded(self, step: Step, digest: str) -> Outcome:
+        if attempts := self.record.steps.get(step.name):
+            if attempts[-1].started.payload["digest"] != digest:
+                self.changed[step.name] = step.sent
+        elif self.record.ended and not self.record.stopped:  # otherwise the run was stopped short of it, or still is
+            self.new[step.name] = step.sent
+        raise Stopped
+
+    def stop(self, code: Code, detail: str) -> None:
+        """The verdict on the record holds. Without one, the result will be found to differ."""
+
+
+async def replay(source: Source, redefine: Redefinition | None = None) -> Replay:
+    record = source.record
+    if record.erased:
+        return Replay(record.id, "erased", "The run has been erased.")
+    setup = Setup(**record.accepted.payload["setup"])
+    if source.lost and (await _replay(source, setup)).verdict == "diverged":
+        lost = ", ".join(map(str, source.lost))
+        return Replay(record.id, "erased", f"Its requests held turn {lost} of its conversation, since erased.")
+    try:
+        setup = redefine(record, setup) if redefine else setup
+    except UserError as error:
+        return Replay(record.id, "diverged", f"It could not be run: {error}.")
+    return await _replay(source, setup)
+
+
+async def replay_stored(store: Store, run_id: str, redefine: Redefinition | None = None) -> Replay:
+    return await replay(await Source.stored(store, run_id), redefine)
+
+
+async def _replay(source: Source, setup: Setup) -> Replay:
+    record, journal = source.record, ReplayJournal(source.record)
+    conclusion = await execute(journal, AgentSteps(), setup, source.memory)
+
+    def diverged(summary: str, step: str | None, was: object, now: object) -> Replay:
+        return Replay(record.id, "diverged", summary, step, difference(was, now, "recorded", "replayed"))
+
+    # In the order in which they began, the first step that was not answered cannot be the effect of another.
+    for name, attempts in record.steps.items():
+        if name in journal.changed or name not in journal.asked:
+            was = exact_request(record, attempts[-1], source.memory)
+            if name in journal.changed:
+                return diverged(f"Step {name} makes a different request.", name, was, journal.changed[name])
+            if not (journal.new or journal.changed):
+                return diverged(f"Step {name} is no longer taken.", name, was, None)
+    for name, request in journal.new.items():
+        return diverged(f"Step {name} is new: the record has no answer to it.", name, None, request)
+
+    steps = counted(len(record.steps), "step")
+    if record.status == "running":
+        return Replay(record.id, "identical", f"The same {steps} so far. The run is unfinished.")
+    was, now = _recorded_ending(record), _ending(record, conclusion)
+    if record.stopped and "rounds" not in was:  # it was closed from outside, without its strategy's account
+        now = {name: now.get(name) for name in was}
+    if was != now:
+        return diverged("Every step is the same, but the result differs.", None, was, now)
+    ending = "the same answer" if record.status == "completed" else f"the same ending: {record.code or 'paused'}"
+    return Replay(record.id, "identical", f"The same {steps}, and {ending}.")
+
+
+def _recorded_ending(record: Record) -> Json:
+    if record.ended:
+        return _ending(record, Conclusion(record.code, record.ended.payload))
+    assert record.paused
+    return _ending(record, Paused(record.paused.envelope["hub"]))
+
+
+def _ending(record: Record, conclusion: Conclusion | Paused) -> Json:
+    if isinstance(conclusion, Paused):
+        return {"paused": conclusion.hub}
+    result: Result = orjson.loads(orjson.dumps(conclusion.result))  # as it would be read back
+    answer = {"answer": record.text(result["answer"])} if "answer" in result else {}
+    return {"code": conclusion.code and conclusion.code.value, **record.expand(result), **answer}

@@ -1,0 +1,186 @@
+"""Verifying a store, whole or one run of it. The whole is read once, in order of position, in flat memory."""
+
+from collections.abc import AsyncIterator, Callable
+
+import orjson
+
+from agentlog.audit.anchors import Anchors
+from agentlog.audit.chain import BLANKED, NOT_BLANKED, Report, Tampered, check_event, check_stream, counted, moment
+from agentlog.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoint, is_signed, link_to
+from agentlog.audit.tree import HASH, root_of
+from agentlog.errors import Unavailable
+from agentlog.log.event import GENESIS, Row
+from agentlog.log.events.audit import CHECKPOINTS, STREAM_ERASED, Checkpoint
+from agentlog.log.evidence import erased_at, row_at, stream_rows
+from agentlog.log.keys import Keys
+from agentlog.log.store import Store
+
+PAGE_ROWS = 512
+HEADS = 50_000  # streams whose last event is kept in memory; the others' is looked up
+LOWEST = -(2**63)
+
+
+async def verify_log(store: Store, anchors: Anchors, progress: Callable[[int], object] = int) -> Report:
+    """`progress` is told each position that has been reached."""
+    audit = _Audit(store)
+    try:
+        await audit.read(progress)
+        return await audit.report(anchors)
+    except Tampered as fault:
+        return Report.of(fault)
+    except Unavailable:
+        return Report(f"the store cannot be read past position {max(audit.position, 0)}")
+
+
+async def verify_run(store: Store, keys: Keys, run_id: str) -> Report:
+    """One stream's chain, and the newest checkpoint that holds one of its events."""
+    rows, latest = await stream_rows(store, run_id), await find_checkpoint(store)
+    if not rows:
+        return Report(f"there is no run {run_id}")
+    report = Report(events=len(rows), proved=[f"Its {counted(len(rows), 'event')} match their hashes."])
+    covered = [row for row in rows if latest and row.position <= latest["until"]]
+    try:
+        check_stream(rows)
+        if covered and (checkpoint := await covering(store, covered[-1].position)):
+            _check_signature(checkpoint)
+            _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
+            report.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
+            Anchors(own_key=Signer(keys).key).check_key(checkpoint["key"], report)
+    except Tampered as fault:
+        return Report.of(fault)
+    if len(covered) < len(rows):
+        report.unproved.append(f"No checkpoint covers its last {counted(len(rows) - len(covered), 'event')} yet.")
+    return report
+
+
+def _check_signature(checkpoint: Checkpoint | None) -> None:
+    if checkpoint and not is_signed(checkpoint):
+        raise Tampered("it does not match its signature", (CHECKPOINTS, checkpoint["number"]))
+
+
+def _check_range(checkpoint: Checkpoint, hashes: bytes) -> None:
+    if root_of(hashes).hex() != checkpoint["root"]:
+        _check_signature(checkpoint)
+        found, signed = len(hashes) // HASH, checkpoint["events"]
+        raise Tampered(
+            f"checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, signed {counted(signed, 'event')} at "
+            f"positions {checkpoint['after'] + 1} to {checkpoint['until']}, and "
+            + ("they have been rewritten or reordered" if found == signed else f"there are now {found:,}")
+        )
+
+
+class _Audit:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._heads: dict[str, tuple[int, bytes, bool, int]] = {}  # seq, hash, whether it has text, and its erasure
+        self._latest: Checkpoint | None = None
+        self.position = LOWEST
+        self._events = self._erased = self._uncovered = self._unsigned_erasures = 0
+
+    async def read(self, progress: Callable[[int], object]) -> None:
+        checkpoints, hashes = self._checkpoints(), bytearray()
+        due, top = await anext(checkpoints, None), await self._store.settled()
+        while page := await self._store.scan(self.position, max(top, due["until"] if due else 0), PAGE_ROWS):
+            for row in page:
+                while due and row.position > due["until"]:
+                    _check_range(due, bytes(hashes))
+                    due, hashes = await anext(checkpoints, None), bytearray()
+                await self._check(row)
+                if due:
+                    hashes += row.hash
+                elif row.stream != CHECKPOINTS:
+                    self._uncovered += 1
+                    self._unsigned_erasures += row.type == STREAM_ERASED.name
+            self._events += len(page)
+            self.position = page[-1].position
+            progress(self.position)
+        while due:
+            _check_range(due, bytes(hashes))
+            due, hashes = await anext(checkpoints, None), bytearray()
+
+    async def _check(self, row: Row) -> None:
+        stream = row.stream
+        head = self._heads.get(stream)
+        if head is None:
+            if len(self._heads) >= HEADS:
+                self._heads.clear()
+            head = (0, GENESIS, False, 0) if row.seq == 1 else await self._look_up_head(row)
+        seq, link, has_text, erasure = head
+        check_event(row, seq, link)
+        if row.payload is None:
+            erasure = erasure or await erased_at(self._store, stream)
+            if row.seq >= erasure:
+                check_stream(await stream_rows(self._store, stream))  # it may be the erasure that was tampered with
+                raise Tampered(BLANKED, (stream, row.seq))
+        elif row.type == STREAM_ERASED.name:
+            if has_text:
+                raise Tampered(NOT_BLANKED, (stream, row.seq))
+            self._erased += 1
+        else:
+            has_text = True
+        self._heads[stream] = row.seq, row.hash, has_text, erasure
+
+    async def _look_up_head(self, row: Row) -> tuple[int, bytes, bool, int]:
+        before = await row_at(self._store, row.stream, row.seq - 1) if isinstance(row.seq, int) else None
+        if before and before.position < row.position:
+            return before.seq, before.hash, before.payload is not None, 0
+        return 0, GENESIS, False, 0
+
+    async def _checkpoints(self) -> AsyncIterator[Checkpoint]:
+        """Those signed so far. Each names the one before, so the last signature stands for them all."""
+        last, seq = await self._store.settled(), 0
+        while page := [row for row in await self._store.rows(CHECKPOINTS, seq) if row.position <= last]:
+            for row in page:
+                try:
+                    checkpoint = as_checkpoint(orjson.loads(row.envelope))
+                except ValueError:
+                    raise Tampered("it is not a checkpoint", (CHECKPOINTS, row.seq)) from None
+                before, seq = self._latest, seq + 1
+                expected = seq, seq, link_to(before), before["until"] if before else 0
+                if (row.seq, checkpoint["number"], checkpoint["previous"], checkpoint["after"]) != expected:
+                    _check_signature(before)
+                    raise Tampered("it is missing, or does not follow the checkpoint before it", (CHECKPOINTS, seq))
+                if before and checkpoint["key"] != before["key"]:
+                    raise Tampered("it is signed with another key than the checkpoint before it", (CHECKPOINTS, seq))
+                self._latest = checkpoint
+                yield checkpoint
+        _check_signature(self._latest)
+
+    async def report(self, anchors: Anchors) -> Report:
+        latest, kept = self._latest, anchors.checkpoint
+        report = Report(events=self._events, proved=[f"All {counted(self._events, 'event')} match their hashes."])
+        if self._erased:
+            report.proved.append(
+                f"Every blank payload is accounted for, by {counted(self._erased, 'recorded erasure')}."
+            )
+        if latest:
+            report.proved.append(
+                f"Nothing has been changed, removed or added up to checkpoint {latest['number']}, "
+                f"of {moment(latest['at'])}."
+            )
+            anchors.check_key(latest["key"], report)
+        elif anchors.public_key:
+            raise Tampered("it has no checkpoint, so nothing in it is signed with the public key that you gave")
+        if kept:
+            if not latest or latest["number"] < kept["number"]:
+                raise Tampered(f"its end has been cut off: checkpoint {kept['number']}, which you gave, is not in it")
+            if await find_checkpoint(self._store, kept["number"]) != kept:
+                raise Tampered(f"it has been rewritten: its checkpoint {kept['number']} is not the one that you gave")
+            report.proved.append(
+                f"It holds your checkpoint {kept['number']}, and so all it held at {moment(kept['at'])}."
+            )
+        if receipt := anchors.receipt:
+            receipt.check(await row_at(self._store, receipt.run, receipt.seq), report)
+        if self._uncovered:
+            report.unproved.append(f"No checkpoint covers the last {counted(self._uncovered, 'event')} yet.")
+        if self._unsigned_erasures:
+            erasures = counted(self._unsigned_erasures, "erasure")
+            report.unproved.append(f"Who made {erasures} among them: anyone who can write to the store could have.")
+        if not kept:
+            report.unproved.append(
+                "That its end was not cut off, or all of it signed anew by whoever holds the key. "
+                "Give --checkpoint, with one that was kept elsewhere."
+            )
+        elif latest != kept:
+            report.unproved.append(f"That nothing was cut off or signed anew after checkpoint {kept['number']}.")
+        return report

@@ -1,0 +1,75 @@
+"""The live catalog: it follows its stream, and records changes to it."""
+
+import asyncio
+from collections.abc import Callable
+from hmac import compare_digest
+from typing import TypeVar
+
+from agentlog.catalog.draft import Draft
+from agentlog.catalog.entries import App, Coordinator
+from agentlog.catalog.sealing import Sealer, app_secret_digest, vault_names
+from agentlog.catalog.state import CatalogState
+from agentlog.log.appender import Conflict
+from agentlog.log.event import AnyEvent
+from agentlog.log.events.catalog import CATALOG
+from agentlog.log.keys import Keys
+from agentlog.log.store import Store
+from agentlog.log.vault import Vault
+
+T = TypeVar("T")
+
+
+class Catalog(CatalogState):
+    def __init__(self, store: Store, keys: Keys, defaults: Coordinator) -> None:
+        super().__init__(defaults)
+        self.vault = Vault(store, keys)
+        self.listeners: list[Callable[[], None]] = []  # called after every change
+        self._store, self._keys = store, keys
+        self._changing = asyncio.Lock()
+
+    def authenticate(self, app_id: str, secret: str) -> App | None:
+        app = self.apps.get(app_id)
+        expected = (app and app.secret) or "-" * 32
+        return app if compare_digest(app_secret_digest(self._keys, app_id, secret), expected) else None
+
+    async def change(self, actor: str, edit: Callable[[Draft], T]) -> T:
+        """Record what `edit` does to a draft. It is called again if another node changes the catalog first."""
+        async with self._changing:
+            while True:
+                await self.catch_up()
+                draft = Draft(self, Sealer(self._keys, self.vault), actor)
+                result = edit(draft)
+                draft.check()
+                try:
+                    await self._record(draft)
+                except Conflict:
+                    continue
+                return result
+
+    async def catch_up(self) -> None:
+        async for event in self._store.events(CATALOG, self.seq):
+            self._advance(event)
+
+    async def keep_current(self) -> None:
+        async for event in self._store.follow(CATALOG, self.seq):
+            self._advance(event)
+
+    def _advance(self, event: AnyEvent) -> None:
+        if event.seq == self.seq + 1:
+            self.fold(event)
+            for listener in self.listeners:
+                listener()
+
+    async def _record(self, draft: Draft) -> None:
+        appender = self._store.appender(CATALOG, self.head)
+        replaced: set[str] = set()
+        for kind, entry_id in draft.changed:
+            fields = draft.fields[kind][entry_id]
+            replaced |= vault_names(self.fields[kind].get(entry_id, {})) - vault_names(fields)
+            await draft.sealer.store(fields)
+        events = [appender.append(*event) for event in draft.events]
+        await appender.durable()
+        for event in events:
+            self._advance(event)
+        for name in replaced:
+            await self.vault.drop(name)

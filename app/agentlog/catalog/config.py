@@ -1,0 +1,118 @@
+"""The config file."""
+
+import ipaddress
+import os
+import pathlib
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, TypeAdapter
+from yarl import URL
+
+from agentlog.catalog.agents import Agent, ModelAgent, backends_of
+from agentlog.catalog.document import Document
+from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, Team
+from agentlog.catalog.fields import Definition, WebAddress
+from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
+from agentlog.catalog.rules import broken_rules
+from agentlog.errors import UserError
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _browser_origin(text: str) -> str:
+    url = URL(text)
+    if url.scheme != "https" and not is_loopback(url.host):
+        raise ValueError("must be an HTTPS origin, unless it is loopback")
+    if url.path_qs not in ("", "/"):
+        raise ValueError("must be an origin, with no path")
+    if "*" in text:
+        raise ValueError("must be one origin: `*` matches nothing")
+    return str(url.origin())
+
+
+def _base_address(text: str) -> str:
+    if "?" in text or "#" in text:
+        raise ValueError("must have no `?` or `#`, since paths are added to it")
+    return text.rstrip("/")
+
+
+class Server(Definition):
+    public_url: Annotated[WebAddress, AfterValidator(_base_address)] | None = None
+    allowed_origins: list[Annotated[WebAddress, AfterValidator(_browser_origin)]] = []
+    allowed_private_hosts: list[str] = []
+    retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
+    # Stock clients try to resume twice, this long apart, so it must outlast a restart.
+    sse_retry_seconds: Annotated[float, Field(gt=0, le=600)] = 5
+    heartbeat_seconds: Annotated[float, Field(gt=0, le=600)] = 15
+    drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
+
+
+class Config(Definition):
+    server: Server = Field(default_factory=Server)
+    coordinator: Coordinator = Field(default_factory=Coordinator)
+    agents: list[Agent] = []
+    teams: list[Team] = []
+    hubs: list[Hub] = []
+    skills: list[Skill] = []
+    companies: list[Company] = []
+    apps: list[App] = []
+
+    def unset_variables(self) -> Iterator[str]:
+        """A warning for each secret that the environment should hold and does not."""
+        agents = [backend for agent in self.agents for backend in backends_of(agent)]
+        for entry in (*agents, *self.hubs, *self.apps):
+            wanted = [value for field, value in entry if field.endswith("_env") and value]
+            if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.base_url):
+                wanted = [entry.provider.key_variable]
+            for variable in wanted:
+                if entry.enabled and not os.environ.get(variable, "").strip():
+                    yield f"{variable} is not set, and {entry.name or entry.id!r} needs it"
+
+
+_CONFIG = TypeAdapter(Config)
+
+
+def parse_config(data: Any) -> Config:
+    """Raises `Invalid`."""
+    config = validate(_CONFIG, _without_blanks(data))
+    problems = []
+    for kind in KINDS:
+        first: dict[str, int] = {}
+        for n, entry in enumerate(getattr(config, kind)):
+            if first.setdefault(entry.id, n) != n:
+                problems.append(Problem((kind, n), f"has the same name or id as {kind}[{first[entry.id]}]"))
+            if "trusted" in entry.model_fields_set:
+                problems.append(Problem((kind, n, "trusted"), "unknown key"))
+    if not problems:
+        entries = {kind: {entry.id: entry for entry in getattr(config, kind)} for kind in KINDS}
+        for (group, entry_id, *rest), message in broken_rules(entries, config.coordinator):
+            problems.append(Problem((group, list(entries[str(group)]).index(entry_id), *rest), message))
+    if problems:
+        raise Invalid(problems)
+    return config
+
+
+def load_config(file: pathlib.Path) -> Config:
+    document = Document(file)
+    if document.data is None:
+        raise UserError(f"{file}: is empty")
+    try:
+        return parse_config(document.data)
+    except Invalid as error:
+        raise UserError("\n".join(document.locate(problem) for problem in error.problems[:MOST_PROBLEMS])) from None
+
+
+def _without_blanks(data: Any) -> Any:
+    """A key with nothing after it, as when a section's entries are commented out, is as good as no key."""
+    if isinstance(data, list):
+        return [_without_blanks(item) for item in data]
+    if isinstance(data, dict):
+        kept = {key: value for key, value in data.items() if value is not None}
+        return {key: value if key == "extra_body" else _without_blanks(value) for key, value in kept.items()}
+    return data

@@ -1,0 +1,140 @@
+"""The catalog's other entries: teams, hubs, skills, companies and apps."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from agentlog import limits
+from agentlog.catalog.agents import AGENT, Callee
+from agentlog.catalog.fields import AnyCase, Count, Definition, Id, Name, Seconds, Secret, Variable, WebAddress
+
+Strategy = Literal["auto", "broadcast", "sequential", "debate", "supervisor", "consensus", "relay"]
+
+
+class Budget(Definition):
+    max_calls: Count | None = None
+    max_tokens: Count | None = None
+    max_cost: Annotated[float, Field(ge=0)] | None = None
+    max_seconds: Seconds | None = None
+
+    def tightened(self, other: "Budget | None") -> "Budget":
+        """The stricter of the two in every respect."""
+        if other is None:
+            return self
+        pairs = {name: (value, getattr(other, name)) for name, value in self}
+        return Budget(**{name: min((v for v in pair if v is not None), default=None) for name, pair in pairs.items()})
+
+
+class Context(Definition):
+    window: Count | None = None
+    max_chars: Annotated[Count, Field(gt=0)] | None = None
+    hide_own: bool = False
+
+
+class Options(Definition):
+    """How a team works on one run. What is left out comes from the coordinator, or from the strategy."""
+
+    strategy: Annotated[Strategy, AnyCase] | None = None
+    rounds: Annotated[int, Field(ge=1, le=limits.ROUNDS)] | None = None
+    judge: str | None = None
+    order: Annotated[list[str], Field(max_length=limits.ORDER_STEPS)] | None = None
+    workers: Annotated[list[str], Field(max_length=limits.TEAM_AGENTS)] | None = None
+    timeout: Seconds | None = None
+    budget: Budget | None = None
+    context: Context | None = None
+    cache: bool | None = None
+
+
+class Coordinator(Definition):
+    """Defaults for every run."""
+
+    strategy: Annotated[Strategy, AnyCase] = "auto"
+    rounds: Annotated[int, Field(ge=1, le=limits.ROUNDS)] | None = None
+    timeout_seconds: Seconds = 300
+    budget: Budget = Field(default_factory=Budget)
+    context: Context = Field(default_factory=Context)
+    cache: bool | None = None
+
+
+class Team(Callee, Options):
+    agents: Annotated[list[Name], Field(min_length=1, max_length=limits.TEAM_AGENTS)]
+
+
+class Hub(Definition):
+    id: Id
+    name: str = ""
+    url: WebAddress
+    auth: Annotated[Literal["none", "bearer", "oauth"], AnyCase] = "none"
+    token: Secret | None = None
+    token_env: Variable | None = None
+    shared: bool = False
+    client_id: str | None = None
+    client_secret: Secret | None = None
+    client_secret_env: Variable | None = None
+    issuer: WebAddress | None = None  # the only authorization server that the hub may name
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] | None = None
+    timeout: Seconds = 60
+    enabled: bool = True
+    trusted: bool = False  # set by the catalog: the address came from the config file
+
+
+class SkillTool(Definition):
+    hub: Id
+    name: Annotated[str, Field(min_length=1, max_length=128)]
+    risk: Annotated[Literal["read", "write", "high"], AnyCase] = "write"
+
+
+class Skill(Definition):
+    """The draft. Agents get the `SkillVersion` that was last published from it."""
+
+    id: Id
+    name: str = ""
+    instructions: str = ""
+    tools: Annotated[list[SkillTool], Field(max_length=limits.AGENT_TOOLS)] = []
+    published: bool = False
+    enabled: bool = True
+
+
+class SkillVersion(Definition):
+    id: Id
+    version: int
+    instructions: str = ""
+    tools: list[SkillTool] = []
+
+
+class Company(Definition):
+    id: Id
+    name: str = ""
+    agents: list[Name] = []  # agents and teams
+    enabled: bool = True
+
+
+class Limits(Definition):
+    requests_per_minute: Annotated[Count, Field(gt=0)] | None = None
+    concurrent_runs: Count = limits.LIVE_RUNS // 2
+    runs_per_day: Count | None = None
+
+
+class App(Definition):
+    id: Id
+    name: str = ""
+    company: Id
+    secret: Secret | None = None
+    secret_env: Variable | None = None
+    limits: Limits = Field(default_factory=Limits)
+    callback_url: WebAddress | None = None
+    callback_secret: Secret | None = None
+    callback_secret_env: Variable | None = None
+    enabled: bool = True
+    trusted: bool = False  # set by the catalog: the address came from the config file
+
+
+# Each kind of entry refers only to kinds before it.
+KINDS: dict[str, TypeAdapter[Any]] = {
+    "hubs": TypeAdapter(Hub),
+    "skills": TypeAdapter(Skill),
+    "agents": AGENT,
+    "teams": TypeAdapter(Team),
+    "companies": TypeAdapter(Company),
+    "apps": TypeAdapter(App),
+}

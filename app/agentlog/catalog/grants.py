@@ -1,0 +1,71 @@
+"""Each app's grants at OAuth hubs, and the notices of their changes that are still owed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from agentlog import limits
+from agentlog.catalog.entries import App
+from agentlog.log.event import SECOND, AnyEvent, Event, now
+from agentlog.log.events.hubs import GRANT_CHANGED, NOTICE_ATTEMPTED, NOTICE_DELIVERED, GrantChange, GrantTerms, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    recorded: Status = "MISSING"
+    token: str | None = None  # its name in the vault
+    expires_at: int | None = None
+    scopes: tuple[str, ...] = ()
+    generation: int = 0  # rises when it is given or revoked, which ends every ticket made before
+    moved: bool = False  # the hub is no longer the one that gave it
+
+    @property
+    def status(self) -> Status:
+        """As of now, which may be ahead of the record."""
+        if self.moved:
+            return "MISSING"
+        expired = self.recorded == "ACTIVE" and self.expires_at is not None and self.expires_at <= now()
+        return "REAUTH_REQUIRED" if expired else self.recorded
+
+
+@dataclass(slots=True)
+class Notice:
+    change: Event[GrantChange, GrantTerms]
+    attempts: int = 0
+    due: int = 0
+
+
+class Grants:
+    def __init__(self, apps: Mapping[str, App]) -> None:
+        self._apps = apps
+        self.all: dict[tuple[str, str], Grant] = {}  # by app and hub
+        self.owed: dict[int, Notice] = {}  # by the `seq` of the change
+
+    def get(self, app_id: str, hub_id: str) -> Grant:
+        return self.all.get((app_id, hub_id)) or Grant()
+
+    def fold(self, event: AnyEvent) -> None:
+        if GRANT_CHANGED.matches(event):
+            self._change(event)
+        elif event.type == NOTICE_DELIVERED.name:
+            self.owed.pop(event.envelope["notice"], None)
+        elif event.type == NOTICE_ATTEMPTED.name and (notice := self.owed.get(event.envelope["notice"])):
+            if notice.attempts < len(limits.NOTICE_WAITS):
+                notice.due = event.at + int(limits.NOTICE_WAITS[notice.attempts] * SECOND)
+                notice.attempts += 1
+            else:
+                del self.owed[notice.change.seq]
+
+    def hub_moved(self, hub_id: str) -> None:
+        for key, grant in self.all.items():
+            if key[1] == hub_id:
+                self.all[key] = replace(grant, moved=True, scopes=())
+
+    def _change(self, event: Event[GrantChange, GrantTerms]) -> None:
+        change, terms = event.envelope, event.payload
+        old = self.get(change["id"], change["hub"])
+        generation = old.generation + (change["reason"] in ("authorized", "revoked"))
+        self.all[change["id"], change["hub"]] = Grant(
+            change["status"], terms["token"], change.get("expires_at"), tuple(terms["scopes"]), generation
+        )
+        if self._apps[change["id"]].callback_url:
+            self.owed[event.seq] = Notice(event)

@@ -1,0 +1,105 @@
+"""Turning a definition as it was written into one that may go on the record.
+
+Secrets become keyed digests, and an address is marked `trusted` only when it comes from the config file.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from agentlog.catalog.fields import Definition, origin
+from agentlog.catalog.problems import Path, Problem
+from agentlog.log.events import Json
+from agentlog.log.keys import Keys
+from agentlog.log.vault import Vault
+from agentlog.redaction import conceal
+
+APP_SECRET = "secret"  # only ever compared, so only its digest is kept
+# The secrets that the vault holds, and the address that each belongs to.
+CREDENTIALS = {"api_key": "base_url", "token": "url", "client_secret": "url", "callback_secret": "callback_url"}
+SECRETS = (APP_SECRET, *CREDENTIALS)
+ADDRESSES = ("base_url", "url", "callback_url")
+
+
+def written(entry: Definition) -> Json:
+    return entry.model_dump(mode="json", exclude_defaults=True)
+
+
+def app_secret_digest(keys: Keys, app_id: str, secret: str) -> str:
+    return keys.digest("app", f"{app_id}:{secret}")
+
+
+def file_only(fields: Json, path: Path = ()) -> Iterator[Problem]:
+    """What these fields set that nobody may set over HTTP."""
+    for name, value in fields.items():
+        if name == "trusted":
+            yield Problem((*path, name), "unknown key")
+        elif name.endswith("_env") and value is not None:
+            yield Problem((*path, name), "can be set only in the config file")
+        elif name == "kind" and str(value).lower() == "cli":
+            yield Problem((*path, name), "cli agents can be defined only in the config file")
+        elif name == "backends" and isinstance(value, list):
+            for n, backend in enumerate(value):
+                yield from file_only(backend, (*path, name, n)) if isinstance(backend, dict) else ()
+
+
+def moved(old: Json, new: Json) -> list[str]:
+    """The address fields whose origin differs. Without a `base_url`, the kind decides where a model is."""
+    changed = [name for name in ADDRESSES if origin(old.get(name)) != origin(new.get(name))]
+    return [*changed, "base_url"] if old.get("kind") != new.get("kind") else changed
+
+
+def without_stale_secrets(old: Json, new: Json, given: Json) -> Json:
+    """What is left of `new` after a change over HTTP, before the secrets in `given` are sealed into it.
+
+    A stored key may follow its address within one origin. The file's keys and its trust follow nothing.
+    """
+    stale = {name for name in SECRETS if name in given or old.get(f"{name}_env") != new.get(f"{name}_env")}
+    if any(old.get(name) != new.get(name) for name in (*ADDRESSES, "kind")):
+        stale.add("trusted")
+        for name, address in CREDENTIALS.items():
+            if address in moved(old, new) or old.get("trusted") or f"{name}_env" in old:
+                stale.add(name)
+    return {name: value for name, value in new.items() if name.removesuffix("_env") not in stale}
+
+
+def concealed(fields: Json) -> Json:
+    """Sealed fields as they may be shown: without their secrets, but with the names of those that are stored."""
+    shown = {name: value for name, value in fields.items() if name not in (*SECRETS, "trusted")}
+    if shown.get("backends"):
+        shown["backends"] = [concealed(backend) for backend in shown["backends"]]
+    stored = [name for name in SECRETS if fields.get(name)]
+    return shown | {"stored_secrets": stored} if stored else shown
+
+
+def vault_names(fields: Json) -> set[str]:
+    own = {fields[name] for name in CREDENTIALS if fields.get(name)}
+    return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
+
+
+class Sealer:
+    """Seals definitions without storing anything, so that a change that is then refused leaves no trace."""
+
+    def __init__(self, keys: Keys, vault: Vault) -> None:
+        self._keys, self._vault = keys, vault
+        self._pending: dict[str, tuple[str, str]] = {}
+
+    def seal(self, fields: Json, holder: str, *, from_file: bool) -> Json:
+        sealed: dict[str, Any] = dict(fields)
+        for name in SECRETS:
+            value = fields.get(name) or (from_file and os.environ.get(fields.get(f"{name}_env") or "", "").strip())
+            if value and name == APP_SECRET:
+                sealed[name] = app_secret_digest(self._keys, holder, conceal(value))
+            elif value:
+                sealed[name] = self._vault.name(holder, conceal(value))
+                self._pending[sealed[name]] = holder, value
+        if from_file and any(name in fields for name in ADDRESSES):
+            sealed["trusted"] = True
+        if fields.get("backends"):
+            sealed["backends"] = [self.seal(b, b["id"], from_file=from_file) for b in fields["backends"]]
+        return sealed
+
+    async def store(self, fields: Json) -> None:
+        """Put into the vault the new secrets that these sealed fields name."""
+        for name in vault_names(fields) & self._pending.keys():
+            await self._vault.put(*self._pending.pop(name))

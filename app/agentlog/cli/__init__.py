@@ -1,0 +1,43 @@
+"""The `agentlog` command. Exit status: 0 fine, 1 the answer is no, 2 wrong use or bad config."""
+
+import io
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from agentlog import __version__
+from agentlog.errors import Refused, UserError
+
+# Each is defined in the module of its name, which is imported only when it is needed.
+COMMANDS = (
+    *("serve", "check", "run", "agents", "call"),
+    *("runs", "trace", "tail", "replay", "fork", "diff"),
+    *("verify", "checkpoint", "export", "erase", "backup", "rebuild", "migrate"),
+)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"agentlog.cli.{name}"), name) if name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UserError, Refused) as error:
+            from agentlog.cli.shared import printable
+
+            click.echo(printable(error.code.description if isinstance(error, Refused) else str(error)), err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="agentlog")
+def main() -> None:
+    """Serve LLM agents over MCP and HTTP, with every execution on an append-only log."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since recorded text may hold any character

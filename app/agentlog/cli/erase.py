@@ -1,0 +1,98 @@
+"""`agentlog erase`."""
+
+from dataclasses import asdict
+
+import click
+
+from agentlog.audit.chain import counted
+from agentlog.audit.checkpoints import Signer, sign_news
+from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure
+from agentlog.cli import display
+from agentlog.cli.display import bullets, plain, show
+from agentlog.cli.shared import json_option, print_json, with_location
+from agentlog.cli.sources import resolve_run
+from agentlog.cli.writing import ACTOR, RunningServer, server_options
+from agentlog.log.events import Json
+from agentlog.log.keys import load_keys
+from agentlog.log.location import Location
+from agentlog.log.sqlite import InUse
+
+LISTED = 20
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option("--conversation", metavar="ID", help="Erase every turn of a conversation.")
+@click.option("--company", metavar="ID", help="Erase every run of a company.")
+@click.option("--imported-history", is_flag=True, help="Erase the records that --history found in its files.")
+@click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@server_options
+@json_option
+@with_location
+async def erase(
+    location: Location,
+    run: str | None,
+    conversation: str | None,
+    company: str | None,
+    imported_history: bool,
+    dry_run: bool,
+    yes: bool,
+    token: str | None,
+    url: str | None,
+    as_json: bool,
+) -> int:
+    """Erase, for good, all that was said in finished runs. The log still verifies."""
+    if [run, conversation, company, imported_history or None].count(None) != 3:
+        raise click.UsageError("Give one of RUN, --conversation, --company and --imported-history.")
+    if as_json and not (yes or dry_run):
+        raise click.UsageError("With --json, give --yes or --dry-run.")
+    async with location.open(write=False) as store:
+        run_id = None if run is None else await resolve_run(store, run)
+        scope = Scope(run=run_id, conversation=conversation, company=company, imported_history=imported_history or None)
+        plan = await plan_erasure(store, scope)
+        if not as_json:
+            _tell(scope, plan)
+        if not (yes or dry_run):
+            if plan.later_turns and click.confirm("\nErase the whole conversation instead?"):
+                scope = Scope(conversation=plan.conversation)
+                _tell(scope, await plan_erasure(store, scope))
+            click.confirm("\nThis cannot be undone. Erase?", abort=True)
+    done: Json = asdict(plan)
+    if not dry_run:
+        from agentlog.audit.erasure import Eraser
+
+        try:
+            async with location.open(write=True) as store:
+                signer = Signer(await load_keys(store, location.data_dir))
+                done = asdict(await Eraser(store).erase(scope, ACTOR))
+                await sign_news(store, signer)
+        except InUse:
+            done = await RunningServer(location, url, token).post("erasures", scope.model_dump(exclude_none=True))
+    if as_json:
+        print_json({"erased": not dry_run, **done})
+    elif not dry_run:
+        erased = "the imported records" if imported_history else counted(done["runs"], "run")
+        show(plain(f"\nErased {erased}.", f"bold {display.GOOD}"))
+        show(plain("Backups and exports that were made earlier still hold the text.", "dim"))
+    return int(bool(done["unfinished"]) and not dry_run)
+
+
+def _tell(scope: Scope, plan: ErasurePlan) -> None:
+    if scope.imported_history:
+        show(plain("Every record that was imported from a history file is to be erased, there too.", "bold"))
+        return
+    ((kind, name),) = scope.model_dump(exclude_none=True).items()
+    show(plain(f"{kind.capitalize()} {name}: {counted(plan.runs, 'run')} to erase.", "bold"))
+    remarks = [f"Fork {fork[:12]} holds a copy, and is erased too." for fork in plan.forks]
+    remarks += [f"Run {run_id[:12]} is unfinished, and is left as it is." for run_id in plan.unfinished]
+    for later in plan.later_turns:
+        effects = ["quotes it, and keeps those words"] * later.quotes
+        effects += ["will no longer replay"] * (not later.replayable)
+        remarks.append(f"Turn {later.turn} ({later.run_id[:12]}) {'; it '.join(effects)}.")
+    if len(remarks) > LISTED:
+        remarks[LISTED:] = [f"And {len(remarks) - LISTED:,} more; --dry-run --json lists them."]
+    if remarks:
+        show(bullets(plain("!", display.ODD), remarks))
+    if plan.later_turns:
+        show(plain(f"To erase those too: agentlog erase --conversation {plan.conversation}", "dim"))

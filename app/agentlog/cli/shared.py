@@ -1,0 +1,70 @@
+"""Options and habits that commands share."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+
+from agentlog.errors import UserError
+from agentlog.log.location import Location
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+config_option = click.option(
+    "--config", "config_file", type=click.Path(path_type=Path), help="A YAML or JSON config file."
+)
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Recorded text, with no character left that could steer a terminal."""
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def print_json_line(value: object) -> None:
+    """One line of JSON Lines."""
+    click.echo(printable(orjson.dumps(value).decode()))
+
+
+def print_json(value: object) -> None:
+    click.echo(printable(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()))
+
+
+def with_location(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
+    """Make an async function a command's body. It is given a `location`, and returns the exit status."""
+
+    @click.option(
+        "--data-dir",
+        envvar="AGENTLOG_DATA_DIR",
+        show_envvar=True,
+        default="./agentlog-data",
+        show_default=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        help="The folder of the log and its key.",
+    )
+    @click.option(
+        "--database-url", envvar="AGENTLOG_DATABASE_URL", show_envvar=True, help="Keep the log in PostgreSQL."
+    )
+    @wraps(command)
+    def run(data_dir: Path, database_url: str | None, **options: Any) -> None:
+        if any(isinstance(value, str) and _UNDECODED.search(value) for value in options.values()):
+            raise UserError("arguments and options must be UTF-8 text")
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
+            sys.exit(runner.run(command(location=Location(data_dir, database_url), **options)))
+
+    return run
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()

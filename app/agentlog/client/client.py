@@ -1,0 +1,115 @@
+"""The client's face: listing agents, and calling one."""
+
+import asyncio
+import ssl
+import uuid
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Self
+
+from agentlog.client.call import Call, tell
+from agentlog.client.connection import Connection
+from agentlog.client.retry import RetryPolicy
+from agentlog.client.values import Agent, AuthorizationRequired, CallFailed, ClientError, Progress, Result
+from agentlog.errors import Code
+
+AUTHORIZATION_POLL_SECONDS = 1.0
+
+
+class Client:
+    """Use it with `async with`. Any number of calls may share it at once.
+
+    `url` is the server's address, or an endpoint's. At the v2 endpoint it speaks MCP 2026-07-28.
+    It keeps trying a server that does not serve for `patience` seconds, and tells `on_retry(reason, wait)`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        app_id: str,
+        secret: str,
+        *,
+        patience: float = 120,
+        tls: ssl.SSLContext | None = None,
+        on_retry: Callable[[str, float], object] | None = None,
+    ) -> None:
+        self._connection = Connection(url, app_id, secret, tls)
+        self._patience = partial(RetryPolicy, patience, on_retry)
+        self._ids: dict[str, str] = {}  # by name
+        self._listing = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._connection.close()
+
+    async def agents(self) -> list[Agent]:
+        """The agents and teams that this app may call."""
+        listing = await self._patience().persist(partial(self._connection.ask, "tools/list", {}))
+        agents = [
+            Agent(shown["id"], shown["name"], shown["description"], tool["_meta"]["authorizationRequirements"])
+            for tool in listing.get("tools", ())
+            if (shown := tool.get("_meta", {}).get("easyposAgent"))
+        ]
+        self._ids = {agent.name: agent.id for agent in agents} | {agent.id: agent.id for agent in agents}
+        return agents
+
+    async def call(
+        self,
+        agent: str,
+        message: str,
+        *,
+        request_id: str | None = None,
+        conversation_id: str | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+        on_authorization: Callable[[dict[str, str]], object] | None = None,
+        authorization_seconds: float = 600,
+        cancel: asyncio.Event | None = None,
+    ) -> Result:
+        """Call an agent, by name or id, and return its answer. Raises `ClientError`.
+
+        With `on_authorization`, a call that needs a hub's authorization hands it the links, waits until they have been
+        used, and goes on. Setting `cancel` asks the server to stop the run; cancelling this coroutine does not.
+        """
+        arguments = {"requestId": uuid.uuid4().hex if request_id is None else request_id, "message": message}
+        if conversation_id:
+            arguments["conversationId"] = conversation_id
+        try:
+            agent_id = await self._id_of(agent)
+            params = {"name": f"agent_{agent_id}", "arguments": arguments}
+            while True:
+                result = await Call(self._connection, params, self._patience, on_progress, cancel).result()
+                if not (code := result.content.get("errorCode")):
+                    return result
+                if code != Code.MCP_AUTHORIZATION_REQUIRED:
+                    raise CallFailed(result)
+                needed = AuthorizationRequired(result)
+                if not (on_authorization and needed.links):
+                    raise needed
+                await tell(on_authorization, needed.links)
+                if not await self._authorized(agent_id, authorization_seconds, cancel):
+                    raise needed
+        except ClientError as error:
+            error.request_id = arguments["requestId"]
+            raise
+
+    async def _id_of(self, agent: str) -> str:
+        """What is not listed is taken for an id, and the server says what is wrong with it."""
+        if agent not in self._ids:
+            async with self._listing:  # so that a burst of first calls lists once
+                if agent not in self._ids:
+                    await self.agents()
+        return self._ids.get(agent, agent.removeprefix("agent_"))
+
+    async def _authorized(self, agent_id: str, seconds: float, cancel: asyncio.Event | None) -> bool:
+        deadline = monotonic() + seconds
+        while monotonic() < deadline:
+            await asyncio.sleep(AUTHORIZATION_POLL_SECONDS)
+            hubs = [hub for agent in await self.agents() if agent.id == agent_id for hub in agent.requirements]
+            if cancel and cancel.is_set():
+                break
+            if all(hub["authorized"] for hub in hubs):
+                return True
+        return False

@@ -1,0 +1,195 @@
+"""Admission: one request becomes one run, however often and wherever it arrives.
+
+A run's id is a keyed digest of its owner and requestId. So appending its first event claims the idempotency key,
+and the store claims the quota in the same commit.
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from agentlog import limits
+from agentlog.catalog.entries import App
+from agentlog.catalog.setup import Setup
+from agentlog.engine.driver import Driver
+from agentlog.engine.records import complete_record
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.log.appender import Conflict
+from agentlog.log.event import DAY, AnyEvent, now
+from agentlog.log.events import Nothing, OfRun
+from agentlog.log.events.runs import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, RunInput
+from agentlog.log.keys import Keys
+from agentlog.log.quotas import Quota
+from agentlog.log.runs import last_turn, unfinished_turns
+from agentlog.log.store import Store
+from agentlog.projections.record import Record
+
+
+@dataclass(slots=True)
+class Submission:
+    owner: str
+    message: str
+    setup: Setup
+    request_id: str | None = None
+    input: str = ""  # all that a retry must repeat, normalised
+    app: App | None = None
+    conversation: str | None = None  # to continue; without a `session` it must be this owner's, with this agent
+    call: str | None = None
+    session: tuple[str, str] | None = None  # a team-API session's stream and id
+    gate: Callable[[], Awaitable[None]] | None = None  # raises `Refused` if no work may start or resume now
+
+
+@dataclass(slots=True)
+class Admitted:
+    events: list[AnyEvent]  # the run's first committed events; follow it from the last of them
+    fresh: bool = True  # False for a retry
+    start: int = 0  # a new delivery shows what comes after this `seq`, which is past any earlier pause
+
+    @property
+    def run_id(self) -> str:
+        return self.events[0].stream
+
+
+class Admissions:
+    def __init__(self, store: Store, keys: Keys, driver: Driver) -> None:
+        self._store, self._keys, self._driver = store, keys, driver
+        self._turn_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.open = True
+
+    async def submit(self, submission: Submission) -> Admitted:
+        """Accept a run, or find the one that this request means. Raises `Refused`."""
+        input_digest = self._keys.digest("input", submission.input) if submission.request_id else None
+        over_quota = False
+        while True:
+            run_id, events = await self._find(submission.owner, submission.request_id, input_digest)
+            try:
+                if events:
+                    admitted = await self._rejoin(submission, events)
+                elif over_quota:
+                    raise Refused(Code.QUOTA_EXCEEDED)
+                elif submission.conversation is None:
+                    admitted = await self._accept(submission, run_id, input_digest, None)
+                else:
+                    async with self._turn_locks.setdefault(submission.conversation, asyncio.Lock()):
+                        admitted = await self._accept(submission, run_id, input_digest, submission.conversation)
+                if admitted:
+                    return admitted
+            except Conflict:
+                continue
+            except Refused as refusal:  # a twin on another node may have taken the last of the quota: look once more
+                if refusal.code != Code.QUOTA_EXCEEDED or over_quota:
+                    raise
+                over_quota = True
+
+    async def earlier(self, owner: str, request_id: str, input: str) -> Admitted | None:
+        """The run that this request has started already, for a door that must know before it prepares one."""
+        _, events = await self._find(owner, request_id, self._keys.digest("input", input))
+        return Admitted(events, fresh=False) if events else None
+
+    async def _find(self, owner: str, request_id: str | None, input_digest: str | None) -> tuple[str, list[AnyEvent]]:
+        """The id that the request has now, and the first page of that run if it exists."""
+        if request_id is None:
+            return os.urandom(16).hex(), []
+        generation = 0
+        while True:
+            run_id = self._keys.run_id(owner, request_id, generation)
+            events = await self._store.read(run_id)
+            if events and now() - events[0].at >= limits.IDEMPOTENCY_DAYS * DAY:
+                generation += 1
+            elif events and events[0].envelope.get("input") != input_digest:
+                raise Refused(Code.IDEMPOTENCY_CONFLICT)
+            else:
+                return run_id, events
+
+    async def _accept(
+        self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None
+    ) -> Admitted | None:
+        setup, app = submission.setup, submission.app
+        turn = await self._next_turn(submission, conversation) if conversation else 1
+        if submission.gate:
+            await submission.gate()
+        if not await self._clear_to_start(run_id):
+            return None
+        admission: Admission = {
+            "owner": submission.owner,
+            "strategy": setup.strategy,
+            "conversation": conversation or new_conversation(run_id),
+            "turn": turn,
+        }
+        task: RunInput = {"text": submission.message, "setup": setup.recorded}
+        if submission.request_id and input_digest:
+            admission["input"], task["request_id"] = input_digest, submission.request_id
+        if setup.display:
+            admission["agent"] = setup.display.id
+        if submission.call:
+            admission["call"] = submission.call
+        if submission.session:
+            admission["session"], task["session_id"] = submission.session
+        quota = None
+        if app:
+            admission["company"] = app.company
+            quota = Quota(app.id, app.limits.concurrent_runs, app.limits.runs_per_day)
+        appender = self._store.appender(run_id)
+        journal = self._driver.journal(
+            Record(appender.append(RUN_ACCEPTED, admission, task, quota)), appender, setup.budget
+        )
+        self._driver.start(journal, setup)
+        return Admitted(await appender.durable())
+
+    async def _clear_to_start(self, run_id: str) -> bool:
+        """False, once its commit is through, if a twin of this request has just started the run on this node."""
+        if twin := self._driver.journals.get(run_id):
+            await twin.appender.durable()
+            await asyncio.sleep(0)
+            return False
+        self.require_room()
+        return True
+
+    def require_room(self) -> None:
+        """Raises `Unavailable` if this node is stopping, or full."""
+        if not self.open or len(self._driver.journals) >= limits.LIVE_RUNS:
+            raise Unavailable
+
+    async def _next_turn(self, submission: Submission, conversation: str) -> int:
+        last, display = await last_turn(self._store, conversation), submission.setup.display
+        if not submission.session and not (
+            last and (last.owner, last.agent) == (submission.owner, display and display.id)
+        ):
+            raise Refused(Code.CONVERSATION_NOT_FOUND)
+        turn = last.turn + 1 if last else 1
+        if (
+            last
+            and last.status == "running"
+            and len(await unfinished_turns(self._store, conversation, turn)) >= limits.QUEUED_TURNS
+        ):
+            raise Refused(Code.RATE_LIMITED, retry_after=5)
+        return turn
+
+    async def _rejoin(self, submission: Submission, events: list[AnyEvent]) -> Admitted | None:
+        record = await complete_record(self._store, events)
+        assert record
+        if record.paused and not await self._resume(submission, record):
+            return None
+        if not record.ended and submission.call and submission.call != record.accepted.envelope.get("call"):
+            await self._store.record(f"delivery/{submission.call}", DELIVERY_OPENED, OfRun(run=record.id), Nothing())
+        return Admitted(events, fresh=False, start=record.resumed_at)
+
+    async def _resume(self, submission: Submission, record: Record) -> bool:
+        if submission.gate:
+            await submission.gate()
+        if not await self._clear_to_start(record.id):
+            return False
+        app, setup = submission.app, Setup(**record.accepted.payload["setup"])
+        appender = self._store.appender(record.id, record.last)
+        quota = Quota(app.id, app.limits.concurrent_runs, None, new=False) if app else None
+        record.add(appender.append(RUN_RESUMED, Nothing(), Nothing(), quota))
+        self._driver.start(self._driver.journal(record, appender, setup.budget), setup)
+        await appender.durable()
+        return True
+
+
+def new_conversation(unique: str) -> str:
+    """It begins with the time, so that the index of turns grows at one end."""
+    return f"{now() // 1000:012x}{unique[:20]}"

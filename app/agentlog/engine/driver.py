@@ -1,0 +1,165 @@
+"""The runs that this node is driving. A run belongs to the driver, not to a connection."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import Literal
+
+from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.entries import Budget
+from agentlog.catalog.setup import Setup
+from agentlog.diagnostics import current_run
+from agentlog.engine.execution import Conclusion, execute
+from agentlog.engine.live import LiveJournal
+from agentlog.engine.records import load_memory, load_record
+from agentlog.engine.run import Asker
+from agentlog.engine.steps import Paused, Step
+from agentlog.errors import Code, Unavailable
+from agentlog.log.appender import Appender, Conflict
+from agentlog.log.events import Nothing
+from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending, Pause
+from agentlog.log.runs import unfinished_turns
+from agentlog.log.store import Store
+from agentlog.projections.record import Record
+
+logger = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(self, store: Store, catalog: Catalog, asker: Asker) -> None:
+        self._store, self._catalog, self._asker = store, catalog, asker
+        self.journals: dict[str, LiveJournal] = {}
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+        self.dropped = asyncio.Event()  # a run was let go unfinished, because the store failed
+        self.on_end: list[Callable[[Record], None]] = []  # called once a run's end is on disk
+
+    def journal(self, record: Record, appender: Appender, budget: Budget) -> LiveJournal:
+        return LiveJournal(record, appender, budget, self.forbidden)
+
+    def start(self, journal: LiveJournal, setup: Setup, recovered: Callable[[], object] | None = None) -> None:
+        """Drive the run from where its record stands. If its appender is refused, it vanishes without acting."""
+        run_id = journal.record.id
+        self.journals[run_id], self._store.held[run_id] = journal, journal.appender
+        self.tasks[run_id] = task = asyncio.create_task(self._drive(journal, setup, recovered))
+        journal.appender.on_failure = partial(self._abandon, journal, task)
+
+    def forbidden(self, record: Record, step: Step) -> str | None:
+        """Definitions are pinned, but permissions are live. So is the lease: a node can be paused after any commit."""
+        self._store.check_lease()
+        admission, catalog = record.accepted.envelope, self._catalog
+        if "company" in admission:
+            app = catalog.apps[admission["owner"]]
+            if barred := catalog.barred(app):
+                return barred.description
+            if admission["agent"] not in catalog.offers(app):
+                return "The agent is no longer offered to the application."
+        elif step.agent and "parent" not in admission:
+            agent = catalog.agents.get(step.agent.id, step.agent)
+            if not agent.enabled:
+                return f"Agent {agent.name!r} is disabled."
+        return None
+
+    async def close(self, record: Record, code: Code, detail: str) -> bool:
+        """End a run that nobody is driving, without running any of it. False if someone else got there first."""
+        journal = self.journal(record, self._store.appender(record.id, record.last), Budget())
+        self._give_up(journal, code, detail)
+        try:
+            await journal.appender.durable()
+        except Conflict:
+            return False
+        for listener in self.on_end:
+            listener(record)
+        return True
+
+    async def _drive(self, journal: LiveJournal, setup: Setup, recovered: Callable[[], object] | None) -> None:
+        record = journal.record
+        current_run.set(record.id)
+        try:
+            try:
+                await self._work(journal, setup, recovered)
+            except Exception as error:
+                if journal.appender.failure or isinstance(error, Unavailable):
+                    raise
+                logger.exception("the run raised")
+                self._give_up(journal, Code.EXECUTION_FAILED, f"internal error: {type(error).__name__}")
+            await journal.appender.durable()
+            if record.ended:
+                for listener in self.on_end:
+                    listener(record)
+        except Exception:
+            self.dropped.set()
+        finally:
+            self._release(journal)
+
+    async def _work(self, journal: LiveJournal, setup: Setup, recovered: Callable[[], object] | None) -> None:
+        record = journal.record
+        if record.accepted.envelope["turn"] > 1 and not record.stopped:
+            with suppress(TimeoutError):
+                await journal.until_stopped(self._wait_for_turn(journal))
+        if recovered:
+            recovered()
+            await journal.appender.durable()  # so that a run which kills its server is counted
+        memory = await load_memory(self._store, record, setup.remembers)
+        began, deadline = monotonic() - record.worked / 1e6, None
+        if seconds := setup.budget.max_seconds:
+            stop = partial(journal.stop, Code.BUDGET_EXCEEDED, f"max_seconds of {seconds:g} reached")
+            deadline = asyncio.get_running_loop().call_later(began + seconds - monotonic(), stop)
+        try:
+            conclusion = await execute(journal, self._asker, setup, memory)
+        finally:
+            if deadline:
+                deadline.cancel()
+        if isinstance(conclusion, Paused):
+            journal.append(RUN_PAUSED, Pause(hub=conclusion.hub), Nothing())
+        else:
+            self._end(journal, conclusion, monotonic() - began)
+
+    async def _wait_for_turn(self, journal: LiveJournal) -> None:
+        """The turns of a conversation run one after another, on whichever nodes. A paused one gives way."""
+        admission = journal.record.accepted.envelope
+        await journal.appender.durable()
+        while earlier := await unfinished_turns(self._store, admission["conversation"], admission["turn"]):
+            record = await load_record(self._store, earlier[-1].id)
+            assert record
+            while record.status == "running":
+                for event in await self._store.next(record.id, record.last.seq):
+                    record.add(event)
+            if record.paused:
+                await self.close(record, Code.EXECUTION_FAILED, "its conversation took a new turn while it was paused")
+
+    def _give_up(self, journal: LiveJournal, code: Code, detail: str) -> None:
+        worked = journal.record.worked / 1e6
+        journal.close_open_steps()
+        journal.stop(code, detail)
+        verdict = journal.record.stopped
+        assert verdict
+        self._end(journal, Conclusion(Code(verdict.envelope["code"]), {"detail": verdict.payload["detail"]}), worked)
+
+    def _end(self, journal: LiveJournal, conclusion: Conclusion, seconds: float) -> None:
+        code, spent = conclusion.code, journal.spending
+        status: Literal["completed", "failed", "cancelled"]
+        status = "completed" if code is None else "cancelled" if code == Code.EXECUTION_CANCELLED else "failed"
+        ending: Ending = {"status": status, "ms": int(seconds * 1e5) / 100, "tokens": spent.tokens, "cost": spent.cost}
+        if code:
+            ending["code"] = code.value
+            logger.log(logging.WARNING if status == "failed" else logging.INFO, "the run ended with %s", code)
+        else:
+            logger.info("the run completed")
+        journal.append(RUN_ENDED, ending, conclusion.result)
+
+    def _abandon(self, journal: LiveJournal, task: asyncio.Task[None]) -> None:
+        task.cancel()
+        self._release(journal)
+        if journal.appender.committed or isinstance(journal.appender.failure, Unavailable):
+            self.dropped.set()
+
+    def _release(self, journal: LiveJournal) -> None:
+        run_id = journal.record.id
+        journal.appender.on_failure = None
+        if self.journals.get(run_id) is journal:
+            del self.journals[run_id], self.tasks[run_id], self._store.held[run_id]
+            if journal.appender.failure:
+                self._store.wake(run_id)  # the stream may have gone on without this node

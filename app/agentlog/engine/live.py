@@ -1,0 +1,219 @@
+"""The journal of a run that is really happening: a step records its intent, acts, and records its outcome."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import Any, TypeVar, cast
+
+from agentlog.catalog.entries import Budget
+from agentlog.engine.budget import FREE_KINDS, Spending
+from agentlog.engine.journal import Journal
+from agentlog.engine.steps import Outcome, Step, Stopped
+from agentlog.engine.streaming import Streaming
+from agentlog.errors import Code, Unavailable
+from agentlog.log.appender import Appender
+from agentlog.log.event import E, Event, EventType, P
+from agentlog.log.events import Detail
+from agentlog.log.events.runs import (
+    RUN_STOPPED,
+    STEP_FAILED,
+    STEP_FINISHED,
+    STEP_STARTED,
+    STEP_STREAMED,
+    Effort,
+    Failure,
+    Fragment,
+    Reason,
+    Request,
+    Success,
+    Text,
+    Usage,
+    Verdict,
+)
+from agentlog.outbound.calls import CallFailed, NotAuthorized, Reply
+from agentlog.projections.record import Attempt, Record
+from agentlog.redaction import redact
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+WRITE_GRACE = 2.0  # a stop lets a write in flight finish for this long, since its outcome is worth knowing
+LONGEST_WAIT = 60.0
+
+Permission = Callable[[Record, Step], str | None]  # says why a step may not be taken now, if it may not
+
+
+class LiveJournal(Journal):
+    def __init__(self, record: Record, appender: Appender, budget: Budget, forbidden: Permission) -> None:
+        super().__init__(record)
+        self.appender = appender
+        self.spending = Spending(budget, record)
+        self._forbidden = forbidden
+        self._waits: dict[asyncio.Timeout, float] = {}  # what a stop interrupts, and after how long
+
+    def append(self, type: EventType[E, P], envelope: E, payload: P) -> Event[E, P]:
+        event = self.appender.append(type, envelope, payload)
+        self.record.add(event)
+        return event
+
+    def stop(self, code: Code, detail: str) -> None:
+        """The first verdict holds, except that nothing hides an unknown outcome."""
+        record, held = self.record, self.record.stopped and self.record.stopped.envelope["code"]
+        if record.ended or self.appender.failure or (held and (code != Code.OUTCOME_UNKNOWN or held == code)):
+            return
+        self.append(RUN_STOPPED, Verdict(code=code.value), Detail(detail=detail))
+        now = asyncio.get_running_loop().time()
+        for scope, grace in self._waits.items():
+            if not scope.expired():
+                scope.reschedule(min(now + grace, scope.when() or now + grace))
+
+    def close_open_steps(self) -> None:
+        """Account for the attempts that were under way when the run's last driver vanished."""
+        for name, attempts in self.record.steps.items():
+            if not attempts[-1].outcome:
+                reason: Reason = "unknown" if attempts[-1].started.envelope.get("writes") else "crash"
+                self._fail({"step": name, "ms": 0}, reason, "the server stopped during this step")
+
+    async def until_stopped(self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0) -> T:
+        """Await the work. Raises `TimeoutError` when the time is up or the run is stopped."""
+        async with asyncio.timeout(seconds) as scope:
+            self._waits[scope] = grace
+            try:
+                return await work
+            finally:
+                del self._waits[scope]
+
+    async def unrecorded(self, step: Step, digest: str) -> Outcome:
+        attempts = self.record.steps.get(step.name, [])
+        if attempts and self._may_repeat_a_write(attempts, digest):
+            self.stop(Code.EXECUTION_FAILED, f"step {step.name} now has a different request, and a write was sent")
+        retries = step.retries - sum(a.failed is not None and a.failed.envelope["reason"] == "retry" for a in attempts)
+        deadline = monotonic() + step.timeout if step.timeout else None
+        while True:
+            wait = await self._attempt(step, digest, deadline, retries)
+            if outcome := self.outcome_of(self.record.steps[step.name][-1]):
+                return outcome
+            retries -= 1
+            try:
+                await self.until_stopped(asyncio.sleep(0 if self.record.stopped else wait))
+            except TimeoutError:
+                raise Stopped from None
+
+    def _may_repeat_a_write(self, attempts: list[Attempt], digest: str) -> bool:
+        """Once a request differs, as when a remembered turn is erased, any write could come again as another step."""
+        if attempts[-1].started.payload["digest"] != digest:
+            attempts = [attempt for others in self.record.steps.values() for attempt in others]
+        return any(
+            a.started.envelope.get("writes") and not (a.failed and a.failed.envelope["reason"] == "unauthorized")
+            for a in attempts
+        )
+
+    async def _attempt(self, step: Step, digest: str, deadline: float | None, retries: int) -> float:
+        """Record one attempt and its outcome. If it is to be retried, returns the seconds to wait first."""
+        streaming = Streaming(step, self._fragment, self._meter if self.spending.metered else None)
+        self._begin(step, digest, streaming)
+        began, wait, sent, hub = monotonic(), 0.0, False, None
+        reason: Reason
+        try:
+            if step.leaves:
+                await self.appender.durable()
+                self._check(step)
+            sent = True
+            work = step.act(streaming)
+            if deadline:
+                work = self.until_stopped(work, deadline - monotonic(), WRITE_GRACE * step.writes)
+            reply = await work
+        except (TimeoutError, Stopped):
+            reason, detail = (
+                ("stopped", "the run was stopped")
+                if self.record.stopped
+                else ("timeout", f"timed out after {step.timeout:g} s")
+            )
+            reason = "unknown" if step.writes and sent else reason
+        except CallFailed as error:
+            reason, detail = "unknown" if step.writes and error.unknown else "error", str(error)
+            wait = error.wait if error.wait is not None else random.uniform(0.25, 0.5) * 2 ** (step.retries - retries)
+            if (
+                error.retry
+                and retries > 0
+                and not step.writes
+                and wait < min(LONGEST_WAIT, (deadline or 1e18) - monotonic())
+            ):
+                reason = "retry"
+        except NotAuthorized as error:
+            reason, detail, hub = "unauthorized", str(error), error.hub
+        except Exception as error:
+            if self.appender.failure or isinstance(error, Unavailable):
+                raise
+            logger.exception("step %s raised", step.name)
+            reason, detail = "unknown" if step.writes else "error", f"internal error: {type(error).__name__}"
+        else:
+            streaming.close()
+            self._finish(step, self._effort(step, began, streaming.usage(reply.usage)), reply, streaming)
+            return 0
+        finally:
+            streaming.close()
+        paid = streaming.heard or (sent and reason in ("timeout", "stopped"))
+        self._fail(self._effort(step, began, streaming.usage() if paid else None), reason, detail, hub)
+        return wait
+
+    def _check(self, step: Step) -> None:
+        if why := self._forbidden(self.record, step):
+            self.stop(Code.AGENT_NOT_AVAILABLE, why)
+        if self.record.stopped:
+            raise Stopped
+
+    def _begin(self, step: Step, digest: str, streaming: Streaming) -> None:
+        if limit := self.spending.claim(step.name, step.kind):
+            self.stop(Code.BUDGET_EXCEEDED, limit)
+        if self.spending.metered:
+            self._meter(streaming)
+        self._check(step)
+        intent = step.intent(len(self.record.steps.get(step.name, ())) + 1)
+        self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
+
+    def _meter(self, streaming: Streaming) -> None:
+        if usage := streaming.usage():
+            self.spending.estimate(streaming.step, usage)
+        if limit := self.spending.overrun():
+            self.stop(Code.BUDGET_EXCEEDED, limit)
+
+    def _fragment(self, fragment: Fragment, text: str) -> None:
+        if not self.appender.failure:
+            self.append(STEP_STREAMED, fragment, Text(text=text))
+
+    def _effort(self, step: Step, began: float, usage: Usage | None) -> Effort:
+        effort: Effort = {"step": step.name, "ms": int((monotonic() - began) * 1e5) / 100}
+        if step.agent and (step.kind == "cache" or step.kind not in FREE_KINDS):
+            effort["agent_id"] = step.agent.id
+        if usage:
+            effort["usage"] = usage
+        return effort
+
+    def _finish(self, step: Step, effort: Effort, reply: Reply, streaming: Streaming) -> None:
+        success = cast(Success, effort)
+        if step.kind == "cache":
+            success["cached"] = True
+        if step.answering and streaming.heard:
+            success["streamed"] = streaming.offset
+        text: Text = {"text": reply.text, "data": reply.data} if reply.data else {"text": reply.text}
+        self._known.setdefault(reply.text, self.append(STEP_FINISHED, success, text).seq)
+        self.spending.chars += len(reply.text)
+        self._settle(effort)
+
+    def _fail(self, effort: Effort, reason: Reason, detail: str, hub: str | None = None) -> None:
+        failure = cast(Failure, {**effort, "reason": reason})
+        if hub:
+            failure["hub"] = hub
+        detail = redact(detail).encode(errors="replace").decode()
+        self.append(STEP_FAILED, failure, Detail(detail=detail))
+        if reason == "unknown":
+            self.stop(Code.OUTCOME_UNKNOWN, f"step {effort['step']} may have taken effect: {detail}")
+        self._settle(effort)
+
+    def _settle(self, effort: Effort) -> None:
+        self.spending.settle(effort["step"], effort.get("usage"))
+        if self.spending.metered and (limit := self.spending.overrun()):
+            self.stop(Code.BUDGET_EXCEEDED, limit)

@@ -1,0 +1,32 @@
+"""Reading runs and conversations from the store."""
+
+from agentlog.log.event import AnyEvent
+from agentlog.log.events import Json
+from agentlog.log.events.runs import RUN_ACCEPTED
+from agentlog.log.runs import earlier_turns
+from agentlog.log.store import PAGE, Store
+from agentlog.projections.record import Record
+from agentlog.projections.requests import remembered
+
+
+async def load_record(store: Store, run_id: str) -> Record | None:
+    return await complete_record(store, await store.read(run_id))
+
+
+async def complete_record(store: Store, first_page: list[AnyEvent]) -> Record | None:
+    if not (first_page and RUN_ACCEPTED.matches(first_page[0])):
+        return None
+    record = Record.of(first_page)
+    if len(first_page) == PAGE:
+        async for event in store.events(record.id, record.last.seq):
+            record.add(event)
+    return record
+
+
+async def load_memory(store: Store, record: Record, messages: int | None = None) -> list[Json]:
+    """What the run's conversation remembers before it: all, or at least that many messages. Erased turns are gone."""
+    admission = record.accepted.envelope
+    if admission["turn"] == 1:
+        return record.accepted.payload.get("memory", [])
+    turns = admission["turn"] if messages is None else (messages + 1) // 2
+    return remembered(await earlier_turns(store, admission["conversation"], admission["turn"], turns)) if turns else []

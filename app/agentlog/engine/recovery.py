@@ -1,0 +1,150 @@
+"""Picking up runs that nobody is driving: after a crash, a failure of the store, or the death of another node."""
+
+import asyncio
+import logging
+from functools import partial
+
+from agentlog import limits
+from agentlog.catalog.setup import Setup
+from agentlog.engine.driver import Driver
+from agentlog.engine.live import LiveJournal
+from agentlog.engine.records import load_record
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.log.appender import Conflict
+from agentlog.log.event import DAY, now
+from agentlog.log.events import Detail, Nothing, OfRun
+from agentlog.log.events.audit import BACKUP_RESTORED, BACKUP_TAKEN, LOG
+from agentlog.log.events.runs import CANCELLATION_REQUESTED, CANCELLATIONS, RUN_RECOVERED
+from agentlog.log.runs import unfinished_runs
+from agentlog.log.store import Store
+
+logger = logging.getLogger(__name__)
+
+RECENT_CANCELLATIONS = 1000
+
+
+class Recovery:
+    def __init__(self, store: Store, driver: Driver) -> None:
+        self._store, self._driver = store, driver
+        self._cancelled: dict[str, str] = {}  # recent requests, for runs that may yet become this node's
+        self._cancellations_seen = 0
+        self.adopting = True  # a node that is stopping leaves other nodes' runs to one that will stay
+
+    async def at_start(self) -> None:
+        marker = await self._store.last(LOG)
+        if marker and BACKUP_TAKEN.matches(marker):
+            for run in await unfinished_runs(self._store):
+                await self._close(run.id, Code.OUTCOME_UNKNOWN, "restored from a backup; the original may have gone on")
+            await self._store.record(LOG, BACKUP_RESTORED, Nothing(), Nothing())
+        last = await self._store.last(CANCELLATIONS)
+        async for event in self._store.events(CANCELLATIONS, max(0, last.seq - RECENT_CANCELLATIONS) if last else 0):
+            self._cancelled[event.envelope["run"]], self._cancellations_seen = event.payload["detail"], event.seq
+        await self.recover()
+
+    async def recover(self) -> None:
+        await self._store.flush()
+        for run_id in await self._store.adopt():
+            try:
+                await self._recover(run_id)
+            except Unavailable:
+                raise
+            except Exception:  # one damaged run must not keep the others, or the server, from going on
+                logger.exception("the run's record cannot be read", extra={"run_id": run_id})
+
+    async def _recover(self, run_id: str) -> None:
+        driver = self._driver
+        record = None if run_id in driver.journals else await load_record(self._store, run_id)
+        if not record or record.status != "running" or run_id in driver.journals:
+            return
+        if "parent" in record.accepted.envelope:  # what it may reuse and write was known only to its driver
+            await driver.close(record, Code.EXECUTION_FAILED, "the fork was interrupted")
+            return
+        if record.recoveries >= limits.RECOVERIES:
+            await driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
+            return
+        try:
+            setup = Setup(**record.accepted.payload["setup"])
+        except Exception:  # left running, it would hold its slot, its clients and its conversation for ever
+            await driver.close(record, Code.EXECUTION_FAILED, "the definitions that it was accepted with are not valid")
+            raise
+        journal = driver.journal(record, self._store.appender(run_id, record.last), setup.budget)
+        driver.start(journal, setup, partial(self._note_recovery, journal))
+        if run_id in self._cancelled:
+            journal.stop(Code.EXECUTION_CANCELLED, self._cancelled[run_id])
+
+    @staticmethod
+    def _note_recovery(journal: LiveJournal) -> None:
+        logger.warning("recovering the run")
+        journal.append(RUN_RECOVERED, Nothing(), Nothing())
+        journal.close_open_steps()
+
+    async def keep_recovering(self) -> None:
+        dropped = self._driver.dropped
+        while True:
+            await dropped.wait()
+            await asyncio.sleep(0.5)
+            dropped.clear()
+            try:
+                await self.recover()
+            except Unavailable:
+                dropped.set()
+
+    async def watch_for_orphans(self) -> None:
+        while True:
+            await self._store.wait_for_orphans()
+            if self.adopting:
+                self._driver.dropped.set()
+
+    async def cancel(self, run_id: str, detail: str) -> None:
+        """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
+        if not await self._cancel_here(run_id, detail):
+            await self.announce_cancellation(run_id, detail)
+
+    async def announce_cancellation(self, run_id: str, detail: str) -> None:
+        await self._store.record(CANCELLATIONS, CANCELLATION_REQUESTED, OfRun(run=run_id), Detail(detail=detail))
+
+    async def hear_cancellations(self) -> None:
+        async for event in self._store.follow(CANCELLATIONS, self._cancellations_seen):
+            run_id, detail = event.envelope["run"], event.payload["detail"]
+            self._cancelled[run_id] = detail
+            if len(self._cancelled) > RECENT_CANCELLATIONS:
+                del self._cancelled[next(iter(self._cancelled))]
+            try:
+                await self._cancel_here(run_id, detail)  # it may have paused since it was seen running
+            except Unavailable:
+                pass  # a run that the store's failure has dropped is stopped when it is recovered
+            except Exception:
+                logger.exception("the run cannot be cancelled", extra={"run_id": run_id})
+
+    async def _cancel_here(self, run_id: str, detail: str) -> bool:
+        """False if the run is going, and not on this node. Only what is on disk decides."""
+        while True:
+            if journal := self._driver.journals.get(run_id):
+                if not journal.record.paused:
+                    journal.stop(Code.EXECUTION_CANCELLED, detail)
+                try:
+                    await journal.appender.durable()
+                except Unavailable:
+                    raise
+                except (Conflict, Refused):  # the run's start or resumption was refused, and the verdict with it
+                    continue
+                if not journal.record.paused:
+                    return True
+            record = await load_record(self._store, run_id)
+            if not record or record.ended:
+                return True
+            if not record.paused:
+                return False
+            if await self._driver.close(record, Code.EXECUTION_CANCELLED, detail):
+                return True
+
+    async def expire_pauses(self) -> None:
+        for run in await unfinished_runs(self._store):
+            if run.status == "paused" and now() - (run.finished_at or 0) > limits.PAUSE_DAYS * DAY:
+                record = await load_record(self._store, run.id)
+                if record and record.paused:
+                    await self._driver.close(record, Code.EXECUTION_FAILED, f"paused for {limits.PAUSE_DAYS} days")
+
+    async def _close(self, run_id: str, code: Code, detail: str) -> None:
+        if (record := await load_record(self._store, run_id)) and not record.ended:
+            await self._driver.close(record, code, detail)

@@ -1,0 +1,77 @@
+"""A run as its strategy sees it: agents to ask, and an account to keep. No HTTP, no storage."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from agentlog import limits
+from agentlog.catalog.agents import AnyAgent
+from agentlog.catalog.setup import Setup
+from agentlog.engine.journal import Journal
+from agentlog.engine.steps import Halt, Outcome, Paused
+from agentlog.log.events import Json
+
+T = TypeVar("T")
+
+# Text in pieces. Pass an earlier reply or the prompt as a piece of its own, and the log refers to it without a copy.
+Pieces = Sequence[str]
+
+
+class Asker(Protocol):
+    async def ask(self, run: "Run", step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome: ...
+
+
+@dataclass(slots=True)
+class Run:
+    journal: Journal
+    asker: Asker
+    setup: Setup
+    prompt: str
+    memory: Sequence[Json]  # the conversation so far, as much of it as models may see
+    rounds: list[Json] = field(default_factory=list)  # recorded with the result, also when there is no answer
+    notes: list[str] = field(default_factory=list)  # likewise: what was odd, and how it was handled
+
+    async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
+        """`answering` says that this reply will be the run's answer, so that partners may watch it arrive."""
+        if sum(map(len, message)) > limits.PROMPT_CHARS:
+            return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
+        return await self.asker.ask(self, step, agent, message, answering)
+
+    async def ask_all(
+        self, place: str, message: Callable[[AnyAgent], Pieces], shown: Json, *, answering: bool = False
+    ) -> dict[str, str]:
+        """Ask every agent at once. Returns the replies of those that answered, by name and in the team's order.
+
+        `shown` gets every outcome in that order too, and does so also when the run is stopped halfway.
+        """
+        agents = self.setup.agents
+        outcomes: dict[str, Outcome] = {}
+
+        async def ask(agent: AnyAgent) -> None:
+            outcomes[agent.name] = await self.ask(f"{place}/{agent.name}", agent, message(agent), answering=answering)
+
+        try:
+            await together(map(ask, agents))
+        finally:
+            shown.update({agent.name: outcomes[agent.name].shown for agent in agents if agent.name in outcomes})
+        return {name: reply for name, reply in shown.items() if isinstance(reply, str)}
+
+    def passed_on(self, text: str) -> str:
+        """As much of one agent's reply as another may see."""
+        return text[: self.setup.context.max_chars]
+
+    def joined(self, pieces: Pieces) -> Json:
+        """Stands for the pieces as one text in `rounds`, without copying them."""
+        return {"$text": self.journal.parts(pieces)}
+
+
+async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run the branches in parallel, and give their results in order.
+
+    Every branch settles before any error is raised, so that no outcome is lost and timing decides nothing.
+    """
+    results = await asyncio.gather(*branches, return_exceptions=True)
+    if errors := [result for result in results if isinstance(result, BaseException)]:
+        raise min(errors, key=lambda error: (isinstance(error, Halt), isinstance(error, Paused)))
+    return results  # type: ignore[return-value]

@@ -1,0 +1,75 @@
+"""Hearing one attempt's output: it is metered, and recorded in about ten fragments a second at most."""
+
+import asyncio
+from collections.abc import Callable
+
+import orjson
+
+from agentlog.catalog.agents import ModelAgent
+from agentlog.engine.budget import priced
+from agentlog.engine.steps import Step
+from agentlog.log.events.runs import Fragment, Usage
+from agentlog.outbound.calls import estimate_tokens
+
+INTERVAL = 0.1
+FRAGMENT_CHARS = 100_000  # small enough for one SSE event, however it is escaped
+
+
+class Streaming:
+    __slots__ = ("_on_output", "_output_bytes", "_pending", "_prompt_tokens", "_record", "_step", "_timer", "offset")
+
+    def __init__(
+        self, step: Step, record: Callable[[Fragment, str], None], on_output: Callable[["Streaming"], None] | None
+    ) -> None:
+        self._step, self._record, self._on_output = step, record, on_output
+        self._pending: list[str] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._output_bytes = 0
+        self._prompt_tokens: int | None = None
+        self.offset = 0  # characters recorded so far
+
+    def text(self, fragment: str) -> None:
+        if fragment:
+            self._pending.append(fragment)
+            self._timer = self._timer or asyncio.get_running_loop().call_later(INTERVAL, self._flush)
+            self.unseen(fragment)
+
+    def unseen(self, fragment: str) -> None:
+        self._output_bytes += len(fragment.encode())
+        if self._on_output:
+            self._on_output(self)
+
+    @property
+    def step(self) -> str:
+        return self._step.name
+
+    @property
+    def heard(self) -> bool:
+        return self._output_bytes > 0
+
+    def usage(self, reported: Usage | None = None) -> Usage | None:
+        """What a model's attempt has used: as its provider counted or, failing that, by estimate."""
+        agent = self._step.agent
+        if not isinstance(agent, ModelAgent) or self._step.kind != agent.kind:
+            return None
+        if reported is None:
+            if self._prompt_tokens is None:
+                sent = self._step.sent
+                self._prompt_tokens = estimate_tokens(orjson.dumps([sent["messages"], sent.get("tools")]).decode())
+            completion_tokens = (self._output_bytes + 3) // 4
+            reported = {"prompt_tokens": self._prompt_tokens, "completion_tokens": completion_tokens, "estimated": True}
+        return priced(reported, agent.price)
+
+    def close(self) -> None:
+        """What is still pending goes out with the step's outcome, unless it is too much for one event."""
+        if self._timer:
+            self._timer.cancel()
+            if sum(map(len, self._pending)) > FRAGMENT_CHARS:
+                self._flush()
+
+    def _flush(self) -> None:
+        text, self._pending, self._timer = "".join(self._pending), [], None
+        for start in range(0, len(text), FRAGMENT_CHARS):
+            piece = text[start : start + FRAGMENT_CHARS]
+            self._record({"step": self._step.name, "offset": self.offset, "answering": self._step.answering}, piece)
+            self.offset += len(piece)

@@ -1,0 +1,123 @@
+"""Starting a run for one of the operator's own callers: the team API, the console or the terminal."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, get_args
+
+import orjson
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
+
+from agentlog import limits
+from agentlog.catalog.agents import AnyAgent
+from agentlog.catalog.entries import Budget, Context, Options, Strategy, Team
+from agentlog.catalog.problems import Invalid, Problem, suggestion, validate
+from agentlog.catalog.setup import Display, Setup, make_setup
+from agentlog.engine.admission import Admitted, Submission
+from agentlog.engine.engine import Engine
+from agentlog.engine.team.sessions import TeamSession, TeamSessions
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must be printable text")
+    return text
+
+
+SessionId = Annotated[
+    str,
+    Field(max_length=limits.SESSION_ID_CHARS),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    AfterValidator(_printable),
+]
+
+
+class RunRequest(Options):
+    type: Literal["run"] = "run"
+    prompt: str
+    agents: Annotated[list[str], Field(min_length=1, max_length=limits.TEAM_AGENTS)] | None = None
+    team: str | None = None
+    session_id: SessionId | None = None
+
+    @staticmethod
+    def read(given: dict[str, Any]) -> "RunRequest":
+        """Raises `Invalid`. Clients add keys of their own, so an unknown one is refused only if it looks misspelt."""
+        prompt, strategy = given.get("prompt"), given.get("strategy")
+        if prompt is None or (isinstance(prompt, str) and not prompt.strip()):
+            raise Invalid([Problem((), "missing prompt")])
+        if isinstance(strategy, str) and strategy.lower() not in _STRATEGIES:
+            raise Invalid([Problem((), f"unknown strategy {strategy[:40]!r}; use one of {', '.join(_STRATEGIES)}")])
+        if len(given) > limits.RUN_KEYS:
+            raise Invalid([Problem((), f"an event has at most {limits.RUN_KEYS} keys")])
+        if misplaced := [Problem((key,), f"belongs inside `{_GROUPS[key]}`") for key in given if key in _GROUPS]:
+            raise Invalid(misplaced)
+        meant = {key: value for key, value in given.items() if key in _KEYS or _resembles_a_key(key)}
+        if isinstance(context := meant.get("context"), dict):  # here too, null means that it is left out
+            meant["context"] = {key: value for key, value in context.items() if value is not None}
+        return validate(_RUN_REQUEST, meant)
+
+
+_RUN_REQUEST, _KEYS, _STRATEGIES = TypeAdapter(RunRequest), frozenset(RunRequest.model_fields), get_args(Strategy)
+_GROUPS = dict.fromkeys(Budget.model_fields, "budget") | dict.fromkeys(Context.model_fields, "context")
+
+
+def _resembles_a_key(key: str) -> bool:
+    """A longer word that holds one, such as `prompt_id` or `stream`, is the client's own."""
+    candidates = [known for known in _KEYS if len(key) <= len(known) + 1]
+    return bool(get_close_matches(key.lower(), candidates, n=1, cutoff=0.8))
+
+
+class Teams:
+    def __init__(self, engine: Engine, sessions: TeamSessions) -> None:
+        self._engine, self._catalog, self.sessions = engine, engine.catalog, sessions
+
+    def agents(self, session: TeamSession | None = None) -> dict[str, AnyAgent]:
+        """The enabled agents, by name: the config file's in its order, the rest, and over them the session's own."""
+        places = self._engine.agent_order
+        ordered = sorted(self._catalog.agents.values(), key=lambda agent: places.get(agent.id, len(places)))
+        shared = {agent.name: agent for agent in ordered if agent.enabled}
+        return (
+            {name: agent for name, agent in (shared | session.agents).items() if agent.enabled} if session else shared
+        )
+
+    async def start(self, owner: str, request: RunRequest, key: str | None = None) -> Admitted:
+        """Accept a run or, for a `key` that this owner has used, find it. Raises `Invalid` or `Refused`."""
+        same = orjson.dumps(request.model_dump(exclude_defaults=True)).decode() if key else ""
+        if key and (earlier := await self._engine.admissions.earlier(owner, key, same)):
+            return earlier
+        session = await self.sessions.find(request.session_id) if request.session_id else None
+        submission = Submission(owner, request.prompt, self._setup(request, session), key, same)
+        if request.session_id:
+            session = session or await self.sessions.open(request.session_id)
+            submission.conversation, submission.session = session.conversation, (session.stream, request.session_id)
+        return await self._engine.submit(submission)
+
+    def _setup(self, request: RunRequest, session: TeamSession | None) -> Setup:
+        known, names, display = self.agents(session), request.agents, None
+        options: Options = request
+        if request.team is not None:
+            team = self._team(request.team)
+            names, options = names or team.agents, _over(team, request)
+            display = Display(id=team.id, name=team.name)
+        if unknown := [name for name in names or () if name not in known]:
+            raise Invalid([Problem(("agents",), f"unknown agent {unknown[0][:128]!r}{suggestion(unknown[0], known)}")])
+        agents = [known[name] for name in names or known]
+        if not display and names and len(agents) == 1 and agents[0].id in self._catalog.agents:
+            display = Display(id=agents[0].id, name=agents[0].name)
+        return make_setup(
+            agents, options, self._catalog.defaults, self._catalog.skills_of(agents, tools=False), display
+        )
+
+    def _team(self, name: str) -> Team:
+        teams = {team.name: team for team in self._catalog.teams.values() if team.enabled}
+        if name not in teams:
+            raise Invalid([Problem(("team",), f"unknown team {name[:128]!r}{suggestion(name, teams)}")])
+        return teams[name]
+
+
+def _over(team: Team, request: RunRequest) -> Options:
+    """The team's options, with those of the request in their place. A budget can only be tightened."""
+    asked = {name: value for name, value in request if name in Options.model_fields and value is not None}
+    if team.budget:
+        asked["budget"] = team.budget.tightened(request.budget)
+    if team.context and request.context:
+        asked["context"] = team.context.model_copy(update=request.context.model_dump(exclude_unset=True))
+    return team.model_copy(update=asked)

@@ -1,0 +1,200 @@
+"""Sessions of the team API: a conversation, and agents of its own.
+
+Each life of a session id is one stream, named by a keyed digest of the id and a generation. So two nodes that
+open the same session append to the same stream, and only one of them succeeds.
+"""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from agentlog import limits
+from agentlog.catalog.agents import AGENT, AnyAgent
+from agentlog.catalog.fields import derived_id
+from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.sealing import Sealer, vault_names, written
+from agentlog.engine.admission import new_conversation
+from agentlog.engine.engine import Engine
+from agentlog.log import teams as tables
+from agentlog.log.appender import Conflict
+from agentlog.log.event import SECOND, AnyEvent, now
+from agentlog.log.events import Actor, Json, Nothing
+from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.events.sessions import (
+    SESSION_CLOSED,
+    SESSION_EXTENDED,
+    SESSION_OPENED,
+    Agents,
+    Closing,
+    OfConversation,
+    SessionName,
+)
+from agentlog.log.runs import last_turn, unfinished_turns
+from agentlog.log.store import PAGE, Store
+
+Reason = Literal["deleted", "expired", "evicted"]
+
+
+@dataclass(frozen=True, slots=True)
+class TeamSession:
+    events: list[AnyEvent]
+
+    @property
+    def stream(self) -> str:
+        return self.events[0].stream
+
+    @property
+    def conversation(self) -> str:
+        return str(self.events[0].envelope["conversation"])
+
+    @property
+    def id(self) -> str:
+        return str(self.events[0].payload["session_id"])
+
+    @property
+    def is_open(self) -> bool:
+        return self.events[-1].type in (SESSION_OPENED.name, SESSION_EXTENDED.name)
+
+    @property
+    def registered(self) -> list[Json]:
+        """Every definition that it was given, sealed, the latest last."""
+        return [fields for e in self.events if SESSION_EXTENDED.matches(e) for fields in e.payload["agents"]]
+
+    @property
+    def agents(self) -> dict[str, AnyAgent]:
+        latest = {fields["name"]: fields for fields in self.registered}
+        return {name: AGENT.validate_python(fields) for name, fields in latest.items()}
+
+
+class TeamSessions:
+    def __init__(self, engine: Engine, ttl: float | None = None, most: int | None = None) -> None:
+        self._engine, self._store = engine, engine.store
+        self.ttl, self.most = ttl, most
+
+    async def latest(self, session_id: str) -> TeamSession | None:
+        """The last life of this id, open or not."""
+        stream = await tables.newest_stream(self._store, self._prefix(session_id))
+        return TeamSession(await self._store.read(stream)) if stream else None
+
+    async def find(self, session_id: str) -> TeamSession | None:
+        session = await self.latest(session_id)
+        return session if session and session.is_open and not await self._has_expired(session) else None
+
+    async def open(self, session_id: str) -> TeamSession:
+        """The session, which is begun if there is none. That may end the least recently used."""
+        while True:
+            last = await self.latest(session_id)
+            if last and last.is_open:
+                if not await self._has_expired(last):
+                    return last
+                await self._close(last.stream, "expired")
+            generation = int(last.stream.rpartition("/")[2]) + 1 if last else 1
+            appender = self._store.appender(f"{self._prefix(session_id)}{generation:010}")
+            conversation = OfConversation(conversation=new_conversation(os.urandom(16).hex()))
+            appender.append(SESSION_OPENED, conversation, SessionName(session_id=session_id))
+            with suppress(Conflict):
+                session = TeamSession(await appender.durable())
+                await self._evict()
+                return session
+
+    async def extend(self, session_id: str, actor: str, agents: Sequence[AnyAgent]) -> None:
+        """Add agents to one session, each in place of any with its name. Raises `Invalid`."""
+        while True:
+            session = await self.open(session_id)
+            sealer = Sealer(self._engine.keys, self._engine.catalog.vault)
+            known = {fields["name"]: fields for fields in session.registered}
+            sealed = [_sealed(sealer, session, agent) for agent in agents]
+            if not (changed := [fields for fields in sealed if fields != known.get(fields["name"])]):
+                return
+            if len(known.keys() | {agent.name for agent in agents}) > limits.SESSION_AGENTS:
+                raise Invalid([Problem(("agents",), f"a session holds at most {limits.SESSION_AGENTS} agents")])
+            if len(session.events) > limits.SESSION_REGISTRATIONS:
+                message = (
+                    f"a session's agents can change at most {limits.SESSION_REGISTRATIONS} times: use a new session"
+                )
+                raise Invalid([Problem(("session_id",), message)])
+            for fields in changed:
+                await sealer.store(fields)
+            appender = self._store.appender(session.stream, session.events[-1])
+            appender.append(SESSION_EXTENDED, Actor(actor=actor), Agents(agents=changed))
+            with suppress(Conflict):
+                await appender.durable()
+                return
+
+    async def count(self) -> int:
+        """Without those that have expired, whether or not they have been cleaned up."""
+        return await tables.count_sessions(self._store, self._cutoff(self.ttl) if self.ttl else 0)
+
+    async def delete(self, session_id: str) -> bool:
+        session = await self.find(session_id)
+        return session is not None and await self._close(session.stream, "deleted") is not None
+
+    async def clean_up(self) -> list[str]:
+        """End the sessions that are past their time or their number. Returns their ids."""
+        ended = []
+        while self.ttl and (streams := await tables.idle_sessions(self._store, self._cutoff(self.ttl), PAGE)):
+            if not (closed := await self._close_all(streams, "expired")):
+                break
+            ended += closed
+        return ended + await self._evict()
+
+    def _prefix(self, session_id: str) -> str:
+        return f"session/{self._engine.keys.digest('session', session_id)}/"
+
+    @staticmethod
+    def _cutoff(ttl: float) -> int:
+        return int(max(0, now() - ttl * SECOND))
+
+    async def _has_expired(self, session: TeamSession) -> bool:
+        return self.ttl is not None and await tables.is_idle(self._store, session.stream, self._cutoff(self.ttl))
+
+    async def _evict(self) -> list[str]:
+        ended = []
+        while self.most and (streams := await tables.surplus_sessions(self._store, self.most, PAGE)):
+            ended += (closed := await self._close_all(streams, "evicted"))
+            if len(streams) < PAGE or not closed:
+                break
+        return ended
+
+    async def _close_all(self, streams: list[str], reason: Reason) -> list[str]:
+        return list(filter(None, await asyncio.gather(*(self._close(stream, reason) for stream in streams))))
+
+    async def _close(self, stream: str, reason: Reason) -> str | None:
+        """Returns the session's id, unless someone else has closed it."""
+        while (session := TeamSession(await self._store.read(stream))).is_open:
+            appender = self._store.appender(stream, session.events[-1])
+            appender.append(SESSION_CLOSED, Closing(reason=reason), Nothing())
+            with suppress(Conflict):
+                await appender.durable()
+                self._engine.background.spawn(self._release(session))
+                return session.id
+        return None
+
+    async def _release(self, session: TeamSession) -> None:
+        """Drop a closed session's keys, once the runs that it had accepted are done with them."""
+        if keys := set().union(*map(vault_names, session.registered)):
+            last = await last_turn(self._store, session.conversation)
+            while last and await unfinished_turns(self._store, session.conversation, last.turn + 1):
+                await asyncio.sleep(1)
+            for name in keys:
+                await self._engine.catalog.vault.drop(name)
+        await erase_spent_session(self._store, session.stream, "session:closed")
+
+
+def _sealed(sealer: Sealer, session: TeamSession, agent: AnyAgent) -> Json:
+    """With an id of its own, it shares no health counts, key or cache with an agent of the same name elsewhere."""
+    own = AGENT.validate_python(written(agent) | {"id": derived_id(f"{session.stream}/{agent.name}")})
+    return sealer.seal(written(own), own.id, from_file=False)
+
+
+async def erase_spent_session(store: Store, stream: str, actor: str) -> None:
+    """Erase a session's name and agents, if it is closed and all of its runs are erased."""
+    session = TeamSession(await store.read(stream))
+    if SESSION_CLOSED.matches(session.events[-1]) and await tables.wholly_erased(store, session.conversation):
+        appender = store.appender(stream, session.events[-1])
+        appender.append(STREAM_ERASED, Actor(actor=actor), Nothing())
+        with suppress(Conflict):
+            await appender.durable()

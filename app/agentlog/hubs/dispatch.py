@@ -1,0 +1,63 @@
+"""What the steps of a tool loop do when they really act. Each check is made at the last moment."""
+
+from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.pins import HubView
+from agentlog.hubs import Link
+from agentlog.hubs.client import HubClient
+from agentlog.hubs.grants import HubGrants
+from agentlog.hubs.pins import Pinner
+from agentlog.hubs.target import Caller, Drifted, Target
+from agentlog.log.events import Json
+from agentlog.outbound.calls import CallFailed, Reply
+
+
+class Dispatcher:
+    """Its methods raise `CallFailed` or `NotAuthorized`."""
+
+    def __init__(self, catalog: Catalog, grants: HubGrants, pinner: Pinner, client: HubClient) -> None:
+        self._catalog, self._grants, self._pinner, self._client = catalog, grants, pinner, client
+
+    async def pinned_tools(self, caller: Caller, skill: SkillVersion) -> Reply:
+        hub_ids = dict.fromkeys(tool.hub for tool in skill.tools)
+        shapes = {hub_id: await self._pinner.pin(skill, hub_id, caller.app) for hub_id in hub_ids}
+        return Reply(
+            "", {"tools": [{"hub": t.hub, "name": t.name, "shape": shapes[t.hub][t.name]} for t in skill.tools]}
+        )
+
+    def has_pins(self, caller: Caller, skill: SkillVersion) -> bool:
+        """Whether `pinned_tools` can do without asking a hub."""
+        hubs = (self._catalog.hubs.get(tool.hub) for tool in skill.tools)
+        return all(hub and self._pinner.pinned(skill, HubView.of(hub, caller.app)) for hub in hubs)
+
+    def has_listing(self, caller: Caller, target: Target) -> bool:
+        """Whether the target can be checked without asking its hub."""
+        return self._client.listed_since(caller.app, target.hub, caller.since)
+
+    async def check(self, caller: Caller, target: Target) -> Reply:
+        async with self._grants.linked(caller.app, target.hub) as link:
+            await self._clear(caller, target, link)
+        return Reply("")
+
+    async def call(self, caller: Caller, target: Target, arguments: Json) -> Reply:
+        async with self._grants.linked(caller.app, target.hub) as link:
+            await self._clear(caller, target, link)
+            return await self._client.call(link, target.name, arguments)
+
+    async def _clear(self, caller: Caller, target: Target, link: Link) -> None:
+        """The listing is younger than the run, so no change made before a call was accepted is missed."""
+        changed = await self._pinner.changes(link, target.shapes, caller.since)
+        if changed or any(self._pinner.has_drifted(skill, link.app) for skill in target.skills):
+            tools = ", ".join(changed) or "a tool"
+            detail = f"{tools} of hub {target.hub!r} changed after skill {target.skills[0].id!r} was published"
+            raise Drifted(detail)
+        if not (self._catalog.usable(target.hub) and self._permitted(target)):
+            raise CallFailed(f"tool {target.name!r} is no longer allowed")
+        if caller.is_stopped():
+            raise CallFailed("the run was stopped before this call was sent")
+
+    def _permitted(self, target: Target) -> bool:
+        """Some skill of the run must still give the tool, and must not since have called a read a write."""
+        versions = filter(None, (self._catalog.in_force(skill.id) for skill in target.skills))
+        risks = [t.risk for version in versions for t in version.tools if (t.hub, t.name) == (target.hub, target.name)]
+        return bool(risks) and (target.writes or set(risks) == {"read"})

@@ -1,0 +1,32 @@
+"""What a tool loop asks the dispatcher to call. A replay needs this, and none of the hub client."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.pins import Shape
+from agentlog.outbound.calls import CallFailed
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A tool, with all that the run relies on when it calls it."""
+
+    hub: str
+    name: str
+    writes: bool
+    skills: Sequence[SkillVersion]  # those that give it
+    shapes: Mapping[str, Shape]  # of all the agent's tools at its hub
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The run on whose behalf a hub is called."""
+
+    app: str  # whose grants and session it uses
+    since: int  # when it was accepted; a listing that is older does not count
+    is_stopped: Callable[[], bool]
+
+
+class Drifted(CallFailed):
+    """A tool is no longer as it was pinned. Nothing was sent, and the run must stop."""

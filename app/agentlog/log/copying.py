@@ -1,0 +1,58 @@
+"""Copying a log from one store to another, of either kind, byte for byte."""
+
+from collections.abc import Callable, Iterator
+
+from agentlog.errors import UserError
+from agentlog.limits import MIB
+from agentlog.log.event import Row
+from agentlog.log.store import Store
+
+STATEMENT_BYTES = 16 * MIB
+
+
+async def copy_log(source: Store, target: Store, on_progress: Callable[[int], object] = lambda position: None) -> int:
+    """Copy the secrets, and the events that the target lacks. Returns the last position.
+
+    The source may be in use. A payload found blank may have been erased after the copy began, and then the copy goes
+    on until it has that erasure too.
+    """
+    position = await target.settled()
+    if position and _identity(await source.scan(position - 1, position)) != _identity(
+        await target.scan(position - 1, position)
+    ):
+        raise UserError("the destination holds part of a different log")
+    blanks = True
+    while blanks:
+        blanks, end = False, await source.settled()
+        await _copy_secrets(source, target)
+        while page := await source.scan(position, end):
+            for rows in _by_size(page):
+                marks = ", ".join([f"({', '.join('?' * len(Row._fields))})"] * len(rows))
+                values = [value for row in rows for value in row]
+                await target.execute(f"INSERT INTO events ({', '.join(Row._fields)}) VALUES {marks}", *values)
+            blanks |= any(row.payload is None for row in page)
+            position = page[-1].position
+            on_progress(position)
+    return position
+
+
+async def _copy_secrets(source: Store, target: Store) -> None:
+    secrets = {name: value for name, value in await source.query("SELECT name, value FROM secrets")}  # noqa: C416
+    present = {name for (name,) in await target.query("SELECT name FROM secrets")}
+    for name in secrets.keys() - present:
+        await target.execute("INSERT INTO secrets VALUES (?, ?)", name, secrets[name])
+    for name in present - secrets.keys():
+        await target.execute("DELETE FROM secrets WHERE name = ?", name)
+
+
+def _identity(rows: list[Row]) -> list[bytes]:
+    return [row.hash for row in rows]
+
+
+def _by_size(page: list[Row]) -> Iterator[list[Row]]:
+    start = size = 0
+    for end, row in enumerate(page, 1):
+        size += len(row.payload or b"")
+        if size >= STATEMENT_BYTES or end == len(page):
+            yield page[start:end]
+            start, size = end, 0

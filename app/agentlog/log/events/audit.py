@@ -1,0 +1,73 @@
+"""The events by which the log accounts for itself."""
+
+from typing import TypedDict
+
+from agentlog.log.event import EventType
+from agentlog.log.events import Actor, Nothing
+
+LOG = "log"  # a stream: the life of the store
+
+
+class KeyCheck(TypedDict):
+    key: str  # a digest by which the master key is recognised
+
+
+LOG_CREATED = EventType[KeyCheck, Nothing]("log.created")
+BACKUP_TAKEN = EventType[Nothing, Nothing]("backup.taken")  # in the copy only
+BACKUP_RESTORED = EventType[Nothing, Nothing]("backup.restored")
+
+
+CHECKPOINTS = "checkpoints"  # a stream
+
+
+class Checkpoint(TypedDict):
+    """A signed statement of which events the log holds at the positions above `after`, up to `until`."""
+
+    number: int
+    at: int
+    after: int
+    until: int
+    events: int
+    root: str  # of the tree over their hashes
+    previous: str  # the digest of the statement before it
+    key: str  # Ed25519, public
+    signature: str
+
+
+CHECKPOINT_SIGNED = EventType[Checkpoint, Nothing]("checkpoint.signed")
+
+# Ends any stream, and blanks the payload and salt of every event before it.
+STREAM_ERASED = EventType[Actor, Nothing]("stream.erased")
+
+
+ERASURES = "erasures"  # a stream, which tells every node to drop what it holds in memory or in files
+
+
+class Erasure(Actor):
+    runs: int
+
+
+ERASURE_STARTED = EventType[Actor, Nothing]("erasure.started")  # one that is not completed is taken up at start
+ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")
+
+REFUSALS = "refusals"  # a stream: refused authentications and authorisations, in sums
+
+
+class Group(TypedDict):
+    door: str
+    reason: str
+    who: str | None
+    count: int
+    since: str
+    addresses: list[str]  # the first few
+
+
+class Total(TypedDict):
+    count: int
+
+
+class Groups(TypedDict):
+    refusals: list[Group]
+
+
+REQUESTS_REFUSED = EventType[Total, Groups]("requests.refused")

@@ -1,0 +1,26 @@
+"""The events of the catalog: every administrative change."""
+
+from typing import TypedDict
+
+from agentlog.log.event import EventType
+from agentlog.log.events import Actor, Json
+
+CATALOG = "catalog"  # the stream
+
+
+class Entry(Actor):
+    kind: str  # agents, teams, skills, hubs, companies or apps
+    id: str
+
+
+class Fields(TypedDict):
+    fields: Json  # only those that changed; None removes one. Secrets appear as keyed digests.
+
+
+class Entries(TypedDict):
+    entries: dict[str, dict[str, Json]]  # by kind and id: what the file now says, where that changed
+
+
+ENTRY_CHANGED = EventType[Entry, Fields]("entry.changed")
+SKILL_PUBLISHED = EventType[Entry, Fields]("skill.published")
+CONFIG_APPLIED = EventType[Actor, Entries]("config.applied")

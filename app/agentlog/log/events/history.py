@@ -1,0 +1,44 @@
+"""The events of `--history`. Each history file has a name, which is a keyed digest of its path."""
+
+from typing import NotRequired, TypedDict
+
+from agentlog.log.event import EventType
+from agentlog.log.events import Json, Nothing, OfRun
+
+HISTORIES = "histories"
+
+
+class HistoryName(TypedDict):
+    name: str
+
+
+class HistoryPath(TypedDict):
+    file: str
+
+
+class Numbering(TypedDict):
+    records: int  # that were in the file already
+    index: int  # the highest among them
+
+
+class Origin(TypedDict):
+    index: int
+    run: NotRequired[str]  # the record is of a run on this log, which holds its text
+
+
+class Imported(TypedDict):
+    record: Json
+
+
+# Stream `histories`: where the files are, so that an erasure finds them.
+HISTORY_LISTED = EventType[HistoryName, HistoryPath]("history.listed")
+
+# Streams `history/{name}`: the runs that succeeded after it was opened, in the order in which they ended.
+HISTORY_OPENED = EventType[Numbering, Nothing]("history.opened")
+HISTORY_RECORDED = EventType[OfRun, Nothing]("history.recorded")
+
+# Streams `history/{name}/imported`: what the file held when it was opened. Erasing one erases it in the file too.
+HISTORY_IMPORTED = EventType[Origin, Imported]("history.imported")
+
+# Streams `history/{name}/passed`: nothing up to the end of this run is left to record.
+HISTORY_PASSED = EventType[OfRun, Nothing]("history.passed")

@@ -1,0 +1,130 @@
+"""The events of runs."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from agentlog.log.event import EventType
+from agentlog.log.events import Detail, Json, Nothing, OfRun
+
+# Text is stored once. A number among the parts stands for the `text` of the run's event with that `seq`.
+Parts = list[str | int]
+
+
+class Usage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    cost: NotRequired[float]  # where the agent has a price
+    estimated: NotRequired[bool]  # the provider reported none
+
+
+# A run's stream is named by its id. It begins with RUN_ACCEPTED and has exactly one RUN_ENDED.
+
+
+class Admission(TypedDict):
+    owner: str  # an app's id, or a name with a colon for the operator's own callers
+    strategy: str
+    conversation: str
+    turn: int
+    input: NotRequired[str]  # keyed digest of what a retry must repeat; the run's id is that of its requestId
+    company: NotRequired[str]
+    agent: NotRequired[str]  # the id of the agent or team that was called
+    call: NotRequired[str]  # keyed digest of the MCP session and JSON-RPC id, by which a cancellation names it
+    session: NotRequired[str]  # the stream of its team-API session
+    parent: NotRequired[str]  # the run that it was forked from
+    on_behalf: NotRequired[str]  # the app whose hub grants a fork uses
+
+
+class RunInput(TypedDict):
+    text: str
+    setup: Json  # the definitions that the run is pinned to: `catalog.setup.Setup`
+    request_id: NotRequired[str]
+    session_id: NotRequired[str]
+    memory: NotRequired[list[Json]]  # a fork's own copy of what its parent remembered
+
+
+class Verdict(TypedDict):
+    code: str
+
+
+class Pause(TypedDict):
+    hub: str
+
+
+class Ending(TypedDict):
+    status: Literal["completed", "failed", "cancelled"]
+    code: NotRequired[str]
+    ms: float  # time at work: not queued, paused or down
+    tokens: int
+    cost: float
+
+
+class Result(TypedDict, total=False):
+    answer: Parts
+    rounds: list[Json]  # the strategy's account of itself, with `{"$text": parts}` in place of known text
+    notes: list[str]
+    detail: str  # why there is no answer
+
+
+RUN_ACCEPTED = EventType[Admission, RunInput]("run.accepted")
+RUN_RECOVERED = EventType[Nothing, Nothing]("run.recovered")
+RUN_STOPPED = EventType[Verdict, Detail]("run.stopped")  # no step starts after it; the last verdict holds
+RUN_PAUSED = EventType[Pause, Nothing]("run.paused")
+RUN_RESUMED = EventType[Nothing, Nothing]("run.resumed")
+RUN_ENDED = EventType[Ending, Result]("run.ended")
+
+
+class Intent(TypedDict):
+    step: str  # its place in the run, such as `round/2/critic`
+    kind: str  # an agent kind, `cache` or `tool`
+    attempt: int
+    agent: NotRequired[str]  # by name
+    writes: NotRequired[bool]  # it may change something elsewhere, and is never sent twice
+    source: NotRequired[Literal["parent", "given"]]  # in a fork: nothing was sent, and the outcome came from there
+
+
+class Request(TypedDict):
+    request: Json  # with references; `projections.requests` expands it
+    digest: str  # of the expanded request
+
+
+class Fragment(TypedDict):
+    step: str
+    offset: int  # characters before it in this attempt
+    answering: bool  # partners may see it
+
+
+class Text(TypedDict):
+    text: str
+    data: NotRequired[Json]  # what came with the text, such as tool calls and a provider's own fields
+
+
+class Effort(TypedDict):
+    step: str
+    ms: float
+    agent_id: NotRequired[str]
+    usage: NotRequired[Usage]
+
+
+class Success(Effort, total=False):
+    cached: bool
+    streamed: int  # for answering steps that stream: characters already given out in fragments
+
+
+# `retry` and `crash` are followed by another attempt, `unauthorized` by a pause. The others are final.
+Reason = Literal["error", "timeout", "stopped", "unknown", "retry", "crash", "unauthorized"]
+
+
+class Failure(Effort):
+    reason: Reason
+    hub: NotRequired[str]  # the one that wants authorization
+
+
+STEP_STARTED = EventType[Intent, Request]("step.started")
+STEP_STREAMED = EventType[Fragment, Text]("step.streamed")
+STEP_FINISHED = EventType[Success, Text]("step.finished")
+STEP_FAILED = EventType[Failure, Detail]("step.failed")
+
+# Streams `delivery/{call}`: a retry joined a run under way, which a cancellation of that call now means too.
+DELIVERY_OPENED = EventType[OfRun, Nothing]("delivery.opened")
+
+CANCELLATIONS = "cancellations"  # a stream, for whichever node drives the run
+CANCELLATION_REQUESTED = EventType[OfRun, Detail]("cancellation.requested")

@@ -1,0 +1,89 @@
+"""The queries behind checkpoints, exports and erasure."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from agentlog.log.event import Row
+from agentlog.log.events.audit import CHECKPOINTS
+from agentlog.log.runs import SELECT_RUNS, RunRow
+from agentlog.log.store import PAGE, SELECT_ROWS, Store
+
+FORK_OWNER = "operator:fork"
+WINDOW = 20_000  # positions that one query may search, so that others get their turn
+
+
+async def stream_rows(store: Store, stream: str) -> list[Row]:
+    """A whole stream, as it is stored."""
+    rows = page = await store.rows(stream)
+    while len(page) == PAGE:
+        await asyncio.sleep(0)
+        rows += (page := await store.rows(stream, rows[-1].seq))
+    if rows and rows[0].payload and rows[-1].type == "stream.erased" and len(rows) > PAGE:
+        rows[:] = [row._replace(salt=None, payload=None) for row in rows[:-1]] + rows[-1:]  # it was erased meanwhile
+    return rows
+
+
+async def row_at(store: Store, stream: str, seq: int) -> Row | None:
+    return next((Row(*r) for r in await store.lookup(f"{SELECT_ROWS} WHERE stream = ? AND seq = ?", stream, seq)), None)
+
+
+async def erased_at(store: Store, stream: str) -> int:
+    """The `seq` of the event that erased a stream, or 0."""
+    found = await store.lookup("SELECT seq, type FROM events WHERE stream = ? ORDER BY seq DESC LIMIT 1", stream)
+    return next((int(seq) for seq, type in found if type == "stream.erased"), 0)
+
+
+async def last_position(store: Store, stream: str | None = None) -> int:
+    """Of a stream or else of the log, leaving checkpoints aside."""
+    where = "stream = ? ORDER BY seq" if stream else "stream <> ? ORDER BY position"
+    found = await store.lookup(f"SELECT position FROM events WHERE {where} DESC LIMIT 1", stream or CHECKPOINTS)
+    return int(found[0][0]) if found else 0
+
+
+async def first_news(store: Store, after: int, until: int) -> int | None:
+    """The first position in a range that holds something other than a checkpoint."""
+    sql = "SELECT position FROM events WHERE position > ? AND position <= ? AND stream <> ? ORDER BY position LIMIT 1"
+    return next((int(position) for (position,) in await store.lookup(sql, after, until, CHECKPOINTS)), None)
+
+
+async def position_before_last(store: Store, count: int, without: Sequence[str]) -> int:
+    """Where to read from, to get the last events of the log that are not of these types."""
+    where = "TRUE" + " AND type <> ?" * len(without)
+    sql = f"SELECT position FROM events WHERE {where} ORDER BY position DESC LIMIT 1 OFFSET ?"
+    return next((int(position) for (position,) in await store.query(sql, *without, count)), 0)
+
+
+async def turns(store: Store, conversation: str) -> list[RunRow]:
+    sql = f"{SELECT_RUNS} WHERE conversation = ? ORDER BY turn"
+    return [RunRow(*row) for row in await store.query(sql, conversation)]
+
+
+async def owners(store: Store) -> list[str]:
+    return [owner for (owner,) in await store.query("SELECT owner FROM quotas")]
+
+
+async def forks(store: Store) -> list[tuple[RunRow, str]]:
+    """Every fork, oldest first, with the envelope of its start."""
+    sql = f"""
+        SELECT forks.*, envelope FROM ({SELECT_RUNS} WHERE owner = ?) AS forks
+        JOIN events ON events.position = forks.position ORDER BY forks.position"""
+    return [(RunRow(*row[:-1]), row[-1]) for row in await store.query(sql, FORK_OWNER)]
+
+
+async def kept_runs(
+    store: Store, *, after: int = 0, company: str | None = None, before: int | None = None
+) -> AsyncIterator[RunRow]:
+    """The runs that are not erased, by position: all, or one company's, or those that started before a time."""
+    conditions = {"company = ?": company, "started_at < ?": before}
+    where = "".join(f" AND {sql}" for sql, value in conditions.items() if value is not None)
+    params = [value for value in conditions.values() if value is not None]
+    sql = f"{SELECT_RUNS} WHERE position > ? AND position <= ? AND erased = 0{where} ORDER BY position LIMIT {PAGE}"
+    top = await last_position(store)
+    if before is not None:
+        newest = "SELECT position FROM runs WHERE started_at < ? ORDER BY started_at DESC LIMIT 1"
+        top = next((position for (position,) in await store.lookup(newest, before)), 0)
+    while after < top:
+        page = [RunRow(*row) for row in await store.query(sql, after, min(after + WINDOW, top), *params)]
+        for run in page:
+            yield run
+        after = page[-1].position if len(page) == PAGE else after + WINDOW

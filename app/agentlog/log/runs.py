@@ -1,0 +1,121 @@
+"""Finding runs, through the table `runs`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agentlog.log.event import AnyEvent, Row
+from agentlog.log.store import SELECT_ROWS, Store
+
+
+class RunRow(NamedTuple):
+    """A row of the table `runs`."""
+
+    position: int
+    id: str
+    owner: str
+    company: str | None
+    agent: str | None
+    strategy: str
+    conversation: str
+    turn: int
+    status: str
+    code: str | None
+    started_at: int
+    finished_at: int | None
+    tokens: int
+    cost: float
+    erased: int
+
+
+SELECT_RUNS = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+# The index on `status` leaves out completed runs, and is used only by queries that say so.
+UNFINISHED = "status IN ('running', 'paused') AND status <> 'completed'"
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    owner: str | None = None
+    company: str | None = None
+    agent: str | None = None
+    strategy: str | None = None
+    conversation: str | None = None
+    statuses: tuple[str, ...] = ()
+    since: int | None = None
+    until: int | None = None
+
+
+async def list_runs(store: Store, only: RunFilter, limit: int, before: RunRow | None = None) -> list[RunRow]:
+    """Newest first. To page on, pass the last row of the previous page."""
+    if len(only.statuses) > 1:  # each status is one walk along the index, where several together would be a sort
+        pages = [
+            await list_runs(store, RunFilter(**{**vars(only), "statuses": (s,)}), limit, before) for s in only.statuses
+        ]
+        return sorted((row for page in pages for row in page), key=lambda r: (r.started_at, r.position))[::-1][:limit]
+    status = only.statuses[0] if only.statuses else None
+    conditions: dict[str, object] = {
+        "owner = ?": only.owner,
+        "company = ?": only.company,
+        "agent = ?": only.agent,
+        "strategy = ?" if only.strategy == "solo" else "strategy = ? AND strategy <> 'solo'": only.strategy,
+        "conversation = ?": only.conversation,
+        "status = ?" if status == "completed" else "status = ? AND status <> 'completed'": status,
+        "started_at >= ?": only.since,
+        "started_at < ?": only.until,
+    }
+    where = [sql for sql, value in conditions.items() if value is not None]
+    params = [value for value in conditions.values() if value is not None]
+    if before:
+        where.append("(started_at, position) < (?, ?)")
+        params += [before.started_at, before.position]
+    sql = f"{SELECT_RUNS} WHERE {' AND '.join(where) or 'TRUE'} ORDER BY started_at DESC, position DESC LIMIT ?"
+    return [RunRow(*row) for row in await store.query(sql, *params, limit)]
+
+
+async def find_run(store: Store, run_id: str) -> RunRow | None:
+    sql = f"{SELECT_RUNS} WHERE position = (SELECT position FROM events WHERE stream = ? AND seq = 1)"
+    return next((RunRow(*row) for row in await store.lookup(sql, run_id)), None)
+
+
+async def runs_with_prefix(store: Store, prefix: str, limit: int) -> list[str]:
+    sql = "SELECT stream FROM events WHERE stream >= ? AND stream < ? AND seq = 1 AND type = 'run.accepted' LIMIT ?"
+    return [run_id for (run_id,) in await store.query(sql, prefix, prefix + "g", limit)]
+
+
+async def last_turn(store: Store, conversation: str) -> RunRow | None:
+    sql = f"{SELECT_RUNS} WHERE conversation = ? ORDER BY turn DESC LIMIT 1"
+    return next((RunRow(*row) for row in await store.lookup(sql, conversation)), None)
+
+
+async def unfinished_turns(store: Store, conversation: str, before: int) -> list[RunRow]:
+    sql = f"{SELECT_RUNS} WHERE conversation = ? AND turn < ? AND status IN ('running', 'paused') ORDER BY turn"
+    return [RunRow(*row) for row in await store.query(sql, conversation, before)]
+
+
+async def earlier_turns(store: Store, conversation: str, before: int, most: int) -> list[AnyEvent]:
+    """The events that hold the questions and answers of a conversation's last completed turns, in order."""
+    sql = f"""
+        {SELECT_ROWS} JOIN (
+            SELECT id, turn FROM runs WHERE conversation = ? AND turn < ? AND status = 'completed' AND erased = 0
+            ORDER BY turn DESC LIMIT ?
+        ) AS turns ON stream = turns.id
+        WHERE type IN ('run.accepted', 'step.finished', 'run.ended') ORDER BY turn, seq"""
+    return [Row(*row).event() for row in await store.query(sql, conversation, before, most)]
+
+
+async def unfinished_calls(store: Store, call: str) -> set[str]:
+    """The unfinished runs that were started, or joined, by the MCP request with this digest."""
+    runs = {run_id for (run_id,) in await store.query(f"SELECT id FROM runs WHERE {UNFINISHED} AND call = ?", call)}
+    async for delivery in store.events(f"delivery/{call}"):
+        if (run := await find_run(store, delivery.envelope["run"])) and run.status == "running":
+            runs.add(run.id)
+    return runs
+
+
+async def unfinished_runs(store: Store) -> list[RunRow]:
+    return [RunRow(*row) for row in await store.query(f"{SELECT_RUNS} WHERE {UNFINISHED}")]
+
+
+async def has_result(store: Store, run_id: str, after: int) -> bool:
+    """Whether the run paused or ended after this `seq`. It loads no payloads, however long the run has talked."""
+    sql = "SELECT seq FROM events WHERE stream = ? AND seq > ? AND type IN ('run.paused', 'run.ended') LIMIT 1"
+    return bool(await store.query(sql, run_id, after))

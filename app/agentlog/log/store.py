@@ -1,0 +1,227 @@
+"""The store: shared commits, reads and subscriptions, over a backend that runs SQL.
+
+One writer takes all that is waiting, from every stream, and commits it together, with no timer. Nothing is
+published before its commit has returned. SQL given to `query`, `lookup` and `execute` must suit every backend,
+with `?` for parameters.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextvars import Context
+from typing import Any
+
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
+from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row
+from agentlog.log.quotas import QuotaUse
+
+FORMAT_VERSION = 1
+PAGE = 256
+SELECT_ROWS = f"SELECT position, {', '.join(COLUMNS)} FROM events"
+SELECT_HASHES = "SELECT hash FROM events WHERE position > ? AND position <= ? ORDER BY position"
+
+Rows = Sequence[Sequence[Any]]
+
+
+class Store(ABC):
+    available = True  # False while this node cannot be sure that it is current
+    nodes = 1  # how many servers share the store
+
+    def __init__(self) -> None:
+        self._salts = salts()
+        self._queue: list[Append] = []
+        self._flushes: list[asyncio.Event] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._followers: dict[str, set[asyncio.Future[list[AnyEvent]]]] = {}
+        self.held: dict[str, Appender] = {}  # streams that only this process appends to for now
+
+    # What a backend provides. Each raises `Unavailable` when the database fails.
+
+    @abstractmethod
+    async def query(self, sql: str, *params: object) -> Rows:
+        """Read, in a transaction that ends before this returns."""
+
+    async def lookup(self, sql: str, *params: object) -> Rows:
+        """Like `query`, for at most a page of rows found by index."""
+        return await self.query(sql, *params)
+
+    @abstractmethod
+    async def execute(self, sql: str, *params: object) -> None:
+        """Write durably to a table outside the log."""
+
+    @abstractmethod
+    async def insert(self, batch: list[Append]) -> list[Append]:
+        """Commit all that `within_quota` lets through, and return that. On `Conflict`, commit nothing."""
+
+    @abstractmethod
+    async def settled(self) -> int:
+        """The highest position at or below which no further event can appear."""
+
+    @abstractmethod
+    async def adopt(self) -> list[str]:
+        """Take over the running runs that no other node drives. Returns the ids of all that are now this node's."""
+
+    async def wait_for_orphans(self) -> None:
+        """Return when another node may have left runs behind."""
+        await asyncio.Event().wait()
+
+    def check_lease(self) -> None:  # noqa: B027
+        """Raise `Unavailable` if another node may have taken over this one's runs by now."""
+
+    @abstractmethod
+    async def rebuild(self) -> None:
+        """Make every derived table and index again from the events."""
+
+    @abstractmethod
+    async def scrub(self) -> None:
+        """Remove the copies of erased payloads that the database itself still holds."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    # Appending
+
+    def appender(self, stream: str, after: AnyEvent | None = None) -> Appender:
+        return Appender(self._enqueue, self._salts, stream, after)
+
+    async def record(self, stream: str, type: EventType[E, P], envelope: E, payload: P) -> Event[E, P]:
+        """Append one event to a stream that many append to, wherever its end is."""
+        while True:
+            appender = self.appender(stream, await self.last(stream))
+            event = appender.append(type, envelope, payload)
+            try:
+                await appender.durable()
+            except Conflict:
+                continue
+            return event
+
+    async def flush(self) -> None:
+        """Wait until all that has been appended so far is committed or refused."""
+        if self._writer:
+            flushed = asyncio.Event()
+            self._flushes.append(flushed)
+            await flushed.wait()
+
+    def _enqueue(self, append: Append) -> None:
+        self._queue.append(append)
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write(), context=Context())  # it belongs to no run
+
+    async def _write(self) -> None:
+        try:
+            while self._queue or self._flushes:
+                batch, flushes, self._queue, self._flushes = self._queue, self._flushes, [], []
+                await asyncio.sleep(0)  # a run that was just accepted gets to add what it has ready
+                for append in batch:
+                    append.appender.queued = None
+                await self._commit(batch)
+                for flushed in flushes:
+                    flushed.set()
+        finally:
+            self._writer = None
+
+    async def _commit(self, batch: list[Append]) -> None:
+        sound = []
+        for append in batch:
+            if failure := append.appender.failure:
+                append.appender.settle(append, failure)
+            else:
+                sound.append(append)
+        try:
+            committed = await self.insert(sound) if sound else []
+        except Exception as error:
+            if len(sound) > 1 and not isinstance(error, Unavailable):  # find the culprit, and spare its neighbours
+                await self._commit(sound[: len(sound) // 2])
+                await self._commit(sound[len(sound) // 2 :])
+            else:
+                for append in sound:
+                    append.appender.settle(append, error)
+            return
+        for append in committed:
+            append.appender.settle(append, None)
+            self.wake(append.appender.stream, append.events)
+        if len(committed) < len(sound):
+            for append in sound:
+                if append.appender.committed < append.events[-1].seq:
+                    append.appender.settle(append, Refused(Code.QUOTA_EXCEEDED))
+
+    @staticmethod
+    def within_quota(batch: list[Append], use: Mapping[str, QuotaUse]) -> list[Append]:
+        """The appends that may be committed, given what each owner with a quota in the batch has used."""
+        return [a for a in batch if not a.quota or use[a.quota.owner].claim(a.quota, a.events[0].at // DAY)]
+
+    # Reading
+
+    async def rows(self, stream: str, after: int = 0, limit: int = PAGE) -> list[Row]:
+        found = await self.lookup(
+            f"{SELECT_ROWS} WHERE stream = ? AND seq > ? ORDER BY seq LIMIT ?", stream, after, limit
+        )
+        return [Row(*row) for row in found]
+
+    async def read(self, stream: str, after: int = 0, limit: int = PAGE) -> list[AnyEvent]:
+        """One page of a stream."""
+        return [row.event() for row in await self.rows(stream, after, limit)]
+
+    async def events(self, stream: str, after: int = 0) -> AsyncIterator[AnyEvent]:
+        """The rest of a stream as it stands, a page at a time."""
+        while True:
+            page = await self.read(stream, after)
+            for event in page:
+                yield event
+            if len(page) < PAGE:
+                return
+            after = page[-1].seq
+            await asyncio.sleep(0)
+
+    async def last(self, stream: str) -> AnyEvent | None:
+        found = await self.lookup(f"{SELECT_ROWS} WHERE stream = ? ORDER BY seq DESC LIMIT 1", stream)
+        return Row(*found[0]).event() if found else None
+
+    async def scan(self, after: int, until: int, limit: int = PAGE) -> list[Row]:
+        """One page of all streams, by position."""
+        sql = f"{SELECT_ROWS} WHERE position > ? AND position <= ? ORDER BY position LIMIT ?"
+        return [Row(*row) for row in await self.query(sql, after, until, limit)]
+
+    async def hashes(self, after: int, until: int) -> bytes:
+        """The hashes of the events in a range of positions, end to end."""
+        return b"".join(link for (link,) in await self.query(SELECT_HASHES, after, until))
+
+    # Following
+
+    async def next(self, stream: str, after: int) -> list[AnyEvent]:
+        """The next page of a stream, waiting for it if need be. A reader that is not waiting here costs nothing."""
+        while True:
+            woken: asyncio.Future[list[AnyEvent]] = asyncio.get_running_loop().create_future()
+            followers = self._followers.setdefault(stream, set())
+            followers.add(woken)  # before the read, so that no commit falls between the two
+            try:
+                appender = self.held.get(stream)
+                if not (appender and appender.committed <= after) and (page := await self.read(stream, after)):
+                    await asyncio.sleep(0)  # a long replay takes turns with everyone else
+                    return page
+                page = await woken
+                if page and page[0].seq == after + 1:
+                    return page
+            finally:
+                followers.discard(woken)
+                if not followers and self._followers.get(stream) is followers:
+                    del self._followers[stream]
+
+    async def follow(self, stream: str, after: int) -> AsyncIterator[AnyEvent]:
+        """Every later event of a stream, for ever, outlasting any failure of the database."""
+        while True:
+            try:
+                page = await self.next(stream, after)
+            except Unavailable:
+                await asyncio.sleep(0.25)
+                continue
+            for event in page:
+                yield event
+            after = page[-1].seq
+
+    def wake(self, stream: str, events: list[AnyEvent] | None = None) -> None:
+        """Hand a stream's followers its newly committed events or, without any, make them read again."""
+        for follower in self._followers.pop(stream, ()):
+            if not follower.done():
+                follower.set_result(events or [])

@@ -1,0 +1,117 @@
+"""What the team API asks of the store: sessions, health, counts, and runs in outline."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentlog.log.event import AnyEvent, Row
+from agentlog.log.store import SELECT_ROWS, Store
+
+
+class SessionRow(NamedTuple):
+    stream: str
+    created_at: int
+    last_active: int
+    turns: int  # that it remembers
+
+
+class Health(NamedTuple):
+    """A row of the table `health`."""
+
+    calls: int = 0
+    errors: int = 0
+    timeouts: int = 0
+    ms: float = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cache_hits: int = 0
+
+
+# A session is not idle while one of its runs is at work.
+_IDLE = """last_active < ? AND NOT EXISTS (
+    SELECT 1 FROM runs WHERE conversation = sessions.conversation AND (finished_at IS NULL OR finished_at >= ?))"""
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values)) or "NULL"
+
+
+async def newest_stream(store: Store, prefix: str) -> str | None:
+    """Of the streams whose names are this prefix and digits, the one that sorts last."""
+    sql = "SELECT stream FROM events WHERE stream >= ? AND stream < ? ORDER BY stream DESC LIMIT 1"
+    return next((stream for (stream,) in await store.lookup(sql, prefix + "0", prefix + "a")), None)
+
+
+async def recent_sessions(store: Store, limit: int) -> list[SessionRow]:
+    sql = """
+        SELECT stream, created_at, last_active, (
+            SELECT count(*) FROM runs WHERE conversation = recent.conversation AND status = 'completed' AND erased = 0)
+        FROM (SELECT * FROM sessions ORDER BY last_active DESC LIMIT ?) AS recent ORDER BY last_active DESC"""
+    return [SessionRow(*row) for row in await store.query(sql, limit)]
+
+
+async def idle_sessions(store: Store, since: int, limit: int) -> list[str]:
+    sql = f"SELECT stream FROM sessions WHERE {_IDLE} ORDER BY last_active LIMIT ?"
+    return [stream for (stream,) in await store.query(sql, since, since, limit)]
+
+
+async def is_idle(store: Store, stream: str, since: int) -> bool:
+    return bool(await store.lookup(f"SELECT 1 FROM sessions WHERE stream = ? AND {_IDLE}", stream, since, since))
+
+
+async def surplus_sessions(store: Store, most: int, limit: int) -> list[str]:
+    """Those that are not among the `most` that were used last."""
+    sql = "SELECT stream FROM sessions ORDER BY last_active DESC, stream DESC LIMIT ? OFFSET ?"
+    return [stream for (stream,) in await store.query(sql, limit, most)]
+
+
+async def wholly_erased(store: Store, conversation: str) -> bool:
+    """It has runs, and each of them is erased."""
+    return bool((await store.query("SELECT min(erased) FROM runs WHERE conversation = ?", conversation))[0][0])
+
+
+async def count_sessions(store: Store, since: int) -> int:
+    """Those that have not been idle since then."""
+    sql = f"SELECT (SELECT count(*) FROM sessions) - count(*) FROM sessions WHERE {_IDLE}"
+    return int((await store.query(sql, since, since))[0][0])
+
+
+async def count_runs(store: Store) -> int:
+    return int((await store.query("SELECT coalesce(sum(total), 0) FROM quotas"))[0][0])
+
+
+async def health_of(store: Store, agent_ids: Sequence[str]) -> dict[str, Health]:
+    sql = f"SELECT agent, {', '.join(Health._fields)} FROM health WHERE agent IN ({_marks(agent_ids)})"
+    return {agent: Health(*counts) for agent, *counts in await store.query(sql, *agent_ids)}
+
+
+async def outline(store: Store, run_id: str, *, replies: bool) -> list[AnyEvent]:
+    """A run's events without its fragments, its requests and, unless they are asked for, its replies."""
+    unread = "'step.started'" if replies else "'step.started', 'step.finished'"
+    select = SELECT_ROWS.replace("payload", f"CASE WHEN type NOT IN ({unread}) THEN payload END")
+    rows = await store.query(f"{select} WHERE stream = ? AND type <> 'step.streamed' ORDER BY seq", run_id)
+    return [Row(*row).event() for row in rows]
+
+
+async def endings(store: Store, after: int, until: int) -> list[tuple[str, bool]]:
+    """The runs that ended between two positions, in order, and whether each is a success of the team API."""
+    sql = """
+        SELECT ended.stream, runs.status, runs.owner, accepted.envelope FROM events AS ended
+        JOIN events AS accepted ON accepted.stream = ended.stream AND accepted.seq = 1
+        JOIN runs ON runs.position = accepted.position
+        WHERE ended.position > ? AND ended.position <= ? AND ended.type = 'run.ended' ORDER BY ended.position"""
+    return [
+        (run_id, status == "completed" and ":" in owner and '"parent":' not in admission)
+        for run_id, status, owner, admission in await store.query(sql, after, until)
+    ]
+
+
+async def position_of(store: Store, stream: str, type: str) -> int:
+    """Of the stream's last event of this type."""
+    sql = "SELECT position FROM events WHERE stream = ? AND type = ? ORDER BY seq DESC LIMIT 1"
+    return int((await store.query(sql, stream, type))[0][0])
+
+
+async def are_erased(store: Store, streams: Sequence[str]) -> dict[str, bool]:
+    """For each of these streams that exists."""
+    sql = f"SELECT stream, payload IS NULL FROM events WHERE stream IN ({_marks(streams)}) AND seq = 1"
+    return {stream: bool(erased) for stream, erased in await store.query(sql, *streams)}

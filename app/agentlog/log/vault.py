@@ -1,0 +1,37 @@
+"""Secrets that must be used again, encrypted beside the log. Events refer to them by name."""
+
+import os
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from agentlog.log.keys import Keys
+from agentlog.log.store import Store
+from agentlog.redaction import conceal
+
+
+class Vault:
+    """A secret's name is a keyed digest of its value and its holder, so a name never changes its meaning."""
+
+    def __init__(self, store: Store, keys: Keys) -> None:
+        self._store, self._keys = store, keys
+        self._cipher = AESGCM(keys.derive("vault"))
+        self._known: dict[str, str] = {}
+
+    def name(self, holder: str, secret: str) -> str:
+        return self._keys.digest("secret", f"{holder}\0{secret}")
+
+    async def put(self, holder: str, secret: str) -> str:
+        name, nonce = self.name(holder, conceal(secret)), os.urandom(12)
+        sealed = nonce + self._cipher.encrypt(nonce, secret.encode(), name.encode())
+        await self._store.execute("INSERT INTO secrets VALUES (?, ?) ON CONFLICT DO NOTHING", name, sealed)
+        return name
+
+    async def get(self, name: str) -> str | None:
+        if name not in self._known:
+            for (sealed,) in await self._store.lookup("SELECT value FROM secrets WHERE name = ?", name):
+                self._known[name] = conceal(self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode())
+        return self._known.get(name)
+
+    async def drop(self, name: str) -> None:
+        self._known.pop(name, None)
+        await self._store.execute("DELETE FROM secrets WHERE name = ?", name)

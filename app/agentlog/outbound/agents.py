@@ -1,0 +1,79 @@
+"""Calling an agent of any kind, once."""
+
+import asyncio
+import os
+
+from agentlog import limits
+from agentlog.catalog.agents import AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent, backends_of
+from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.fields import origin
+from agentlog.log.events import Json
+from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.outbound.command import run_command
+from agentlog.outbound.endpoint import post_message
+from agentlog.outbound.http import Http
+from agentlog.outbound.models import complete
+from agentlog.redaction import conceal
+
+
+class AgentClient:
+    def __init__(self, http: Http, catalog: Catalog) -> None:
+        self._http, self._catalog = http, catalog
+
+    async def call(self, agent: AnyAgent, holder: AnyAgent, request: Json, listener: Listener) -> Reply:
+        """`request` is from `projections.requests`. `holder` is the agent itself, or the fallback that it serves."""
+        if isinstance(agent, EchoAgent):
+            return Reply(f"{agent.name} echo: {request['message']}")
+        if isinstance(agent, MockAgent):
+            if agent.delay:
+                await asyncio.sleep(agent.delay)
+            return Reply(_filled_in(agent, request["message"]))
+        if isinstance(agent, ModelAgent):
+            session = self._http.session(agent.trusted or not agent.base_url)
+            key = await self._key(self._current(agent, holder))
+            return await complete(session, agent.base_url or agent.provider.base_url, key, request, listener)
+        if isinstance(agent, HttpAgent):
+            return await post_message(self._http.session(agent.trusted), agent, request["message"])
+        assert isinstance(agent, CliAgent), "a fallback is called through its backends"
+        return await run_command(agent, request["message"], self._environment())
+
+    def _environment(self) -> dict[str, str]:
+        """For a program: ours, without the master key, the role tokens, and the secrets of apps and hubs."""
+        holders = (*self._catalog.apps.values(), *self._catalog.hubs.values())
+        secret = {value for holder in holders for field, value in holder if field.endswith("_env")}
+        return {k: v for k, v in os.environ.items() if k not in secret and not k.startswith(("AGENTLOG_", "DS_"))}
+
+    def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
+        """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
+        for live in backends_of(self._catalog.agents.get(holder.id, holder)):
+            if isinstance(live, ModelAgent) and (live.id, live.kind, live.base_url) == (
+                agent.id,
+                agent.kind,
+                agent.base_url,
+            ):
+                return live
+        return agent
+
+    async def _key(self, agent: ModelAgent) -> str | None:
+        if agent.api_key:
+            if key := await self._catalog.vault.get(agent.api_key):
+                return key
+            raise CallFailed(f"the key of agent {agent.name!r} has been withdrawn")
+        at_provider = origin(agent.base_url) in (None, origin(agent.provider.base_url))
+        if not (at_provider or agent.trusted):
+            return None
+        variable = agent.api_key_env or agent.provider.key_variable
+        if key := os.environ.get(variable, "").strip():
+            return conceal(key)
+        if agent.api_key_env or at_provider:
+            raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
+        return None  # a server of one's own may need none
+
+
+def _filled_in(agent: MockAgent, message: str) -> str:
+    """Measured before it is made, since a template may repeat the message any number of times."""
+    pieces = agent.message_template.split("{msg}")  # so that braces in a name or a message stay text
+    pieces = [piece.replace("{name}", agent.name) for piece in pieces]
+    if sum(map(len, pieces)) + len(message) * (len(pieces) - 1) > limits.OUTPUT_BYTES:
+        raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes")
+    return message.join(pieces)

@@ -1,0 +1,52 @@
+"""What every call to something else has in common: how it reports progress, success and failure."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from agentlog.log.events import Json
+from agentlog.log.events.runs import Usage
+from agentlog.redaction import redact
+
+QUOTED_CHARS = 2000
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str
+    data: Json | None = None
+    usage: Usage | None = None
+
+
+class Listener(Protocol):
+    """Hears a reply as it arrives."""
+
+    def text(self, fragment: str) -> None: ...
+
+    def unseen(self, fragment: str) -> None:
+        """Output that is paid for and not shown, such as reasoning."""
+
+
+class CallFailed(Exception):
+    """`retry`: trying again may help, after `wait` seconds if given. `unknown`: it may have taken effect."""
+
+    def __init__(self, detail: str, *, retry: bool = False, wait: float | None = None, unknown: bool = False) -> None:
+        super().__init__(redact(detail))
+        self.retry, self.wait, self.unknown = retry, wait, unknown
+
+
+class NotAuthorized(Exception):
+    """A hub wants authorization first. The call was not executed. `scopes` are those that it found lacking."""
+
+    def __init__(self, hub: str, scopes: tuple[str, ...] = ()) -> None:
+        super().__init__(f"hub {hub!r} requires authorization")
+        self.hub, self.scopes = hub, scopes
+
+
+def quoted(text: str) -> str:
+    """Another server's words, for an error. Secrets go before it is cut, since half of one would not be known."""
+    return redact(text)[:QUOTED_CHARS]
+
+
+def estimate_tokens(text: str) -> int:
+    """For when a provider has not counted: four bytes a token is near enough in English and in Chinese."""
+    return (len(text.encode()) + 3) // 4

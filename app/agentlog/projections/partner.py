@@ -1,0 +1,88 @@
+"""What a partner sees of a run: progress, and one tool result. Never prompts, reasoning or tool traffic."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentlog.errors import Code
+from agentlog.log.event import AnyEvent
+from agentlog.log.events import Json
+from agentlog.log.events.runs import RUN_ACCEPTED, RUN_RECOVERED, STEP_FINISHED, STEP_STREAMED
+from agentlog.projections.record import Record
+
+_STATUSES = {RUN_ACCEPTED.name: "accepted", RUN_RECOVERED.name: "recovered"}
+
+
+class Progress(NamedTuple):
+    status: str
+    text: str | None = None
+    offset: int = 0  # where the text belongs in the answer; 0 again means that the answer starts over
+
+
+def progress(event: AnyEvent) -> Progress | None:
+    if status := _STATUSES.get(event.type):
+        return Progress(status)
+    if event.content is None:
+        return None
+    if STEP_STREAMED.matches(event) and event.envelope["answering"]:
+        return Progress("answering", event.payload["text"], event.envelope["offset"])
+    if STEP_FINISHED.matches(event) and (offset := event.envelope.get("streamed")) is not None:
+        rest = event.payload["text"][offset:]
+        return Progress("answering", rest, offset) if rest else None
+    return None
+
+
+def public_agent(display: Json) -> Json:
+    return {
+        "id": display["id"],
+        "name": display["name"],
+        "description": display.get("description", ""),
+        "iconUrl": display.get("icon_url"),
+    }
+
+
+def tool_error(code: Code, known: Json) -> Json:
+    """A failure as a tool result, with whatever else is known of the call."""
+    status = {Code.MCP_AUTHORIZATION_REQUIRED: "authorization_required", Code.EXECUTION_CANCELLED: "CANCELLED"}
+    failure = {"status": status.get(code, "FAILED"), "errorCode": code.value, "errorDescription": code.description}
+    return {
+        "content": [{"type": "text", "text": f"{code}: {code.description}"}],
+        "structuredContent": {"isError": True, **failure, **known},
+        "isError": True,
+    }
+
+
+def tool_result(record: Record, requirements: Sequence[Json]) -> Json:
+    """The result of a run that has ended or paused."""
+    final = record.ended or record.paused
+    assert final, "the run is still going"
+    accepted = record.accepted
+    known: Json = {"conversationId": accepted.envelope["conversation"], "runId": accepted.stream}
+    if (task := accepted.content) is None or final.content is None:
+        result = tool_error(Code.RESULT_ERASED, known)
+    else:
+        known["requestId"] = task["request_id"]
+        known["agent"] = public_agent(task["setup"]["display"])
+        known["authorizationRequirements"] = requirements
+        if (answer := record.answer) is not None:
+            content = {"status": "COMPLETED", "answer": answer, **known}
+            result = {"content": [{"type": "text", "text": answer}], "structuredContent": content, "isError": False}
+        elif code := record.code:
+            result = tool_error(code, known)
+        else:
+            result = tool_error(Code.MCP_AUTHORIZATION_REQUIRED, known | {"executionStarted": True})
+    result["_meta"] = {"agentlog/receipt": {"runId": final.stream, "seq": final.seq, "hash": final.hash.hex()}}
+    return result
+
+
+def shortened(result: Json, answer_chars: int) -> Json:
+    """A result that fits an SSE event: the text copy is cut first, and the answer itself only past `answer_chars`."""
+    content = result["structuredContent"]
+    answer, note = content["answer"], "The whole answer is in structuredContent.answer."
+    if len(answer) > answer_chars:
+        content = {**content, "answer": answer[:answer_chars], "answerTruncated": True}
+        note = "For the whole answer, repeat this call with Accept: application/json alone."
+    return {
+        **result,
+        "content": [{"type": "text", "text": f"{answer[:2000]}\n\n[Shortened. {note}]"}],
+        "structuredContent": content,
+    }

@@ -1,0 +1,149 @@
+"""A run's events, folded. The journal, results and traces all read a run through this."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from agentlog.errors import Code
+from agentlog.log.event import AnyEvent, Event
+from agentlog.log.events import Detail, Json, Nothing
+from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.events.runs import (
+    RUN_ENDED,
+    RUN_PAUSED,
+    RUN_RECOVERED,
+    RUN_RESUMED,
+    RUN_STOPPED,
+    STEP_FAILED,
+    STEP_FINISHED,
+    STEP_STARTED,
+    STEP_STREAMED,
+    Admission,
+    Ending,
+    Failure,
+    Intent,
+    Parts,
+    Pause,
+    Request,
+    Result,
+    RunInput,
+    Success,
+    Text,
+    Verdict,
+)
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at a step. With neither outcome it is under way, or was when its server died."""
+
+    started: Event[Intent, Request]
+    finished: Event[Success, Text] | None = None
+    failed: Event[Failure, Detail] | None = None
+
+    @property
+    def outcome(self) -> Event[Success, Text] | Event[Failure, Detail] | None:
+        return self.finished or self.failed
+
+
+class Record:
+    """Streamed fragments are passed over, so a record stays small however long its models talked."""
+
+    __slots__ = (
+        "_clock_from", "_worked", "accepted", "ended", "erased", "last", "marks", "paused", "recoveries",
+        "resumed_at", "steps", "stopped", "texts",
+    )  # fmt: skip
+
+    def __init__(self, accepted: Event[Admission, RunInput]) -> None:
+        self.accepted = accepted
+        self.last: AnyEvent = accepted
+        self.steps: dict[str, list[Attempt]] = {}  # by name, in the order in which they began
+        self.texts: dict[int, AnyEvent] = {1: accepted}  # the events that `Parts` can refer to
+        self.stopped: Event[Verdict, Detail] | None = None
+        self.paused: Event[Pause, Nothing] | None = None
+        self.ended: Event[Ending, Result] | None = None
+        self.marks: tuple[AnyEvent, ...] = ()  # each stop, pause, resumption and recovery
+        self.resumed_at = 0  # the `seq` at which it last went on after a pause
+        self.recoveries = 0  # since a step last finished
+        self.erased = False
+        self._clock_from: int | None = None
+        self._worked = 0
+
+    @classmethod
+    def of(cls, events: Iterable[AnyEvent]) -> "Record":
+        rest = iter(events)
+        record = cls(next(rest))
+        for event in rest:
+            record.add(event)
+        return record
+
+    def add(self, event: AnyEvent) -> None:
+        kind = event.type  # compared by name, since every event of every run passes here
+        if kind == STEP_STARTED.name:
+            self.steps.setdefault(event.envelope["step"], []).append(Attempt(event))
+            self._clock_from = self._clock_from or event.at
+        elif kind == STEP_FINISHED.name:
+            self.steps[event.envelope["step"]][-1].finished = self.texts[event.seq] = event
+            self.recoveries = 0
+        elif kind == RUN_ENDED.name:
+            self.ended, self.paused = event, None
+        elif kind == STEP_FAILED.name:
+            self.steps[event.envelope["step"]][-1].failed = event
+        elif kind == STREAM_ERASED.name:
+            self.erased = True
+        elif kind != STEP_STREAMED.name:
+            self._mark(event)
+        self.last = event
+
+    def _mark(self, event: AnyEvent) -> None:
+        kind = event.type
+        self.marks += (event,)
+        if kind == RUN_STOPPED.name:
+            self.stopped = event
+            if self.paused:  # a verdict ends the pause, so that a retry gets the verdict
+                self.paused, self.resumed_at = None, event.seq
+        elif kind == RUN_PAUSED.name:
+            self.paused, self._worked, self._clock_from = event, self.worked, None
+        elif kind == RUN_RESUMED.name:
+            self.paused, self.resumed_at = None, event.seq
+        elif kind == RUN_RECOVERED.name:
+            self._worked, self._clock_from = self.worked, None
+            self.recoveries += 1
+
+    @property
+    def id(self) -> str:
+        return self.accepted.stream
+
+    @property
+    def status(self) -> str:
+        return self.ended.envelope["status"] if self.ended else "paused" if self.paused else "running"
+
+    @property
+    def code(self) -> Code | None:
+        code = self.ended and self.ended.envelope.get("code")
+        return Code(code) if code else None
+
+    @property
+    def worked(self) -> int:
+        """Microseconds at work up to the last event. Time spent queued, paused or down does not count."""
+        return self._worked + (max(0, self.last.at - self._clock_from) if self._clock_from else 0)
+
+    # These raise `Erased` once the run is.
+
+    def text(self, parts: Parts) -> str:
+        return "".join([part if isinstance(part, str) else self.texts[part].payload["text"] for part in parts])
+
+    def expand(self, value: Any) -> Any:
+        """The value, with the text itself in place of each `{"$text": parts}`."""
+        if isinstance(value, dict):
+            return self.text(value["$text"]) if "$text" in value else {k: self.expand(v) for k, v in value.items()}
+        return [self.expand(item) for item in value] if isinstance(value, list) else value
+
+    @property
+    def answer(self) -> str | None:
+        parts = self.ended.payload.get("answer") if self.ended else None
+        return None if parts is None else self.text(parts)
+
+    @property
+    def rounds(self) -> list[Json]:
+        return list(self.expand(self.ended.payload.get("rounds", []))) if self.ended else []

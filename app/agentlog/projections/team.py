@@ -1,0 +1,141 @@
+"""What a caller of the team API sees of a run: its result, and its events. Never system prompts or definitions."""
+
+from agentlog.errors import Code
+from agentlog.log.event import AnyEvent, iso
+from agentlog.log.events import Json
+from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
+from agentlog.projections.record import Record
+
+_FACTS = ("strategy", "step", "agent", "kind", "attempt", "offset", "answering", "ms", "usage", "cached", "reason")
+_VERDICTS = ("status", "code", "hub")
+_STATUSES = {None: 200, Code.BUDGET_EXCEEDED: 422, Code.RESULT_ERASED: 410}
+
+
+def token_counts(prompt: int, completion: int) -> Json:
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def failure_of(record: Record) -> Code | None:
+    """Why an ended run has no answer to give."""
+    return Code.RESULT_ERASED if record.accepted.content is None or _end_is_erased(record) else record.code
+
+
+def _end_is_erased(record: Record) -> bool:
+    """An erasure may come between two pages of a read."""
+    return record.ended is not None and record.ended.content is None
+
+
+def http_status(record: Record) -> int:
+    return _STATUSES.get(failure_of(record), 500)
+
+
+def result(record: Record) -> Json:
+    """The body that `/run` gives for a run that has ended."""
+    assert record.ended, "the run is still going"
+    code = failure_of(record)
+    if code == Code.RESULT_ERASED:
+        return {"error": code.description, "code": code, "run_id": record.id}
+    if code is None:
+        strategy, prompt = record.accepted.envelope["strategy"], record.accepted.payload["text"]
+        return {
+            "strategy": strategy,
+            "prompt": prompt,
+            "rounds": record.rounds,
+            "final": record.answer,
+            "meta": _meta(record),
+        }
+    detail = record.ended.payload.get("detail", code.description)
+    error = f"budget exceeded: {detail}" if code == Code.BUDGET_EXCEEDED else "adapter error"
+    return {
+        "error": error,
+        "detail": detail,
+        "code": code,
+        "run_id": record.id,
+        "rounds": record.rounds,
+        "meta": _meta(record),
+    }
+
+
+def _meta(record: Record) -> Json:
+    assert record.ended
+    setup, ending = record.accepted.payload["setup"], record.ended.envelope
+    holders = {backend["id"]: agent["name"] for agent in setup["agents"] for backend in agent.get("backends", [agent])}
+    tokens = {agent["name"]: [0, 0] for agent in setup["agents"]}
+    called, cache_hits, estimated = set(), 0, False
+    for name, attempts in record.steps.items():
+        for attempt in attempts:
+            if not ((outcome := attempt.outcome) and "agent_id" in outcome.envelope):
+                continue
+            if "cached" in outcome.envelope:
+                cache_hits += 1
+                continue
+            called.add(name)
+            if usage := outcome.envelope.get("usage"):
+                counts = tokens[holders[outcome.envelope["agent_id"]]]
+                counts[0] += usage["prompt_tokens"]
+                counts[1] += usage["completion_tokens"]
+                estimated |= "estimated" in usage
+    meta: Json = {
+        "elapsed_seconds": round(ending["ms"] / 1000, 5),
+        "agents": list(tokens),
+        "strategy": setup["strategy"],
+        "run_id": record.id,
+        "usage": {
+            "total": token_counts(*map(sum, zip(*tokens.values(), strict=True))),
+            "agents": {name: token_counts(*counts) for name, counts in tokens.items()},
+            "cache_hits": cache_hits,
+        },
+    }
+    if estimated:
+        meta["usage"]["estimated"] = True
+    if budget := setup.get("budget"):
+        spent = {"calls": len(called), "tokens": ending["tokens"], "cost": ending["cost"]}
+        meta["budget"] = {**budget, **spent, "seconds": meta["elapsed_seconds"]}
+    if notes := record.ended.payload.get("notes"):
+        meta["notes"] = notes
+    return meta
+
+
+def news(record: Record, event: AnyEvent) -> Json:
+    """An event as followers see it. Fields are let through by name, so a new one stays private until it is listed."""
+    shown: Json = {"run_id": event.stream, "seq": event.seq, "type": event.type, "at": iso(event.at)}
+    shown |= {name: event.envelope[name] for name in (*_FACTS, *_VERDICTS) if name in event.envelope}
+    if RUN_ENDED.matches(event):
+        shown["result"] = result(record)
+    elif event.content is None:
+        shown["erased"] = True
+    elif RUN_ACCEPTED.matches(event):
+        task = event.payload
+        names = [agent["name"] for agent in task["setup"]["agents"]]
+        shown |= {"prompt": task["text"], "agents": names, "session_id": task.get("session_id")}
+    else:
+        shown |= {name: event.payload[name] for name in ("text", "detail") if name in event.payload}
+    return shown
+
+
+def history_record(record: Record, index: int, prompt_chars: int | None, final_chars: int | None) -> Json:
+    assert record.ended
+    known = {
+        "run_id": record.id,
+        "index": index,
+        "timestamp": iso(record.ended.at),
+        "strategy": record.accepted.envelope["strategy"],
+        "elapsed_seconds": round(record.ended.envelope["ms"] / 1000, 5),
+    }
+    if failure_of(record):
+        return without_text(known)
+    task = record.accepted.payload
+    return known | {
+        "rounds": len(record.ended.payload.get("rounds", ())),
+        "session_id": task.get("session_id"),
+        "prompt": task["text"][:prompt_chars],
+        "final": (record.answer or "")[:final_chars],
+    }
+
+
+def without_text(entry: Json) -> Json:
+    """A history record once its run is erased. It is never longer than it was."""
+    kept = {
+        name: entry[name] for name in ("run_id", "index", "timestamp", "strategy", "elapsed_seconds") if name in entry
+    }
+    return kept | {"prompt": "", "final": "", "erased": True}

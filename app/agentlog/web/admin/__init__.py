@@ -1,0 +1,70 @@
+"""The admin API."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import web
+
+from agentlog.catalog.draft import Taken
+from agentlog.catalog.entries import KINDS
+from agentlog.catalog.problems import Invalid
+from agentlog.log.events import Json
+from agentlog.web.admin.entries import Entries
+from agentlog.web.admin.trail import TrailQuery, read_trail, trail_entry
+from agentlog.web.service import Route, Service
+from agentlog.web.tokens import Caller, Role
+from agentlog.web.wire import HttpError, json_response, read_json
+
+ROOT = "/admin/v1"
+Action = Callable[[web.Request, str], Awaitable[Json]]
+
+
+async def routes(service: Service) -> list[Route]:
+    entries = Entries(service.engine, strict=True)
+
+    async def index(kind: str, request: web.Request, actor: str) -> Json:
+        return {kind: entries.all(kind)}
+
+    async def create(kind: str, request: web.Request, actor: str) -> Json:
+        return await entries.create(actor, kind, await read_json(request))
+
+    async def show(kind: str, request: web.Request, actor: str) -> Json:
+        return entries.one(kind, request.match_info["id"])
+
+    async def update(kind: str, request: web.Request, actor: str) -> Json:
+        return await entries.update(actor, kind, request.match_info["id"], await read_json(request))
+
+    async def reset_secret(request: web.Request, actor: str) -> Json:
+        return await entries.reset_secret(actor, request.match_info["id"])
+
+    async def publish(request: web.Request, actor: str) -> Json:
+        return await entries.publish(actor, request.match_info["id"])
+
+    async def audit(request: web.Request, actor: str) -> Json:
+        events, cursor = await read_trail(service, dict(request.query))
+        return {"events": [trail_entry(event) for event in events], "next": cursor}
+
+    table = [
+        _route("POST", "apps/{id}/reset-secret", reset_secret, "Replace an app's secret, and end its sessions"),
+        _route("POST", "skills/{id}/publish", publish, "Make a skill's draft its next version"),
+        _route("GET", "audit", audit, "The audit trail, newest first")._replace(query=TrailQuery),
+    ]
+    for kind, shape in KINDS.items():
+        table += [
+            _route("GET", kind, partial(index, kind), f"List the {kind}"),
+            _route("POST", kind, partial(create, kind), f"Add to the {kind}", 201)._replace(body=shape),
+            _route("GET", f"{kind}/{{id}}", partial(show, kind), f"Show one of the {kind}"),
+            _route("PATCH", f"{kind}/{{id}}", partial(update, kind), f"Change one of the {kind}")._replace(body=shape),
+        ]
+    return table
+
+
+def _route(method: str, path: str, action: Action, summary: str, status: int = 200) -> Route:
+    async def handle(request: web.Request, caller: Caller) -> web.Response:
+        try:
+            return json_response(await action(request, caller.name), status, {"Cache-Control": "no-store"})
+        except Invalid as error:
+            problems = [problem._asdict() for problem in error.problems]
+            raise HttpError(409 if isinstance(error, Taken) else 400, str(error), problems=problems) from None
+
+    return Route(method, f"{ROOT}/{path}", handle, "admin", Role.operator if method == "GET" else Role.admin, summary)

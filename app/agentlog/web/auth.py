@@ -1,0 +1,71 @@
+"""The doors: who may reach a handler, and how its errors are put."""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from agentlog.catalog.problems import Invalid
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.web.mcp.auth import PartnerAuth
+from agentlog.web.service import Route, Service
+from agentlog.web.tokens import Caller, Role
+from agentlog.web.wire import BadJson, HttpError, json_response
+
+logger = logging.getLogger(__name__)
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def require_role(service: Service, request: web.Request, caller: Caller, role: Role, door: str = "team") -> None:
+    if caller.role < role:
+        service.refusals.note(request, door, "forbidden", caller.name)
+        raise HttpError(403, "forbidden", required_role=role.name)
+
+
+class Auth:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._partner = PartnerAuth(service)
+
+    def guard(self, route: Route) -> Handler:
+        if route.door == "partner":
+            return self._partner.guard(route.handler)
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            try:
+                if route.door in ("public", "console"):
+                    return await route.handler(request)
+                return await route.handler(request, self._admit(request, route))
+            except web.HTTPException:
+                raise
+            except Exception as error:
+                failure = _as_http_error(error)
+                return json_response(failure.body, failure.status, failure.headers)
+
+        return handle
+
+    def _admit(self, request: web.Request, route: Route) -> Caller:
+        assert route.role, "a route behind a token needs a role"
+        caller = self._service.access.identify(request, open_mode=route.door == "team")
+        if caller is None:
+            self._service.refusals.note(request, route.door, "unauthorized")
+            raise HttpError(401, "unauthorized", {"WWW-Authenticate": "Bearer"})
+        require_role(self._service, request, caller, route.role, route.door)
+        if not self._service.engine.store.available:
+            raise Unavailable
+        return caller
+
+
+def _as_http_error(error: Exception) -> HttpError:
+    if isinstance(error, HttpError):
+        return error
+    if isinstance(error, Invalid):
+        return HttpError(400, str(error))
+    if isinstance(error, BadJson):
+        return HttpError(400, f"invalid json: {error.cause}")
+    if isinstance(error, Refused):
+        status = error.http_status or (409 if error.code == Code.IDEMPOTENCY_CONFLICT else 400)
+        headers = {"Retry-After": str(error.retry_after)} if error.retry_after else None
+        return HttpError(status, error.code.description, headers, code=error.code)
+    logger.error("a request failed", exc_info=error)
+    return HttpError(500, "adapter error", detail="internal error")

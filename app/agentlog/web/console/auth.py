@@ -1,0 +1,124 @@
+"""The console's door: sign-in, roles and CSRF checks, and errors as pages."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from hmac import compare_digest
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from multidict import MultiDict
+
+from agentlog.catalog.problems import Invalid
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.web.auth import require_role
+from agentlog.web.console.context import HEADERS, ROOT, PageContext, redirect
+from agentlog.web.console.sign_in import COOKIE, SESSION_SECONDS, SignIns
+from agentlog.web.service import Route, Service
+from agentlog.web.tokens import Role
+from agentlog.web.wire import HttpError, read_body
+
+logger = logging.getLogger(__name__)
+
+FORM_FIELDS = 10_000
+Handler = Callable[[PageContext], Awaitable[web.StreamResponse]]
+Page = tuple[str, str, Handler, Role | None]  # the method, the path under the root, and the least role
+
+
+class ConsoleAuth:
+    def __init__(self, service: Service) -> None:
+        self._service, self._sessions = service, SignIns(service)
+        self.pages: list[Page] = [
+            ("GET", "/sign-in", self._sign_in_page, None),
+            ("POST", "/sign-in", self._sign_in, None),
+            ("POST", "/sign-out", self._sign_out, Role.readonly),
+        ]
+
+    def route(self, method: str, path: str, handler: Handler, role: Role | None) -> Route:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            ctx = PageContext(self._service, request)
+            try:
+                turned_away = await self._admit(ctx, role)
+                response = await handler(ctx) if turned_away is None else turned_away
+            except Exception as error:
+                status, message = _explained(error)
+                response = ctx.render("error", status, status=status, message=message)
+            if not response.prepared:
+                for name, value in HEADERS.items():
+                    response.headers.setdefault(name, value)
+            return response
+
+        return Route(method, ROOT + path, handle, "console", role)
+
+    async def _admit(self, ctx: PageContext, role: Role | None) -> web.Response | None:
+        """Fill in the context. Returns the way to the sign-in page, if that comes first."""
+        request = ctx.request
+        if "%00" in request.raw_path:
+            raise Refused(Code.INVALID_REQUEST)
+        if role:
+            if not self._service.engine.store.available:
+                raise Unavailable
+            ctx.session = await self._sessions.find(request.cookies.get(COOKIE, ""))
+            if ctx.session is None:
+                if request.method != "GET" or COOKIE in request.cookies:
+                    self._service.refusals.note(request, "console", "unauthorized")
+                if request.method == "GET":
+                    return redirect("/sign-in", next=str(request.rel_url))
+                return ctx.render("sign_in", 401, next=ROOT, problem="Your sign-in has ended, so nothing was changed.")
+            require_role(self._service, request, ctx.caller, role, "console")
+        if request.method == "POST":
+            ctx.form = await _read_form(request)
+            ours = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+            sent = ctx.form.get("csrf", "").encode()
+            if not ours or (ctx.session and not compare_digest(sent, ctx.session.csrf.encode())):
+                self._service.refusals.note(request, "console", "csrf", ctx.session and ctx.caller.name)
+                raise HttpError(403, "the form came from another site or an earlier sign-in: reload it and try again")
+        return None
+
+    async def _sign_in_page(self, ctx: PageContext) -> web.Response:
+        return ctx.render("sign_in", next=ctx.asked("next"), problem=None)
+
+    async def _sign_in(self, ctx: PageContext) -> web.Response:
+        request, onward = ctx.request, ctx.form.get("next", "")
+        caller = self._service.access.by_token(ctx.form.get("token", "").strip())
+        if caller is None:
+            self._service.refusals.note(request, "console", "unauthorized")
+            return ctx.render("sign_in", 401, next=onward, problem="That is not one of this server's tokens.")
+        within = onward.startswith((f"{ROOT}/", f"{ROOT}?")) and onward.isascii() and onward.isprintable()
+        response = web.Response(status=303, headers={"Location": onward if within and ".." not in onward else ROOT})
+        secure = request.secure or request.headers.get("Origin", "").startswith("https:")  # a proxy may end the TLS
+        cookie = self._sessions.open(caller)
+        response.set_cookie(
+            COOKIE, cookie, path=ROOT, max_age=SESSION_SECONDS, httponly=True, samesite="Lax", secure=secure
+        )
+        return response
+
+    async def _sign_out(self, ctx: PageContext) -> web.Response:
+        assert ctx.session
+        await asyncio.shield(self._sessions.close(ctx.session))
+        response = redirect("/sign-in")
+        response.del_cookie(COOKIE, path=ROOT)
+        return response
+
+
+async def _read_form(request: web.Request) -> MultiDict[str]:
+    text = (await read_body(request)).decode(errors="replace")
+    try:
+        pairs = parse_qsl(text, keep_blank_values=True, max_num_fields=FORM_FIELDS)
+    except ValueError:
+        raise Refused(Code.PAYLOAD_TOO_LARGE) from None
+    return MultiDict((name, value.replace("\r\n", "\n")) for name, value in pairs)
+
+
+def _explained(error: Exception) -> tuple[int, str]:
+    if isinstance(error, Refused):
+        return error.http_status or 400, error.code.description
+    if isinstance(error, HttpError):
+        if role := error.body.get("required_role"):
+            return 403, f"This needs the role {role}. Sign in with a token that has it."
+        text = str(error.body["error"])
+        return error.status, f"{text[0].upper()}{text[1:]}."
+    if isinstance(error, Invalid):
+        return 400, str(error)
+    logger.error("a console page failed", exc_info=error)
+    return 500, "Something went wrong. The server's log has the details."

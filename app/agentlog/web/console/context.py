@@ -1,0 +1,105 @@
+"""One request of a browser, and the pages that answer it."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
+from multidict import MultiDict
+from yarl import URL
+
+from agentlog.web.console.formats import FILTERS
+from agentlog.web.console.sign_in import SignIn
+from agentlog.web.service import Service
+from agentlog.web.tokens import Caller, Role
+from agentlog.web.wire import HttpError
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+ROOT = "/console"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+# A redirect names its notice, so a link cannot put words on a page.
+NOTICES = {
+    "created": "Created.",
+    "saved": "Saved. It applies from the next request.",
+    "drafted": "Saved as a draft. Agents get it once it is published.",
+    "published": "Published. New runs use this version.",
+    "assigned": "Assigned to the company.",
+    "revoked": "The grant is revoked.",
+    "cancelled": "Cancellation requested. What was already sent is not undone.",
+}
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters.update(FILTERS)
+    return templates
+
+
+@dataclass
+class PageContext:
+    service: Service
+    request: web.Request
+    session: SignIn | None = None
+    form: MultiDict[str] = field(default_factory=MultiDict)
+
+    @property
+    def caller(self) -> Caller:
+        assert self.session, "only the sign-in page has no session"
+        return self.session.caller
+
+    def may(self, role: str) -> bool:
+        return self.caller.role >= Role[role]
+
+    def asked(self, name: str) -> str:
+        return self.request.query.get(name, "").strip()
+
+    def number(self, name: str) -> int:
+        text = self.asked(name) or "0"
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise HttpError(400, f"{name} must be a whole number")
+        return int(text)
+
+    def here(self, **changes: object) -> str:
+        """This page's address, with some of its query changed. An empty value removes a parameter."""
+        query = {**self.request.query, "done": None, **changes}
+        return str(self.request.rel_url.with_query({name: str(value) for name, value in query.items() if value}))
+
+    def agent_name(self, agent_id: str | None) -> str:
+        catalog = self.service.engine.catalog
+        callee = catalog.agents.get(agent_id or "") or catalog.teams.get(agent_id or "")
+        return callee.name if callee else agent_id or "Team API"
+
+    def app_name(self, owner: str) -> str:
+        app = self.service.engine.catalog.apps.get(owner)
+        return (app and app.name) or owner
+
+    def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
+        shared = {"ctx": self, "catalog": self.service.engine.catalog, "notice": NOTICES.get(self.asked("done"))}
+        html = _templates().get_template(f"{template}.html").render(shared | context)
+        return web.Response(
+            body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
+        )
+
+
+def redirect(path: str, **query: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": str(URL(ROOT + path).with_query(query))})

@@ -1,0 +1,56 @@
+"""Numbers and times as people read them: the templates' filters."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from agentlog.log.event import SECOND, iso, now
+
+
+def count(value: float) -> str:
+    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= max(size, 1e4):
+            return f"{value / size:,.1f}".removesuffix(".0") + unit
+    return f"{value:,.0f}"
+
+
+def duration(ms: float) -> str:
+    if ms < 1000:
+        return f"{ms:.1f} ms" if 0 < ms < 10 else f"{ms:.0f} ms"
+    if ms < 120_000:
+        return f"{ms / 1000:.3g} s"
+    return f"{ms / 60_000:.3g} min" if ms < 7_200_000 else f"{ms / 3_600_000:,.1f} h"
+
+
+def cost(value: float) -> str:
+    """Prices have no currency, so costs have none."""
+    if value and value < 0.0001:
+        return "<0.0001"
+    return "0" if not value else f"{value:,.2f}" if value >= 0.1 else f"{value:.4f}"
+
+
+def utc(at: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return datetime.fromtimestamp(at // SECOND, UTC).strftime(pattern)
+
+
+def ago(at: int) -> str:
+    minutes = (now() - at) // SECOND // 60
+    if minutes < 60:
+        return f"{minutes} min ago" if minutes > 0 else "just now"
+    return f"{minutes // 60} h ago" if minutes < 24 * 60 else utc(at, "%Y-%m-%d %H:%M")
+
+
+def pretty(value: object) -> str:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+
+
+def compact(value: object) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "amount": count,
+    **{function.__name__: function for function in (duration, cost, utc, ago, iso, pretty, compact)},
+}

@@ -1,0 +1,69 @@
+"""What an entry's page shows beside its form."""
+
+from base64 import b64encode
+from dataclasses import replace
+
+from agentlog.catalog.entries import App, Team
+from agentlog.catalog.state import CatalogState
+from agentlog.engine.team.roster import health_by_name
+from agentlog.log.event import DAY, now
+from agentlog.log.events import Json
+from agentlog.log.quotas import QuotaUse
+from agentlog.log.totals import use_by_owner
+from agentlog.protocol import V1_PATH
+from agentlog.web.console.context import PageContext
+
+
+async def panels(ctx: PageContext, kind: str, entry_id: str) -> Json:
+    engine = ctx.service.engine
+    catalog, hubs = engine.catalog, engine.hubs
+    entry = catalog.entries[kind][entry_id]
+    shown: Json = {"users": _users(catalog, kind, entry_id)}
+    if kind == "apps":
+        use = (await use_by_owner(engine.store)).get(entry_id, QuotaUse())
+        shown["use"] = use if use.day == now() // DAY else replace(use, today=0)
+        shown["listing"], shown["grants"] = _listing(catalog, entry), hubs.grants_of(entry)
+        signs_by_default = entry.callback_url and not entry.callback_secret and ctx.may("admin")
+        shown["callback_secret"] = hubs.default_callback_secret(entry) if signs_by_default else None
+    elif kind == "agents":
+        shown["calls"] = (await health_by_name(engine.store, [entry]))[entry.name]
+    elif kind == "skills":
+        latest = catalog.published.get(entry_id)
+        shown["drift"] = hubs.drift(entry_id)
+        shown["edited"] = latest and (latest.instructions, latest.tools) != (entry.instructions, entry.tools)
+    elif kind == "hubs":
+        shown["redirect_uri"] = hubs.redirect_uri(entry_id) if entry.auth == "oauth" else None
+    return shown
+
+
+def client_config(ctx: PageContext, app_id: str, secret: str | None) -> Json:
+    credentials = b64encode(f"{app_id}:{secret}".encode()).decode() if secret else "<Base64(AppID:AppSecret)>"
+    server = {"url": ctx.service.engine.public_url + V1_PATH, "headers": {"Authorization": f"Basic {credentials}"}}
+    return {"mcpServers": {"agentlog": server}}
+
+
+def _listing(catalog: CatalogState, app: App) -> list[Json]:
+    """Every agent and team, with the reason why it is not in the app's `tools/list`, if it is not."""
+    rows, barred, assigned = [], catalog.barred(app), catalog.companies[app.company].agents
+    for callee in catalog.named.values():
+        offer = catalog.offer(app, callee)
+        if isinstance(offer, str):
+            reason = f"{offer[0].upper()}{offer[1:]}."
+        else:
+            reason = "A tool of its skill has drifted." if offer.drifted else barred.description if barred else ""
+        kind = "teams" if isinstance(callee, Team) else "agents"
+        rows.append({"kind": kind, "callee": callee, "reason": reason, "assigned": callee.name in assigned})
+    return sorted(rows, key=lambda row: (not row["assigned"], bool(row["reason"])))
+
+
+def _users(catalog: CatalogState, kind: str, entry_id: str) -> dict[str, list[object]]:
+    """The entries that refer to this one, by kind."""
+    name = catalog.entries[kind][entry_id].name
+    if kind == "companies":
+        return {"apps": [app for app in catalog.apps.values() if app.company == entry_id]}
+    if kind == "skills":
+        return {"agents": [agent for agent in catalog.agents.values() if entry_id in agent.skills]}
+    if kind == "hubs":
+        return {"skills": [s for s in catalog.skills.values() if any(tool.hub == entry_id for tool in s.tools)]}
+    holders = {"agents": ("companies", "teams"), "teams": ("companies",)}.get(kind, ())
+    return {group: [entry for entry in catalog.entries[group].values() if name in entry.agents] for group in holders}

@@ -1,0 +1,47 @@
+"""The playground: talk to an agent or a team, and watch it work. Each conversation is a session of the team API."""
+
+import secrets
+
+from aiohttp import web
+
+from agentlog.catalog.problems import Invalid
+from agentlog.engine.team.runs import RunRequest
+from agentlog.errors import Refused
+from agentlog.log.events import Json
+from agentlog.web.console.auth import Page
+from agentlog.web.console.context import PageContext, redirect
+from agentlog.web.console.run import shown, turns_before, visible_record
+from agentlog.web.team import teams_of
+from agentlog.web.tokens import Role
+
+
+async def playground(ctx: PageContext, status: int = 200, problems: dict[str, str] | None = None) -> web.Response:
+    context: Json = {"run": None, "follow": None, "session": None}
+    if ctx.asked("run"):
+        record = await visible_record(ctx, ctx.asked("run"))
+        session = record.accepted.content and record.accepted.content.get("session_id")
+        context = shown(record) | {"earlier": await turns_before(ctx, record), "session": session}
+    context |= {"agent": ctx.form.get("agent") or ctx.asked("agent"), "problems": problems or {}}
+    return ctx.render("playground", status, **context, request_id=secrets.token_hex(8))
+
+
+async def send(ctx: PageContext) -> web.Response:
+    """The form carries a request id, so sending it twice starts one run."""
+    form, agent = ctx.form, ctx.form.get("agent", "")
+    request_id, name = form.get("request_id", "")[:32] or secrets.token_hex(8), ctx.agent_name(agent)
+    is_team = agent in ctx.service.engine.catalog.teams
+    asked: Json = {"team": name} if is_team else {"agents": [name], "strategy": "broadcast", "rounds": 1}
+    asked |= {"prompt": form.get("message"), "session_id": form.get("session") or f"playground-{request_id}"}
+    try:
+        admitted = await teams_of(ctx.service).start(ctx.caller.name, RunRequest.read(asked), request_id)
+    except Invalid as error:
+        path, message = error.problems[0]
+        return await playground(ctx, 400, {"agent": message} if path else {"message": "write a message first"})
+    except Refused as refusal:
+        return await playground(
+            ctx, refusal.http_status or 400, {"message": refusal.code.description.removesuffix(".")}
+        )
+    return redirect("/playground", run=admitted.run_id, agent=agent)
+
+
+PAGES: list[Page] = [("GET", "/playground", playground, Role.user), ("POST", "/playground", send, Role.user)]

@@ -1,0 +1,84 @@
+"""A delivery: one client's view of a run, as progress notifications and one result."""
+
+from agentlog import limits
+from agentlog.catalog.entries import App
+from agentlog.engine.engine import Engine
+from agentlog.log.event import AnyEvent
+from agentlog.log.events import Json
+from agentlog.projections.partner import Progress, progress, shortened, tool_result
+from agentlog.web.mcp.cursors import Cursor, Cursors
+from agentlog.web.mcp.rpc import complete, success
+from agentlog.web.sse import RunFeed, encode
+
+
+class Delivery(RunFeed):
+    __slots__ = ("_app", "_cursors", "_engine", "_retry", "_streaming", "start")
+
+    def __init__(self, engine: Engine, app: App, start: Cursor, retry: bytes | None) -> None:
+        """`retry` is the SSE field that goes with the first frame. Without one, no frames are made."""
+        super().__init__()
+        self._engine, self._app, self.start, self._retry = engine, app, start, retry
+        self._cursors = None if retry is None else Cursors(engine.keys, app.id, start)
+        self._streaming = retry is not None
+
+    def priming(self) -> bytes:
+        """An event with an id and no data, so that the client has a cursor before there is anything to say."""
+        return self._frame(self.start.seq, b"")
+
+    def show(self, event: AnyEvent) -> bytes:
+        shown = self.start.seq
+        self.done = bool(self.record.ended or (self.record.paused and event.seq >= shown))
+        if not self._streaming or event.seq <= shown:
+            return b""
+        if self.done:
+            return self._frame(event.seq, self._fitted_result())
+        if self.start.progress_token is not None and (news := progress(event)):
+            return self._frame(event.seq, encode(self._notification(event.seq, news)))
+        return b""
+
+    def result(self) -> Json:
+        task = self.record.accepted.content
+        skills = task["setup"].get("skills", ()) if task else ()
+        hubs = [tool["hub"] for skill in skills for tool in skill.get("tools", ())]
+        return tool_result(
+            self.record, self._engine.hubs.requirements(self._app, list(dict.fromkeys(hubs))) if hubs else []
+        )
+
+    def _fitted_result(self) -> bytes:
+        result = self.result()
+        data, chars = encode(success(self.start.rpc_id, result)), len(result["structuredContent"].get("answer", ""))
+        while len(data) > limits.SSE_EVENT_BYTES and chars:
+            data = encode(success(self.start.rpc_id, shortened(result, chars)))
+            chars = int(chars * 0.95 * limits.SSE_EVENT_BYTES / len(data))
+        return data
+
+    def _notification(self, seq: int, news: Progress) -> Json:
+        facts = {"status": news.status} if news.text is None else {"status": news.status, "offset": news.offset}
+        params = {
+            "progressToken": self.start.progress_token,
+            "progress": seq,
+            "message": news.text or news.status,
+            "_meta": {"agentlog/progress": facts},
+        }
+        return {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
+
+    def _frame(self, seq: int, data: bytes) -> bytes:
+        assert self._cursors
+        retry, self._retry = self._retry or b"", b""  # in a frame of its own, older clients would take it for an event
+        return b"id: %b\n%bdata: %b\n\n" % (self._cursors.at(seq), retry, data)
+
+
+class StatelessDelivery(Delivery):
+    """For MCP 2026-07-28, whose streams have no cursors."""
+
+    __slots__ = ()
+
+    def __init__(self, engine: Engine, app: App, start: Cursor, *, streaming: bool) -> None:
+        super().__init__(engine, app, start, None)
+        self._streaming = streaming
+
+    def result(self) -> Json:
+        return complete(super().result())
+
+    def _frame(self, seq: int, data: bytes) -> bytes:
+        return b"data: %b\n\n" % data

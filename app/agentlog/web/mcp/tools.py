@@ -1,0 +1,131 @@
+"""Agents as MCP tools: listing them, and turning a call into a run."""
+
+import unicodedata
+from functools import partial
+
+import orjson
+
+from agentlog import limits
+from agentlog.catalog.entries import App
+from agentlog.catalog.state import Offer
+from agentlog.engine.admission import Admitted, Submission
+from agentlog.errors import Code, Refused
+from agentlog.log.events import Json
+from agentlog.projections.partner import public_agent, tool_error
+from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
+from agentlog.web.service import Service
+
+PREFIX = "agent_"
+INPUT_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "requestId": {
+            "type": "string",
+            "minLength": 1,
+            "description": "Your unique id for this request, up to 128 bytes. Repeat it to retry safely.",
+        },
+        "message": {"type": "string", "minLength": 1, "description": "What to ask the agent, up to 16 KiB."},
+        "conversationId": {"type": "string", "description": "From an earlier result, to continue that conversation."},
+    },
+    "required": ["requestId", "message"],
+    "additionalProperties": False,
+}
+_TEXTS = ("status", "answer", "requestId", "conversationId", "runId", "errorCode", "errorDescription")
+OUTPUT_SCHEMA = {  # it admits failures too: some clients check those against it, and throw
+    "type": "object",
+    "properties": {
+        **{name: {"type": "string"} for name in _TEXTS},
+        **{name: {"type": "boolean"} for name in ("isError", "executionStarted", "answerTruncated")},
+        "agent": {"type": "object"},
+        "authorizationRequirements": {"type": "array", "items": {"type": "object"}},
+    },
+    "required": ["status"],
+}
+
+
+class CallRefused(Exception):
+    """A call that started no run. It is answered with this tool result."""
+
+    def __init__(self, result: Json) -> None:
+        self.result = result
+
+
+class Tools:
+    def __init__(self, service: Service) -> None:
+        self._service, self._engine = service, service.engine
+        self._described: dict[str, tuple[dict[str, Offer], list[bytes | Offer]]] = {}
+
+    def listing(self, app: App) -> orjson.Fragment:
+        """The app's tools, as a JSON array. Those with no hubs change only when the catalog does."""
+        offers = self._engine.catalog.offers(app)
+        known = self._described.get(app.id)
+        if known is None or known[0] is not offers:
+            listed = (offer for offer in offers.values() if not offer.drifted)
+            known = self._described[app.id] = offers, [o if o.setup.hubs else self._describe(app, o) for o in listed]
+        return orjson.Fragment(
+            b"[%b]" % b",".join([t if isinstance(t, bytes) else self._describe(app, t) for t in known[1]])
+        )
+
+    def _describe(self, app: App, offer: Offer) -> bytes:
+        display = offer.display
+        return orjson.dumps(
+            {
+                "name": PREFIX + display.id,
+                "title": display.name,
+                "description": display.description or display.name,
+                "inputSchema": INPUT_SCHEMA,
+                "outputSchema": OUTPUT_SCHEMA,
+                "_meta": {
+                    "easyposAgent": public_agent(vars(display)),
+                    "authorizationRequirements": self._engine.hubs.requirements(app, offer.setup.hubs),
+                },
+            }
+        )
+
+    async def call(self, app: App, params: Json, call: str | None, *, listens: bool = True) -> Admitted:
+        """Raises `RpcError`, `CallRefused` or, for a transport error, `Refused`."""
+        name = params.get("name")
+        if not (isinstance(name, str) and name.startswith(PREFIX)):
+            raise RpcError(INVALID_PARAMS, "Unknown tool. Use a name from tools/list.")
+        engine, request_id = self._engine, None
+        offer = engine.catalog.offers(app).get(name.removeprefix(PREFIX))
+        try:
+            request_id, message, conversation = _arguments(params.get("arguments"))
+            if offer is None:
+                self._service.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
+                raise Refused(Code.AGENT_NOT_AVAILABLE)
+            same = f"{name} {conversation or ''} {unicodedata.normalize('NFC', message.strip())}"
+            gate = partial(engine.hubs.require, app, offer) if offer.setup.hubs else None
+            admitted = await engine.submit(
+                Submission(app.id, message, offer.setup, request_id, same, app, conversation, call, None, gate)
+            )
+            joins = not admitted.fresh and listens
+            if joins and self._service.streams.listeners[admitted.run_id] >= limits.RETRY_LISTENERS:
+                raise Refused(Code.REQUEST_IN_PROGRESS)
+        except Refused as refusal:
+            if refusal.http_status:
+                raise
+            known: Json = {"requestId": request_id} if request_id else {}
+            if offer:
+                known["agent"] = public_agent(vars(offer.display))
+                known["authorizationRequirements"] = engine.hubs.requirements(app, offer.setup.hubs)
+            raise CallRefused(tool_error(refusal.code, known)) from None
+        return admitted
+
+
+def _arguments(given: object) -> tuple[str, str, str | None]:
+    """An unknown argument is refused: a misspelt `conversationId` would otherwise lose the conversation."""
+    if isinstance(given, dict) and given.keys() <= {"requestId", "message", "conversationId"}:
+        request_id, message, conversation = given.get("requestId"), given.get("message"), given.get("conversationId")
+        if (
+            isinstance(request_id, str)
+            and isinstance(message, str)
+            and isinstance(conversation, str | None)
+            and 0 < len(request_id.strip().encode()) <= limits.REQUEST_ID_BYTES
+            and len(message.encode()) <= limits.MESSAGE_BYTES
+            and message.strip()
+        ):
+            if conversation and not (len(conversation) == 32 and conversation.isascii() and conversation.isalnum()):
+                conversation = "-"  # no conversation has this id, and it cannot run into the message
+            return request_id.strip(), message, conversation or None
+    raise Refused(Code.INVALID_ARGUMENTS)

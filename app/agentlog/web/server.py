@@ -1,0 +1,92 @@
+"""Starting and stopping the server."""
+
+import socket
+import ssl
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+from yarl import URL
+
+from agentlog import limits
+from agentlog.engine.engine import Engine
+from agentlog.errors import UserError
+from agentlog.web.auth import Auth
+from agentlog.web.refusals import Refusals
+from agentlog.web.routes import all_routes, not_found
+from agentlog.web.service import Route, Service, Settings
+from agentlog.web.sse import Streams
+from agentlog.web.tokens import Tokens
+
+BACKLOG = 4096
+
+
+@dataclass(frozen=True)
+class Server:
+    service: Service
+    routes: list[Route]
+    url: str
+
+
+@asynccontextmanager
+async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
+    """Serve until the block ends. Then runs get time to finish, and the rest is left to recovery."""
+    access = Tokens(engine, settings.tokens, settings.host, settings.location)
+    service = Service(settings, engine, access, Refusals(engine), Streams(engine))
+    application, auth, routes = (
+        web.Application(client_max_size=limits.BODY_BYTES + 1),
+        Auth(service),
+        await all_routes(service),
+    )
+    for route in routes:
+        application.router.add_route(route.method, route.path, auth.guard(route))
+    application.router.add_route("*", "/{anything:.*}", not_found)
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        auto_decompress=False,  # a small body could stand for a huge one, even on its way to being refused
+        handler_cancellation=True,
+        shutdown_timeout=2,
+        keepalive_timeout=limits.IDLE_CONNECTION_SECONDS,
+    )
+    tls, address_file = _tls(settings), settings.location.address_file
+    with _listening_socket(settings) as listener:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
+        url = str(URL.build(scheme="https" if tls else "http", host=host, port=listener.getsockname()[1]))
+        engine.public_url = engine.public_url or url
+        await engine.take_charge()
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+            address_file.write_text(url)
+            yield Server(service, routes, url)
+            await engine.drain(engine.server.drain_seconds)
+        finally:
+            address_file.unlink(missing_ok=True)
+            await service.streams.finish()
+            await runner.cleanup()
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.tls_cert:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key)
+    except OSError as error:
+        raise UserError(f"cannot use the TLS certificate and key: {error}") from None
+    return context
+
+
+def _listening_socket(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise UserError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from None
+    if sys.platform == "linux":  # the kernel drops a client that has stopped reading, whatever it was being sent
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALLED_READER_SECONDS * 1000)
+    return listener

@@ -1,0 +1,152 @@
+"""Following a run over HTTP. MCP, the team API and the console all stream through this."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import orjson
+from aiohttp import web
+
+from agentlog import limits
+from agentlog.engine.engine import Engine
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.log.event import AnyEvent
+from agentlog.projections.record import Record
+
+HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+HEARTBEAT = b": keep-alive\n\n"
+# JSON allows these raw, and some clients split lines on them.
+_SEPARATORS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\u2028\u2029\u0085"]
+
+
+def encode(value: object) -> bytes:
+    """JSON that is one line to every client."""
+    data = orjson.dumps(value)
+    if not data.isascii():
+        for raw, escaped in _SEPARATORS:
+            if raw[0] in data:
+                data = data.replace(raw, escaped)
+    return data
+
+
+@lru_cache(maxsize=64)
+def accepts(header: str) -> frozenset[str]:
+    """The media ranges that an Accept header allows."""
+    ranges = (item.replace(" ", "").lower().split(";") for item in (header or "*/*").split(","))
+    return frozenset(name for name, *options in ranges if not {"q=0", "q=0.0", "q=0.00", "q=0.000"} & set(options))
+
+
+def wants_stream(request: web.Request) -> bool:
+    return "text/event-stream" in accepts(request.headers.get("Accept", ""))
+
+
+class RunFeed(ABC):
+    """One client's projection of a run. It takes the run's events from the first, and shows those after its cursor."""
+
+    __slots__ = ("done", "record", "seq")
+
+    def __init__(self) -> None:
+        self.record: Record
+        self.done = False  # it has seen all that it will show
+        self.seq = 0  # of the last event that it took
+
+    def take(self, events: list[AnyEvent]) -> bytes:
+        """The frames for the next events."""
+        frames = []
+        for event in events:
+            if event.seq == 1:
+                self.record = Record(event)
+            else:
+                self.record.add(event)
+            self.seq = event.seq
+            frames.append(self.show(event))
+            if self.done:
+                break
+        return b"".join(frames)
+
+    @abstractmethod
+    def show(self, event: AnyEvent) -> bytes:
+        """The frame, if any, for the event that the record has just taken. After the last, set `done`."""
+
+
+class Streams:
+    def __init__(self, engine: Engine) -> None:
+        self._store, self._heartbeat = engine.store, engine.server.heartbeat_seconds
+        self.retry = b"retry: %d\n" % (engine.server.sse_retry_seconds * 1000)  # a field, to go inside a frame
+        self.listeners: Counter[str] = Counter()
+        self._open: dict[asyncio.Task[object], Callable[[], bool]] = {}
+        engine.catalog.listeners.append(self._cut_revoked)
+
+    async def respond(
+        self,
+        request: web.Request,
+        stream: str,
+        view: RunFeed,
+        first: bytes,
+        allowed: Callable[[], bool] = lambda: True,
+        headers: dict[str, str] = HEADERS,
+    ) -> web.StreamResponse:
+        """Send `first`, then the view's frames until it is done, the client leaves, or it is no longer `allowed`."""
+        if view.done:
+            return web.Response(body=first, headers=headers)
+        response, loop = web.StreamResponse(headers=headers), asyncio.get_running_loop()
+        with self._listening(stream, allowed):
+            try:
+                await response.prepare(request)
+                frames, quiet_until = first or HEARTBEAT, 0.0
+                while True:
+                    if frames:
+                        await response.write(frames)
+                        quiet_until = loop.time() + self._heartbeat
+                    if view.done:
+                        break
+                    try:
+                        async with asyncio.timeout_at(quiet_until):
+                            events = await self._store.next(stream, view.seq)
+                    except TimeoutError:
+                        frames = HEARTBEAT
+                    else:
+                        frames = view.take(events)
+            except (ConnectionError, Unavailable):
+                pass  # the client resumes from its cursor
+        return response
+
+    async def wait(self, stream: str, view: RunFeed, allowed: Callable[[], bool] = lambda: True) -> None:
+        """Let the view take events until it is done, for a client that wants only the end."""
+        if not view.done:
+            with self._listening(stream, allowed):
+                while not view.done:
+                    view.take(await self._store.next(stream, view.seq))
+
+    @contextmanager
+    def _listening(self, stream: str, allowed: Callable[[], bool]) -> Iterator[None]:
+        if self.listeners[stream] >= limits.LISTENERS:
+            raise Refused(Code.RATE_LIMITED, retry_after=5)
+        if not allowed():
+            raise Refused(Code.INVALID_MCP_SESSION)
+        task = asyncio.current_task()
+        assert task
+        self.listeners[stream] += 1
+        self._open[task] = allowed
+        try:
+            yield
+        finally:
+            del self._open[task]
+            self.listeners[stream] -= 1
+            if not self.listeners[stream]:
+                del self.listeners[stream]
+
+    def _cut_revoked(self) -> None:
+        for task, allowed in self._open.items():
+            if not allowed():
+                task.cancel()
+
+    async def finish(self) -> None:
+        """Give last frames a moment to go out, and cut the streams that remain. Their clients will resume."""
+        if self._open:
+            await asyncio.wait(self._open, timeout=0.25)
+        for task in self._open:
+            task.cancel()

@@ -1,0 +1,56 @@
+"""A run as server-sent events. An event's id is its `seq`, so a cursor is good on any node and after any restart."""
+
+from aiohttp import web
+
+from agentlog.log.event import AnyEvent
+from agentlog.log.runs import RunRow, find_run
+from agentlog.log.store import Store
+from agentlog.projections.team import news
+from agentlog.web.service import Service
+from agentlog.web.sse import HEADERS, HEARTBEAT, RunFeed, encode
+from agentlog.web.wire import HttpError
+
+
+class Feed(RunFeed):
+    __slots__ = ("_after",)
+
+    def __init__(self, after: int | None) -> None:
+        """Without a cursor it shows nothing."""
+        super().__init__()
+        self._after = after
+
+    def show(self, event: AnyEvent) -> bytes:
+        self.done = self.record.ended is not None
+        if self._after is None or event.seq <= self._after:
+            return b""
+        return b"id: %d\nevent: %b\ndata: %b\n\n" % (event.seq, event.type.encode(), encode(news(self.record, event)))
+
+
+async def existing_run(store: Store, run_id: str) -> RunRow:
+    if not (run_id.isalnum() and (run := await find_run(store, run_id))):
+        raise HttpError(404, "run not found")
+    return run
+
+
+def cursor_of(request: web.Request) -> int:
+    text = request.headers.get("Last-Event-ID", "").strip() or request.query.get("after") or "0"
+    if not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise HttpError(400, "the cursor must be the id of one of this run's events")
+    return int(text)
+
+
+async def follow(
+    service: Service, request: web.Request, run_id: str, headers: dict[str, str] | None = None
+) -> web.StreamResponse:
+    """Stream the run from the request's cursor. At its end the answer is 204, on which an EventSource stops."""
+    store, after = service.engine.store, cursor_of(request)
+    run, last = await existing_run(store, run_id), await store.last(run_id)
+    assert last
+    if after > last.seq:
+        raise HttpError(400, "the cursor must be the id of one of this run's events")
+    if run.status not in ("running", "paused") and after >= last.seq - run.erased:
+        return web.Response(status=204)
+    feed = Feed(after)
+    frames = feed.take(await store.read(run_id))
+    first = service.streams.retry + (frames or HEARTBEAT)
+    return await service.streams.respond(request, run_id, feed, first, headers=HEADERS | (headers or {}))

@@ -1,0 +1,89 @@
+"""Starting, following and cancelling runs. A run goes on when its caller leaves."""
+
+from aiohttp import web
+
+from agentlog import limits
+from agentlog.engine.records import load_record
+from agentlog.engine.team.history import History
+from agentlog.engine.team.runs import RunRequest, Teams
+from agentlog.errors import Code, Refused
+from agentlog.log.events import Json
+from agentlog.log.runs import RunRow
+from agentlog.projections.team import http_status, result
+from agentlog.web.service import Service
+from agentlog.web.sse import wants_stream
+from agentlog.web.team.feed import Feed, cursor_of, existing_run, follow
+from agentlog.web.tokens import Caller, Role
+from agentlog.web.wire import HttpError, json_response
+
+
+class RunRoutes:
+    def __init__(self, service: Service, teams: Teams, history: History | None) -> None:
+        self._service, self._teams, self._history = service, teams, history
+        self._store = service.engine.store
+
+    async def start(self, request: web.Request, caller: Caller, asked: RunRequest) -> web.StreamResponse:
+        key, streaming = _idempotency_key(request), wants_stream(request)
+        if streaming and cursor_of(request) and not key:
+            raise HttpError(400, "to resume a run, send its Idempotency-Key too, or GET /runs/{id}/events")
+        try:
+            admitted = await self._teams.start(caller.name, asked, key)
+        except Refused as refusal:
+            if refusal.code != Code.IDEMPOTENCY_CONFLICT:
+                raise
+            raise HttpError(409, "the Idempotency-Key was already used with other input", code=refusal.code) from None
+        run_id, headers = admitted.run_id, {} if admitted.fresh else {"Idempotent-Replayed": "true"}
+        if _prefers_async(request):
+            links = _links(run_id)
+            headers["Location"] = f"/runs/{run_id}" if caller.role >= Role.operator else links["events"]
+            return json_response(links, 202, headers | {"Preference-Applied": "respond-async"})
+        if streaming:
+            return await follow(self._service, request, run_id, headers)
+        feed = Feed(None)
+        feed.take(admitted.events)
+        await self._service.streams.wait(run_id, feed)
+        if self._history:
+            await self._history.catch_up()
+        return json_response(result(feed.record), http_status(feed.record), headers)
+
+    async def events(self, request: web.Request, caller: Caller) -> web.StreamResponse:
+        return await follow(self._service, request, (await self._own(request, caller)).id)
+
+    async def result(self, request: web.Request, caller: Caller) -> web.Response:
+        run = await self._own(request, caller)
+        if run.status in ("running", "paused"):
+            return json_response(_links(run.id) | {"status": run.status}, 202, {"Retry-After": "1"})
+        record = await load_record(self._store, run.id)
+        assert record
+        return json_response(result(record), http_status(record))
+
+    async def cancel(self, request: web.Request, caller: Caller) -> web.Response:
+        run = await self._own(request, caller)
+        await self._service.engine.cancel(run.id, f"cancelled by {caller.name}")
+        return json_response(_links(run.id) | {"cancelled": run.status not in ("completed", "failed")}, 202)
+
+    async def _own(self, request: web.Request, caller: Caller) -> RunRow:
+        """To a `user`, the runs of others do not exist."""
+        run = await existing_run(self._store, request.match_info["id"])
+        if caller.role < Role.operator and run.owner != caller.name:
+            self._service.refusals.note(request, "team", "forbidden", caller.name)
+            raise HttpError(404, "run not found")
+        return run
+
+
+def _links(run_id: str) -> Json:
+    return {"run_id": run_id, "events": f"/runs/{run_id}/events", "result": f"/runs/{run_id}/result"}
+
+
+def _idempotency_key(request: web.Request) -> str | None:
+    if (header := request.headers.get("Idempotency-Key")) is None:
+        return None
+    key = header.strip().strip('"')  # the header's draft standard quotes it, and most clients do not
+    if not (key and key.isprintable() and len(key.encode()) <= limits.IDEMPOTENCY_KEY_BYTES):
+        raise HttpError(400, f"Idempotency-Key must be printable text of 1 to {limits.IDEMPOTENCY_KEY_BYTES} bytes")
+    return key
+
+
+def _prefers_async(request: web.Request) -> bool:
+    preferences = (item for header in request.headers.getall("Prefer", ()) for item in header.split(","))
+    return any(item.partition(";")[0].strip().lower() == "respond-async" for item in preferences)

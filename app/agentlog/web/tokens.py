@@ -1,0 +1,77 @@
+"""The operator's own callers: role tokens, and open mode."""
+
+import secrets
+from collections.abc import Sequence
+from enum import IntEnum
+from hmac import compare_digest
+from typing import NamedTuple
+
+from aiohttp import web
+from yarl import URL
+
+from agentlog.catalog import demo
+from agentlog.catalog.config import is_loopback
+from agentlog.engine.engine import Engine
+from agentlog.log.keys import write_private
+from agentlog.log.location import Location
+from agentlog.redaction import conceal
+
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "Via")
+
+
+class Role(IntEnum):
+    readonly = 1
+    user = 2
+    operator = 3
+    admin = 4
+
+
+class Caller(NamedTuple):
+    role: Role
+    name: str  # the owner of its runs and the actor of its changes; it has a colon, which no app's id has
+
+
+OPEN_MODE = Caller(Role.admin, "local:open")
+
+
+class Tokens:
+    def __init__(self, engine: Engine, tokens: Sequence[tuple[Role, str]], host: str, location: Location) -> None:
+        self._engine = engine
+        public_host = URL(engine.server.public_url or "http://localhost").host
+        self._may_be_open = not tokens and is_loopback(host) and is_loopback(public_host)
+        self.admin_token_file = None if tokens else location.admin_token_file
+        if self.admin_token_file:
+            if not self.admin_token_file.exists():
+                shared = engine.keys.derive("admin-token").hex()  # so that every node of one log takes it
+                write_private(
+                    self.admin_token_file, (shared if location.database_url else secrets.token_urlsafe(32)) + "\n"
+                )
+            tokens = [(Role.admin, location.admin_token() or "")]
+        digests = {engine.keys.digest("token", conceal(token)): role for role, token in sorted(tokens) if token}
+        self.callers = {digest: Caller(role, f"{role.name}:{digest[:12]}") for digest, role in digests.items()}
+
+    def by_token(self, token: str) -> Caller | None:
+        digest = self._engine.keys.digest("token", token)
+        return next((caller for known, caller in self.callers.items() if compare_digest(known, digest)), None)
+
+    def identify(self, request: web.Request, *, open_mode: bool) -> Caller | None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        caller = self.by_token(token.strip()) if scheme.lower() == "bearer" else None
+        return caller or (OPEN_MODE if open_mode and self.is_open and _is_local(request) else None)
+
+    @property
+    def is_open(self) -> bool:
+        catalog = self._engine.catalog
+        demo_only = demo.ACTOR in catalog.applied and all(app_id == demo.APP_ID for app_id in catalog.apps)
+        return self._may_be_open and (demo_only or not catalog.apps)
+
+
+def _is_local(request: web.Request) -> bool:
+    """Not a page of another site, a rebound DNS name, or a proxy's visitor."""
+    headers = request.headers
+    try:
+        here = URL(f"{request.scheme}://{request.host}")
+        same_origin = "Origin" not in headers or URL(headers["Origin"]).origin() == here.origin()
+    except ValueError:
+        return False
+    return is_loopback(here.host) and same_origin and not any(name in headers for name in _PROXY_HEADERS)
