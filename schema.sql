@@ -3,7 +3,7 @@
 -- Times are microseconds since 1970, UTC. The event types are in app/agentlog/log/events/.
 
 PRAGMA application_id = 0x616C6F67;  -- "alog"
-PRAGMA user_version = 1;             -- the format version
+PRAGMA user_version = 2;             -- the format version
 
 CREATE TABLE events (
     position INTEGER PRIMARY KEY,  -- the order in this store; never part of a hash or a cursor
@@ -53,7 +53,8 @@ CREATE TABLE runs (
     finished_at  INTEGER,              -- when it ended or, while it is paused, when it paused
     tokens       INTEGER NOT NULL DEFAULT 0,
     cost         REAL NOT NULL DEFAULT 0,
-    erased       INTEGER NOT NULL DEFAULT 0
+    erased       INTEGER NOT NULL DEFAULT 0,
+    wakes_at     INTEGER               -- while it is paused, the deadline of that wait
 );
 CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
 CREATE INDEX runs_by_time ON runs (started_at);
@@ -61,6 +62,7 @@ CREATE INDEX runs_by_owner ON runs (owner, started_at);
 CREATE INDEX runs_by_agent ON runs (agent, started_at) WHERE agent IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, started_at) WHERE status <> 'completed';
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at) WHERE strategy <> 'solo';
+CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 
 -- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.
 CREATE TABLE quotas (
@@ -118,13 +120,16 @@ END;
 CREATE TRIGGER run_paused INSTEAD OF INSERT ON projector WHEN new.type = 'run.paused'
 BEGIN
     UPDATE quotas SET running = running - 1 WHERE owner = (SELECT owner FROM runs WHERE position = new.run);
-    UPDATE runs SET status = 'paused', finished_at = new.at WHERE position = new.run;
+    UPDATE runs SET  -- a pause of format 1 names no deadline, and lasts 7 days
+        status = 'paused', finished_at = new.at,
+        wakes_at = coalesce(json_extract(new.envelope, '$.until'), new.at + 604800000000)
+    WHERE position = new.run;
 END;
 
 CREATE TRIGGER run_resumed INSTEAD OF INSERT ON projector WHEN new.type = 'run.resumed'
 BEGIN
     UPDATE quotas SET running = running + 1 WHERE owner = (SELECT owner FROM runs WHERE position = new.run);
-    UPDATE runs SET status = 'running', finished_at = NULL WHERE position = new.run;
+    UPDATE runs SET status = 'running', finished_at = NULL, wakes_at = NULL WHERE position = new.run;
 END;
 
 CREATE TRIGGER run_ended INSTEAD OF INSERT ON projector WHEN new.type = 'run.ended'
@@ -133,7 +138,8 @@ BEGIN
     WHERE owner = (SELECT owner FROM runs WHERE position = new.run AND status = 'running');
     UPDATE runs SET
         status = json_extract(new.envelope, '$.status'), code = json_extract(new.envelope, '$.code'),
-        finished_at = new.at, tokens = json_extract(new.envelope, '$.tokens'), cost = json_extract(new.envelope, '$.cost')
+        finished_at = new.at, wakes_at = NULL,
+        tokens = json_extract(new.envelope, '$.tokens'), cost = json_extract(new.envelope, '$.cost')
     WHERE position = new.run;
     INSERT INTO tallies
     SELECT hours, new.at / 3600000000 / hours, owner, coalesce(agent, ''), 1, status = 'failed',

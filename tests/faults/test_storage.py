@@ -66,7 +66,7 @@ async def test_a_run_whose_writes_fail_in_the_middle_ends_once_they_work_again(s
 
 def newer_format(folder):
     with closing(sqlite3.connect(folder / "events.db")) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
 
 
 def another_database(folder):
@@ -94,7 +94,7 @@ def truncate(folder):
         (lambda folder: (folder / "master.key").unlink(), {}, "master key is missing"),
         (lambda folder: (folder / "master.key").write_text("short"), {}, "must be 32 bytes"),
         (lambda folder: None, {"AGENTLOG_KEY": base64.urlsafe_b64encode(bytes(32)).decode()}, "is not the master key"),
-        (newer_format, {}, "has format version 2"),
+        (newer_format, {}, "has format version 99"),
         (another_database, {}, "is not an agentlog store"),
         (overwrite(0, 100), {}, "is damaged"),
         (overwrite(16384, 16384), {}, "is damaged"),

@@ -7,14 +7,15 @@ import pytest
 
 from agentlog.errors import Code, Refused
 from agentlog.log.appender import Conflict
-from agentlog.log.event import DAY, now
+from agentlog.log.event import DAY, EventType, now
 from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.events.runs import RUN_PAUSED, RUN_RESUMED
 from agentlog.log.keys import Keys
 from agentlog.log.quotas import Quota
 from agentlog.log.runs import RunFilter, find_run, last_turn, list_runs, runs_with_prefix, unfinished_runs
-from agentlog.log.store import PAGE
+from agentlog.log.store import PAGE, InvalidWrite
 from agentlog.log.vault import Vault
+from agentlog.log.waits import due_waits
 from tests.support.logs import NOTED, accept, all_rows, end, is_chain, note
 
 
@@ -141,7 +142,7 @@ async def test_a_daily_quota_starts_again_the_next_day(store, monkeypatch):
 async def test_events_cannot_be_deleted_or_changed(store, statement):
     await end(accept(store, "run")).durable()
     before = await all_rows(store)
-    with pytest.raises((Conflict, ValueError)) as refusal:
+    with pytest.raises(InvalidWrite) as refusal:
         await store.execute(statement)
     assert "never" in str(refusal.value.__cause__)
     assert await all_rows(store) == before
@@ -201,3 +202,28 @@ async def test_a_reader_beside_a_writer_sees_its_commits_and_cannot_write(store,
         assert await reader.hashes(0, await reader.settled()) == event.hash
         with pytest.raises(RuntimeError):
             await reader.record("s", NOTED, {}, {})
+
+
+async def test_a_paused_run_is_due_at_its_deadline_until_it_resumes_or_ends(store):
+    runs = {name: accept(store, name) for name in ("b", "a", "late", "resumed", "ended", "format1")}
+    for name, until in [("b", 5), ("a", 5), ("late", 9), ("resumed", 1), ("ended", 1)]:
+        runs[name].append(RUN_PAUSED, {"until": until}, {})
+    default = runs["format1"].append(RUN_PAUSED, {}, {}).at + 7 * DAY
+    await outcomes(runs.values())
+    runs["resumed"].append(RUN_RESUMED, {}, {})
+    await outcomes([runs["resumed"], end(runs["ended"])])
+    assert await due_waits(store, 4, 10) == []
+    assert await due_waits(store, 5, 1) == [(5, "a")]
+    assert await due_waits(store, default - 1, 10, after=(5, "a")) == [(5, "b"), (9, "late")]
+    assert await due_waits(store, default, 10, after=(9, "late")) == [(default, "format1")]
+
+
+async def test_a_failed_constraint_is_logged_and_raised_and_not_retried(store, caplog):
+    ownerless, neighbour = accept(store, "ownerless", owner=None), accept(store, "neighbour")
+    with pytest.raises(InvalidWrite):
+        await ownerless.durable()
+    await neighbour.durable()
+    assert caplog.text.count("the store refused events of ownerless") == 1
+    await store.record("session", EventType("session.opened"), {"conversation": "c"}, {})
+    with pytest.raises(InvalidWrite):  # a taken key, though neither a `seq` nor a turn
+        await store.record("session", EventType("session.opened"), {"conversation": "c"}, {})

@@ -10,8 +10,8 @@ import pytest
 
 from agentlog.errors import UserError
 from agentlog.log.location import Location
+from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.sqlite import InUse
-from agentlog.log.store import FORMAT_VERSION
 from tests.support.logs import NOTED, accept, note
 from tests.support.servers import free_port
 from tools.postgres import KEY

@@ -130,7 +130,7 @@ async def cover_from_outside(location: Location, store: Store, stream: str | Non
     if await covering(store, await last_position(store, stream)):
         return
     try:
-        async with location.open(write=True) as writable:
+        async with location.open(write=True, upgrade=False) as writable:
             await cover(writable, Signer(await load_keys(writable, location.data_dir)), stream)
     except InUse:
         await cover(store, None, stream)

@@ -29,7 +29,10 @@ async def migrate(location: Location, as_json: bool) -> None:
             stack.enter_context(filelock.FileLock(location.data_dir / "lock", timeout=0))
         except filelock.Timeout:
             raise UserError(f"agentlog is running on {location.data_dir}: stop it first") from None
-        target = await open_database(location.database_url, write=True, migrating=True)
+        except OSError as error:
+            if (location.data_dir / "lock").exists():  # without it, this is a read-only copy that no server holds
+                raise UserError(f"cannot lock {location.data_dir}: {error.strerror}") from None
+        target = await open_database(location.database_url, write=True, migrating=True, before_upgrade=_needs_no_key)
         stack.push_async_callback(target.close)
         events = await _copy(source, target)
         await target.execute("ANALYZE events, runs")
@@ -42,6 +45,10 @@ async def migrate(location: Location, as_json: bool) -> None:
     if key_file.exists():
         click.echo(f"That key is the text of {key_file}.")
     click.echo("Do not serve the old log again: both copies would carry on the same unfinished runs.")
+
+
+async def _needs_no_key() -> None:
+    """A copy that an older release left unfinished is upgraded without the master key, as the copying needs none."""
 
 
 async def _copy(source: Store, target: Store) -> int:

@@ -8,6 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from agentlog.errors import UserError
+from agentlog.log.events.audit import LOG
+from agentlog.log.keys import load_keys
+from agentlog.log.migrations import UpgradeCheck
 from agentlog.log.sqlite import SqliteStore
 from agentlog.log.store import Store
 
@@ -34,19 +37,30 @@ class Location:
         return self.admin_token_file.read_text().strip() if self.admin_token_file.is_file() else None
 
     @asynccontextmanager
-    async def open(self, *, write: bool) -> AsyncIterator[Store]:
-        """For reading, the store may be in use by a server. For writing it may not, unless nodes can share it."""
+    async def open(self, *, write: bool, upgrade: bool = True) -> AsyncIterator[Store]:
+        """For reading, the store may be in use by a server. For writing it may not, unless nodes can share it.
+
+        Opening an old store for writing upgrades it. A caller that passes `upgrade=False` may append only the events
+        that every format knows.
+        """
         store: Store
+        before_upgrade = self._check_key if write and upgrade else None
         if not self.database_url:
-            store = await SqliteStore.open(self.data_dir, write=write)
+            store = await SqliteStore.open(self.data_dir, write=write, before_upgrade=before_upgrade)
         else:
             if write:
                 self._prepare_node()
-            store = await open_database(self.database_url, write=write)
+            store = await open_database(self.database_url, write=write, before_upgrade=before_upgrade)
         try:
             yield store
         finally:
             await store.close()
+
+    async def _check_key(self) -> None:
+        """Whoever has the wrong master key, or none, must change nothing."""
+        async with self.open(write=False) as store:
+            if await store.last(LOG):  # otherwise the log is bound to no key yet
+                await load_keys(store, self.data_dir)
 
     def _prepare_node(self) -> None:
         if not os.environ.get("AGENTLOG_KEY"):  # a key made here would be known to this node alone
@@ -60,9 +74,11 @@ class Location:
             raise UserError(f"cannot make {self.data_dir}: {error.strerror}") from None
 
 
-async def open_database(url: str, *, write: bool, migrating: bool = False) -> Store:
+async def open_database(
+    url: str, *, write: bool, migrating: bool = False, before_upgrade: UpgradeCheck | None = None
+) -> Store:
     if not find_spec("asyncpg"):
         raise UserError("--database-url needs the extra postgres: in the checkout, run pip install '.[postgres]'")
     from agentlog.log.postgres.store import PostgresStore
 
-    return await PostgresStore.open(url, write=write, migrating=migrating)
+    return await PostgresStore.open(url, write=write, migrating=migrating, before_upgrade=before_upgrade)

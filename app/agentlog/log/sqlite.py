@@ -9,26 +9,28 @@ import logging
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import aiosqlite
 import filelock
 
 from agentlog.errors import Unavailable, UserError
+from agentlog.log import sqlite_file
 from agentlog.log.appender import COLUMNS, Append, Conflict
+from agentlog.log.migrations import FORMAT_VERSION, UpgradeCheck
 from agentlog.log.quotas import QuotaUse
-from agentlog.log.store import FORMAT_VERSION, SELECT_HASHES, Rows, Store
+from agentlog.log.store import SELECT_HASHES, InvalidWrite, Rows, Store
 
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "events.db"
-APPLICATION_ID = 0x616C6F67
 DERIVED_TABLES = ("runs", "quotas", "tallies", "health", "sessions")
-# Large enough that no envelope makes its row grow when it is erased. A row that grows has SQLite move its neighbours,
-# and their old bytes would stay in the page.
-PAGE_BYTES = 8192
-CHECKED_BYTES = 32 * 2**20  # a larger file would take too long to check whole at each start
+# The only refusals that mean another writer was first: a taken `seq`, and a taken turn.
+CONFLICTS = (
+    "UNIQUE constraint failed: events.stream, events.seq",
+    "UNIQUE constraint failed: runs.conversation, runs.turn",
+)
 STATEMENT_ROWS = 2048  # SQLite takes 32,766 parameters
 WRITER_SETTINGS = """
     PRAGMA journal_mode = WAL;
@@ -47,52 +49,11 @@ class InUse(UserError):
     """Another process holds the folder's lock."""
 
 
-def schema() -> str:
-    package = Path(__file__).parents[1]  # the wheel carries the file inside the package, a checkout at its top
-    return next(
-        path for path in (package / "schema.sql", package.parents[1] / "schema.sql") if path.exists()
-    ).read_text()
-
-
 @cache
 def insert_statement(rows: int) -> str:
     """Rows whose `seq` is 0 are padding, so that a dozen prepared statements serve every size of batch."""
     values = ",".join([f"({','.join('?' * len(COLUMNS))})"] * rows)
     return f"INSERT INTO events ({','.join(COLUMNS)}) SELECT * FROM (VALUES {values}) WHERE column2"
-
-
-def read_only(path: Path) -> str:
-    return f"{path.resolve().as_uri()}?mode=ro"
-
-
-def create(path: Path) -> None:
-    """The file appears whole or not at all, so one without a schema is always a damaged one."""
-    draft = path.with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    draft.touch(mode=0o600)
-    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-        db.executescript(f"PRAGMA page_size = {PAGE_BYTES}; BEGIN; {schema()} COMMIT;")
-    draft.replace(path)
-
-
-def inspect(path: Path, *, thoroughly: bool) -> None:
-    """Refuse a file that is not a sound log of a known format, without changing a byte of it."""
-    with closing(sqlite3.connect(read_only(path), uri=True)) as db:
-        (application,) = db.execute("PRAGMA application_id").fetchone()
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise sqlite3.DatabaseError("it is empty")
-        if application != APPLICATION_ID:
-            raise UserError(f"{path} is not an agentlog store")
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {version}, and this agentlog reads up to {FORMAT_VERSION}: upgrade agentlog"
-            )
-        db.execute("SELECT * FROM events ORDER BY position DESC LIMIT 1").fetchall()
-        if thoroughly and path.stat().st_size < CHECKED_BYTES:
-            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
 
 
 class SqliteStore(Store):
@@ -106,10 +67,11 @@ class SqliteStore(Store):
         self._looking_up: sqlite3.Connection
 
     @classmethod
-    async def open(cls, folder: Path, *, write: bool) -> "SqliteStore":
+    async def open(cls, folder: Path, *, write: bool, before_upgrade: UpgradeCheck | None = None) -> "SqliteStore":
+        """Without `before_upgrade`, an old store keeps its format."""
         store = cls(folder)
         try:
-            await store._connect(write)
+            await store._connect(write, before_upgrade)
         except BaseException as error:
             await store._resources.aclose()
             if isinstance(error, filelock.Timeout):
@@ -121,22 +83,27 @@ class SqliteStore(Store):
             raise
         return store
 
-    async def _connect(self, write: bool) -> None:
+    async def _connect(self, write: bool, before_upgrade: UpgradeCheck | None) -> None:
         enter = self._resources.enter_async_context
         if write:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._resources.enter_context(filelock.FileLock(self.path.with_name("lock"), timeout=0))
             if not self.path.exists():
-                create(self.path)
+                sqlite_file.create(self.path)
         elif not self.path.exists():
             raise UserError(f"there is no log in {self.path.parent}: pass --data-dir, or set AGENTLOG_DATA_DIR")
-        inspect(self.path, thoroughly=write)
+        self.format = sqlite_file.inspect(self.path, thoroughly=write)
         if write:
+            if before_upgrade and self.format < FORMAT_VERSION:
+                await before_upgrade()  # before the writer connects, since closing that rewrites the file
             self._writing = await enter(aiosqlite.connect(self.path, isolation_level=None))
             await self._writing.executescript(WRITER_SETTINGS)
-        uri = read_only(self.path)
-        self._scanning = await enter(aiosqlite.connect(uri, uri=True, isolation_level=None))
-        self._looking_up = self._resources.enter_context(closing(sqlite3.connect(uri, uri=True, isolation_level=None)))
+            if before_upgrade and self.format < FORMAT_VERSION:
+                await sqlite_file.upgrade(self._writing, self.format)
+                self.format = FORMAT_VERSION
+        connect_reader = partial(sqlite_file.connect_read_only, self.path)
+        self._scanning = await enter(aiosqlite.Connection(connect_reader, iter_chunk_size=64))
+        self._looking_up = self._resources.enter_context(closing(connect_reader()))
 
     async def close(self) -> None:
         await self.flush()
@@ -216,7 +183,7 @@ class SqliteStore(Store):
             except BaseException as error:
                 await asyncio.shield(self._writing.rollback())
                 if isinstance(error, sqlite3.IntegrityError):
-                    raise Conflict from error
+                    raise (Conflict() if str(error) in CONFLICTS else InvalidWrite(str(error))) from error
                 if isinstance(error, sqlite3.DatabaseError):
                     raise self._failed(error) from error
                 raise

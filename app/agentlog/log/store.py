@@ -6,6 +6,7 @@ with `?` for parameters.
 """
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextvars import Context
@@ -14,9 +15,11 @@ from typing import Any
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
 from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row
+from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+
 PAGE = 256
 SELECT_ROWS = f"SELECT position, {', '.join(COLUMNS)} FROM events"
 SELECT_HASHES = "SELECT hash FROM events WHERE position > ? AND position <= ? ORDER BY position"
@@ -24,7 +27,12 @@ SELECT_HASHES = "SELECT hash FROM events WHERE position > ? AND position <= ? OR
 Rows = Sequence[Sequence[Any]]
 
 
+class InvalidWrite(ValueError):
+    """The database refused a value, or a constraint failed. Unlike after a `Conflict`, trying again cannot help."""
+
+
 class Store(ABC):
+    format = FORMAT_VERSION  # lower in an old store that was opened without upgrading it
     available = True  # False while this node cannot be sure that it is current
     nodes = 1  # how many servers share the store
 
@@ -135,6 +143,8 @@ class Store(ABC):
                 await self._commit(sound[: len(sound) // 2])
                 await self._commit(sound[len(sound) // 2 :])
             else:
+                if not isinstance(error, Conflict | Unavailable):
+                    logger.error("the store refused events of %s: %r", sound[0].appender.stream, error)
                 for append in sound:
                     append.appender.settle(append, error)
             return

@@ -16,7 +16,8 @@ import asyncpg
 
 from agentlog.errors import Unavailable
 from agentlog.log.appender import Conflict
-from agentlog.log.store import Rows
+from agentlog.log.migrations import FORMAT_VERSION
+from agentlog.log.store import InvalidWrite, Rows
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,9 @@ SETTINGS = {
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # The statement's own fault, where the others are the database's.
 _BAD_VALUES = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, asyncpg.ProgramLimitExceededError)
+# The only refusals that mean another writer was first: a taken `seq`, a taken turn, and the one that `append` raises,
+# with no constraint's name, when another node holds the run.
+_CONFLICTS = ("events_stream_seq_key", "runs_by_turn", None)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -44,6 +48,7 @@ async def connect(url: str, **settings: str) -> asyncpg.Connection:
     connection = await asyncpg.connect(url, timeout=WAIT_SECONDS, server_settings=SETTINGS | settings)
     try:  # sums come back as plain numbers, as from SQLite
         await connection.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=_number)
+        await connection.execute(f"SET agentlog.format = {FORMAT_VERSION}")  # see `check_format` in guards.sql
     except BaseException:
         connection.terminate()
         raise
@@ -106,10 +111,12 @@ class Connections:
                 return await self._run(await self._connection(), sql, params, seconds)
             finally:
                 self._free.release()
-        except asyncpg.UniqueViolationError as error:
-            raise Conflict from error
         except _BAD_VALUES as error:
-            raise ValueError(f"PostgreSQL refused a value ({type(error).__name__})") from error
+            constraint = getattr(error, "constraint_name", None)
+            if isinstance(error, asyncpg.UniqueViolationError) and constraint in _CONFLICTS:
+                raise Conflict from error
+            # PostgreSQL's own message may quote the value.
+            raise InvalidWrite(f"PostgreSQL refused a value ({constraint or type(error).__name__})") from error
         except FAILURES as error:
             self._drop_idle()  # they may lead to a host that is gone, or that is a standby now
             if monotonic() > self._quiet_until:

@@ -35,9 +35,11 @@ BEGIN
         UPDATE runs SET
             status = CASE type WHEN 'run.paused' THEN 'paused' WHEN 'run.resumed' THEN 'running' ELSE e.status END,
             finished_at = CASE WHEN type <> 'run.resumed' THEN at END,
+            wakes_at = CASE WHEN type = 'run.paused' THEN coalesce(e.until, at + 604800000000) END,
             code = e.code, tokens = coalesce(e.tokens, 0), cost = coalesce(e.cost, 0)
         FROM latest,
-            json_to_record(facts(envelope)) AS e (status text, code text, ms float8, tokens bigint, cost float8),
+            json_to_record(facts(envelope))
+                AS e (status text, code text, ms float8, tokens bigint, cost float8, until bigint),
             LATERAL (
                 SELECT position, status FROM runs
                 WHERE position = (SELECT position FROM events WHERE stream = latest.stream AND seq = 1) OFFSET 0

@@ -12,6 +12,7 @@ from agentlog.log.appender import COLUMNS, Append
 from agentlog.log.event import DAY, AnyEvent, Row
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
+from agentlog.log.migrations import UpgradeCheck
 from agentlog.log.postgres.connections import QUERY_SECONDS, TRANSFER_SECONDS, Connections, connect, numbered, storable
 from agentlog.log.postgres.node import Node
 from agentlog.log.postgres.pages import Pages
@@ -37,9 +38,13 @@ class PostgresStore(Store):
         self._node = Node(url, self._followed, self.wake, self._give_up_runs)
 
     @classmethod
-    async def open(cls, url: str, *, write: bool, migrating: bool = False) -> "PostgresStore":
-        await prepare(url, create=write, migrating=migrating)
+    async def open(
+        cls, url: str, *, write: bool, migrating: bool = False, before_upgrade: UpgradeCheck | None = None
+    ) -> "PostgresStore":
+        """Without `before_upgrade`, an old store keeps its format."""
+        version = await prepare(url, create=write, migrating=migrating, before_upgrade=before_upgrade)
         store = cls(url, write)
+        store.format = version
         if write:
             try:
                 await store._node.join()

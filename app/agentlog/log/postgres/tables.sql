@@ -39,7 +39,8 @@ CREATE TABLE runs (
     finished_at  bigint,
     tokens       bigint NOT NULL DEFAULT 0,
     cost         float8 NOT NULL DEFAULT 0,
-    erased       bigint NOT NULL DEFAULT 0
+    erased       bigint NOT NULL DEFAULT 0,
+    wakes_at     bigint
 );
 CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
 CREATE INDEX runs_by_time ON runs (started_at, position);
@@ -47,6 +48,7 @@ CREATE INDEX runs_by_owner ON runs (owner, started_at, position);
 CREATE INDEX runs_by_agent ON runs (agent, started_at, position) WHERE agent IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, started_at, position) WHERE status <> 'completed';
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at, position) WHERE strategy <> 'solo';
+CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 
 CREATE TABLE quotas (
     owner text COLLATE "C" PRIMARY KEY, day bigint NOT NULL, today bigint NOT NULL, running bigint NOT NULL,
@@ -79,20 +81,3 @@ CREATE TABLE nodes (id text COLLATE "C" PRIMARY KEY, serving boolean NOT NULL, e
 
 -- Which node drives each running run. A lease lasts as long as its node, so one renewal keeps them all.
 CREATE TABLE leases (run text COLLATE "C" PRIMARY KEY, node text COLLATE "C" NOT NULL);
-
-CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN RAISE integrity_constraint_violation USING MESSAGE = TG_ARGV[0]; END $$;
-
-CREATE TRIGGER events_are_never_deleted BEFORE DELETE OR TRUNCATE ON events
-EXECUTE FUNCTION refuse('events are never deleted');
-
-CREATE TRIGGER envelopes_never_change
-BEFORE UPDATE OF position, stream, seq, type, version, at, envelope, digest, hash ON events
-EXECUTE FUNCTION refuse('events never change');
-
-CREATE FUNCTION is_erased(text, bigint) RETURNS boolean LANGUAGE sql SET search_path = agentlog AS $$
-    SELECT type = 'stream.erased' AND seq > $2 FROM events WHERE stream = $1 ORDER BY seq DESC LIMIT 1 $$;
-
-CREATE TRIGGER payloads_change_only_by_erasure BEFORE UPDATE ON events FOR EACH ROW
-WHEN (new.payload IS NOT NULL OR new.salt IS NOT NULL OR NOT is_erased(old.stream, old.seq))
-EXECUTE FUNCTION refuse('events never change');
