@@ -24,20 +24,20 @@ class Catalog(CatalogState):
         super().__init__(defaults)
         self.vault = Vault(store, keys)
         self.listeners: list[Callable[[], None]] = []  # called after every change
-        self._store, self._keys = store, keys
+        self.store, self.keys = store, keys
         self._changing = asyncio.Lock()
 
     def authenticate(self, app_id: str, secret: str) -> App | None:
         app = self.apps.get(app_id)
         expected = (app and app.secret) or "-" * 32
-        return app if compare_digest(app_secret_digest(self._keys, app_id, secret), expected) else None
+        return app if compare_digest(app_secret_digest(self.keys, app_id, secret), expected) else None
 
     async def change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         """Record what `edit` does to a draft. It is called again if another node changes the catalog first."""
         async with self._changing:
             while True:
                 await self.catch_up()
-                draft = Draft(self, Sealer(self._keys, self.vault), actor)
+                draft = Draft(self, Sealer(self.keys, self.vault), actor)
                 result = edit(draft)
                 draft.check()
                 try:
@@ -47,11 +47,11 @@ class Catalog(CatalogState):
                 return result
 
     async def catch_up(self) -> None:
-        async for event in self._store.events(CATALOG, self.seq):
+        async for event in self.store.events(CATALOG, self.seq):
             self._advance(event)
 
     async def keep_current(self) -> None:
-        async for event in self._store.follow(CATALOG, self.seq):
+        async for event in self.store.follow(CATALOG, self.seq):
             self._advance(event)
 
     def _advance(self, event: AnyEvent) -> None:
@@ -61,7 +61,7 @@ class Catalog(CatalogState):
                 listener()
 
     async def _record(self, draft: Draft) -> None:
-        appender = self._store.appender(CATALOG, self.head)
+        appender = self.store.appender(CATALOG, self.head)
         replaced: set[str] = set()
         for kind, entry_id in draft.changed:
             fields = draft.fields[kind][entry_id]

@@ -32,7 +32,7 @@ class Engine:
         self.background = Background()
         self.catalog = Catalog(store, keys, config.coordinator)
         self.http = Http(config.server.allowed_private_hosts)
-        self.hubs = HubAccess(store, keys, self.catalog, self.http, self.background, lambda: self.public_url)
+        self.hubs = HubAccess(self.catalog, self.http, lambda: self.public_url)
         self.asking = AgentSteps(AgentClient(self.http, self.catalog), self.hubs.dispatcher)
         self.driver = Driver(store, self.catalog, self.asking)
         self.admissions = Admissions(store, keys, self.driver)

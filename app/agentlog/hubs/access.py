@@ -1,4 +1,4 @@
-"""What the doors need to know about the hubs behind an agent, and the upkeep of pins and grants."""
+"""The parts of this package put together: what handlers ask about hubs, and the upkeep of pins and grants."""
 
 import asyncio
 import logging
@@ -12,49 +12,38 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.entries import App, Hub, SkillVersion
 from agentlog.catalog.pins import Drift, HubView, Shape
 from agentlog.catalog.state import Offer
-from agentlog.errors import Code, Refused
+from agentlog.errors import Code, Refused, Unavailable
 from agentlog.hubs.authorization import Authorization
 from agentlog.hubs.client import HubClient
 from agentlog.hubs.dispatch import Dispatcher
-from agentlog.hubs.grants import HubGrants
-from agentlog.hubs.notices import Notices
+from agentlog.hubs.grants import HubGrants, Notices
 from agentlog.hubs.pins import Pinner
 from agentlog.log.event import iso
 from agentlog.log.events import Json
-from agentlog.log.keys import Keys
-from agentlog.log.store import Store
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.http import Http
 
 logger = logging.getLogger(__name__)
 
 AUTH_TYPES = {"none": "NONE", "bearer": "BEARER", "oauth": "OAUTH2"}
-UPKEEP_SECONDS = 5  # and whenever the catalog changes
+UPKEEP_SECONDS = 5  # between rounds; a change of the catalog starts one at once
 
 
 class HubAccess:
-    def __init__(
-        self,
-        store: Store,
-        keys: Keys,
-        catalog: Catalog,
-        http: Http,
-        background: Background,
-        public_url: Callable[[], str],
-    ) -> None:
-        self._catalog, self._background = catalog, background
-        self.client, self.grants = HubClient(http), HubGrants(catalog)
-        self.authorization = Authorization(store, keys, catalog, http, self.grants, public_url)
-        self._pinner, self._notices = (
-            Pinner(catalog, self.grants, self.client),
-            Notices(catalog, keys, http, background),
-        )
+    def __init__(self, catalog: Catalog, http: Http, public_url: Callable[[], str]) -> None:
+        self._catalog = catalog
+        self.client = HubClient(http)
+        self.grants = HubGrants(catalog)
+        self.authorization = Authorization(catalog, self.grants, http, public_url)
+        self._pinner = Pinner(catalog, self.grants, self.client)
+        self._notices = Notices(catalog, http)
         self.dispatcher = Dispatcher(catalog, self.grants, self._pinner, self.client)
-        self.revoke, self.redirect_uri = self.grants.revoke, self.authorization.redirect_uri
+        self.revoke = self.grants.revoke
+        self.redirect_uri = self.authorization.redirect_uri
         self.default_callback_secret = self._notices.default_secret
-        self._tried: dict[tuple[str, int, HubView], float] = {}  # pins that are still wanted, and when each was tried
-        self._changed = asyncio.Event()
-        catalog.listeners.append(self._changed.set)
+        self._pin_attempts: dict[tuple[str, int, HubView], float] = {}  # when each missing pin was last tried
+        self._catalog_changed = asyncio.Event()
+        catalog.listeners.append(self._catalog_changed.set)
 
     # For partners
 
@@ -106,14 +95,15 @@ class HubAccess:
             if app_id is None:
                 raise NotAuthorized(hub_id)
         async with self.grants.linked(app_id or "", hub_id) as link:
-            return await self._pinner.survey(link)
+            return await self._pinner.list_afresh(link)
 
     def drift(self, skill_id: str) -> list[Drift]:
         return [drift for found in self._catalog.pins.drift.get(skill_id, {}).values() for drift in found]
 
     async def pin(self, skill_id: str) -> list[str]:
-        """Take the pins that can be taken now. Returns why any was not."""
-        if not (skill := self._catalog.in_force(skill_id)):
+        """Pin the skill's tools at every hub that can be asked now. Returns the reason for each failure."""
+        skill = self._catalog.in_force(skill_id)
+        if skill is None:
             return []
         problems = await asyncio.gather(*(self._pin(skill, view) for view in self._pinner.unpinned(skill)))
         return list(filter(None, problems))
@@ -121,31 +111,43 @@ class HubAccess:
     # Upkeep
 
     async def keep_up(self) -> None:
-        """One round of it. It waits for its cause first, unless there has been one already."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(UPKEEP_SECONDS):
-                await self._changed.wait()
-        self._changed.clear()
-        self._start_pinning()
-        await self.client.close_idle()
-        await self.grants.catch_up()
-        await self._notices.send_due()
+        """The upkeep job, which runs until it is cancelled: pins, idle sessions, lapsed grants and notices."""
+        # Requests to hubs and apps run beside the loop, so that a slow one delays no other.
+        requests = Background()
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(UPKEEP_SECONDS):
+                        await self._catalog_changed.wait()
+                self._catalog_changed.clear()
+                self._start_pinning(requests)
+                await self.client.close_idle()
+                with suppress(Unavailable):  # the store is down, and the next round tries again
+                    await self.grants.record_lapses()
+                    for notice in await self._notices.claim_due():
+                        requests.spawn(self._notices.send(notice))
+        finally:
+            await requests.close()
 
-    def _start_pinning(self) -> None:
-        tried, self._tried = self._tried, {}
+    def _start_pinning(self, requests: Background) -> None:
+        """Try each missing pin at once, and again whenever a hub's listing may have changed."""
+        earlier, self._pin_attempts = self._pin_attempts, {}
         for skill in filter(None, map(self._catalog.in_force, self._catalog.published)):
             for view in self._pinner.unpinned(skill):
                 key = skill.id, skill.version, view
-                if key not in tried or monotonic() - tried[key] > limits.LISTING_SECONDS:
-                    self._background.spawn(self._pin_aside(skill, view, warn=key not in tried))
-                    tried[key] = monotonic()
-                self._tried[key] = tried[key]
+                tried_at = earlier.get(key)
+                if tried_at is None or monotonic() - tried_at > limits.LISTING_SECONDS:
+                    requests.spawn(self._pin_in_background(skill, view, warn=tried_at is None))
+                    tried_at = monotonic()
+                self._pin_attempts[key] = tried_at
 
-    async def _pin_aside(self, skill: SkillVersion, view: HubView, *, warn: bool) -> None:
-        if (problem := await self._pin(skill, view)) and warn:
+    async def _pin_in_background(self, skill: SkillVersion, view: HubView, *, warn: bool) -> None:
+        problem = await self._pin(skill, view)
+        if problem and warn:
             logger.warning("skill %s is not pinned yet: %s", skill.id, problem)
 
     async def _pin(self, skill: SkillVersion, view: HubView) -> str | None:
+        """Returns why it failed, if it did."""
         try:
             await self._pinner.pin(skill, *view)
         except (CallFailed, NotAuthorized) as error:

@@ -1,28 +1,29 @@
-"""A browser's trip to a hub's provider and back. Any node can take either half, also after a restart.
+"""Authorizing an app at an OAuth hub: the ticket in the link, and the browser's round trip to the hub's provider.
 
-The trip is a stream, whose second event uses up its `state`. Its secrets travel encrypted in the browser's cookie:
-that binds the trip to the browser, and one that is abandoned leaves no secret behind.
+Any node can handle either half of the trip, also after a restart. A trip is a stream, whose second event uses up its
+`state`. Its secrets travel encrypted in the browser's cookie: that binds the trip to the browser, and an abandoned
+trip leaves no secret behind.
 """
 
 import base64
 import os
 from collections.abc import Callable
+from hmac import compare_digest
 from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from agentlog import limits
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.entries import App, Hub
 from agentlog.hubs import load_sdk
 from agentlog.hubs.grants import HubGrants
-from agentlog.hubs.tickets import Tickets
 from agentlog.log.appender import Conflict
+from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json, Nothing
 from agentlog.log.events.hubs import AUTHORIZATION_RETURNED, AUTHORIZATION_STARTED, Pending, Trip
-from agentlog.log.keys import Keys
-from agentlog.log.store import Store
 from agentlog.outbound.calls import CallFailed
 from agentlog.outbound.http import Http
 
@@ -43,14 +44,49 @@ class Redirect(NamedTuple):
     cookie: str
 
 
+class Tickets:
+    """The right to authorize one app at one hub. Tickets are signed and not stored, so a listing writes nothing."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._keys = catalog, catalog.keys
+
+    def standing(self, app_id: str, hub_id: str) -> str | None:
+        """A digest of the state that a ticket depends on, or None if the app may not authorize at the hub.
+
+        Completing an authorization changes it, so a ticket works only once.
+        """
+        catalog = self._catalog
+        app, hub = catalog.apps.get(app_id), catalog.hubs.get(hub_id)
+        if not (app and hub and hub.enabled and hub.auth == "oauth") or catalog.barred(app):
+            return None
+        generation = catalog.grants.get(app_id, hub_id).generation
+        return self._keys.digest("standing", f"{app_id} {catalog.epoch(app)} {hub_id} {hub.url} {generation}")
+
+    def issue(self, app_id: str, hub_id: str) -> str:
+        return self._signed(app_id, hub_id, str(now() // SECOND + limits.TICKET_SECONDS))
+
+    async def read(self, ticket: str) -> tuple[App, Hub] | None:
+        """None for a ticket that is forged, used or expired."""
+        await self._catalog.catch_up()
+        parts = ticket.split("~")
+        if len(parts) != 4 or not ticket.isascii() or not self.standing(parts[0], parts[1]):
+            return None
+        app_id, hub_id, expires, _ = parts
+        if not compare_digest(ticket, self._signed(app_id, hub_id, expires)) or int(expires) * SECOND < now():
+            return None
+        return self._catalog.apps[app_id], self._catalog.hubs[hub_id]
+
+    def _signed(self, app_id: str, hub_id: str, expires: str) -> str:
+        signature = self._keys.digest("ticket", f"{self.standing(app_id, hub_id)} {expires}")
+        return f"{app_id}~{hub_id}~{expires}~{signature}"
+
+
 class Authorization:
-    def __init__(
-        self, store: Store, keys: Keys, catalog: Catalog, http: Http, grants: HubGrants, public_url: Callable[[], str]
-    ) -> None:
-        self._store, self._keys, self._catalog, self._http, self._grants = store, keys, catalog, http, grants
-        self._public_url = public_url
-        self._cipher = AESGCM(keys.derive("authorization"))
-        self.tickets = Tickets(catalog, keys)
+    def __init__(self, catalog: Catalog, grants: HubGrants, http: Http, public_url: Callable[[], str]) -> None:
+        self._catalog, self._store, self._keys = catalog, catalog.store, catalog.keys
+        self._grants, self._http, self._public_url = grants, http, public_url
+        self._cipher = AESGCM(catalog.keys.derive("authorization"))
+        self.tickets = Tickets(catalog)
 
     def start_url(self, app_id: str, hub_id: str) -> str:
         return f"{self._public_url()}{START_PATH}?ticket={self.tickets.issue(app_id, hub_id)}"
@@ -62,28 +98,28 @@ class Authorization:
         """For the holder of a valid ticket. Raises `CallFailed`."""
         trip = Trip(app=app.id, hub=hub.id, standing=self.tickets.standing(app.id, hub.id) or "")
         flow, scopes = await self._flow(hub), self._catalog.grants.get(app.id, hub.id).scopes
-        departure = await flow.start(f"{app.name or app.id} (agentlog)", scopes)
+        request = await flow.start(f"{app.name or app.id} (agentlog)", scopes)
         await self._store.record(
-            self._stream(departure.state), AUTHORIZATION_STARTED, trip, Pending(pending=departure.pending)
+            self._stream(request.state), AUTHORIZATION_STARTED, trip, Pending(pending=request.pending)
         )
         nonce = os.urandom(12)
-        sealed = nonce + self._cipher.encrypt(nonce, orjson.dumps(departure.secrets), departure.state.encode())
-        return Redirect(departure.url, departure.state, base64.urlsafe_b64encode(sealed).decode().rstrip("="))
+        sealed = nonce + self._cipher.encrypt(nonce, orjson.dumps(request.secrets), request.state.encode())
+        return Redirect(request.url, request.state, base64.urlsafe_b64encode(sealed).decode().rstrip("="))
 
     async def finish(self, hub_id: str, state: str, cookie: str, query: str) -> tuple[App, Hub]:
         """Exchange the code for a grant. Raises `Spent` or `CallFailed`."""
-        secrets = self._opened(state, cookie)
+        secrets = self._decrypt_cookie(state, cookie)
         await self._catalog.catch_up()
         started = await self._store.last(self._stream(state))
         if not (started and AUTHORIZATION_STARTED.matches(started) and started.envelope["hub"] == hub_id):
             raise Spent
         app_id, standing = started.envelope["app"], started.envelope["standing"]
 
-        def valid() -> bool:
+        def ticket_is_valid() -> bool:
             return self.tickets.standing(app_id, hub_id) == standing
 
         hub, appender = self._catalog.hubs[hub_id], self._store.appender(started.stream, started)
-        if not valid():
+        if not ticket_is_valid():
             raise Spent
         appender.append(AUTHORIZATION_RETURNED, Nothing(), Nothing())
         try:
@@ -91,14 +127,14 @@ class Authorization:
         except Conflict:
             raise Spent from None
         access = await (await self._flow(hub)).finish(started.payload["pending"], secrets, state, query)
-        if not await self._grants.give(app_id, hub_id, access.token, access.expires_at, list(access.scopes), valid):
+        if not await self._grants.give(app_id, hub_id, access, still_valid=ticket_is_valid):
             raise Spent
         return self._catalog.apps[app_id], hub
 
     def _stream(self, state: str) -> str:
         return f"authorization/{self._keys.digest('state', state)}"
 
-    def _opened(self, state: str, cookie: str) -> Json:
+    def _decrypt_cookie(self, state: str, cookie: str) -> Json:
         try:
             sealed = base64.urlsafe_b64decode(cookie + "==")
             return dict(orjson.loads(self._cipher.decrypt(sealed[:12], sealed[12:], state.encode())))

@@ -1,4 +1,4 @@
-"""The hub client: one session for each app and hub, so that nobody waits for another's, and none is shared."""
+"""The hub client. It keeps one session for each app and hub, so that no app waits for another or shares its state."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from agentlog import limits
 from agentlog.catalog.pins import Shape
-from agentlog.hubs import Link, load_sdk
+from agentlog.hubs import load_sdk
+from agentlog.hubs.grants import Link
 from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, NotAuthorized, Reply
@@ -17,11 +18,11 @@ from agentlog.outbound.http import Http
 if TYPE_CHECKING:
     from agentlog.hubs.session import HubSession
 
-GOODBYE_SECONDS = 1
+CLOSE_SECONDS = 1  # for an open session to end in good order, before it is cancelled
 
 
-class Connection:
-    """A session must be opened and closed by one task, so it has its own."""
+class _PooledSession:
+    """A session and its last listing. The SDK needs one task to open and close a session, so each has its own."""
 
     def __init__(self, http: Http, link: Link) -> None:
         self.link = link
@@ -29,10 +30,11 @@ class Connection:
         self.tools: dict[str, Shape] = {}
         self.listed_at = 0  # when the listing was asked for
         self.changed_at = 0  # when the hub last said that its tools had changed
-        self.listing = asyncio.Lock()
+        self.listing_lock = asyncio.Lock()
         self._opened, self._closing = asyncio.Event(), asyncio.Event()
+        # The session once it is open, or else the error that its users get.
         self._session: HubSession | CallFailed | NotAuthorized = CallFailed(f"hub {link.hub.id!r} hung up", retry=True)
-        self.task = asyncio.create_task(self._hold(http))
+        self.task = asyncio.create_task(self._keep_open(http))
 
     async def session(self) -> "HubSession":
         await self._opened.wait()
@@ -46,13 +48,14 @@ class Connection:
     def close(self) -> None:
         if not self._closing.is_set():
             self._closing.set()
-            timer = asyncio.get_running_loop().call_later(GOODBYE_SECONDS * self._opened.is_set(), self.task.cancel)
+            grace = CLOSE_SECONDS if self._opened.is_set() else 0
+            timer = asyncio.get_running_loop().call_later(grace, self.task.cancel)
             self.task.add_done_callback(lambda _: timer.cancel())
 
     def _tools_changed(self) -> None:
         self.changed_at = now()
 
-    async def _hold(self, http: Http) -> None:
+    async def _keep_open(self, http: Http) -> None:
         try:
             await load_sdk()
             from agentlog.hubs.session import open_session
@@ -73,69 +76,69 @@ class HubClient:
 
     def __init__(self, http: Http) -> None:
         self._http = http
-        self._current: dict[tuple[str, str], Connection] = {}
-        self._open: set[Connection] = set()
+        self._current: dict[tuple[str, str], _PooledSession] = {}
+        self._open: set[_PooledSession] = set()
 
     def listed_since(self, app_id: str, hub_id: str, since: int) -> bool:
-        connection = self._current.get((app_id, hub_id))
-        return connection is not None and connection.listed_since(since)
+        pooled = self._current.get((app_id, hub_id))
+        return pooled is not None and pooled.listed_since(since)
 
     async def list_tools(self, link: Link, since: int) -> dict[str, Shape]:
         """The hub's tools as of `since` or later, and at most a minute ago."""
         try:
-            async with self._using(link) as connection, connection.listing:
-                if not connection.listed_since(since):
-                    session, asked_at = await connection.session(), now()
-                    connection.tools, connection.listed_at = await session.list_tools(), asked_at
-                return connection.tools
+            async with self._using(link) as pooled, pooled.listing_lock:
+                if not pooled.listed_since(since):
+                    session, asked_at = await pooled.session(), now()
+                    pooled.tools, pooled.listed_at = await session.list_tools(), asked_at
+                return pooled.tools
         except CallFailed as error:
-            raise CallFailed(str(error), retry=error.retry) from None  # a listing changes nothing
+            raise CallFailed(str(error), retry=error.retry) from None  # a listing has no outcome to doubt
 
     async def call(self, link: Link, name: str, arguments: Json) -> Reply:
-        async with self._using(link) as connection:
-            return await (await connection.session()).call(name, arguments)
+        async with self._using(link) as pooled:
+            return await (await pooled.session()).call(name, arguments)
 
     async def close_idle(self) -> None:
-        for connection in list(self._current.values()):
-            if not connection.users and monotonic() - connection.used_at > limits.HUB_IDLE_SECONDS:
-                self._retire(connection)
+        for pooled in list(self._current.values()):
+            if not pooled.users and monotonic() - pooled.used_at > limits.HUB_IDLE_SECONDS:
+                self._retire(pooled)
 
     async def close(self) -> None:
-        for connection in self._open:
-            connection.close()
-        await asyncio.gather(*(connection.task for connection in self._open), return_exceptions=True)
+        for pooled in self._open:
+            pooled.close()
+        await asyncio.gather(*(pooled.task for pooled in self._open), return_exceptions=True)
 
     @asynccontextmanager
-    async def _using(self, link: Link) -> AsyncIterator[Connection]:
+    async def _using(self, link: Link) -> AsyncIterator[_PooledSession]:
         """After any failure the next call gets a new session. Those under way finish on the old one."""
-        connection, key = self._connection(link), (link.app, link.hub.id)
-        connection.users += 1
-        sound = False
+        pooled, key = self._acquire(link), (link.app, link.hub.id)
+        pooled.users += 1
+        succeeded = False
         try:
             async with asyncio.timeout(link.hub.timeout):
-                yield connection
-            sound = True
+                yield pooled
+            succeeded = True
         except TimeoutError:
             raise CallFailed(f"hub {link.hub.id!r} did not answer in {link.hub.timeout:g} s", unknown=True) from None
         finally:
-            connection.users, connection.used_at = connection.users - 1, monotonic()
-            if not sound or self._current.get(key) is not connection:
-                self._retire(connection)
+            pooled.users, pooled.used_at = pooled.users - 1, monotonic()
+            if not succeeded or self._current.get(key) is not pooled:
+                self._retire(pooled)
 
-    def _connection(self, link: Link) -> Connection:
+    def _acquire(self, link: Link) -> _PooledSession:
         key = link.app, link.hub.id
         if old := self._current.get(key):
             if old.link == link and not old.task.done():
                 return old
             self._retire(old)
-        connection = self._current[key] = Connection(self._http, link)
-        self._open.add(connection)
-        connection.task.add_done_callback(lambda _: self._open.discard(connection))
-        return connection
+        pooled = self._current[key] = _PooledSession(self._http, link)
+        self._open.add(pooled)
+        pooled.task.add_done_callback(lambda _: self._open.discard(pooled))
+        return pooled
 
-    def _retire(self, connection: Connection) -> None:
-        key = connection.link.app, connection.link.hub.id
-        if self._current.get(key) is connection:
+    def _retire(self, pooled: _PooledSession) -> None:
+        key = pooled.link.app, pooled.link.hub.id
+        if self._current.get(key) is pooled:
             del self._current[key]
-        if not connection.users:
-            connection.close()
+        if not pooled.users:
+            pooled.close()

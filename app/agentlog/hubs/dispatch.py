@@ -1,11 +1,10 @@
-"""What the steps of a tool loop do when they really act. Each check is made at the last moment."""
+"""What the steps of a tool loop do in a live run. Permission and drift are checked just before each call."""
 
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.entries import SkillVersion
 from agentlog.catalog.pins import HubView
-from agentlog.hubs import Link
 from agentlog.hubs.client import HubClient
-from agentlog.hubs.grants import HubGrants
+from agentlog.hubs.grants import HubGrants, Link
 from agentlog.hubs.pins import Pinner
 from agentlog.hubs.target import Caller, Drifted, Target
 from agentlog.log.events import Json
@@ -35,17 +34,18 @@ class Dispatcher:
         return self._client.listed_since(caller.app, target.hub, caller.since)
 
     async def check(self, caller: Caller, target: Target) -> Reply:
+        """Do all that `call` does before it sends."""
         async with self._grants.linked(caller.app, target.hub) as link:
-            await self._clear(caller, target, link)
+            await self._require_callable(caller, target, link)
         return Reply("")
 
     async def call(self, caller: Caller, target: Target, arguments: Json) -> Reply:
         async with self._grants.linked(caller.app, target.hub) as link:
-            await self._clear(caller, target, link)
+            await self._require_callable(caller, target, link)
             return await self._client.call(link, target.name, arguments)
 
-    async def _clear(self, caller: Caller, target: Target, link: Link) -> None:
-        """The listing is younger than the run, so no change made before a call was accepted is missed."""
+    async def _require_callable(self, caller: Caller, target: Target, link: Link) -> None:
+        """Compares with a listing taken after the run was accepted, so that no earlier change of a tool is missed."""
         changed = await self._pinner.changes(link, target.shapes, caller.since)
         if changed or any(self._pinner.has_drifted(skill, link.app) for skill in target.skills):
             tools = ", ".join(changed) or "a tool"
@@ -57,7 +57,7 @@ class Dispatcher:
             raise CallFailed("the run was stopped before this call was sent")
 
     def _permitted(self, target: Target) -> bool:
-        """Some skill of the run must still give the tool, and must not since have called a read a write."""
+        """A skill of the run must still give the tool. One that the run takes for a read must still be a read."""
         versions = filter(None, (self._catalog.in_force(skill.id) for skill in target.skills))
         risks = [t.risk for version in versions for t in version.tools if (t.hub, t.name) == (target.hub, target.name)]
         return bool(risks) and (target.writes or set(risks) == {"read"})

@@ -1,22 +1,54 @@
-"""Who may reach which hub with what token, and every change to that."""
+"""Which app may reach which hub with what token, every change to that, and the notices that tell apps of a change."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import orjson
 
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
-from agentlog.catalog.entries import Hub
-from agentlog.catalog.grants import Grant
-from agentlog.hubs import Link
-from agentlog.log.events.hubs import GRANT_CHANGED, GrantChange, GrantTerms, Reason, Status
+from agentlog.catalog.entries import App, Hub
+from agentlog.catalog.fields import origin
+from agentlog.catalog.grants import Grant, Notice
+from agentlog.log.event import iso, now
+from agentlog.log.events.hubs import (
+    GRANT_CHANGED,
+    NOTICE_ATTEMPTED,
+    NOTICE_DELIVERED,
+    GrantChange,
+    GrantTerms,
+    OfNotice,
+    Reason,
+    Status,
+)
 from agentlog.outbound.calls import CallFailed, NotAuthorized
+from agentlog.outbound.http import Http
+from agentlog.outbound.webhooks import as_secret, send_notice
 
-ACTOR = "agentlog"
+logger = logging.getLogger(__name__)
+
+ACTOR = "agentlog"  # of the catalog's events that no person or app caused
 
 
-def _holder(app_id: str, hub_id: str) -> str:
-    return f"grant/{app_id}/{hub_id}"
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A hub, and the token with which one app reaches it."""
+
+    app: str
+    hub: Hub
+    token: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class AccessToken:
+    """All that is kept of a token response. A refresh token is not."""
+
+    token: str = field(repr=False)
+    expires_at: int | None
+    scopes: tuple[str, ...]
 
 
 class HubGrants:
@@ -29,7 +61,7 @@ class HubGrants:
         return "MISSING" if hub.auth == "bearer" and not hub.token else "ACTIVE"
 
     async def link(self, app_id: str, hub_id: str) -> Link:
-        """The way to a hub as it is permitted now. Raises `CallFailed` or `NotAuthorized`."""
+        """The link that is permitted now. Raises `CallFailed` or `NotAuthorized`."""
         catalog = self._catalog
         if (app_id, hub_id) in catalog.grants.all:
             await catalog.catch_up()  # another node may have replaced or revoked the grant a moment ago
@@ -39,54 +71,54 @@ class HubGrants:
         if hub.auth == "none":
             return Link(app_id, hub)
         if hub.auth == "bearer":
-            if token := hub.token and await catalog.vault.get(hub.token):
-                return Link(app_id, hub, token)
-            raise CallFailed(f"hub {hub_id!r} has no token" + (f": set {hub.token_env}" if hub.token_env else ""))
+            token = await catalog.vault.get(hub.token) if hub.token else None
+            if not token:
+                raise CallFailed(f"hub {hub_id!r} has no token" + (f": set {hub.token_env}" if hub.token_env else ""))
+            return Link(app_id, hub, token)
         if app_id not in catalog.apps or catalog.barred(catalog.apps[app_id]):
             raise CallFailed(f"hub {hub_id!r} can be used only by an enabled app that has authorized it")
         grant = catalog.grants.get(app_id, hub_id)
-        if grant.status == "ACTIVE" and (token := grant.token and await catalog.vault.get(grant.token)):
-            return Link(app_id, hub, token)
-        raise NotAuthorized(hub_id)
+        token = await catalog.vault.get(grant.token) if grant.status == "ACTIVE" and grant.token else None
+        if not token:
+            raise NotAuthorized(hub_id)
+        return Link(app_id, hub, token)
 
     @asynccontextmanager
     async def linked(self, app_id: str, hub_id: str) -> AsyncIterator[Link]:
-        """If the hub rejects the token meanwhile, that ends its grant, but no newer one."""
+        """Lend a link. If the hub rejects its token, end that grant, unless a newer one has replaced it."""
         link = await self.link(app_id, hub_id)
         try:
             yield link
         except NotAuthorized as refusal:
-            name, lacking = self._catalog.vault.name(_holder(app_id, hub_id), link.token or ""), refusal.scopes
-            await self._end(ACTOR, app_id, hub_id, "rejected", lambda grant: grant.token == name, lacking)
+            rejected = self._catalog.vault.name(_vault_holder(app_id, hub_id), link.token or "")
+            await self._end(ACTOR, app_id, hub_id, "rejected", lambda grant: grant.token == rejected, refusal.scopes)
             raise
 
-    async def give(
-        self, app_id: str, hub_id: str, token: str, expires_at: int | None, scopes: list[str], valid: Callable[[], bool]
-    ) -> bool:
-        """Record a new grant, unless what led to it is no longer `valid` at that moment."""
+    async def give(self, app_id: str, hub_id: str, access: AccessToken, *, still_valid: Callable[[], bool]) -> bool:
+        """Record a new grant, if `still_valid` holds at the moment of the change. Returns whether it did."""
         catalog = self._catalog
-        name = await catalog.vault.put(_holder(app_id, hub_id), token)
+        name = await catalog.vault.put(_vault_holder(app_id, hub_id), access.token)
         change = GrantChange(
             actor=f"app:{app_id}", kind="apps", id=app_id, hub=hub_id, status="ACTIVE", reason="authorized"
         )
-        if expires_at is not None:
-            change["expires_at"] = expires_at
+        if access.expires_at is not None:
+            change["expires_at"] = access.expires_at
 
         def edit(draft: Draft) -> Grant | None:
-            if not valid():
+            if not still_valid():
                 return None
-            draft.add(GRANT_CHANGED, change, GrantTerms(token=name, scopes=scopes))
+            draft.add(GRANT_CHANGED, change, GrantTerms(token=name, scopes=list(access.scopes)))
             return catalog.grants.get(app_id, hub_id)
 
         old = await catalog.change(change["actor"], edit)
-        await self._forget(app_id, hub_id, old.token if old else name)
+        await self._drop_unused_token(app_id, hub_id, old.token if old else name)
         return old is not None
 
     async def revoke(self, app_id: str, hub_id: str, actor: str) -> bool:
         return await self._end(actor, app_id, hub_id, "revoked", lambda grant: grant.recorded != "MISSING")
 
-    async def catch_up(self) -> None:
-        """Put on the record what has lapsed by itself, so that its token is dropped and its app is told."""
+    async def record_lapses(self) -> None:
+        """End the grants that have expired or whose hub has moved, so that tokens are dropped and apps are told."""
         for (app_id, hub_id), grant in list(self._catalog.grants.all.items()):
             if grant.status != grant.recorded:
                 await self._end(ACTOR, app_id, hub_id, "moved" if grant.moved else "expired", grant.__eq__)
@@ -98,27 +130,84 @@ class HubGrants:
         hub_id: str,
         reason: Reason,
         applies: Callable[[Grant], bool],
-        lacking: tuple[str, ...] = (),
+        missing_scopes: tuple[str, ...] = (),
     ) -> bool:
+        """End the current grant if `applies` holds for it. The next authorization also asks for `missing_scopes`."""
+
         def edit(draft: Draft) -> Grant | None:
-            if not applies(grant := self._catalog.grants.get(app_id, hub_id)):
+            grant = self._catalog.grants.get(app_id, hub_id)
+            if not applies(grant):
                 return None
             gone = reason in ("revoked", "moved") or grant.moved
             status: Status = "MISSING" if gone else "REAUTH_REQUIRED"
             change = GrantChange(actor=actor, kind="apps", id=app_id, hub=hub_id, status=status, reason=reason)
             if reason == "expired" and grant.expires_at is not None:
                 change["expires_at"] = grant.expires_at
-            scopes = [] if gone else list(dict.fromkeys((*grant.scopes, *lacking)))
+            scopes = [] if gone else list(dict.fromkeys((*grant.scopes, *missing_scopes)))
             draft.add(GRANT_CHANGED, change, GrantTerms(token=None, scopes=scopes))
             return grant
 
         async def record() -> bool:
             if old := await self._catalog.change(actor, edit):
-                await self._forget(app_id, hub_id, old.token)
+                await self._drop_unused_token(app_id, hub_id, old.token)
             return old is not None
 
-        return await asyncio.shield(record())
+        return await asyncio.shield(record())  # a cancelled caller must not leave the token in the vault
 
-    async def _forget(self, app_id: str, hub_id: str, name: str | None) -> None:
+    async def _drop_unused_token(self, app_id: str, hub_id: str, name: str | None) -> None:
         if name and name != self._catalog.grants.get(app_id, hub_id).token:
             await self._catalog.vault.drop(name)
+
+
+class Notices:
+    """Webhooks that tell an app of a changed grant. An attempt is claimed on the record first, so one node makes it."""
+
+    def __init__(self, catalog: Catalog, http: Http) -> None:
+        self._catalog, self._http = catalog, http
+
+    def default_secret(self, app: App) -> str:
+        return as_secret(self._catalog.keys.derive(f"notices {app.id} {origin(app.callback_url)}"))
+
+    async def claim_due(self) -> list[Notice]:
+        """Record an attempt at each notice that is due. The caller is to `send` them."""
+
+        def claim(draft: Draft) -> list[Notice]:
+            due = self._due()
+            for notice in due:
+                draft.add(NOTICE_ATTEMPTED, _notice_envelope(notice), {})
+            return due
+
+        return await self._catalog.change(ACTOR, claim) if self._due() else []
+
+    async def send(self, notice: Notice) -> None:
+        event, change, catalog = notice.change, notice.change.envelope, self._catalog
+        app, expires_at = catalog.apps[change["id"]], change.get("expires_at")
+        data = {
+            "appId": app.id,
+            "mcpHubId": change["hub"],
+            "status": change["status"],
+            "reason": change["reason"],
+            "expiresAt": None if expires_at is None else iso(expires_at),
+        }
+        body = orjson.dumps({"type": "authorization.changed", "timestamp": iso(event.at), "data": data})
+        secret = await catalog.vault.get(app.callback_secret) if app.callback_secret else self.default_secret(app)
+        try:
+            if not (app.callback_url and secret):
+                raise CallFailed("its callback has been withdrawn")
+            session = self._http.session(app.trusted)
+            await send_notice(session, app.callback_url, secret, f"msg_{event.hash.hex()[:32]}", body)
+        except CallFailed as error:
+            logger.warning("a notice did not reach app %s: %s", app.id, error)
+        else:
+            await catalog.change(ACTOR, lambda draft: draft.add(NOTICE_DELIVERED, _notice_envelope(notice), {}))
+
+    def _due(self) -> list[Notice]:
+        return [notice for notice in self._catalog.grants.owed.values() if notice.due <= now()]
+
+
+def _vault_holder(app_id: str, hub_id: str) -> str:
+    return f"grant/{app_id}/{hub_id}"
+
+
+def _notice_envelope(notice: Notice) -> OfNotice:
+    return OfNotice(actor=ACTOR, kind="apps", id=notice.change.envelope["id"], notice=notice.change.seq)

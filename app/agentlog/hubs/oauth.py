@@ -19,7 +19,8 @@ from mcp.client.oauth import (
 from yarl import URL
 
 from agentlog.catalog.entries import Hub
-from agentlog.hubs.transport import http_client, is_trusted
+from agentlog.hubs.grants import AccessToken
+from agentlog.hubs.session import http_client, is_trusted
 from agentlog.log.event import SECOND
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed
@@ -29,20 +30,13 @@ _LATEST_EXPIRY = 2**33  # in seconds; a later one cannot be written as a date ev
 
 
 @dataclass(frozen=True)
-class Departure:
+class AuthorizationRequest:
+    """Where to send the browser, and what to keep until it comes back."""
+
     url: str = field(repr=False)
     state: str = field(repr=False)
     secrets: Json = field(repr=False)  # the PKCE verifier, and a newly registered client's secret
     pending: Json  # the rest of what `finish` needs
-
-
-@dataclass(frozen=True)
-class AccessToken:
-    """All that is kept of a token response. A refresh token is not."""
-
-    token: str = field(repr=False)
-    expires_at: int | None
-    scopes: tuple[str, ...]
 
 
 class Flow:
@@ -60,30 +54,32 @@ class Flow:
             server_url=hub.url, settings=settings, http_client_factory=partial(http_client, http, hub)
         )
 
-    async def start(self, client_name: str, more_scopes: Sequence[str]) -> Departure:
-        async with self._explained():
+    async def start(self, client_name: str, more_scopes: Sequence[str]) -> AuthorizationRequest:
+        async with self._translate_errors():
             discovery = await self._steps.discover(self._context)
             server = discovery.authorization_server
             context = replace(self._for_issuer(server.issuer), client_name=client_name)
-            if (page := URL(server.authorization_endpoint or self._hub.url)) and not is_trusted(self._hub, page):
-                await self._http.guard.resolve(page.raw_host or "")
+            page = URL(server.authorization_endpoint or self._hub.url)
+            if page and not is_trusted(self._hub, page):
+                await self._http.guard.resolve(page.raw_host or "")  # never send a browser to a private address
             wanted = [*await self._steps.select_scopes(context, discovery), *more_scopes]
             scopes = [scope for scope in dict.fromkeys(wanted) if scope != "offline_access"]
             client = await self._steps.get_client(context, discovery, scopes)
             pending = await self._steps.start_authorization(context, discovery, client, scopes)
         secrets = {"verifier": pending.code_verifier, "client_secret": pending.client.client_secret}
         private: Json = {"url": True, "state": True, "code_verifier": True, "client": {"client_secret", "extra"}}
-        return Departure(pending.url, pending.state, secrets, pending.model_dump(mode="json", exclude=private))
+        public = pending.model_dump(mode="json", exclude=private)
+        return AuthorizationRequest(pending.url, pending.state, secrets, public)
 
     async def finish(self, pending: Json, secrets: Json, state: str, query: str) -> AccessToken:
         client = pending["client"] | {"client_secret": secrets["client_secret"]}
         whole = pending | {"url": "", "state": state, "code_verifier": secrets["verifier"], "client": client}
-        trip = PendingAuthorization.model_validate_json(orjson.dumps(whole))
-        async with self._explained():
-            context = self._for_issuer(trip.discovery.authorization_server.issuer)
-            tokens = await self._steps.finish_authorization(context, trip, f"{trip.redirect_uri}?{query}")
+        started = PendingAuthorization.model_validate_json(orjson.dumps(whole))
+        async with self._translate_errors():
+            context = self._for_issuer(started.discovery.authorization_server.issuer)
+            tokens = await self._steps.finish_authorization(context, started, f"{started.redirect_uri}?{query}")
         expires_at = None if tokens.expires_at is None else int(max(0, min(tokens.expires_at, _LATEST_EXPIRY)) * SECOND)
-        return AccessToken(tokens.access_token, expires_at, trip.scopes)
+        return AccessToken(tokens.access_token, expires_at, started.scopes)
 
     def _for_issuer(self, issuer: str) -> StepContext:
         hub, context = self._hub, self._context
@@ -95,7 +91,7 @@ class Flow:
         return replace(context, settings=replace(context.settings, client=client))
 
     @asynccontextmanager
-    async def _explained(self) -> AsyncIterator[None]:
+    async def _translate_errors(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self._hub.timeout):
                 yield

@@ -1,4 +1,4 @@
-"""Taking pins, and comparing them with what a hub lists."""
+"""Pinning the shapes of a skill's tools, and recording drift when a hub later lists them otherwise."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,16 +10,14 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import SkillVersion
 from agentlog.catalog.pins import HubView, Shape, changed
-from agentlog.hubs import Link
-from agentlog.hubs.arguments import schema_problem
 from agentlog.hubs.client import HubClient
-from agentlog.hubs.grants import ACTOR, HubGrants
+from agentlog.hubs.grants import ACTOR, HubGrants, Link
 from agentlog.log.event import now
 from agentlog.log.events.hubs import TOOLS_DRIFTED, TOOLS_PINNED, Pinning, Shapes
 from agentlog.outbound.calls import CallFailed
 
 
-def _about(skill_id: str, view: HubView) -> Pinning:
+def _envelope(skill_id: str, view: HubView) -> Pinning:
     return Pinning(actor=ACTOR, kind="skills", id=skill_id, hub=view.hub, app=view.app)
 
 
@@ -37,7 +35,7 @@ class Pinner:
         catalog, views = self._catalog, []
         for hub_id in filter(catalog.usable, dict.fromkeys(tool.hub for tool in skill.tools)):
             hub = catalog.hubs[hub_id]
-            apps = [app for app, at in catalog.grants.all if at == hub_id] if hub.auth == "oauth" else [""]
+            apps = [app for app, granted in catalog.grants.all if granted == hub_id] if hub.auth == "oauth" else [""]
             views += [HubView(hub_id, app) for app in apps if self._grants.status(app, hub) == "ACTIVE"]
         return [view for view in views if self.pinned(skill, view) is None]
 
@@ -47,35 +45,37 @@ class Pinner:
             view = HubView.of(link.hub, app_id)
             if pinned := self.pinned(skill, view):
                 return pinned
-            listing = await self.survey(link)
+            listing = await self.list_afresh(link)
         names = [tool.name for tool in skill.tools if tool.hub == hub_id]
-        # Checking a large schema takes seconds.
-        shapes = await asyncio.to_thread(lambda: {name: _usable(hub_id, name, listing) for name in names})
+        # In a thread, because checking a large schema takes seconds.
+        shapes = await asyncio.to_thread(lambda: {name: _checked_shape(hub_id, name, listing) for name in names})
 
         def edit(draft: Draft) -> None:
             if self._is_latest(skill) and self.pinned(skill, view) is None:
-                draft.add(TOOLS_PINNED, _about(skill.id, view), Shapes(tools=dict(shapes)))
+                draft.add(TOOLS_PINNED, _envelope(skill.id, view), Shapes(tools=dict(shapes)))
 
         await self._catalog.change(ACTOR, edit)
         return self.pinned(skill, view) or shapes
 
     async def changes(self, link: Link, shapes: Mapping[str, Shape], since: int) -> list[str]:
-        """The names of those tools that have changed. An older listing can clear a tool, but not condemn it."""
+        """The names of the tools that have changed. A difference in the cached listing is confirmed by a fresh one."""
         if not changed(shapes, await self._client.list_tools(link, since)):
             return []
-        return list(changed(shapes, await self.survey(link)))
+        return list(changed(shapes, await self.list_afresh(link)))
 
-    async def survey(self, link: Link) -> dict[str, Shape]:
+    async def list_afresh(self, link: Link) -> dict[str, Shape]:
         """List the hub's tools afresh, and record the drift of every skill that was pinned before."""
         pins, view = self._catalog.pins, HubView.of(link.hub, link.app)
         before = {skill_id: views[view] for skill_id, views in pins.shapes.items() if view in views}
         listing = await self._client.list_tools(link, now())
-        drifted = {skill_id: tools for skill_id, shapes in before.items() if (tools := changed(shapes, listing))}
+        changes = {skill_id: changed(shapes, listing) for skill_id, shapes in before.items()}
+        drifted = {skill_id: tools for skill_id, tools in changes.items() if tools}
 
         def edit(draft: Draft) -> None:
             for skill_id, tools in drifted.items():
-                if pins.shapes[skill_id].get(view) is before[skill_id] and view not in pins.drift[skill_id]:
-                    draft.add(TOOLS_DRIFTED, _about(skill_id, view), Shapes(tools=tools))
+                republished = pins.shapes[skill_id].get(view) is not before[skill_id]
+                if not republished and view not in pins.drift[skill_id]:
+                    draft.add(TOOLS_DRIFTED, _envelope(skill_id, view), Shapes(tools=tools))
 
         if drifted:
             await self._catalog.change(ACTOR, edit)
@@ -88,7 +88,9 @@ class Pinner:
         return self._catalog.published.get(skill.id) == skill
 
 
-def _usable(hub_id: str, name: str, listing: Mapping[str, Shape]) -> Shape:
+def _checked_shape(hub_id: str, name: str, listing: Mapping[str, Shape]) -> Shape:
+    from agentlog.hubs.schemas import schema_problem
+
     if name not in listing:
         raise CallFailed(f"hub {hub_id!r} lists no tool {name!r}")
     if len(orjson.dumps(listing[name])) > limits.TOOL_SHAPE_BYTES:

@@ -15,7 +15,7 @@ class Target:
     hub: str
     name: str
     writes: bool
-    skills: Sequence[SkillVersion]  # those that give it
+    skills: Sequence[SkillVersion]  # the run's skills that give this tool
     shapes: Mapping[str, Shape]  # of all the agent's tools at its hub
 
 
@@ -24,7 +24,7 @@ class Caller:
     """The run on whose behalf a hub is called."""
 
     app: str  # whose grants and session it uses
-    since: int  # when it was accepted; a listing that is older does not count
+    since: int  # when it was accepted; an older listing of a hub's tools is not trusted
     is_stopped: Callable[[], bool]
 
 

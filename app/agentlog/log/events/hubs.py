@@ -52,7 +52,7 @@ NOTICE_DELIVERED = EventType[OfNotice, Nothing]("notice.delivered")
 class Trip(TypedDict):
     app: str
     hub: str
-    standing: str  # what its ticket was good for; see `hubs.tickets`
+    standing: str  # what its ticket was good for; see `hubs.authorization.Tickets`
 
 
 class Pending(TypedDict):
