@@ -12,7 +12,8 @@ from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.events.runs import RUN_PAUSED, RUN_RESUMED
 from agentlog.log.keys import Keys
 from agentlog.log.quotas import Quota
-from agentlog.log.runs import RunFilter, find_run, last_turn, list_runs, runs_with_prefix, unfinished_runs
+from agentlog.log.runs import find_run, last_turn, runs_with_prefix, unfinished_runs
+from agentlog.log.search import RunFilter, find_runs
 from agentlog.log.store import PAGE, InvalidWrite
 from agentlog.log.vault import Vault
 from agentlog.log.waits import due_waits
@@ -175,7 +176,7 @@ async def test_text_is_ordered_by_its_bytes_and_odd_parameters_find_nothing(stor
     assert await store.query("SELECT id FROM runs ORDER BY id") == [(name,) for name in sorted(names)]
     assert await runs_with_prefix(store, "a", 5) == ["a-2", "a1"]
     assert await find_run(store, "b\0") is None
-    assert await list_runs(store, RunFilter(owner="app\0"), 5) == []
+    assert (await find_runs(store, RunFilter(owner="app\0"), 5)).runs == []
     assert await store.read("b", after=2**62) == []
     assert await store.query("SELECT '?', count(*) FROM runs WHERE id = ?", "\0") == [("?", 0)]
 

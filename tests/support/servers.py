@@ -13,7 +13,7 @@ import yaml
 from agentlog.catalog.config import parse_config
 from agentlog.engine.engine import open_engine
 from agentlog.engine.records import load_record
-from agentlog.log.runs import RunFilter, list_runs
+from agentlog.log.search import RunFilter, find_runs
 from agentlog.web.server import serving
 from agentlog.web.service import Settings
 from tests.support.partner import Partner
@@ -89,7 +89,7 @@ class Running:
 
     async def runs(self):
         async with self.location.open(write=False) as store:
-            return await list_runs(store, RunFilter(), 100_000)
+            return (await find_runs(store, RunFilter(), 100_000)).runs
 
     async def events(self, stream):
         async with self.location.open(write=False) as store:

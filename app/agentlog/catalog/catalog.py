@@ -19,6 +19,14 @@ from agentlog.log.vault import Vault
 T = TypeVar("T")
 
 
+async def read_catalog(store: Store) -> CatalogState:
+    """The catalog as it stands, for commands that only read. It needs no master key."""
+    state = CatalogState(Coordinator())
+    async for event in store.events(CATALOG):
+        state.fold(event)
+    return state
+
+
 class Catalog(CatalogState):
     def __init__(self, store: Store, keys: Keys, defaults: Coordinator) -> None:
         super().__init__(defaults)

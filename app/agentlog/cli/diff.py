@@ -10,9 +10,8 @@ from agentlog.cli.display import diff_lines, duration, facts, money, plain, show
 from agentlog.cli.shared import json_option, print_json, with_location
 from agentlog.cli.sources import open_source
 from agentlog.errors import UserError
-from agentlog.log.events import Json
 from agentlog.log.location import Location
-from agentlog.projections.trace import trace
+from agentlog.projections.view import RunView, run_view
 
 
 @click.command()
@@ -30,17 +29,18 @@ async def diff(location: Location, a: str, b: str, as_json: bool) -> int:
         if as_json:
             print_json({"a": first.record.id, "b": second.record.id, "same": same, "parts": list(map(asdict, parts))})
             return int(not same)
-        show(_side("a", trace(first.record), "red"), _side("b", trace(second.record), "green"), "")
+        show(_side("- a", run_view(first.record), "red"), _side("+ b", run_view(second.record), "green"), "")
     width = max(len(part.name) for part in parts)
     for part in parts:
         name = plain(part.name.ljust(width), "dim" if part.state == "same" else "bold")
         show(Text.assemble(name, "  ", plain("same", "dim") if part.state == "same" else status(part.state)))
         for aspect, lines in part.diffs.items():
-            show(plain(f"  {aspect}", "dim"), diff_lines(lines[3:] if lines[2][0] == "@" else lines[2:], "    "))
+            header_lines = 3 if lines[2].startswith("@") else 2  # the two file names, and the first hunk's range
+            show(plain(f"  {aspect}", "dim"), diff_lines(lines[header_lines:], "    "))
     return int(not same)
 
 
-def _side(name: str, run: Json, style: str) -> Text:
-    spent = run["tokens"] and f"{run['tokens']:,} tokens", run["cost"] and f"cost {money(run['cost'])}"
-    about = facts(status(run["status"]), duration(run["ms"]), *spent)
-    return Text("  ").join([plain(f"{'-' if name == 'a' else '+'} {name}", style), plain(run["run_id"], "bold"), about])
+def _side(label: str, run: RunView, style: str) -> Text:
+    spent = run.tokens and f"{run.tokens:,} tokens", run.cost and f"cost {money(run.cost)}"
+    about = facts(status(run.status), duration(run.elapsed_ms), *spent)
+    return Text("  ").join([plain(label, style), plain(run.id, "bold"), about])

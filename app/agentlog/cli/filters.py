@@ -1,25 +1,27 @@
 """The options by which commands pick runs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
 from agentlog.errors import UserError
 from agentlog.log.event import DAY, HOUR, SECOND, now
-from agentlog.log.events.catalog import CATALOG
-from agentlog.log.runs import RunFilter
+from agentlog.log.keys import load_keys
+from agentlog.log.location import Location
+from agentlog.log.runs import STATUSES
+from agentlog.log.search import Callee, RunFilter, RunPage, find_runs
 from agentlog.log.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STATUSES = ("running", "paused", "completed", "failed", "cancelled")
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY}
 
 
-def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+def _parse_time(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
     if ago := re.fullmatch(r"(\d{1,6})([smhd])", text):
@@ -32,6 +34,7 @@ def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> int
 
 
 def filter_options(command: F) -> F:
+    """Each option is passed to the command under the name of its field in `RunFilter`."""
     for option in reversed(
         [
             click.option("--app", "owner", metavar="ID", help="Only this app's runs."),
@@ -39,24 +42,26 @@ def filter_options(command: F) -> F:
             click.option("--agent", metavar="NAME", help="Only calls to this agent or team, by name or id."),
             click.option("--conversation", metavar="ID", help="Only the turns of this conversation."),
             click.option("--status", "statuses", multiple=True, type=click.Choice(STATUSES), help="Repeatable."),
-            click.option("--since", metavar="TIME", callback=_moment, help="A time in UTC, or an age such as 12h."),
-            click.option("--until", metavar="TIME", callback=_moment, help="Likewise."),
+            click.option("--since", metavar="TIME", callback=_parse_time, help="A time in UTC, or an age such as 12h."),
+            click.option("--until", metavar="TIME", callback=_parse_time, help="Likewise."),
         ]
     ):
         command = option(command)
     return command
 
 
-async def run_filter(store: Store, agent: str | None, statuses: tuple[str, ...], **others: Any) -> RunFilter:
-    return RunFilter(agent=agent and await _agent_id(store, agent), statuses=tuple(set(statuses)), **others)
+async def run_finder(location: Location, store: Store, only: RunFilter) -> Callable[..., Awaitable[RunPage]]:
+    """`find_runs`, left to take `limit` and `before`. The master key and the catalog are loaded only if needed."""
+    keys = await load_keys(store, location.data_dir) if only.needs_keys else None
+    callees = await _callees(store, only.agent) if only.agent else None
+    return partial(find_runs, store, only, keys=keys, callees=callees)
 
 
-async def _agent_id(store: Store, name: str) -> str:
-    found = None
-    async for event in store.events(CATALOG):
-        entry = event.envelope
-        if entry.get("kind") in ("agents", "teams") and name in (entry["id"], event.payload["fields"].get("name")):
-            found = str(entry["id"])
-    if found is None:
-        raise UserError(f"there is no agent or team {name!r}")
-    return found
+async def _callees(store: Store, wanted: str) -> Mapping[str, Callee]:
+    """The agents and teams by name. Raises `UserError` if none has the wanted name or id."""
+    from agentlog.catalog.catalog import read_catalog
+
+    catalog = await read_catalog(store)
+    if not (wanted in catalog.named or wanted in catalog.agents or wanted in catalog.teams):
+        raise UserError(f"there is no agent or team {wanted!r}")
+    return catalog.named

@@ -11,14 +11,15 @@ import click
 from agentlog.cli.display import hint, show
 from agentlog.cli.shared import config_option, json_option, print_json, with_location
 from agentlog.cli.sources import open_source
-from agentlog.cli.trace_view import trace_view
+from agentlog.cli.trace_display import render_trace
 from agentlog.cli.writing import RunningServer, server_options
 from agentlog.engine.records import load_record
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.log.runs import find_run
 from agentlog.log.sqlite import InUse
-from agentlog.projections.trace import trace
+from agentlog.projections.trace import trace_json
+from agentlog.projections.view import run_view
 
 if TYPE_CHECKING:
     from agentlog.audit.source import Source
@@ -69,10 +70,10 @@ async def fork(
         record = await load_record(store, run_id)
     assert record
     if as_json:
-        print_json(trace(record))
+        print_json(trace_json(run_view(record)))
     else:
         show(
-            *trace_view(trace(record), full=False),
+            *render_trace(run_view(record), full=False),
             hint(f"Compare them: agentlog diff {shlex.quote(source)} {run_id[:12]}"),
         )
     return int(record.status != "completed")

@@ -13,11 +13,11 @@ from agentlog.audit.chain import counted
 from agentlog.audit.replay import Redefinition, Replay, replay_stored
 from agentlog.audit.replay import replay as replay_source
 from agentlog.cli.display import diff_lines, facts, hint, plain, progress, show, status
-from agentlog.cli.filters import filter_options, run_filter
+from agentlog.cli.filters import filter_options, run_finder
 from agentlog.cli.shared import config_option, json_option, print_json, with_location
 from agentlog.cli.sources import open_source
 from agentlog.log.location import Location
-from agentlog.log.runs import list_runs
+from agentlog.log.search import RunFilter
 from agentlog.log.store import PAGE
 
 DIFFS = 3  # with --all, later divergences get one line each
@@ -60,11 +60,11 @@ async def replay(
 async def _replay_all(location: Location, filters: dict[str, Any], redefine: Redefinition | None, as_json: bool) -> int:
     tally, diverged = Counter(identical=0, diverged=0, erased=0), []
     async with location.open(write=False) as store:
-        only = await run_filter(store, **filters)
+        find = await run_finder(location, store, RunFilter(**filters))
         with progress("Replaying", top := await store.settled()) as advance:
-            page = await list_runs(store, only, PAGE)
-            while page:
-                for run in page:
+            page = await find(PAGE)
+            while page.runs:
+                for run in page.runs:
                     outcome = await replay_stored(store, run.id, redefine)
                     tally[outcome.verdict] += 1
                     advance(top - run.position)
@@ -75,7 +75,7 @@ async def _replay_all(location: Location, filters: dict[str, Any], redefine: Red
                         diverged.append({"run_id": run.id, "step": outcome.step, "summary": outcome.summary})
                     else:
                         show(_verdict(outcome), *([diff_lines([*diff, ""])] if diff else []))
-                page = await list_runs(store, only, PAGE, page[-1])
+                page = await find(PAGE, page.runs[-1])
     if as_json:
         print_json({"runs": tally.total(), **tally, "divergences": diverged})
     else:

@@ -21,7 +21,7 @@ from agentlog.log.events import Json
 from agentlog.log.location import Location
 from agentlog.log.runs import last_turn
 from agentlog.projections.record import Record
-from agentlog.projections.team import news
+from agentlog.projections.team import public_event
 
 OWNER = "local:terminal"
 RECONNECTIONS = 30  # a second apart
@@ -41,11 +41,11 @@ async def run_here(location: Location, config: Config | None, demo: bool, reques
         admitted = await teams.start(OWNER, request)
         _on_interrupt(partial(engine.cancel, admitted.run_id, f"cancelled by {OWNER}"))
         record = Record(admitted.events[0])
-        show(news(record, record.accepted))
+        show(public_event(record, record.accepted))
         while not record.ended:
             for event in await _unless(engine.driver.dropped, engine.store.next(record.id, record.last.seq)):
                 record.add(event)
-                show(shown := news(record, event))
+                show(shown := public_event(record, event))
         return dict(shown["result"])
 
 

@@ -29,7 +29,7 @@ class Stage:
         self._console.print(plain(text, style), soft_wrap=True)
 
     def show(self, news: Json) -> None:
-        """Take one event, as `projections.team.news` puts it."""
+        """Take one event, as `projections.team.public_event` puts it."""
         step = news.get("step", "")
         match news["type"]:
             case "run.accepted":

@@ -58,10 +58,6 @@ async def turns(store: Store, conversation: str) -> list[RunRow]:
     return [RunRow(*row) for row in await store.query(sql, conversation)]
 
 
-async def owners(store: Store) -> list[str]:
-    return [owner for (owner,) in await store.query("SELECT owner FROM quotas")]
-
-
 async def forks(store: Store) -> list[tuple[RunRow, str]]:
     """Every fork, oldest first, with the envelope of its start."""
     sql = f"""

@@ -33,6 +33,10 @@ class Keys:
         """The id of the run that a requestId means. Each reuse after its 90 days is a new generation."""
         return self.digest("run", f"{owner}\0{generation}\0{request_id}")
 
+    def session_prefix(self, session_id: str) -> str:
+        """How the streams of a team-API session are named, up to the generation."""
+        return f"session/{self.digest('session', session_id)}/"
+
 
 def write_private(path: Path, text: str) -> None:
     """Write a file that only its owner can read, whole or not at all."""

@@ -1,6 +1,5 @@
-"""Finding runs, through the table `runs`."""
+"""Look-ups in the table `runs`, by id and by conversation. Lists and filters are in `log.search`."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
@@ -27,48 +26,11 @@ class RunRow(NamedTuple):
     erased: int
 
 
-SELECT_RUNS = f"SELECT {', '.join(RunRow._fields)} FROM runs"
-# The index on `status` leaves out completed runs, and is used only by queries that say so.
+STATUSES = ("running", "paused", "completed", "failed", "cancelled")
+RUN_COLUMNS = ", ".join(RunRow._fields)
+SELECT_RUNS = f"SELECT {RUN_COLUMNS} FROM runs"
+# The index on `status` leaves out completed runs, and the planner uses it only if the query excludes them too.
 UNFINISHED = "status IN ('running', 'paused') AND status <> 'completed'"
-
-
-@dataclass(frozen=True)
-class RunFilter:
-    owner: str | None = None
-    company: str | None = None
-    agent: str | None = None
-    strategy: str | None = None
-    conversation: str | None = None
-    statuses: tuple[str, ...] = ()
-    since: int | None = None
-    until: int | None = None
-
-
-async def list_runs(store: Store, only: RunFilter, limit: int, before: RunRow | None = None) -> list[RunRow]:
-    """Newest first. To page on, pass the last row of the previous page."""
-    if len(only.statuses) > 1:  # each status is one walk along the index, where several together would be a sort
-        pages = [
-            await list_runs(store, RunFilter(**{**vars(only), "statuses": (s,)}), limit, before) for s in only.statuses
-        ]
-        return sorted((row for page in pages for row in page), key=lambda r: (r.started_at, r.position))[::-1][:limit]
-    status = only.statuses[0] if only.statuses else None
-    conditions: dict[str, object] = {
-        "owner = ?": only.owner,
-        "company = ?": only.company,
-        "agent = ?": only.agent,
-        "strategy = ?" if only.strategy == "solo" else "strategy = ? AND strategy <> 'solo'": only.strategy,
-        "conversation = ?": only.conversation,
-        "status = ?" if status == "completed" else "status = ? AND status <> 'completed'": status,
-        "started_at >= ?": only.since,
-        "started_at < ?": only.until,
-    }
-    where = [sql for sql, value in conditions.items() if value is not None]
-    params = [value for value in conditions.values() if value is not None]
-    if before:
-        where.append("(started_at, position) < (?, ?)")
-        params += [before.started_at, before.position]
-    sql = f"{SELECT_RUNS} WHERE {' AND '.join(where) or 'TRUE'} ORDER BY started_at DESC, position DESC LIMIT ?"
-    return [RunRow(*row) for row in await store.query(sql, *params, limit)]
 
 
 async def find_run(store: Store, run_id: str) -> RunRow | None:
@@ -76,9 +38,14 @@ async def find_run(store: Store, run_id: str) -> RunRow | None:
     return next((RunRow(*row) for row in await store.lookup(sql, run_id)), None)
 
 
+def prefix_range(prefix: str) -> tuple[str, str]:
+    """The bounds of the ids that begin with this prefix. Ids are hexadecimal, so "g" sorts after every digit."""
+    return prefix, prefix + "g"
+
+
 async def runs_with_prefix(store: Store, prefix: str, limit: int) -> list[str]:
     sql = "SELECT stream FROM events WHERE stream >= ? AND stream < ? AND seq = 1 AND type = 'run.accepted' LIMIT ?"
-    return [run_id for (run_id,) in await store.query(sql, prefix, prefix + "g", limit)]
+    return [run_id for (run_id,) in await store.query(sql, *prefix_range(prefix), limit)]
 
 
 async def last_turn(store: Store, conversation: str) -> RunRow | None:
@@ -116,6 +83,6 @@ async def unfinished_runs(store: Store) -> list[RunRow]:
 
 
 async def has_result(store: Store, run_id: str, after: int) -> bool:
-    """Whether the run paused or ended after this `seq`. It loads no payloads, however long the run has talked."""
+    """Whether the run paused or ended after this `seq`. It loads no payloads."""
     sql = "SELECT seq FROM events WHERE stream = ? AND seq > ? AND type IN ('run.paused', 'run.ended') LIMIT 1"
     return bool(await store.query(sql, run_id, after))

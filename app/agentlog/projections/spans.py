@@ -1,74 +1,64 @@
-"""A run as `/runs` shows it: a summary, a span for each attempt, and a task for each step."""
+"""A run as the team API's `/runs` shows it: a summary, a span for each attempt, and a task for each step."""
 
 from agentlog.log.event import iso
 from agentlog.log.events import Json
-from agentlog.projections.record import Attempt, Record
+from agentlog.projections.view import RunView, StepView
 
 _STATUSES = {"completed": "ok", "failed": "error", "cancelled": "error"}
 
 
-def summary(record: Record) -> Json:
-    admission, task, ended = record.accepted.envelope, record.accepted.content, record.ended
-    attempts = [attempt for attempts in record.steps.values() for attempt in attempts]
-    error = record.code and ((ended and ended.content and ended.content.get("detail")) or record.code.description)
+def run_entry(run: RunView) -> Json:
     return {
-        "run_id": record.id,
-        "strategy": admission["strategy"],
-        "status": _STATUSES.get(record.status, record.status),
-        "prompt": task and task["text"],
-        "session_id": task and task.get("session_id"),
-        "started_at": iso(record.accepted.at),
-        "finished_at": ended and iso(ended.at),
-        "spans": len(attempts),
-        "span_errors": sum(attempt.failed is not None for attempt in attempts),
-        "tasks": len(task_list(record)),
-        "error": error,
-        "code": record.code,
-        "app": admission["owner"] if "company" in admission else None,
-        "erased": task is None,
+        "run_id": run.id,
+        "strategy": run.strategy,
+        "status": _STATUSES.get(run.status, run.status),
+        "prompt": run.prompt,
+        "session_id": run.session_id,
+        "started_at": iso(run.started_at),
+        "finished_at": iso(run.finished_at) if run.ended and run.finished_at else None,
+        "spans": len(run.steps),
+        "span_errors": sum(step.failure is not None for step in run.steps),
+        "tasks": len(_task_steps(run)) + len(run.plan),
+        "error": (run.detail or run.code.description) if run.code else None,
+        "code": run.code,
+        "app": run.app,
+        "erased": run.erased,
     }
 
 
-def span_list(record: Record) -> list[Json]:
-    attempts = (attempt for attempts in record.steps.values() for attempt in attempts)
-    return [_span(attempt) for attempt in sorted(attempts, key=lambda attempt: attempt.started.seq)]
+def run_detail(run: RunView) -> Json:
+    spans = [_span(step) for step in run.steps]
+    return run_entry(run) | {"span_list": spans, "task_list": _tasks(run), "notes": run.notes}
 
 
-def _span(attempt: Attempt) -> Json:
-    intent, outcome, failed = attempt.started.envelope, attempt.outcome, attempt.failed
+def _span(step: StepView) -> Json:
     return {
-        "step": intent["step"],
-        "agent": intent.get("agent"),
-        "kind": intent["kind"],
-        "status": _status(attempt),
-        "duration_ms": outcome and outcome.envelope["ms"],
-        "at": iso(attempt.started.at),
-        "error": failed and (failed.content["detail"] if failed.content else failed.envelope["reason"]),
+        "step": step.name,
+        "agent": step.agent,
+        "kind": step.kind,
+        "status": _status(step),
+        "duration_ms": step.recorded_ms,
+        "at": iso(step.started_at),
+        "error": step.failure if step.error is None else step.error,
     }
 
 
-def _status(attempt: Attempt) -> str:
-    if attempt.failed:
-        return "timeout" if attempt.failed.envelope["reason"] == "timeout" else "error"
-    return "ok" if attempt.finished else "running"
+def _status(step: StepView) -> str:
+    if step.failure:
+        return "timeout" if step.failure == "timeout" else "error"
+    return "running" if step.recorded_ms is None else "ok"
 
 
-def task_list(record: Record) -> list[Json]:
-    """Once a supervisor's run has ended, its tasks go by their ids in the plan, and the skipped ones are there too."""
-    ending = record.ended and record.ended.content
-    planned = [task for entry in (ending.get("rounds", []) if ending else []) for task in entry.get("tasks", ())]
-    tasks = [
-        {
-            "name": name,
-            "kind": name.partition("/")[0],
-            "status": _status(last),
-            "agent": last.started.envelope.get("agent"),
-        }
-        for name, (*_, last) in record.steps.items()
-        if not (planned and name.startswith("task/"))
+def _task_steps(run: RunView) -> list[StepView]:
+    """Once a supervisor's run has ended, its plan replaces its `task/` steps, because it has the skipped tasks too."""
+    return [step for step in run.latest_attempts if not (run.plan and step.name.startswith("task/"))]
+
+
+def _tasks(run: RunView) -> list[Json]:
+    tasks: list[Json] = [
+        {"name": step.name, "kind": step.name.partition("/")[0], "status": _status(step), "agent": step.agent}
+        for step in _task_steps(run)
     ]
-    place = max((n for n, task in enumerate(tasks, 1) if task["kind"] == "plan"), default=0)
-    tasks[place:place] = [
-        {"name": task["task_id"], "kind": "task", "status": task["status"], "agent": task["agent"]} for task in planned
-    ]
-    return tasks
+    after_plan = max((n for n, task in enumerate(tasks, 1) if task["kind"] == "plan"), default=0)
+    planned = [{"name": task.id, "kind": "task", "status": task.status, "agent": task.agent} for task in run.plan]
+    return tasks[:after_plan] + planned + tasks[after_plan:]

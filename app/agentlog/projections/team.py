@@ -6,9 +6,11 @@ from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
 from agentlog.projections.record import Record
 
-_FACTS = ("strategy", "step", "agent", "kind", "attempt", "offset", "answering", "ms", "usage", "cached", "reason")
-_VERDICTS = ("status", "code", "hub")
-_STATUSES = {None: 200, Code.BUDGET_EXCEEDED: 422, Code.RESULT_ERASED: 410}
+_PUBLIC_FIELDS = (
+    "strategy", "step", "agent", "kind", "attempt", "offset", "answering", "ms", "usage", "cached", "reason",
+    "status", "code", "hub",
+)  # fmt: skip
+_HTTP_STATUSES = {None: 200, Code.BUDGET_EXCEEDED: 422, Code.RESULT_ERASED: 410}
 
 
 def token_counts(prompt: int, completion: int) -> Json:
@@ -17,16 +19,13 @@ def token_counts(prompt: int, completion: int) -> Json:
 
 def failure_of(record: Record) -> Code | None:
     """Why an ended run has no answer to give."""
-    return Code.RESULT_ERASED if record.accepted.content is None or _end_is_erased(record) else record.code
-
-
-def _end_is_erased(record: Record) -> bool:
-    """An erasure may come between two pages of a read."""
-    return record.ended is not None and record.ended.content is None
+    # Check both ends, because an erasure may commit between two pages of a read.
+    erased = record.accepted.content is None or (record.ended is not None and record.ended.content is None)
+    return Code.RESULT_ERASED if erased else record.code
 
 
 def http_status(record: Record) -> int:
-    return _STATUSES.get(failure_of(record), 500)
+    return _HTTP_STATUSES.get(failure_of(record), 500)
 
 
 def result(record: Record) -> Json:
@@ -59,19 +58,21 @@ def result(record: Record) -> Json:
 def _meta(record: Record) -> Json:
     assert record.ended
     setup, ending = record.accepted.payload["setup"], record.ended.envelope
-    holders = {backend["id"]: agent["name"] for agent in setup["agents"] for backend in agent.get("backends", [agent])}
+    # Steps record the backend that answered, and its usage is reported under the agent that it belongs to.
+    names = {backend["id"]: agent["name"] for agent in setup["agents"] for backend in agent.get("backends") or [agent]}
     tokens = {agent["name"]: [0, 0] for agent in setup["agents"]}
     called, cache_hits, estimated = set(), 0, False
     for name, attempts in record.steps.items():
         for attempt in attempts:
-            if not ((outcome := attempt.outcome) and "agent_id" in outcome.envelope):
+            outcome = attempt.outcome
+            if not outcome or "agent_id" not in outcome.envelope:
                 continue
             if "cached" in outcome.envelope:
                 cache_hits += 1
                 continue
             called.add(name)
             if usage := outcome.envelope.get("usage"):
-                counts = tokens[holders[outcome.envelope["agent_id"]]]
+                counts = tokens[names[outcome.envelope["agent_id"]]]
                 counts[0] += usage["prompt_tokens"]
                 counts[1] += usage["completion_tokens"]
                 estimated |= "estimated" in usage
@@ -88,26 +89,27 @@ def _meta(record: Record) -> Json:
     }
     if estimated:
         meta["usage"]["estimated"] = True
-    if budget := setup.get("budget"):
+    limits = {name: limit for name, limit in (setup.get("budget") or {}).items() if limit is not None}
+    if limits:
         spent = {"calls": len(called), "tokens": ending["tokens"], "cost": ending["cost"]}
-        meta["budget"] = {**budget, **spent, "seconds": meta["elapsed_seconds"]}
+        meta["budget"] = {**limits, **spent, "seconds": meta["elapsed_seconds"]}
     if notes := record.ended.payload.get("notes"):
         meta["notes"] = notes
     return meta
 
 
-def news(record: Record, event: AnyEvent) -> Json:
-    """An event as followers see it. Fields are let through by name, so a new one stays private until it is listed."""
+def public_event(record: Record, event: AnyEvent) -> Json:
+    """An event as followers see it. Only listed fields are shown, so a new one is private by default."""
     shown: Json = {"run_id": event.stream, "seq": event.seq, "type": event.type, "at": iso(event.at)}
-    shown |= {name: event.envelope[name] for name in (*_FACTS, *_VERDICTS) if name in event.envelope}
+    shown |= {name: event.envelope[name] for name in _PUBLIC_FIELDS if name in event.envelope}
     if RUN_ENDED.matches(event):
         shown["result"] = result(record)
     elif event.content is None:
         shown["erased"] = True
     elif RUN_ACCEPTED.matches(event):
-        task = event.payload
-        names = [agent["name"] for agent in task["setup"]["agents"]]
-        shown |= {"prompt": task["text"], "agents": names, "session_id": task.get("session_id")}
+        run_input = event.payload
+        names = [agent["name"] for agent in run_input["setup"]["agents"]]
+        shown |= {"prompt": run_input["text"], "agents": names, "session_id": run_input.get("session_id")}
     else:
         shown |= {name: event.payload[name] for name in ("text", "detail") if name in event.payload}
     return shown
@@ -115,7 +117,7 @@ def news(record: Record, event: AnyEvent) -> Json:
 
 def history_record(record: Record, index: int, prompt_chars: int | None, final_chars: int | None) -> Json:
     assert record.ended
-    known = {
+    entry = {
         "run_id": record.id,
         "index": index,
         "timestamp": iso(record.ended.at),
@@ -123,18 +125,18 @@ def history_record(record: Record, index: int, prompt_chars: int | None, final_c
         "elapsed_seconds": round(record.ended.envelope["ms"] / 1000, 5),
     }
     if failure_of(record):
-        return without_text(known)
-    task = record.accepted.payload
-    return known | {
+        return without_text(entry)
+    run_input = record.accepted.payload
+    return entry | {
         "rounds": len(record.ended.payload.get("rounds", ())),
-        "session_id": task.get("session_id"),
-        "prompt": task["text"][:prompt_chars],
+        "session_id": run_input.get("session_id"),
+        "prompt": run_input["text"][:prompt_chars],
         "final": (record.answer or "")[:final_chars],
     }
 
 
 def without_text(entry: Json) -> Json:
-    """A history record once its run is erased. It is never longer than it was."""
+    """A history record once its run is erased. It is never longer than the original, so it can overwrite it."""
     kept = {
         name: entry[name] for name in ("run_id", "index", "timestamp", "strategy", "elapsed_seconds") if name in entry
     }

@@ -15,7 +15,7 @@ from agentlog.audit.checkpoints import Signer, sign_news
 from agentlog.log.event import AnyEvent, EventType
 from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
-from agentlog.log.runs import RunFilter, list_runs
+from agentlog.log.search import RunFilter, find_runs
 from tools.benchmarks.harness import MCP, Bench, offering
 from tools.benchmarks.load import load, tool_calls
 from tools.benchmarks.processes import ROOT, Process
@@ -49,7 +49,7 @@ async def grow(data_dir: Path, events: int) -> tuple[str, int, float]:
     That share is microseconds of the event loop's thread for each run.
     """
     async with Location(data_dir).open(write=True) as store:
-        signer, (real,) = Signer(await load_keys(store, data_dir)), await list_runs(store, RunFilter(), 1)
+        signer, (real,) = Signer(await load_keys(store, data_dir)), (await find_runs(store, RunFilter(), 1)).runs
         pattern: list[AnyEvent] = await store.read(real.id)
         ids: list[str] = []
         while not ids or await store.settled() < events:

@@ -76,7 +76,7 @@ class TeamSessions:
 
     async def latest(self, session_id: str) -> TeamSession | None:
         """The last life of this id, open or not."""
-        stream = await tables.newest_stream(self._store, self._prefix(session_id))
+        stream = await tables.newest_stream(self._store, self._engine.keys.session_prefix(session_id))
         return TeamSession(await self._store.read(stream)) if stream else None
 
     async def find(self, session_id: str) -> TeamSession | None:
@@ -92,7 +92,7 @@ class TeamSessions:
                     return last
                 await self._close(last.stream, "expired")
             generation = int(last.stream.rpartition("/")[2]) + 1 if last else 1
-            appender = self._store.appender(f"{self._prefix(session_id)}{generation:010}")
+            appender = self._store.appender(f"{self._engine.keys.session_prefix(session_id)}{generation:010}")
             conversation = OfConversation(conversation=new_conversation(os.urandom(16).hex()))
             appender.append(SESSION_OPENED, conversation, SessionName(session_id=session_id))
             with suppress(Conflict):
@@ -140,9 +140,6 @@ class TeamSessions:
                 break
             ended += closed
         return ended + await self._evict()
-
-    def _prefix(self, session_id: str) -> str:
-        return f"session/{self._engine.keys.digest('session', session_id)}/"
 
     @staticmethod
     def _cutoff(ttl: float) -> int:

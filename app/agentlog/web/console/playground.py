@@ -10,7 +10,7 @@ from agentlog.errors import Refused
 from agentlog.log.events import Json
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext, redirect
-from agentlog.web.console.run import shown, turns_before, visible_record
+from agentlog.web.console.run import run_context, turns_before, visible_run
 from agentlog.web.team import teams_of
 from agentlog.web.tokens import Role
 
@@ -18,9 +18,8 @@ from agentlog.web.tokens import Role
 async def playground(ctx: PageContext, status: int = 200, problems: dict[str, str] | None = None) -> web.Response:
     context: Json = {"run": None, "follow": None, "session": None}
     if ctx.asked("run"):
-        record = await visible_record(ctx, ctx.asked("run"))
-        session = record.accepted.content and record.accepted.content.get("session_id")
-        context = shown(record) | {"earlier": await turns_before(ctx, record), "session": session}
+        run = await visible_run(ctx, ctx.asked("run"))
+        context = run_context(run) | {"earlier": await turns_before(ctx, run), "session": run.session_id}
     context |= {"agent": ctx.form.get("agent") or ctx.asked("agent"), "problems": problems or {}}
     return ctx.render("playground", status, **context, request_id=secrets.token_hex(8))
 

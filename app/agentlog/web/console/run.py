@@ -6,9 +6,11 @@ from agentlog.audit.replay import replay_stored
 from agentlog.audit.verify import verify_run
 from agentlog.engine.records import load_memory, load_record
 from agentlog.log.events import Json
-from agentlog.log.runs import RunFilter, find_run, list_runs
+from agentlog.log.runs import find_run, last_turn
+from agentlog.log.search import RunFilter, find_runs
 from agentlog.projections.record import Record
-from agentlog.projections.trace import exchange, trace
+from agentlog.projections.trace import exchange
+from agentlog.projections.view import RunView, run_view
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext, redirect
 from agentlog.web.evidence import send_export
@@ -26,76 +28,75 @@ def _may_see(ctx: PageContext, owner: str) -> bool:
     return ctx.may("operator") or owner == ctx.caller.name
 
 
-async def visible_record(ctx: PageContext, run_id: str | None = None) -> Record:
+async def _visible_record(ctx: PageContext, run_id: str | None = None) -> Record:
     record = await load_record(ctx.service.engine.store, run_id or ctx.request.match_info["id"])
     if not (record and _may_see(ctx, record.accepted.envelope["owner"])):
         raise HttpError(404, "there is no such run")
     return record
 
 
-def shown(record: Record) -> Json:
-    """What every page of a run is given. `follow` is where to stream from, so as to have all text under way."""
-    open_steps = [tries[-1].started.seq for tries in record.steps.values() if not tries[-1].outcome]
-    address = f"/console/runs/{record.id}/stream?after={min([*open_steps, record.last.seq])}"
-    return {"record": record, "run": _traced(record), "follow": None if record.ended else address}
+async def visible_run(ctx: PageContext, run_id: str | None = None) -> RunView:
+    return run_view(await _visible_record(ctx, run_id))
 
 
-def _traced(record: Record) -> Json:
-    task = record.accepted.content
-    return trace(record) | {"team": bool(task and len(task["setup"]["agents"]) > 1)}
+def run_context(run: RunView) -> Json:
+    """What a run's templates need. `follow` streams from the oldest running step, so none of its text is missed."""
+    after = min((step.seq for step in run.latest_attempts if step.status == "running"), default=run.last_seq)
+    return {"run": run, "follow": None if run.ended else f"/console/runs/{run.id}/stream?after={after}"}
 
 
-async def turns_before(ctx: PageContext, record: Record) -> list[Json]:
+async def turns_before(ctx: PageContext, run: RunView) -> list[RunView]:
+    """The latest turns before this one that the caller may see, oldest first."""
     store = ctx.service.engine.store
-    only = RunFilter(conversation=record.accepted.envelope["conversation"])
-    rows = await list_runs(store, only, PAGE_TURNS, await find_run(store, record.id))
-    rows = [row for row in reversed(rows) if _may_see(ctx, row.owner)]
-    return [_traced(turn) for row in rows if (turn := await load_record(store, row.id))]
+    page = await find_runs(store, RunFilter(conversation=run.conversation), PAGE_TURNS, await find_run(store, run.id))
+    rows = [row for row in reversed(page.runs) if _may_see(ctx, row.owner)]
+    return [run_view(turn) for row in rows if (turn := await load_record(store, row.id))]
 
 
 async def steps(ctx: PageContext) -> web.Response:
-    return ctx.render("run/steps", **shown(await visible_record(ctx)), first=ctx.number("first"), most=PAGE_STEPS)
+    return ctx.render("run/steps", **run_context(await visible_run(ctx)), first=ctx.number("first"), most=PAGE_STEPS)
 
 
 async def step(ctx: PageContext) -> web.Response:
-    record, seq = await visible_record(ctx), ctx.number("seq")
+    record, seq = await _visible_record(ctx), ctx.number("seq")
     attempt = next((a for tries in record.steps.values() for a in tries if a.started.seq == seq), None)
     if attempt is None:
         raise HttpError(404, "there is no such step")
     sent = None if record.erased else exchange(record, attempt, await load_memory(ctx.service.engine.store, record))
-    return ctx.render("run/step", **shown(record), attempt=attempt, exchange=sent)
+    run = run_view(record)
+    (chosen,) = (each for each in run.steps if each.seq == seq)
+    return ctx.render("run/step", **run_context(run), step=chosen, exchange=sent)
 
 
 async def conversation(ctx: PageContext) -> web.Response:
-    record = await visible_record(ctx)
-    only = RunFilter(conversation=record.accepted.envelope["conversation"])
-    (latest,) = await list_runs(ctx.service.engine.store, only, 1)
-    return ctx.render("run/conversation", **shown(record), earlier=await turns_before(ctx, record), latest=latest)
+    run = await visible_run(ctx)
+    latest = await last_turn(ctx.service.engine.store, run.conversation)
+    return ctx.render("run/conversation", **run_context(run), earlier=await turns_before(ctx, run), latest=latest)
 
 
 async def events(ctx: PageContext) -> web.Response:
-    record, after = await visible_record(ctx), ctx.number("after")
-    page = await ctx.service.engine.store.read(record.id, after, PAGE_EVENTS)
-    return ctx.render("run/events", **shown(record), events=page, after=after, most=PAGE_EVENTS)
+    run, after = await visible_run(ctx), ctx.number("after")
+    page = await ctx.service.engine.store.read(run.id, after, PAGE_EVENTS)
+    return ctx.render("run/events", **run_context(run), events=page, after=after, most=PAGE_EVENTS)
 
 
 async def proof(ctx: PageContext) -> web.Response:
-    record, engine = await visible_record(ctx), ctx.service.engine
-    return ctx.render("run/proof", **shown(record), report=await verify_run(engine.store, engine.keys, record.id))
+    run, engine = await visible_run(ctx), ctx.service.engine
+    return ctx.render("run/proof", **run_context(run), report=await verify_run(engine.store, engine.keys, run.id))
 
 
 async def replay(ctx: PageContext) -> web.Response:
-    record = await visible_record(ctx)
-    outcome = None if record.status == "running" else await replay_stored(ctx.service.engine.store, record.id)
-    return ctx.render("run/replay", **shown(record), replay=outcome)
+    run = await visible_run(ctx)
+    outcome = None if run.status == "running" else await replay_stored(ctx.service.engine.store, run.id)
+    return ctx.render("run/replay", **run_context(run), replay=outcome)
 
 
 async def export(ctx: PageContext) -> web.StreamResponse:
-    return await send_export(ctx.service, ctx.request, (await visible_record(ctx)).id)
+    return await send_export(ctx.service, ctx.request, (await _visible_record(ctx)).id)
 
 
 async def cancel(ctx: PageContext) -> web.Response:
-    record = await visible_record(ctx)
+    record = await _visible_record(ctx)
     await ctx.service.engine.cancel(record.id, f"cancelled in the console by {ctx.caller.name}")
     if "agent" in ctx.form or not ctx.may("operator"):
         return redirect("/playground", run=record.id, agent=ctx.form.get("agent", ""), done="cancelled")
@@ -103,7 +104,7 @@ async def cancel(ctx: PageContext) -> web.Response:
 
 
 async def stream(ctx: PageContext) -> web.StreamResponse:
-    return await follow(ctx.service, ctx.request, (await visible_record(ctx)).id)
+    return await follow(ctx.service, ctx.request, (await _visible_record(ctx)).id)
 
 
 PAGES: list[Page] = [

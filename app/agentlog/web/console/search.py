@@ -1,24 +1,41 @@
-"""Finding runs."""
+"""The list of runs, with its search and filters."""
 
 from datetime import UTC, datetime
 
 from aiohttp import web
 
-from agentlog.engine.engine import Engine
+from agentlog.engine.records import load_summary
 from agentlog.log.event import SECOND
-from agentlog.log.runs import RunFilter, RunRow, find_run, list_runs, runs_with_prefix
-from agentlog.log.totals import use_by_owner
+from agentlog.log.runs import STATUSES, find_run
+from agentlog.log.search import RunFilter, RunPage, find_runs, owners
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext
 from agentlog.web.tokens import Role
 
 PAGE_RUNS = 50
-OPENING_CHARS = 120
-STATUSES = ("running", "paused", "completed", "failed", "cancelled")
+PROMPT_CHARS = 120
 
 
 async def search(ctx: PageContext) -> web.Response:
-    engine, times, problems = ctx.service.engine, {}, {}
+    engine, page = ctx.service.engine, RunPage([], None)
+    only, problems = _read_filter(ctx)
+    if not problems:
+        before = await find_run(engine.store, ctx.asked("before"))
+        page = await find_runs(engine.store, only, PAGE_RUNS, before, keys=engine.keys, callees=engine.catalog.named)
+    return ctx.render(
+        "runs",
+        400 if problems else 200,
+        runs=[await load_summary(engine.store, row, PROMPT_CHARS) for row in page.runs],
+        older=page.next,
+        owners=await owners(engine.store),
+        statuses=STATUSES,
+        problems=problems,
+    )
+
+
+def _read_filter(ctx: PageContext) -> tuple[RunFilter, dict[str, str]]:
+    """The filter that the form asks for, and what is wrong with its fields."""
+    times, problems = {}, {}
     for name in filter(ctx.asked, ("since", "until")):
         try:
             moment = datetime.fromisoformat(ctx.asked(name))
@@ -31,49 +48,9 @@ async def search(ctx: PageContext) -> web.Response:
         statuses=(ctx.asked("status"),) if ctx.asked("status") else (),
         since=times.get("since"),
         until=times.get("until"),
+        any_id=ctx.asked("q") or None,
     )
-    owners = list(await use_by_owner(engine.store))
-    if problems:
-        runs = []
-    elif text := ctx.asked("q"):
-        runs = [run for run in await _named(engine, text, owners) if _passes(run, only)]
-    else:
-        before = await find_run(engine.store, ctx.asked("before"))
-        runs = await list_runs(engine.store, only, PAGE_RUNS + 1, before)
-    older = runs[PAGE_RUNS - 1].id if len(runs) > PAGE_RUNS and not ctx.asked("q") else None
-    runs = runs[:PAGE_RUNS]
-    messages = {run.id: await _opening(engine, run) for run in runs}
-    context = {"runs": runs, "messages": messages, "older": older, "owners": owners, "statuses": STATUSES}
-    return ctx.render("runs", 400 if problems else 200, **context, problems=problems)
-
-
-async def _opening(engine: Engine, run: RunRow) -> str:
-    (accepted,) = await engine.store.read(run.id, limit=1)
-    return str(accepted.content["text"][:OPENING_CHARS]) if accepted.content else ""
-
-
-async def _named(engine: Engine, text: str, owners: list[str]) -> list[RunRow]:
-    """The runs that have this request id or conversation id, or whose own id begins so."""
-    store = engine.store
-    runs = await list_runs(store, RunFilter(conversation=text), PAGE_RUNS)
-    for run_id in await runs_with_prefix(store, text.lower(), PAGE_RUNS):
-        runs += filter(None, [await find_run(store, run_id)])
-    for owner in owners:
-        generation = 0
-        while run := await find_run(store, engine.keys.run_id(owner, text, generation)):
-            runs.append(run)
-            generation += 1
-    return sorted(set(runs), key=lambda run: -run.started_at)
-
-
-def _passes(run: RunRow, only: RunFilter) -> bool:
-    return (
-        only.owner in (None, run.owner)
-        and only.agent in (None, run.agent)
-        and run.status in (only.statuses or STATUSES)
-        and (only.since is None or run.started_at >= only.since)
-        and (only.until is None or run.started_at < only.until)
-    )
+    return only, problems
 
 
 PAGES: list[Page] = [("GET", "/runs", search, Role.operator)]

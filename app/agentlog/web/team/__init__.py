@@ -29,7 +29,7 @@ async def routes(service: Service) -> list[Route]:
     engine.background.every(SWEEP_SECONDS, teams.sessions.clean_up)
 
     agents, runs = AgentRoutes(engine, teams), RunRoutes(service, teams, history)
-    traces, sessions = TraceRoutes(engine, teams, history), SessionRoutes(engine, teams.sessions)
+    traces, sessions = TraceRoutes(engine, history), SessionRoutes(engine, teams.sessions)
     events = EventRoutes(service, agents, runs, traces)
     readonly, user, operator = Role.readonly, Role.user, Role.operator
     return [

@@ -5,7 +5,7 @@ from aiohttp import web
 from agentlog.log.event import AnyEvent
 from agentlog.log.runs import RunRow, find_run
 from agentlog.log.store import Store
-from agentlog.projections.team import news
+from agentlog.projections.team import public_event
 from agentlog.web.service import Service
 from agentlog.web.sse import HEADERS, HEARTBEAT, RunFeed, encode
 from agentlog.web.wire import HttpError
@@ -23,7 +23,8 @@ class Feed(RunFeed):
         self.done = self.record.ended is not None
         if self._after is None or event.seq <= self._after:
             return b""
-        return b"id: %d\nevent: %b\ndata: %b\n\n" % (event.seq, event.type.encode(), encode(news(self.record, event)))
+        data = encode(public_event(self.record, event))
+        return b"id: %d\nevent: %b\ndata: %b\n\n" % (event.seq, event.type.encode(), data)
 
 
 async def existing_run(store: Store, run_id: str) -> RunRow:

@@ -1,0 +1,251 @@
+"""The typed view of a run and of its steps. Commands, the console and the APIs all show runs through it.
+
+Text is None once a run is erased, and wherever its payload was not read. Moments are microseconds since 1970.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agentlog.errors import Code
+from agentlog.log.event import AnyEvent, Erased, Event, now
+from agentlog.log.events.runs import Admission, Reason, Result, RunInput
+from agentlog.log.runs import RunRow
+from agentlog.projections.record import Attempt, Record
+
+_STATUS_BY_SOURCE = {"parent": "reused", "given": "given"}
+
+
+@dataclass(slots=True)
+class StepView:
+    """One attempt at a step."""
+
+    name: str
+    attempt: int
+    seq: int  # of its `step.started`
+    kind: str
+    agent: str | None  # by name
+    tool: str | None
+    writes: bool
+    status: str  # running, ok, cached, reused, given, or the reason for its failure
+    failure: Reason | None
+    started_at: int
+    offset_ms: float  # from the start of the run
+    elapsed_ms: float  # so far, if it is running; 0 if a fork did not take it
+    recorded_ms: float | None  # what its outcome says, once it has one
+    prompt_tokens: int
+    completion_tokens: int
+    estimated: bool  # the provider reported no token counts
+    cost: float
+    text: str | None
+    calls: list[str]  # the tools that its reply asks for
+    error: str | None
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def taken(self) -> bool:
+        """False in a fork that had the outcome from its parent or from the operator."""
+        return self.status not in _STATUS_BY_SOURCE.values()
+
+
+class Mark(NamedTuple):
+    """A stop, pause, resumption or recovery."""
+
+    type: str
+    seq: int
+    offset_ms: float
+    detail: str | None
+
+
+class PlannedTask(NamedTuple):
+    """A task of a supervisor's plan. One that was skipped has no step."""
+
+    id: str
+    status: str
+    agent: str | None
+
+
+class _State(NamedTuple):
+    """What a summary needs beyond the first event. A row of the table `runs` has the same fields."""
+
+    status: str
+    code: str | None
+    erased: bool
+    finished_at: int | None
+    tokens: int
+    cost: float
+
+
+@dataclass
+class RunSummary:
+    """What a list shows of a run. It needs only the run's row and its first event."""
+
+    id: str
+    status: str
+    code: Code | None
+    erased: bool
+    owner: str
+    app: str | None  # the owner, if that is a partner's app
+    company: str | None
+    agent_id: str | None  # of the agent or team that was called, if one was
+    agent: str | None  # its name at the time
+    strategy: str
+    is_team: bool  # several agents take part
+    conversation: str
+    turn: int
+    parent: str | None  # the run that it was forked from
+    request_id: str | None
+    session_id: str | None
+    prompt: str | None
+    started_at: int
+    finished_at: int | None  # when it ended or, while it is paused, when it paused
+    tokens: int
+    cost: float
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("running", "paused")
+
+    @property
+    def duration_ms(self) -> float | None:
+        """None while it is running."""
+        return None if self.finished_at is None else (self.finished_at - self.started_at) / 1000
+
+
+@dataclass
+class RunView(RunSummary):
+    """A whole run. Its tokens and cost are summed from its steps, so they grow while it runs."""
+
+    elapsed_ms: float  # so far, if it is running
+    last_seq: int
+    steps: list[StepView]  # in the order in which they began
+    marks: list[Mark]
+    plan: list[PlannedTask]  # of a supervisor, once the run has ended
+    notes: list[str]
+    answer: str | None
+    detail: str | None  # why there is no answer
+
+    @property
+    def latest_attempts(self) -> list[StepView]:
+        """One for each step, in the order in which the steps first began."""
+        return list({step.name: step for step in self.steps}.values())
+
+
+def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) -> RunSummary:
+    admission = accepted.envelope
+    given: Any = accepted.content or {}
+    setup = given.get("setup") or {}
+    return RunSummary(
+        id=accepted.stream,
+        status=state.status,
+        code=Code(state.code) if state.code else None,
+        erased=bool(state.erased) or accepted.content is None,
+        owner=admission["owner"],
+        app=admission["owner"] if "company" in admission else None,
+        company=admission.get("company"),
+        agent_id=admission.get("agent"),
+        agent=(setup.get("display") or {}).get("name"),
+        strategy=admission["strategy"],
+        is_team=len(setup.get("agents") or ()) > 1,
+        conversation=admission["conversation"],
+        turn=admission["turn"],
+        parent=admission.get("parent"),
+        request_id=given.get("request_id"),
+        session_id=given.get("session_id"),
+        prompt=given.get("text"),
+        started_at=accepted.at,
+        finished_at=state.finished_at,
+        tokens=state.tokens,
+        cost=state.cost,
+    )
+
+
+def run_view(record: Record, at: int | None = None) -> RunView:
+    """A run that is still going is timed up to `at`, which is now unless it is given."""
+    start, last_stop = record.accepted.at, record.ended or record.paused
+    finished_at = last_stop.at if last_stop else None
+    end = finished_at or max(at or now(), record.last.at)
+    steps = [_step_view(attempt, start, end) for attempts in record.steps.values() for attempt in attempts]
+    steps.sort(key=lambda step: step.seq)
+    tokens, cost = sum(step.tokens for step in steps), sum(step.cost for step in steps)
+    summary = run_summary(record.accepted, _State(record.status, record.code, record.erased, finished_at, tokens, cost))
+    result = (record.ended and record.ended.content) or Result()
+    return RunView(
+        **vars(summary),
+        elapsed_ms=(end - start) / 1000,
+        last_seq=record.last.seq,
+        steps=steps,
+        marks=[_mark(event, start) for event in record.marks],
+        plan=_plan(result),
+        notes=result.get("notes") or [],
+        answer=_answer(record),
+        detail=result.get("detail"),
+    )
+
+
+def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
+    started, intent, outcome = attempt.started, attempt.started.envelope, attempt.outcome
+    effort: Any = outcome.envelope if outcome else {}
+    reply: Any = (outcome and outcome.content) or {}
+    usage = effort.get("usage") or {}
+    return StepView(
+        name=intent["step"],
+        attempt=intent["attempt"],
+        seq=started.seq,
+        kind=intent["kind"],
+        agent=intent.get("agent"),
+        tool=_tool_name(attempt),
+        writes=intent.get("writes", False),
+        status=_step_status(attempt),
+        failure=effort.get("reason"),
+        started_at=started.at,
+        offset_ms=(started.at - start) / 1000,
+        elapsed_ms=0 if "source" in intent else effort.get("ms", (end - started.at) / 1000),
+        recorded_ms=effort.get("ms"),
+        prompt_tokens=usage.get("prompt_tokens", 0),
+        completion_tokens=usage.get("completion_tokens", 0),
+        estimated=usage.get("estimated", False),
+        cost=usage.get("cost", 0),
+        text=reply.get("text"),
+        calls=_called_tools(attempt),
+        error=reply.get("detail"),
+    )
+
+
+def _step_status(attempt: Attempt) -> str:
+    if source := attempt.started.envelope.get("source"):
+        return _STATUS_BY_SOURCE[source]
+    if attempt.finished:
+        return "cached" if attempt.finished.envelope.get("cached") else "ok"
+    return attempt.failed.envelope["reason"] if attempt.failed else "running"
+
+
+def _tool_name(attempt: Attempt) -> str | None:
+    content = attempt.started.content
+    return (content and content["request"].get("name")) or None
+
+
+def _called_tools(attempt: Attempt) -> list[str]:
+    reply = attempt.finished and attempt.finished.content
+    if not (reply and "data" in reply):
+        return []
+    return [call["function"]["name"] for call in reply["data"].get("message", {}).get("tool_calls") or ()]
+
+
+def _mark(event: AnyEvent, start: int) -> Mark:
+    detail = (event.content or {}).get("detail") or event.envelope.get("code") or event.envelope.get("hub")
+    return Mark(event.type, event.seq, (event.at - start) / 1000, detail)
+
+
+def _plan(result: Result) -> list[PlannedTask]:
+    tasks = (task for entry in result.get("rounds") or () for task in entry.get("tasks", ()))
+    return [PlannedTask(task["task_id"], task["status"], task["agent"]) for task in tasks]
+
+
+def _answer(record: Record) -> str | None:
+    with suppress(Erased):  # also raised for a record that was read without its replies
+        return record.answer
+    return None
