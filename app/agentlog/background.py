@@ -1,38 +1,58 @@
-"""Work that goes on beside the requests, for as long as the engine is open."""
+"""Tasks that go on beside the requests, for as long as the runtime is open."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from contextlib import suppress
+from time import monotonic
+from typing import Any, TypeVar
 
-from agentlog.errors import Unavailable
+from agentlog.errors import Unavailable, UserError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Job = Callable[[], Awaitable[object]]
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 60.0  # seconds before a failed job is restarted
+
+
+def every(seconds: float, chore: Job) -> Job:
+    """A job that does the chore now and after each interval. While the store is unavailable, it skips its turns."""
+
+    async def repeat() -> None:
+        while True:
+            with suppress(Unavailable):
+                await chore()
+            await asyncio.sleep(seconds)
+
+    return repeat
 
 
 class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
 
+    def supervise(self, name: str, job: Job) -> None:
+        """Run a job until it returns. Whenever it raises, log why and call it again, after a pause that doubles."""
+        self.spawn(_restarting(name, job))
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do something once. A failure is logged."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._done)
 
-    def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
-        """Do a chore now and at each interval. One that fails is simply due again."""
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for work that goes on if its caller is cancelled, and stops only with the runtime."""
+        task = asyncio.create_task(work)
 
-        async def repeat() -> None:
-            while True:
-                try:
-                    await chore()
-                except Unavailable:
-                    pass
-                except Exception:
-                    logger.exception("a background chore failed")
-                await asyncio.sleep(seconds)
+        async def own() -> None:
+            with suppress(UserError, Unavailable):  # these are for the caller to report
+                await task
 
-        self.spawn(repeat())
+        self.spawn(own())
+        return await asyncio.shield(task)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -43,3 +63,21 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             logger.error("a background task failed", exc_info=error)
+
+
+async def _restarting(name: str, job: Job) -> None:
+    pause = FIRST_PAUSE
+    while True:
+        began = monotonic()
+        try:
+            await job()
+            return
+        except Exception as error:
+            if monotonic() - began > LONGEST_PAUSE:  # it worked for a good while, so this is a new fault
+                pause = FIRST_PAUSE
+            if isinstance(error, Unavailable):
+                logger.warning("the job %r cannot reach the store, and restarts in %g s", name, pause)
+            else:
+                logger.exception("the job %r failed, and restarts in %g s", name, pause)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE)

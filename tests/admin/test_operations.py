@@ -56,7 +56,7 @@ async def test_the_document_has_every_route_but_the_consoles(serve):
     document = await document_of(server)
     operations = [operation for path in document["paths"].values() for operation in path.values()]
     assert len({operation["operationId"] for operation in operations}) == len(
-        [route for route in server.server.routes if route.door != "console" and route.method != "*"]
+        [route for route in server.server.routes if route.auth != "console" and route.method != "*"]
     )
     assert document["paths"]["/livez"]["get"]["security"] == []
     for schema in document["components"]["schemas"].values():

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agentlog.web import refusals
+from agentlog.audit import refusals
 from tests.support.admin import TOKENS, Admin
 from tests.support.partner import Partner
 from tests.support.servers import offering
@@ -27,7 +27,7 @@ async def test_a_change_is_an_event_with_its_actor(serve):
     reset, renamed, applied = (await admin.get("audit?limit=3"))["events"]
     assert (renamed["kind"], renamed["id"], renamed["fields"]) == ("companies", "acme", {"name": "Acme"})
     assert reset["fields"] == {"stored_secrets": ["secret"]}
-    assert reset["actor"] == renamed["actor"] == server.service.access.by_token("admin-token").name
+    assert reset["actor"] == renamed["actor"] == server.service.tokens.by_token("admin-token").name
     assert (applied["actor"], applied["entries"]["apps"]) == ("config", ["acme-server", "rival-server"])
 
 
@@ -57,7 +57,7 @@ async def test_refusals_say_who_and_why_and_quote_nothing_from_the_request(serve
     assert counts(events) == {
         ("partner", "INVALID_CREDENTIALS", "acme-server"): 2,
         ("partner", "INVALID_CREDENTIALS", None): 1,
-        ("admin", "forbidden", server.service.access.by_token("user-token").name): 1,
+        ("admin", "forbidden", server.service.tokens.by_token("user-token").name): 1,
     }
     assert events[0]["refusals"][0]["addresses"] == ["127.0.0.1"]
     assert "made-up-name" not in str(events)
@@ -71,7 +71,7 @@ async def test_a_flood_is_counted_whole_in_a_few_small_events(serve, monkeypatch
     for _ in range(200):
         await knock(server)
     for n in range(1000):
-        server.service.refusals.note(None, "partner", "INVALID_CREDENTIALS", f"app-{n}")
+        server.runtime.refusals.note(None, "partner", "INVALID_CREDENTIALS", f"app-{n}")
     await server.stop()
     events = await server.events("refusals")
     assert len(events) <= refusals.BURST_EVENTS + 1

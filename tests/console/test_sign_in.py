@@ -69,7 +69,7 @@ async def test_a_cookie_is_of_no_use_once_altered_signed_out_or_old(server, monk
 
 async def test_every_route_needs_its_role_and_every_form_its_csrf_token(server):
     visitors = {role: await Visitor(server).sign_in(token) for role, token in TOKENS}
-    routes, before = [route for route in server.server.routes if route.door == "console"], server.engine.catalog.seq
+    routes, before = [route for route in server.server.routes if route.auth == "console"], server.engine.catalog.seq
     assert {route.path for route in routes if not route.role} == {"/console/sign-in", "/console/static/{name}"}
     for route in (route for route in routes if route.role):
         path = re.sub(r"{.*}", "acme-server", route.path.removeprefix("/console"))

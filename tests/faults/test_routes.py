@@ -75,7 +75,7 @@ async def credentials(server, token):
 
 async def send(server, route, entry_id, headers, form):
     event = {"type": route.path.strip("/")} if route.path in ("/run", "/register") else {}
-    body = {} if route.method == "GET" else {"data": form} if route.door == "console" else {"json": event}
+    body = {} if route.method == "GET" else {"data": form} if route.auth == "console" else {"json": event}
     url = server.url + PARAMETER.sub(entry_id, route.path)
     async with server.http.request(route.method, url, headers=headers, allow_redirects=False, **body) as response:
         sent_to_sign_in = response.headers.get("Location", "").startswith("/console/sign-in?")

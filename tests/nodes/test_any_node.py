@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agentlog.engine.engine import open_engine
+from agentlog.runtime.runtime import open_runtime
 from tests.console.support import Visitor
 from tests.support.admin import TOKENS
 from tests.support.partner import Partner, frame_where, next_frame, result_of
@@ -92,7 +92,7 @@ async def test_a_session_closed_on_one_node_is_closed_on_all(pair):
 
 async def test_servers_share_a_rate_limit_and_commands_take_no_share(pair, node):
     a, b, _, on_b = await pair(limits={"requests_per_minute": 10})
-    async with open_engine(node("command")) as command:
+    async with open_runtime(node("command"), "run") as command:
         await until(lambda: a.engine.store.nodes == b.engine.store.nodes == command.store.nodes == 2)
         statuses = []
         for _ in range(6):
@@ -127,7 +127,7 @@ async def test_a_command_that_writes_takes_over_no_run(serve, node, model):
     async with (await a.partner()).start("bot"):
         await until(lambda: model.open)
     await a.stop()
-    async with open_engine(node("command")) as command:
+    async with open_runtime(node("command"), "run") as command:
         assert await command.store.query("SELECT run FROM leases JOIN nodes ON node = id WHERE expires > now()") == []
     assert len(model.requests) == 1
     release.set()

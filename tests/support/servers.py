@@ -11,9 +11,9 @@ from pathlib import Path
 import yaml
 
 from agentlog.catalog.config import parse_config
-from agentlog.engine.engine import open_engine
 from agentlog.engine.records import load_record
 from agentlog.log.search import RunFilter, find_runs
+from agentlog.runtime.runtime import open_runtime
 from agentlog.web.server import serving
 from agentlog.web.service import Settings
 from tests.support.partner import Partner
@@ -105,13 +105,13 @@ class Served(Running):
 
     async def start(self, config=None, *, demo=False, **settings):
         self._stack, self._again = AsyncExitStack(), (config, demo, settings)
+        flags = Settings(**{"port": 0} | settings)
         try:
-            self.engine = await self._stack.enter_async_context(
-                open_engine(self.location, config and parse_config(config), demo=demo)
+            self.runtime = await self._stack.enter_async_context(
+                open_runtime(self.location, "serve", config and parse_config(config), demo=demo, settings=flags)
             )
-            self.server = await self._stack.enter_async_context(
-                serving(self.engine, Settings(self.location, **{"port": 0} | settings))
-            )
+            self.engine = self.runtime.engine
+            self.server = await self._stack.enter_async_context(serving(self.runtime, flags))
         except BaseException:
             await self.stop()
             raise

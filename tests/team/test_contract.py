@@ -231,10 +231,10 @@ async def test_open_mode_is_for_this_machine_alone(start, headers):
 async def test_an_app_or_a_public_address_ends_open_mode(start, sections):
     api = await start(saying("a", "x"), **sections)
     assert (await api.attempt()).status == 401
-    assert (await Api(api.server, api.server.service.access.admin_token_file.read_text().strip()).run())["final"] == "x"
+    assert (await Api(api.server, api.server.service.tokens.admin_token_file.read_text().strip()).run())["final"] == "x"
 
 
 async def test_listening_beyond_this_machine_ends_open_mode(serve):
     server = await serve(team())
     hosts = ("127.0.0.1", "::1", "localhost", "0.0.0.0", "::", "")
-    assert [Tokens(server.engine, (), host, server.location).is_open for host in hosts] == [True] * 3 + [False] * 3
+    assert [Tokens(server.runtime, (), host).is_open for host in hosts] == [True] * 3 + [False] * 3

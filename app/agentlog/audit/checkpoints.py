@@ -14,14 +14,12 @@ from agentlog.log.event import GENESIS, now
 from agentlog.log.events import Nothing
 from agentlog.log.events.audit import CHECKPOINT_SIGNED, CHECKPOINTS, Checkpoint
 from agentlog.log.evidence import first_news, last_position
-from agentlog.log.keys import Keys, load_keys
-from agentlog.log.location import Location
-from agentlog.log.sqlite import InUse
+from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 
-INTERVAL = 2.0
+INTERVAL = 2.0  # seconds between a server's checkpoints
 SPAN = 16_384  # the most positions that one covers, so that a proof is quick to make
-PATIENCE = 5 * INTERVAL
+COVER_TIMEOUT = 5 * INTERVAL
 STATED = ("number", "at", "after", "until", "events", "root", "previous", "key")
 
 
@@ -118,19 +116,12 @@ async def cover(store: Store, signer: Signer | None, stream: str | None = None) 
     """See that a checkpoint covers a stream, or the log, as it stands: by signing, or by waiting for a server to."""
     position = await last_position(store, stream)
     with suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(COVER_TIMEOUT):
             while not await covering(store, position):
                 if signer:
                     await sign_news(store, signer)
                 await asyncio.sleep(0.02)
 
 
-async def cover_from_outside(location: Location, store: Store, stream: str | None = None) -> None:
-    """`cover`, for a command that has the store open for reading."""
-    if await covering(store, await last_position(store, stream)):
-        return
-    try:
-        async with location.open(write=True, upgrade=False) as writable:
-            await cover(writable, Signer(await load_keys(writable, location.data_dir)), stream)
-    except InUse:
-        await cover(store, None, stream)
+async def is_covered(store: Store, stream: str | None = None) -> bool:
+    return await covering(store, await last_position(store, stream)) is not None

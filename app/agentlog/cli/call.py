@@ -1,7 +1,6 @@
 """`agentlog call`."""
 
 import asyncio
-import signal
 import ssl
 import sys
 import uuid
@@ -10,7 +9,7 @@ from pathlib import Path
 import click
 import orjson
 
-from agentlog.cli.shared import json_option, print_json, printable, with_location
+from agentlog.cli.shared import json_option, on_interrupt, print_json, printable, with_location
 from agentlog.client import AuthorizationRequired, CallFailed, Client, Progress, Rejected, Result, Unreachable
 from agentlog.errors import Code, UserError
 from agentlog.log.keys import load_keys
@@ -145,14 +144,13 @@ def _report(result: Result, screen: Screen, receipt_file: Path | None, as_json: 
 
 
 def _cancel_on_interrupt(screen: Screen, request_id: str) -> asyncio.Event:
-    cancel, loop = asyncio.Event(), asyncio.get_running_loop()
+    cancel = asyncio.Event()
 
-    def interrupt(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        loop.call_soon_threadsafe(screen.note, f"Cancelling request {request_id}. Press Ctrl-C again to leave at once.")
-        loop.call_soon_threadsafe(cancel.set)
+    async def interrupted() -> None:
+        screen.note(f"Cancelling request {request_id}. Press Ctrl-C again to leave at once.")
+        cancel.set()
 
-    signal.signal(signal.SIGINT, interrupt)
+    on_interrupt(interrupted)
     return cancel
 
 

@@ -2,10 +2,11 @@
 
 import click
 
-from agentlog.audit.checkpoints import cover_from_outside, find_checkpoint
+from agentlog.audit.checkpoints import find_checkpoint, is_covered
 from agentlog.cli.shared import json_option, print_json, printable, with_location
 from agentlog.errors import UserError
 from agentlog.log.location import Location
+from agentlog.runtime.operations import Target, open_operations
 
 
 @click.command()
@@ -18,9 +19,10 @@ async def checkpoint(location: Location, number: int | None, as_json: bool) -> N
     Keep it where this machine's operators cannot change it, and give it to `agentlog verify --checkpoint`.
     """
     async with location.open(write=False) as store:
-        if number is None:
+        if number is None and not await is_covered(store):
             try:
-                await cover_from_outside(location, store)
+                async with open_operations(Target(location), "sign") as operations:
+                    await operations.sign()
             except UserError as error:
                 click.echo(printable(f"warning: the newest events cannot be signed, because {error}"), err=True)
         if not (found := await find_checkpoint(store, number)):

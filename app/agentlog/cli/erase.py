@@ -5,17 +5,13 @@ from dataclasses import asdict
 import click
 
 from agentlog.audit.chain import counted
-from agentlog.audit.checkpoints import Signer, sign_news
 from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure
 from agentlog.cli import display
 from agentlog.cli.display import bullets, plain, show
-from agentlog.cli.shared import json_option, print_json, with_location
+from agentlog.cli.shared import json_option, print_json, server_options, with_location
 from agentlog.cli.sources import resolve_run
-from agentlog.cli.writing import ACTOR, RunningServer, server_options
-from agentlog.log.events import Json
-from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
-from agentlog.log.sqlite import InUse
+from agentlog.runtime.operations import Target, open_operations
 
 LISTED = 20
 
@@ -58,24 +54,16 @@ async def erase(
                 scope = Scope(conversation=plan.conversation)
                 _tell(scope, await plan_erasure(store, scope))
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
-    done: Json = asdict(plan)
     if not dry_run:
-        from agentlog.audit.erasure import Eraser
-
-        try:
-            async with location.open(write=True) as store:
-                signer = Signer(await load_keys(store, location.data_dir))
-                done = asdict(await Eraser(store).erase(scope, ACTOR))
-                await sign_news(store, signer)
-        except InUse:
-            done = await RunningServer(location, url, token).post("erasures", scope.model_dump(exclude_none=True))
+        async with open_operations(Target(location, url, token)) as operations:
+            plan = await operations.erase(scope)
     if as_json:
-        print_json({"erased": not dry_run, **done})
+        print_json({"erased": not dry_run, **asdict(plan)})
     elif not dry_run:
-        erased = "the imported records" if imported_history else counted(done["runs"], "run")
+        erased = "the imported records" if imported_history else counted(plan.runs, "run")
         show(plain(f"\nErased {erased}.", f"bold {display.GOOD}"))
         show(plain("Backups and exports that were made earlier still hold the text.", "dim"))
-    return int(bool(done["unfinished"]) and not dry_run)
+    return int(bool(plan.unfinished) and not dry_run)
 
 
 def _tell(scope: Scope, plan: ErasurePlan) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from agentlog.audit.chain import Tampered, counted
-from agentlog.audit.checkpoints import Signer, cover_from_outside
+from agentlog.audit.checkpoints import Signer, is_covered
 from agentlog.audit.export import export_lines
 from agentlog.cli.display import hint, plain, show
 from agentlog.cli.shared import json_option, print_json, printable, with_location
@@ -18,6 +18,7 @@ from agentlog.errors import UserError
 from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
 from agentlog.log.runs import find_run
+from agentlog.runtime.operations import Target, open_operations
 
 
 @click.command()
@@ -33,7 +34,9 @@ async def export(location: Location, run: str, output: str | None, force: bool, 
         path = Path(output or f"{run_id}.jsonl")
         if output != "-" and path.exists() and not (force and path.is_file()):
             raise UserError(f"{path} exists: give another name, or --force")
-        await cover_from_outside(location, store, run_id)
+        if not await is_covered(store, run_id):
+            async with open_operations(Target(location), "sign") as operations:
+                await operations.sign(run_id)
         try:
             await _write(export_lines(store, keys, run_id), None if output == "-" else path)
         except Tampered as fault:

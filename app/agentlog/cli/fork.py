@@ -1,31 +1,21 @@
 """`agentlog fork`."""
 
-import asyncio
 import shlex
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from agentlog.cli.display import hint, show
-from agentlog.cli.shared import config_option, json_option, print_json, with_location
+from agentlog.cli.shared import config_option, json_option, print_json, server_options, with_location
 from agentlog.cli.sources import open_source
 from agentlog.cli.trace_display import render_trace
-from agentlog.cli.writing import RunningServer, server_options
 from agentlog.engine.records import load_record
 from agentlog.errors import UserError
 from agentlog.log.location import Location
-from agentlog.log.runs import find_run
-from agentlog.log.sqlite import InUse
 from agentlog.projections.trace import trace_json
 from agentlog.projections.view import run_view
-
-if TYPE_CHECKING:
-    from agentlog.audit.source import Source
-    from agentlog.catalog.config import Config
-
-POLL_SECONDS = 0.05
+from agentlog.runtime.operations import FilesNotSent, Target, open_operations
 
 
 @click.command()
@@ -53,20 +43,19 @@ async def fork(
 
     With --config, under that file's agents, teams and skills. SOURCE is a run's id, the start of one, or an export.
     """
+    from agentlog.audit.fork import Changes
     from agentlog.catalog.config import load_config
 
     config = load_config(config_file) if config_file else None
     async with open_source(location, source) as parent:
         try:
-            run_id = await _fork_here(location, parent, changes, config)
-        except InUse:
-            if parent.foreign or config:
-                raise UserError(_elsewhere(location, source, parent.foreign)) from None
-            server = RunningServer(location, url, token)
-            run_id = (await server.post(f"runs/{parent.record.id}/forks", changes))["run_id"]
+            async with open_operations(Target(location, url, token), "fork", config) as operations:
+                run_id = await operations.fork(parent, Changes(**changes))
+                async for _ in operations.follow(run_id):
+                    pass
+        except FilesNotSent:
+            raise UserError(_elsewhere(location, source, parent.foreign)) from None
     async with location.open(write=False) as store:
-        while (row := await find_run(store, run_id)) and row.status == "running":
-            await asyncio.sleep(POLL_SECONDS)
         record = await load_record(store, run_id)
     assert record
     if as_json:
@@ -86,26 +75,3 @@ def _elsewhere(location: Location, source: str, is_file: bool) -> str:
         f"a server holds {location.data_dir}, and is sent no files. Fork in another folder, "
         f"with a --config that defines the run's agents:\n{first}  agentlog fork {file} --data-dir scratch ..."
     )
-
-
-async def _fork_here(location: Location, parent: "Source", changes: dict[str, Any], config: "Config | None") -> str:
-    from agentlog.audit.checkpoints import Signer, sign_news
-    from agentlog.audit.fork import Changes, start_fork
-    from agentlog.catalog.apply import apply_config
-    from agentlog.catalog.config import Config
-    from agentlog.engine.engine import Engine
-    from agentlog.log.keys import load_keys
-
-    async with location.open(write=True) as store:
-        keys = await load_keys(store, location.data_dir)
-        engine = Engine(store, keys, config or Config())  # not `open_engine`, which would apply the file like a server
-        try:
-            await engine.catalog.catch_up()
-            if config and set(engine.catalog.applied) <= {"fork"}:  # no server's catalog: its hubs are the file's
-                await engine.catalog.change("fork", partial(apply_config, config=config))
-            run_id = await start_fork(engine, parent, Changes(**changes), config)
-            await asyncio.gather(*engine.driver.tasks.values())
-        finally:
-            await engine.close()
-        await sign_news(store, Signer(keys))
-    return run_id

@@ -2,10 +2,9 @@
 
 import click
 
-from agentlog.cli.shared import json_option, print_json, with_location
-from agentlog.cli.writing import RunningServer, server_options
+from agentlog.cli.shared import json_option, print_json, server_options, with_location
 from agentlog.log.location import Location
-from agentlog.log.sqlite import InUse
+from agentlog.runtime.operations import Target, open_operations
 
 
 @click.command()
@@ -16,11 +15,8 @@ async def rebuild(location: Location, token: str | None, url: str | None, as_jso
     """Make the indexes and derived tables again from the events. A running server's writes wait meanwhile."""
     async with location.open(write=False) as store:  # which, unlike writing, makes no log where there is none
         events = await store.settled()
-    try:
-        async with location.open(write=True) as store:
-            await store.rebuild()
-    except InUse:
-        await RunningServer(location, url, token).post("rebuild")
+    async with open_operations(Target(location, url, token)) as operations:
+        await operations.rebuild()
     if as_json:
         print_json({"rebuilt": True, "events": events})
     else:

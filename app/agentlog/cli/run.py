@@ -1,17 +1,18 @@
 """`agentlog run`."""
 
 import sys
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from agentlog.cli.shared import config_option, json_option, print_json, printable, with_location
+from agentlog.cli.shared import config_option, json_option, on_interrupt, print_json, printable, with_location
 from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
 from agentlog.log.events import Json
 from agentlog.log.location import Location
+from agentlog.runtime.operations import Operations, Target, open_operations
 
 LISTS = ("agents", "order", "workers")
 GROUPS = {
@@ -62,32 +63,27 @@ async def run(
     The answer goes to standard output, and all else to standard error. Ctrl-C cancels the run.
     """
     from agentlog.catalog.config import load_config
-    from agentlog.cli.running import run_here, run_there
-    from agentlog.cli.stage import Stage
+    from agentlog.cli.run_progress import RunProgress
     from agentlog.engine.team.runs import RunRequest
-    from agentlog.log.sqlite import InUse
 
     log_to_stderr("error")
     event, demo = _event(options), demo and not config_file
     if demo and "team" not in event:
         event.setdefault("agents", ["alpha", "beta"])
     request, config = RunRequest.read(event), load_config(config_file) if config_file else None
-    with Stage(quiet=quiet or as_json) as stage:
-        result = None
-        if not (url or (location.database_url and location.server_url())):
-            with suppress(InUse):
-                result = await run_here(location, config, demo, request, stage.show)
-        if result is None:
-            url, own_token = (url, None) if url else (location.server_url(), location.admin_token())
-            if not url:
-                raise UserError(f"another command is writing to {location.data_dir}: try again when it is done")
-            if config:
-                raise UserError("a server runs its own agents: leave out --config, or give another --data-dir")
-            result = await run_there(url, token or own_token, event, stage.show)
+    with RunProgress(quiet=quiet or as_json) as progress:
+        async with open_operations(Target(location, url, token), "run", config, demo=demo) as operations:
+            run_id = (await operations.start(request)).run_id
+            on_interrupt(partial(_cancel, operations, run_id))
+            async for news in operations.follow(run_id):
+                progress.show(news)
+        result = news["result"]
         if meta := result.get("meta"):
             for note in meta.get("notes", ()):
-                stage.say(f"note: {note}", "yellow")
-            stage.say(f"{meta['elapsed_seconds']:.2f} s, {meta['usage']['total']['total_tokens']:,} tokens\n", "bold")
+                progress.say(f"note: {note}", "yellow")
+            progress.say(
+                f"{meta['elapsed_seconds']:.2f} s, {meta['usage']['total']['total_tokens']:,} tokens\n", "bold"
+            )
     if as_json:
         print_json(result)
     elif "final" in result:
@@ -95,6 +91,14 @@ async def run(
     else:
         click.echo(printable(f"{result['code']}: {result.get('detail', result['error'])}"), err=True)
     return 0 if "final" in result else 1
+
+
+async def _cancel(operations: Operations, run_id: str) -> None:
+    """Otherwise the run would go on without the command, or be recovered by the next server."""
+    try:
+        await operations.cancel(run_id)
+    except UserError as error:
+        click.echo(printable(f"warning: the run is not cancelled: {error}"), err=True)
 
 
 def _event(options: dict[str, Any]) -> Json:

@@ -17,10 +17,10 @@ from agentlog.catalog.config import load_config
 from agentlog.catalog.demo import APP_ID, demo_secret
 from agentlog.cli.shared import config_option, printable, with_location
 from agentlog.diagnostics import log_to_stderr
-from agentlog.engine.engine import open_engine
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.protocol import V1_PATH
+from agentlog.runtime.runtime import open_runtime
 from agentlog.web.server import Server, serving
 from agentlog.web.service import Settings
 from agentlog.web.tokens import Role
@@ -61,14 +61,17 @@ async def serve(
 ) -> None:
     """Serve MCP, the team API, the admin API and the console on one port."""
     log_to_stderr(log_level)
-    settings = Settings(location, tokens=_tokens(token, roles), **flags)
+    settings = Settings(tokens=_tokens(token, roles), **flags)
     if settings.tls_key and not settings.tls_cert:
         raise UserError("--tls-key needs --tls-cert")
     config, demo = load_config(config_file) if config_file else None, demo and not config_file
     for warning in config.unset_variables() if config else ():
         click.echo(printable(f"warning: {warning}"), err=True)
     stop = _tune_process()
-    async with open_engine(location, config, demo=demo) as engine, serving(engine, settings) as server:
+    async with (
+        open_runtime(location, "serve", config, demo=demo, settings=settings) as runtime,
+        serving(runtime, settings) as server,
+    ):
         gc.freeze()  # what was loaded at start is never garbage, so collections need not look at it
         click.echo(_greeting(server, demo))
         await stop.wait()
@@ -107,15 +110,15 @@ def _tune_process() -> asyncio.Event:
 
 
 def _greeting(server: Server, demo: bool) -> str:
-    engine, access = server.service.engine, server.service.access
+    keys, tokens = server.service.runtime.keys, server.service.tokens
     lines = []
     if demo:
-        basic = base64.b64encode(f"{APP_ID}:{demo_secret(engine.keys)}".encode()).decode()
+        basic = base64.b64encode(f"{APP_ID}:{demo_secret(keys)}".encode()).decode()
         client = {
             "mcpServers": {"agentlog": {"url": server.url + V1_PATH, "headers": {"Authorization": f"Basic {basic}"}}}
         }
         run = orjson.dumps({"type": "run", "prompt": "hello", "strategy": "debate", "rounds": 1}).decode()
-        token = "" if access.is_open else ' -H "Authorization: Bearer $TOKEN"'
+        token = "" if tokens.is_open else ' -H "Authorization: Bearer $TOKEN"'
         lines += [
             "An MCP client config for the demo app:",
             orjson.dumps(client, option=orjson.OPT_INDENT_2).decode(),
@@ -126,6 +129,6 @@ def _greeting(server: Server, demo: bool) -> str:
             f"curl -s {server.url}/run{token} -H 'Content-Type: application/json' -d {shlex.quote(run)}",
             "",
         ]
-    if access.admin_token_file:
-        lines.append(f"The admin token, for {server.url}/console, is in {access.admin_token_file}")
+    if tokens.admin_token_file:
+        lines.append(f"The admin token, for {server.url}/console, is in {tokens.admin_token_file}")
     return "\n".join([*lines, f"agentlog is listening on {server.url}"])

@@ -2,17 +2,20 @@
 
 import asyncio
 import re
+import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import orjson
 
 from agentlog.errors import UserError
 from agentlog.log.location import Location
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 config_option = click.option(
@@ -35,6 +38,27 @@ def print_json_line(value: object) -> None:
 
 def print_json(value: object) -> None:
     click.echo(printable(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()))
+
+
+def server_options(command: F) -> F:
+    token = click.option(
+        "--token", envvar="DS_AGENT_TOKEN", show_envvar=True, help="An admin token, if a server holds the folder."
+    )
+    url = click.option(
+        "--url", help="That server's address, if its certificate is for another name than it listens on."
+    )
+    return token(url(command))
+
+
+def on_interrupt(cancel: Callable[[], Awaitable[object]]) -> None:
+    """The first Ctrl-C calls `cancel`. A second one leaves at once."""
+    loop, pending = asyncio.get_running_loop(), []  # the loop keeps only weak references to its tasks
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        loop.call_soon_threadsafe(lambda: pending.append(asyncio.ensure_future(cancel())))
+
+    signal.signal(signal.SIGINT, interrupt)
 
 
 def with_location(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:

@@ -1,1 +1,1 @@
-"""The HTTP doors. Handlers parse, authorise, call the engine and project: no SQL, no run state."""
+"""The HTTP APIs and the console. Handlers parse, authorise, call an operation and project: no SQL, no run state."""

@@ -1,4 +1,4 @@
-"""The doors: who may reach a handler, and how its errors are put."""
+"""Authentication and roles for every route, and the team and admin APIs' errors."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -16,9 +16,9 @@ logger = logging.getLogger(__name__)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-def require_role(service: Service, request: web.Request, caller: Caller, role: Role, door: str = "team") -> None:
+def require_role(service: Service, request: web.Request, caller: Caller, role: Role, api: str = "team") -> None:
     if caller.role < role:
-        service.refusals.note(request, door, "forbidden", caller.name)
+        service.runtime.refusals.note(request.remote, api, "forbidden", caller.name)
         raise HttpError(403, "forbidden", required_role=role.name)
 
 
@@ -28,14 +28,14 @@ class Auth:
         self._partner = PartnerAuth(service)
 
     def guard(self, route: Route) -> Handler:
-        if route.door == "partner":
+        if route.auth == "partner":
             return self._partner.guard(route.handler)
 
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
-                if route.door in ("public", "console"):
+                if route.auth in ("public", "console"):
                     return await route.handler(request)
-                return await route.handler(request, self._admit(request, route))
+                return await route.handler(request, self._authenticate(request, route))
             except web.HTTPException:
                 raise
             except Exception as error:
@@ -44,14 +44,14 @@ class Auth:
 
         return handle
 
-    def _admit(self, request: web.Request, route: Route) -> Caller:
+    def _authenticate(self, request: web.Request, route: Route) -> Caller:
         assert route.role, "a route behind a token needs a role"
-        caller = self._service.access.identify(request, open_mode=route.door == "team")
+        caller = self._service.tokens.identify(request, open_mode=route.auth == "team")
         if caller is None:
-            self._service.refusals.note(request, route.door, "unauthorized")
+            self._service.runtime.refusals.note(request.remote, route.auth, "unauthorized")
             raise HttpError(401, "unauthorized", {"WWW-Authenticate": "Bearer"})
-        require_role(self._service, request, caller, route.role, route.door)
-        if not self._service.engine.store.available:
+        require_role(self._service, request, caller, route.role, route.auth)
+        if not self._service.runtime.store.available:
             raise Unavailable
         return caller
 

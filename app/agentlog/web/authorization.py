@@ -74,14 +74,14 @@ def _named(entry: App | Hub) -> str:
 
 class Pages:
     def __init__(self, service: Service) -> None:
-        self._service, self._engine, self._authorization = service, service.engine, service.engine.hubs.authorization
+        self._service, self._runtime, self._authorization = service, service.runtime, service.runtime.hubs.authorization
 
     async def show(self, request: web.Request) -> web.Response:
         """It changes nothing, so a link preview or a mail scanner does no harm."""
         if not (found := await self._authorization.tickets.read(request.query.get("ticket", ""))):
             return _spent()
         app, hub = found
-        company = self._engine.catalog.companies[app.company]
+        company = self._runtime.catalog.companies[app.company]
         text = (
             "This application's agents will act in this system with your account, and may change things there "
             "without asking again. Continue only if you trust it, and expected this request."
@@ -95,7 +95,7 @@ class Pages:
         if not (found := await self._authorization.tickets.read(request.query.get("ticket", ""))):
             return _spent()
         app, hub = found
-        self._service.rates.spend(app, self._engine.store.nodes)
+        self._service.rates.spend(app, self._runtime.store.nodes)
         try:
             redirect = await self._authorization.start(app, hub)
         except CallFailed as error:
@@ -138,10 +138,10 @@ class Pages:
         """Otherwise a ticket's holder could submit the form for someone who never saw whom it names."""
         if site := request.headers.get("Sec-Fetch-Site"):
             return site == "same-origin"
-        return request.headers.get("Origin") in (None, origin(self._engine.public_url))
+        return request.headers.get("Origin") in (None, origin(self._runtime.public_url))
 
 
-async def routes(service: Service) -> list[Route]:
+def routes(service: Service) -> list[Route]:
     pages = Pages(service)
     return [
         Route("GET", START_PATH, pages.show, "public", summary="Show whom an authorization ticket is for."),

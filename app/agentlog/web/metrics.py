@@ -19,7 +19,7 @@ class Metrics:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._buckets, self._seconds = [0] * (len(BUCKET_SECONDS) + 1), 0.0
-        service.engine.driver.on_end.append(self._observe)
+        service.runtime.on_run_end.append(self._observe)
 
     def _observe(self, record: Record) -> None:
         assert record.ended
@@ -42,7 +42,7 @@ class Metrics:
         return generate_latest(_Collected(families))
 
     async def _of_the_store(self) -> list[tuple[str, str, list[str], Samples]]:
-        store, catalog = self._service.engine.store, self._service.engine.catalog
+        store, catalog = self._service.runtime.store, self._service.runtime.catalog
         names = {callee.id: callee.name for callee in (*catalog.agents.values(), *catalog.teams.values())}
         # What the catalog does not name, such as a run of several agents that are no team, shares the empty label.
         tallied = await totals_by(store, Span(), "owner", "agent")
@@ -71,10 +71,15 @@ class Metrics:
         ]
 
     def _of_this_node(self) -> list[tuple[str, str, list[str], Samples]]:
-        service = self._service
+        refusals, streams = self._service.runtime.refusals, self._service.streams
         return [
-            ("refusals_total", "Requests that this node turned away", ["door", "reason"], service.refusals.totals),
-            ("open_streams", "Clients that follow a run on this node", [], {(): service.streams.listeners.total()}),
+            (
+                "refusals_total",
+                "Requests that this node turned away",
+                ["door", "reason"],
+                refusals.totals,
+            ),
+            ("open_streams", "Clients that follow a run on this node", [], {(): streams.listeners.total()}),
         ]
 
 

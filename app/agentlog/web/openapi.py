@@ -18,7 +18,7 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "requir
 
 
 def openapi_document(routes: list[Route]) -> Json:
-    routes = [route for route in routes if route.door != "console" and route.method != "*"]
+    routes = [route for route in routes if route.auth != "console" and route.method != "*"]
     bodies = [(n, "validation", _adapter(route.body)) for n, route in enumerate(routes) if route.body]
     roots, shared = TypeAdapter.json_schemas(bodies, ref_template=_SCHEMAS + "{model}")  # type: ignore[arg-type]
     schemas: Json = _over_http(shared.get("$defs", {}))
@@ -66,8 +66,8 @@ def _operation(route: Route, path: str) -> Json:
         "operationId": "_".join([route.method.lower(), *re.findall(r"\w+", path)]),
         "summary": route.summary,
         **({"description": f"Needs the role `{route.role.name}`, or a higher one."} if route.role else {}),
-        "tags": [route.door],
-        "security": [{_SECURITY[route.door]: []}] if route.door in _SECURITY else [],
+        "tags": [route.auth],
+        "security": [{_SECURITY[route.auth]: []}] if route.auth in _SECURITY else [],
         "parameters": parameters,
         "responses": {"2XX": {"description": "Success."}, "default": failure},
     }

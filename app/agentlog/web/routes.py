@@ -1,18 +1,18 @@
-"""The route table."""
+"""The route table. Building it starts nothing."""
 
 from aiohttp import web
 
-from agentlog.web import admin, authorization, console, evidence, operations, team
+from agentlog.web import admin, authorization, console, evidence, monitoring, team
 from agentlog.web.mcp import endpoint
 from agentlog.web.service import Route, Service
 from agentlog.web.wire import json_response
 
 
-async def all_routes(service: Service) -> list[Route]:
+def all_routes(service: Service) -> list[Route]:
     routes = []
     for area in (endpoint, authorization, team, evidence, admin, console):
-        routes += await area.routes(service)
-    return routes + await operations.routes(service, routes)
+        routes += area.routes(service)
+    return routes + monitoring.routes(service, routes)
 
 
 async def not_found(request: web.Request) -> web.Response:

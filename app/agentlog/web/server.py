@@ -11,10 +11,9 @@ from aiohttp import web
 from yarl import URL
 
 from agentlog import limits
-from agentlog.engine.engine import Engine
 from agentlog.errors import UserError
+from agentlog.runtime.runtime import Runtime
 from agentlog.web.auth import Auth
-from agentlog.web.refusals import Refusals
 from agentlog.web.routes import all_routes, not_found
 from agentlog.web.service import Route, Service, Settings
 from agentlog.web.sse import Streams
@@ -31,15 +30,11 @@ class Server:
 
 
 @asynccontextmanager
-async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
+async def serving(runtime: Runtime, settings: Settings) -> AsyncIterator[Server]:
     """Serve until the block ends. Then runs get time to finish, and the rest is left to recovery."""
-    access = Tokens(engine, settings.tokens, settings.host, settings.location)
-    service = Service(settings, engine, access, Refusals(engine), Streams(engine))
-    application, auth, routes = (
-        web.Application(client_max_size=limits.BODY_BYTES + 1),
-        Auth(service),
-        await all_routes(service),
-    )
+    service = Service(runtime, Tokens(runtime, settings.tokens, settings.host), Streams(runtime))
+    application = web.Application(client_max_size=limits.BODY_BYTES + 1)
+    auth, routes = Auth(service), all_routes(service)
     for route in routes:
         application.router.add_route(route.method, route.path, auth.guard(route))
     application.router.add_route("*", "/{anything:.*}", not_found)
@@ -51,18 +46,17 @@ async def serving(engine: Engine, settings: Settings) -> AsyncIterator[Server]:
         shutdown_timeout=2,
         keepalive_timeout=limits.IDLE_CONNECTION_SECONDS,
     )
-    tls, address_file = _tls(settings), settings.location.address_file
+    tls, address_file = _tls(settings), runtime.location.address_file
     with _listening_socket(settings) as listener:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
         url = str(URL.build(scheme="https" if tls else "http", host=host, port=listener.getsockname()[1]))
-        engine.public_url = engine.public_url or url
-        await engine.take_charge()
+        await runtime.start_serving(url)
         await runner.setup()
         try:
             await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
             address_file.write_text(url)
             yield Server(service, routes, url)
-            await engine.drain(engine.server.drain_seconds)
+            await runtime.drain()
         finally:
             address_file.unlink(missing_ok=True)
             await service.streams.finish()

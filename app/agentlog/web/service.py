@@ -8,42 +8,41 @@ from typing import Any, Literal, NamedTuple
 from aiohttp import web
 
 from agentlog.engine.engine import Engine
-from agentlog.log.location import Location
+from agentlog.runtime.local import LocalOperations
+from agentlog.runtime.runtime import Runtime, TeamSettings
 from agentlog.web.rates import RateLimiter
-from agentlog.web.refusals import Refusals
 from agentlog.web.sse import Streams
 from agentlog.web.tokens import Role, Tokens
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(TeamSettings):
     """The flags of `agentlog serve`."""
 
-    location: Location
     host: str = "127.0.0.1"
     port: int = 8000
     tokens: tuple[tuple[Role, str], ...] = field(default=(), repr=False)
-    history: Path | None = None
-    history_prompt_limit: int | None = None
-    history_final_limit: int | None = None
-    session_ttl: float | None = None
-    max_sessions: int | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
 
 
 @dataclass(frozen=True)
 class Service:
-    settings: Settings
-    engine: Engine
-    access: Tokens
-    refusals: Refusals
+    runtime: Runtime
+    tokens: Tokens
     streams: Streams
     rates: RateLimiter = field(default_factory=RateLimiter)
 
+    def operations(self, actor: str) -> LocalOperations:
+        return LocalOperations(self.runtime, actor)
+
+    @property
+    def engine(self) -> Engine:
+        return self.runtime.engine
+
 
 class Route(NamedTuple):
-    """No route exists without a door, and the door decides what its handler is given.
+    """Every route says how its callers are authenticated, and that decides what its handler is given.
 
     public   anyone                                         handler(request)
     partner  an app, by Basic auth                          handler(request, app)
@@ -55,7 +54,7 @@ class Route(NamedTuple):
     method: str
     path: str
     handler: Callable[..., Awaitable[web.StreamResponse]]
-    door: Literal["public", "partner", "team", "admin", "console"]
+    auth: Literal["public", "partner", "team", "admin", "console"]
     role: Role | None = None
     summary: str = ""  # for the OpenAPI document, like the next two
     body: Any = None  # the type that validates the request's body

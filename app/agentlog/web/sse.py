@@ -11,10 +11,10 @@ import orjson
 from aiohttp import web
 
 from agentlog import limits
-from agentlog.engine.engine import Engine
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.event import AnyEvent
 from agentlog.projections.record import Record
+from agentlog.runtime.runtime import Runtime
 
 HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 HEARTBEAT = b": keep-alive\n\n"
@@ -73,12 +73,12 @@ class RunFeed(ABC):
 
 
 class Streams:
-    def __init__(self, engine: Engine) -> None:
-        self._store, self._heartbeat = engine.store, engine.server.heartbeat_seconds
-        self.retry = b"retry: %d\n" % (engine.server.sse_retry_seconds * 1000)  # a field, to go inside a frame
+    def __init__(self, runtime: Runtime) -> None:
+        self._store, self._heartbeat = runtime.store, runtime.config.server.heartbeat_seconds
+        self.retry = b"retry: %d\n" % (runtime.config.server.sse_retry_seconds * 1000)  # a field, to go inside a frame
         self.listeners: Counter[str] = Counter()
         self._open: dict[asyncio.Task[object], Callable[[], bool]] = {}
-        engine.catalog.listeners.append(self._cut_revoked)
+        runtime.catalog.listeners.append(self._cut_revoked)
 
     async def respond(
         self,

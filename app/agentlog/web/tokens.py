@@ -11,10 +11,9 @@ from yarl import URL
 
 from agentlog.catalog import demo
 from agentlog.catalog.config import is_loopback
-from agentlog.engine.engine import Engine
 from agentlog.log.keys import write_private
-from agentlog.log.location import Location
 from agentlog.redaction import conceal
+from agentlog.runtime.runtime import Runtime
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "Via")
 
@@ -35,23 +34,23 @@ OPEN_MODE = Caller(Role.admin, "local:open")
 
 
 class Tokens:
-    def __init__(self, engine: Engine, tokens: Sequence[tuple[Role, str]], host: str, location: Location) -> None:
-        self._engine = engine
-        public_host = URL(engine.server.public_url or "http://localhost").host
+    def __init__(self, runtime: Runtime, tokens: Sequence[tuple[Role, str]], host: str) -> None:
+        self._runtime, location = runtime, runtime.location
+        public_host = URL(runtime.config.server.public_url or "http://localhost").host
         self._may_be_open = not tokens and is_loopback(host) and is_loopback(public_host)
         self.admin_token_file = None if tokens else location.admin_token_file
         if self.admin_token_file:
             if not self.admin_token_file.exists():
-                shared = engine.keys.derive("admin-token").hex()  # so that every node of one log takes it
+                shared = runtime.keys.derive("admin-token").hex()  # so that every node of one log takes it
                 write_private(
                     self.admin_token_file, (shared if location.database_url else secrets.token_urlsafe(32)) + "\n"
                 )
             tokens = [(Role.admin, location.admin_token() or "")]
-        digests = {engine.keys.digest("token", conceal(token)): role for role, token in sorted(tokens) if token}
+        digests = {runtime.keys.digest("token", conceal(token)): role for role, token in sorted(tokens) if token}
         self.callers = {digest: Caller(role, f"{role.name}:{digest[:12]}") for digest, role in digests.items()}
 
     def by_token(self, token: str) -> Caller | None:
-        digest = self._engine.keys.digest("token", token)
+        digest = self._runtime.keys.digest("token", token)
         return next((caller for known, caller in self.callers.items() if compare_digest(known, digest)), None)
 
     def identify(self, request: web.Request, *, open_mode: bool) -> Caller | None:
@@ -61,7 +60,7 @@ class Tokens:
 
     @property
     def is_open(self) -> bool:
-        catalog = self._engine.catalog
+        catalog = self._runtime.catalog
         demo_only = demo.ACTOR in catalog.applied and all(app_id == demo.APP_ID for app_id in catalog.apps)
         return self._may_be_open and (demo_only or not catalog.apps)
 

@@ -9,11 +9,10 @@ from unittest.mock import patch
 
 from agentlog.catalog.config import parse_config
 from agentlog.catalog.entries import KINDS
-from agentlog.engine.engine import open_engine
-from agentlog.engine.team.runs import RunRequest, Teams
-from agentlog.engine.team.sessions import TeamSessions
+from agentlog.engine.team.runs import RunRequest
 from agentlog.log.event import DAY, EventType, now
 from agentlog.log.location import Location
+from agentlog.runtime.runtime import open_runtime
 from tools.benchmarks.harness import Bench, offering
 from tools.benchmarks.scenarios.scale import TOKEN, get, median_seconds
 
@@ -67,12 +66,12 @@ def run(bench: Bench) -> None:
 
 async def fill(data_dir: Path) -> tuple[int, list[str]]:
     """Copies of one real run, spread over apps, agents and time, and then a real run of 200 steps."""
-    async with open_engine(Location(data_dir), parse_config(CONFIG)) as engine:
-        store, dice = engine.store, random.Random(0)
+    async with open_runtime(Location(data_dir), "serve", parse_config(CONFIG)) as runtime:
+        store, dice = runtime.store, random.Random(0)
 
         async def perform(**asked: object) -> str:
-            admitted = await Teams(engine, TeamSessions(engine)).start("bench:bench", RunRequest.read(asked))
-            await asyncio.gather(*engine.driver.tasks.values())
+            admitted = await runtime.teams.start("bench:bench", RunRequest.read(asked))
+            await asyncio.gather(*runtime.engine.driver.tasks.values())
             return admitted.run_id
 
         original = await store.read(await perform(prompt="Where is my order?", agents=AGENTS[:1]))
@@ -80,7 +79,7 @@ async def fill(data_dir: Path) -> tuple[int, list[str]]:
         with patch("agentlog.log.appender.now", lambda: at):
             for n in range(runs):
                 owner, at = dice.choice(APPS), at + 30 * DAY // runs
-                appender = store.appender(run_id := engine.keys.run_id(owner, f"request-{n}"))
+                appender = store.appender(run_id := runtime.keys.run_id(owner, f"request-{n}"))
                 facts = {
                     "run.accepted": {"owner": owner, "agent": dice.choice(AGENTS), "conversation": f"{n:032x}"},
                     "run.ended": {"status": "failed", "code": "EXECUTION_FAILED"} if n % 100 == 1 else {},

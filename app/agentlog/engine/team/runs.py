@@ -8,9 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
+from agentlog.catalog.config import Config
 from agentlog.catalog.entries import Budget, Context, Options, Strategy, Team
 from agentlog.catalog.problems import Invalid, Problem, suggestion, validate
 from agentlog.catalog.setup import Display, Setup, make_setup
+from agentlog.catalog.state import CatalogState
 from agentlog.engine.admission import Admitted, Submission
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.sessions import TeamSession, TeamSessions
@@ -66,13 +68,15 @@ def _resembles_a_key(key: str) -> bool:
 
 
 class Teams:
-    def __init__(self, engine: Engine, sessions: TeamSessions) -> None:
-        self._engine, self._catalog, self.sessions = engine, engine.catalog, sessions
+    def __init__(self, engine: Engine, sessions: TeamSessions, config: Config) -> None:
+        self._engine, self.sessions = engine, sessions
+        self.definitions: CatalogState = engine.catalog  # a one-off command may put its own in their place
+        self._file_order = {agent.id: n for n, agent in enumerate(config.agents)}
 
     def agents(self, session: TeamSession | None = None) -> dict[str, AnyAgent]:
         """The enabled agents, by name: the config file's in its order, the rest, and over them the session's own."""
-        places = self._engine.agent_order
-        ordered = sorted(self._catalog.agents.values(), key=lambda agent: places.get(agent.id, len(places)))
+        places = self._file_order
+        ordered = sorted(self.definitions.agents.values(), key=lambda agent: places.get(agent.id, len(places)))
         shared = {agent.name: agent for agent in ordered if agent.enabled}
         return (
             {name: agent for name, agent in (shared | session.agents).items() if agent.enabled} if session else shared
@@ -100,14 +104,14 @@ class Teams:
         if unknown := [name for name in names or () if name not in known]:
             raise Invalid([Problem(("agents",), f"unknown agent {unknown[0][:128]!r}{suggestion(unknown[0], known)}")])
         agents = [known[name] for name in names or known]
-        if not display and names and len(agents) == 1 and agents[0].id in self._catalog.agents:
+        if not display and names and len(agents) == 1 and agents[0].id in self.definitions.agents:
             display = Display(id=agents[0].id, name=agents[0].name)
         return make_setup(
-            agents, options, self._catalog.defaults, self._catalog.skills_of(agents, tools=False), display
+            agents, options, self.definitions.defaults, self.definitions.skills_of(agents, tools=False), display
         )
 
     def _team(self, name: str) -> Team:
-        teams = {team.name: team for team in self._catalog.teams.values() if team.enabled}
+        teams = {team.name: team for team in self.definitions.teams.values() if team.enabled}
         if name not in teams:
             raise Invalid([Problem(("team",), f"unknown team {name[:128]!r}{suggestion(name, teams)}")])
         return teams[name]

@@ -19,8 +19,8 @@ ROOT = "/admin/v1"
 Action = Callable[[web.Request, str], Awaitable[Json]]
 
 
-async def routes(service: Service) -> list[Route]:
-    entries = Entries(service.engine, strict=True)
+def routes(service: Service) -> list[Route]:
+    entries = Entries(service.runtime, strict=True)
 
     async def index(kind: str, request: web.Request, actor: str) -> Json:
         return {kind: entries.all(kind)}

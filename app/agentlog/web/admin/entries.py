@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.sealing import concealed
-from agentlog.engine.engine import Engine
 from agentlog.log.events import Json
+from agentlog.runtime.runtime import Runtime
 from agentlog.web.wire import HttpError
 
 T = TypeVar("T")
@@ -18,8 +18,8 @@ T = TypeVar("T")
 class Entries:
     """JSON is read strictly. A form has only text, which is converted."""
 
-    def __init__(self, engine: Engine, *, strict: bool = False) -> None:
-        self._engine, self._catalog, self._strict = engine, engine.catalog, strict
+    def __init__(self, runtime: Runtime, *, strict: bool = False) -> None:
+        self._runtime, self._catalog, self._strict = runtime, runtime.catalog, strict
 
     def all(self, kind: str) -> list[Json]:
         return [self.one(kind, entry_id) for entry_id in self._catalog.entries[kind]]
@@ -80,7 +80,7 @@ class Entries:
 
     async def revoke(self, actor: str, app_id: str, hub_id: str) -> None:
         app, hub = self.find("apps", app_id), self.find("hubs", hub_id)
-        await asyncio.shield(self._engine.hubs.revoke(app.id, hub.id, actor))
+        await asyncio.shield(self._runtime.hubs.revoke(app.id, hub.id, actor))
 
     async def _change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         return await asyncio.shield(self._catalog.change(actor, edit))

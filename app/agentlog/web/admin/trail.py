@@ -27,8 +27,8 @@ _QUERY = TypeAdapter(TrailQuery)
 
 async def read_trail(service: Service, asked: Json) -> tuple[list[AnyEvent], str | None]:
     """A page, newest first, and the cursor of the next: how many events of each stream are still to come."""
-    store, query = service.engine.store, validate(_QUERY, asked)
-    await service.refusals.record()
+    store, query = service.runtime.store, validate(_QUERY, asked)
+    await service.runtime.refusals.record()
     marks = query.cursor.split(".") if query.cursor else [None] * len(SOURCES)
     left: dict[str, int] = {}
     pages = []

@@ -16,7 +16,7 @@ from agentlog.web.wire import HttpError
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-async def routes(service: Service) -> list[Route]:
+def routes(service: Service) -> list[Route]:
     auth = ConsoleAuth(service)
     pages = [*auth.pages, ("GET", "/static/{name}", _static, None)]
     for area in (overview, search, run, playground, catalog, audit):

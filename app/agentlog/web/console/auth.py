@@ -1,4 +1,4 @@
-"""The console's door: sign-in, roles and CSRF checks, and errors as pages."""
+"""The console's authentication: sign-in, roles and CSRF checks, and errors as pages."""
 
 import asyncio
 import logging
@@ -38,8 +38,8 @@ class ConsoleAuth:
         async def handle(request: web.Request) -> web.StreamResponse:
             ctx = PageContext(self._service, request)
             try:
-                turned_away = await self._admit(ctx, role)
-                response = await handler(ctx) if turned_away is None else turned_away
+                to_sign_in = await self._authenticate(ctx, role)
+                response = await handler(ctx) if to_sign_in is None else to_sign_in
             except Exception as error:
                 status, message = _explained(error)
                 response = ctx.render("error", status, status=status, message=message)
@@ -50,18 +50,18 @@ class ConsoleAuth:
 
         return Route(method, ROOT + path, handle, "console", role)
 
-    async def _admit(self, ctx: PageContext, role: Role | None) -> web.Response | None:
+    async def _authenticate(self, ctx: PageContext, role: Role | None) -> web.Response | None:
         """Fill in the context. Returns the way to the sign-in page, if that comes first."""
         request = ctx.request
         if "%00" in request.raw_path:
             raise Refused(Code.INVALID_REQUEST)
         if role:
-            if not self._service.engine.store.available:
+            if not self._service.runtime.store.available:
                 raise Unavailable
             ctx.session = await self._sessions.find(request.cookies.get(COOKIE, ""))
             if ctx.session is None:
                 if request.method != "GET" or COOKIE in request.cookies:
-                    self._service.refusals.note(request, "console", "unauthorized")
+                    self._service.runtime.refusals.note(request.remote, "console", "unauthorized")
                 if request.method == "GET":
                     return redirect("/sign-in", next=str(request.rel_url))
                 return ctx.render("sign_in", 401, next=ROOT, problem="Your sign-in has ended, so nothing was changed.")
@@ -71,7 +71,7 @@ class ConsoleAuth:
             ours = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
             sent = ctx.form.get("csrf", "").encode()
             if not ours or (ctx.session and not compare_digest(sent, ctx.session.csrf.encode())):
-                self._service.refusals.note(request, "console", "csrf", ctx.session and ctx.caller.name)
+                self._service.runtime.refusals.note(request.remote, "console", "csrf", ctx.session and ctx.caller.name)
                 raise HttpError(403, "the form came from another site or an earlier sign-in: reload it and try again")
         return None
 
@@ -80,9 +80,9 @@ class ConsoleAuth:
 
     async def _sign_in(self, ctx: PageContext) -> web.Response:
         request, onward = ctx.request, ctx.form.get("next", "")
-        caller = self._service.access.by_token(ctx.form.get("token", "").strip())
+        caller = self._service.tokens.by_token(ctx.form.get("token", "").strip())
         if caller is None:
-            self._service.refusals.note(request, "console", "unauthorized")
+            self._service.runtime.refusals.note(request.remote, "console", "unauthorized")
             return ctx.render("sign_in", 401, next=onward, problem="That is not one of this server's tokens.")
         within = onward.startswith((f"{ROOT}/", f"{ROOT}?")) and onward.isascii() and onward.isprintable()
         response = web.Response(status=303, headers={"Location": onward if within and ".." not in onward else ROOT})

@@ -26,7 +26,7 @@ Action = Callable[[PageContext, Entries, str, Json], Awaitable[web.Response]]
 
 async def index(kind: str, ctx: PageContext) -> web.Response:
     wanted, first = ctx.asked("q").casefold(), ctx.number("first")
-    found = [e for e in ctx.service.engine.catalog.entries[kind].values() if wanted in f"{e.id} {e.name}".casefold()]
+    found = [e for e in ctx.service.runtime.catalog.entries[kind].values() if wanted in f"{e.id} {e.name}".casefold()]
     found.sort(key=lambda entry: (not entry.enabled, (entry.name or entry.id).casefold()))
     return ctx.render("catalog/list", kind=kind, noun=NOUNS[kind], entries=found, first=first, most=PAGE_ENTRIES)
 
@@ -38,7 +38,7 @@ async def blank(kind: str, ctx: PageContext) -> web.Response:
 async def create(kind: str, ctx: PageContext) -> web.Response:
     try:
         fields = submitted(kind, ctx.form, None) | ({"published": True} if "publish" in ctx.form else {})
-        entry = await Entries(ctx.service.engine).create(ctx.caller.name, kind, fields)
+        entry = await Entries(ctx.service.runtime).create(ctx.caller.name, kind, fields)
     except Invalid as error:
         return await _entry_page(ctx, kind, None, ctx.form, error)
     if kind == "apps":
@@ -48,7 +48,7 @@ async def create(kind: str, ctx: PageContext) -> web.Response:
 
 def _on_entry(kind: str, action: Action) -> Callable[[PageContext], Awaitable[web.Response]]:
     async def handle(ctx: PageContext) -> web.Response:
-        entries = Entries(ctx.service.engine)
+        entries = Entries(ctx.service.runtime)
         entry = entries.one(kind, ctx.request.match_info["id"])
         try:
             return await action(ctx, entries, kind, entry)
@@ -101,7 +101,7 @@ async def tools(ctx: PageContext, entries: Entries, kind: str, hub: Json) -> web
     """What the hub lists now. Pages fetch this after they have loaded, since a hub may be slow."""
     listed, trouble = {}, None
     try:
-        listed = await ctx.service.engine.hubs.list_tools(hub["id"])
+        listed = await ctx.service.runtime.hubs.list_tools(hub["id"])
     except NotAuthorized:
         trouble = "The hub lists its tools only once it is authorized. For an OAuth hub, an app does that on its page."
     except CallFailed as error:

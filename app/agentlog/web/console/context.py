@@ -8,6 +8,7 @@ from aiohttp import web
 from multidict import MultiDict
 from yarl import URL
 
+from agentlog.runtime.local import LocalOperations
 from agentlog.web.console.formats import FILTERS
 from agentlog.web.console.sign_in import SignIn
 from agentlog.web.service import Service
@@ -67,6 +68,10 @@ class PageContext:
         assert self.session, "only the sign-in page has no session"
         return self.session.caller
 
+    @property
+    def operations(self) -> LocalOperations:
+        return self.service.operations(self.caller.name)
+
     def may(self, role: str) -> bool:
         return self.caller.role >= Role[role]
 
@@ -85,16 +90,16 @@ class PageContext:
         return str(self.request.rel_url.with_query({name: str(value) for name, value in query.items() if value}))
 
     def agent_name(self, agent_id: str | None) -> str:
-        catalog = self.service.engine.catalog
+        catalog = self.service.runtime.catalog
         callee = catalog.agents.get(agent_id or "") or catalog.teams.get(agent_id or "")
         return callee.name if callee else agent_id or "Team API"
 
     def app_name(self, owner: str) -> str:
-        app = self.service.engine.catalog.apps.get(owner)
+        app = self.service.runtime.catalog.apps.get(owner)
         return (app and app.name) or owner
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
-        shared = {"ctx": self, "catalog": self.service.engine.catalog, "notice": NOTICES.get(self.asked("done"))}
+        shared = {"ctx": self, "catalog": self.service.runtime.catalog, "notice": NOTICES.get(self.asked("done"))}
         html = _templates().get_template(f"{template}.html").render(shared | context)
         return web.Response(
             body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"

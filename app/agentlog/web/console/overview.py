@@ -55,7 +55,7 @@ _MEASURES = {
 
 
 async def overview(ctx: PageContext) -> web.Response:
-    store, period = ctx.service.engine.store, PERIODS.get(ctx.asked("period"), PERIODS["day"])
+    store, period = ctx.service.runtime.store, PERIODS.get(ctx.asked("period"), PERIODS["day"])
     app, agent = ctx.asked("app") or None, ctx.asked("agent") or None
     span = Span(period.hours, now() // HOUR // period.hours - period.bars + 1, app, agent)
     by_period = dict(await totals_by(store, span, "period"))
@@ -77,7 +77,7 @@ async def overview(ctx: PageContext) -> web.Response:
         table_rows=TABLE_ROWS,
         owners=list(use),
         running=sum(each.running for owner, each in use.items() if app in (None, owner)),
-        progress=None if any(":" not in owner for owner in use) else _progress(ctx.service.engine.catalog),
+        progress=None if any(":" not in owner for owner in use) else _progress(ctx.service.runtime.catalog),
     )
 
 

@@ -15,18 +15,18 @@ from agentlog.web.console.context import PageContext
 
 
 async def panels(ctx: PageContext, kind: str, entry_id: str) -> Json:
-    engine = ctx.service.engine
-    catalog, hubs = engine.catalog, engine.hubs
+    runtime = ctx.service.runtime
+    catalog, hubs = runtime.catalog, runtime.hubs
     entry = catalog.entries[kind][entry_id]
     shown: Json = {"users": _users(catalog, kind, entry_id)}
     if kind == "apps":
-        use = (await use_by_owner(engine.store)).get(entry_id, QuotaUse())
+        use = (await use_by_owner(runtime.store)).get(entry_id, QuotaUse())
         shown["use"] = use if use.day == now() // DAY else replace(use, today=0)
         shown["listing"], shown["grants"] = _listing(catalog, entry), hubs.grants_of(entry)
         signs_by_default = entry.callback_url and not entry.callback_secret and ctx.may("admin")
         shown["callback_secret"] = hubs.default_callback_secret(entry) if signs_by_default else None
     elif kind == "agents":
-        shown["calls"] = (await health_by_name(engine.store, [entry]))[entry.name]
+        shown["calls"] = (await health_by_name(runtime.store, [entry]))[entry.name]
     elif kind == "skills":
         latest = catalog.published.get(entry_id)
         shown["drift"] = hubs.drift(entry_id)
@@ -38,7 +38,7 @@ async def panels(ctx: PageContext, kind: str, entry_id: str) -> Json:
 
 def client_config(ctx: PageContext, app_id: str, secret: str | None) -> Json:
     credentials = b64encode(f"{app_id}:{secret}".encode()).decode() if secret else "<Base64(AppID:AppSecret)>"
-    server = {"url": ctx.service.engine.public_url + V1_PATH, "headers": {"Authorization": f"Basic {credentials}"}}
+    server = {"url": ctx.service.runtime.public_url + V1_PATH, "headers": {"Authorization": f"Basic {credentials}"}}
     return {"mcpServers": {"agentlog": server}}
 
 

@@ -11,7 +11,6 @@ from agentlog.log.events import Json
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext, redirect
 from agentlog.web.console.run import run_context, turns_before, visible_run
-from agentlog.web.team import teams_of
 from agentlog.web.tokens import Role
 
 
@@ -28,11 +27,11 @@ async def send(ctx: PageContext) -> web.Response:
     """The form carries a request id, so sending it twice starts one run."""
     form, agent = ctx.form, ctx.form.get("agent", "")
     request_id, name = form.get("request_id", "")[:32] or secrets.token_hex(8), ctx.agent_name(agent)
-    is_team = agent in ctx.service.engine.catalog.teams
+    is_team = agent in ctx.service.runtime.catalog.teams
     asked: Json = {"team": name} if is_team else {"agents": [name], "strategy": "broadcast", "rounds": 1}
     asked |= {"prompt": form.get("message"), "session_id": form.get("session") or f"playground-{request_id}"}
     try:
-        admitted = await teams_of(ctx.service).start(ctx.caller.name, RunRequest.read(asked), request_id)
+        admitted = await ctx.operations.start(RunRequest.read(asked), request_id)
     except Invalid as error:
         path, message = error.problems[0]
         return await playground(ctx, 400, {"agent": message} if path else {"message": "write a message first"})

@@ -92,7 +92,7 @@ async def replay(ctx: PageContext) -> web.Response:
 
 
 async def export(ctx: PageContext) -> web.StreamResponse:
-    return await send_export(ctx.service, ctx.request, (await _visible_record(ctx)).id)
+    return await send_export(ctx.service, ctx.request, ctx.caller, (await _visible_record(ctx)).id)
 
 
 async def cancel(ctx: PageContext) -> web.Response:

@@ -26,17 +26,17 @@ class SignIn(NamedTuple):
 
 class SignIns:
     def __init__(self, service: Service) -> None:
-        self._access, self._keys, self._store = service.access, service.engine.keys, service.engine.store
+        self._tokens, self._keys, self._store = service.tokens, service.runtime.keys, service.runtime.store
 
     def open(self, caller: Caller) -> str:
         """The cookie of a new session."""
-        token = next(digest for digest, known in self._access.callers.items() if known == caller)
+        token = next(digest for digest, known in self._tokens.callers.items() if known == caller)
         session_id = f"{int(time.time()) + SESSION_SECONDS}-{secrets.token_hex(16)}"
         return f"{session_id}.{self._signature(session_id, token)}"
 
     async def find(self, cookie: str) -> SignIn | None:
         session_id, _, signature = cookie.partition(".")
-        for token, caller in self._access.callers.items():
+        for token, caller in self._tokens.callers.items():
             if cookie.isascii() and compare_digest(signature, self._signature(session_id, token)):
                 if int(session_id.partition("-")[0]) <= time.time() or await self._store.last(_stream(session_id)):
                     return None

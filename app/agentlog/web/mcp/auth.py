@@ -1,4 +1,4 @@
-"""The partner door: Origin, Basic auth and the rate limit, checked on every request."""
+"""Partners' authentication: Origin, Basic auth and the rate limit, checked on every request."""
 
 import logging
 from binascii import a2b_base64
@@ -17,14 +17,14 @@ logger = logging.getLogger(__name__)
 
 class PartnerAuth:
     def __init__(self, service: Service) -> None:
-        self._service, self._engine = service, service.engine
+        self._service, self._runtime = service, service.runtime
 
     def guard(
         self, handler: Callable[[web.Request, App], Awaitable[web.StreamResponse]]
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
-                return await handler(request, self._admit(request))
+                return await handler(request, self._authenticate(request))
             except Refused as refusal:
                 return _refusal(request, refusal)
             except Exception:
@@ -33,26 +33,26 @@ class PartnerAuth:
 
         return handle
 
-    def _admit(self, request: web.Request) -> App:
-        engine, headers = self._engine, request.headers
-        if not engine.store.available:
+    def _authenticate(self, request: web.Request) -> App:
+        runtime, headers = self._runtime, request.headers
+        if not runtime.store.available:
             raise Unavailable
-        if "Origin" in headers and headers["Origin"].lower() not in engine.server.allowed_origins:
+        if "Origin" in headers and headers["Origin"].lower() not in runtime.config.server.allowed_origins:
             raise self._refuse(request, Code.ORIGIN_NOT_ALLOWED, None)
         scheme, _, encoded = headers.get("Authorization", "").partition(" ")
         try:
             app_id, _, secret = a2b_base64(encoded.strip(), strict_mode=True).decode().partition(":")
         except ValueError:
             app_id = secret = ""
-        if scheme.lower() != "basic" or not (app := engine.catalog.authenticate(app_id, secret)):
-            raise self._refuse(request, Code.INVALID_CREDENTIALS, app_id if app_id in engine.catalog.apps else None)
-        if barred := engine.catalog.barred(app):
+        if scheme.lower() != "basic" or not (app := runtime.catalog.authenticate(app_id, secret)):
+            raise self._refuse(request, Code.INVALID_CREDENTIALS, app_id if app_id in runtime.catalog.apps else None)
+        if barred := runtime.catalog.barred(app):
             raise self._refuse(request, barred, app.id)
-        self._service.rates.spend(app, engine.store.nodes)
+        self._service.rates.spend(app, runtime.store.nodes)
         return app
 
     def _refuse(self, request: web.Request, code: Code, app_id: str | None) -> Refused:
-        self._service.refusals.note(request, "partner", code, app_id)
+        self._service.runtime.refusals.note(request.remote, "partner", code, app_id)
         return Refused(code)
 
 

@@ -2,23 +2,23 @@
 
 from agentlog import limits
 from agentlog.catalog.entries import App
-from agentlog.engine.engine import Engine
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.projections.partner import Progress, progress, shortened, tool_result
+from agentlog.runtime.runtime import Runtime
 from agentlog.web.mcp.cursors import Cursor, Cursors
 from agentlog.web.mcp.rpc import complete, success
 from agentlog.web.sse import RunFeed, encode
 
 
 class Delivery(RunFeed):
-    __slots__ = ("_app", "_cursors", "_engine", "_retry", "_streaming", "start")
+    __slots__ = ("_app", "_cursors", "_retry", "_runtime", "_streaming", "start")
 
-    def __init__(self, engine: Engine, app: App, start: Cursor, retry: bytes | None) -> None:
+    def __init__(self, runtime: Runtime, app: App, start: Cursor, retry: bytes | None) -> None:
         """`retry` is the SSE field that goes with the first frame. Without one, no frames are made."""
         super().__init__()
-        self._engine, self._app, self.start, self._retry = engine, app, start, retry
-        self._cursors = None if retry is None else Cursors(engine.keys, app.id, start)
+        self._runtime, self._app, self.start, self._retry = runtime, app, start, retry
+        self._cursors = None if retry is None else Cursors(runtime.keys, app.id, start)
         self._streaming = retry is not None
 
     def priming(self) -> bytes:
@@ -41,7 +41,7 @@ class Delivery(RunFeed):
         skills = task["setup"].get("skills", ()) if task else ()
         hubs = [tool["hub"] for skill in skills for tool in skill.get("tools", ())]
         return tool_result(
-            self.record, self._engine.hubs.requirements(self._app, list(dict.fromkeys(hubs))) if hubs else []
+            self.record, self._runtime.hubs.requirements(self._app, list(dict.fromkeys(hubs))) if hubs else []
         )
 
     def _fitted_result(self) -> bytes:
@@ -73,8 +73,8 @@ class StatelessDelivery(Delivery):
 
     __slots__ = ()
 
-    def __init__(self, engine: Engine, app: App, start: Cursor, *, streaming: bool) -> None:
-        super().__init__(engine, app, start, None)
+    def __init__(self, runtime: Runtime, app: App, start: Cursor, *, streaming: bool) -> None:
+        super().__init__(runtime, app, start, None)
         self._streaming = streaming
 
     def result(self) -> Json:

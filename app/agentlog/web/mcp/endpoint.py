@@ -29,8 +29,8 @@ _JSON_RANGES = {"application/json", "application/*", "*/*"}
 _STREAM_RANGES = {"text/event-stream", "text/*", "*/*"}
 
 
-async def routes(service: Service) -> list[Route]:
-    sessions, tools, found = McpSessions(service.engine), Tools(service), []
+def routes(service: Service) -> list[Route]:
+    sessions, tools, found = McpSessions(service.runtime), Tools(service), []
     for path, stateless in ((V1_PATH, None), (V2_PATH, Stateless(service, tools))):
         endpoint = Endpoint(service, sessions, tools, stateless)
         found += [
@@ -43,7 +43,7 @@ async def routes(service: Service) -> list[Route]:
 
 class Endpoint:
     def __init__(self, service: Service, sessions: McpSessions, tools: Tools, stateless: Stateless | None) -> None:
-        self._service, self._engine, self._streams = service, service.engine, service.streams
+        self._service, self._runtime, self._streams = service, service.runtime, service.streams
         self._sessions, self._tools, self._stateless = sessions, tools, stateless
 
     async def post(self, request: web.Request, app: App) -> web.StreamResponse:
@@ -81,8 +81,8 @@ class Endpoint:
         if accepts(headers.get("Accept", "")).isdisjoint(_STREAM_RANGES):
             raise Refused(Code.NOT_ACCEPTABLE)
         session = await self._session(request, app)
-        cursor = read_cursor(self._engine.keys, app.id, headers["Last-Event-ID"])
-        events = await self._engine.store.read(cursor.run_id)
+        cursor = read_cursor(self._runtime.keys, app.id, headers["Last-Event-ID"])
+        events = await self._runtime.store.read(cursor.run_id)
         if not events:
             raise Refused(Code.INVALID_CURSOR)
         agent_id, task = events[0].envelope["agent"], events[0].content
@@ -91,7 +91,7 @@ class Endpoint:
             request_id and task and request_id != task["request_id"]
         ):
             raise Refused(Code.INVALID_CURSOR)
-        delivery = Delivery(self._engine, app, cursor, self._streams.retry)
+        delivery = Delivery(self._runtime, app, cursor, self._streams.retry)
         frames = (delivery.priming() if session.protocol >= PRIMED_FROM else b"") + delivery.take(events)
         return await self._streams.respond(request, cursor.run_id, delivery, frames, allowed)
 
@@ -108,7 +108,7 @@ class Endpoint:
         return await self._sessions.of(request, app)
 
     def _still_allowed(self, app: App) -> Callable[[], bool]:
-        catalog = self._engine.catalog
+        catalog = self._runtime.catalog
         epoch = catalog.epoch(app)
         return lambda: catalog.epoch(app) == epoch
 
@@ -131,7 +131,7 @@ class Endpoint:
         if session.protocol != BATCHING or not 0 < len(batch) <= limits.BATCH_MESSAGES:
             raise Refused(Code.INVALID_REQUEST)
         messages = [rpc.parse_message(data) for data in batch]
-        self._service.rates.spend(app, self._engine.store.nodes, len(messages) - 1)
+        self._service.rates.spend(app, self._runtime.store.nodes, len(messages) - 1)
 
         async def answer(message: Message) -> Json | None:
             try:
@@ -168,19 +168,19 @@ class Endpoint:
         assert message.id is not None
         token = rpc.progress_token(message)
         admitted = await self._tools.call(app, message.params, self._call_digest(session, message.id))
-        delivery = Delivery(self._engine, app, Cursor(admitted.run_id, admitted.start, message.id, token), retry)
+        delivery = Delivery(self._runtime, app, Cursor(admitted.run_id, admitted.start, message.id, token), retry)
         priming = delivery.priming() if retry and session.protocol >= PRIMED_FROM else b""
         return delivery, priming + delivery.take(admitted.events)
 
     async def _cancel(self, app: App, session: McpSession, rpc_id: RpcId) -> None:
         """Clients reuse ids. A cancellation that could mean several runs stops none."""
-        await self._engine.store.flush()
-        runs = await unfinished_calls(self._engine.store, self._call_digest(session, rpc_id))
+        await self._runtime.store.flush()
+        runs = await unfinished_calls(self._runtime.store, self._call_digest(session, rpc_id))
         if len(runs) == 1:
-            await self._engine.cancel(runs.pop(), f"cancelled by app {app.id}")
+            await self._service.operations(f"app {app.id}").cancel(runs.pop())
 
     def _call_digest(self, session: McpSession, rpc_id: RpcId) -> str:
-        return self._engine.keys.digest("call", f"{session.id}{rpc_id!r}")
+        return self._runtime.keys.digest("call", f"{session.id}{rpc_id!r}")
 
 
 def _reply_to_error(message: Message, error: RpcError | CallRefused) -> Json:

@@ -9,12 +9,12 @@ from time import monotonic
 from aiohttp import web
 
 from agentlog.catalog.entries import App
-from agentlog.engine.engine import Engine
 from agentlog.errors import Code, Refused
 from agentlog.log.appender import Conflict
 from agentlog.log.event import DAY, HOUR, Event, now
 from agentlog.log.events import Nothing
 from agentlog.log.events.sessions import MCP_SESSION_CLOSED, MCP_SESSION_OPENED, MCP_SESSION_USED, McpSessionFacts
+from agentlog.runtime.runtime import Runtime
 
 _ID = re.compile(r"[0-9a-f]{32}")
 REMEMBERED_SECONDS = 0.5  # how long a session that another node closed may still be taken for open
@@ -28,8 +28,8 @@ class McpSession:
 
 
 class McpSessions:
-    def __init__(self, engine: Engine) -> None:
-        self._store, self._catalog = engine.store, engine.catalog
+    def __init__(self, runtime: Runtime) -> None:
+        self._store, self._catalog = runtime.store, runtime.catalog
         self._recent: dict[str, McpSession] = {}
         self._forget_at = 0.0
 

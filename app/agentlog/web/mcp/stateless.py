@@ -42,8 +42,8 @@ def is_stateless(request: web.Request, message: Message) -> bool:
 
 class Stateless:
     def __init__(self, service: Service, tools: Tools) -> None:
-        self._engine, self._streams, self._tools = service.engine, service.streams, tools
-        self._tasks = tasks = Tasks(service.engine)
+        self._runtime, self._streams, self._tools = service.runtime, service.streams, tools
+        self._tasks = tasks = Tasks(service)
         self._task_methods = {"tasks/get": tasks.get, "tasks/update": tasks.update, "tasks/cancel": tasks.cancel}
 
     async def post(
@@ -73,7 +73,7 @@ class Stateless:
         token, streaming = rpc.progress_token(message), wants_stream(request)
         admitted = await self._tools.call(app, message.params, None)
         start = Cursor(admitted.run_id, admitted.start, message.id, token)
-        delivery = StatelessDelivery(self._engine, app, start, streaming=streaming)
+        delivery = StatelessDelivery(self._runtime, app, start, streaming=streaming)
         frames = delivery.take(admitted.events)
         if streaming:
             return await self._streams.respond(request, start.run_id, delivery, frames, allowed)

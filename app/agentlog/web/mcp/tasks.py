@@ -8,7 +8,6 @@ import re
 
 from agentlog.catalog.entries import App
 from agentlog.engine.admission import Admitted
-from agentlog.engine.engine import Engine
 from agentlog.log.event import AnyEvent, iso
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_RESUMED, RUN_STOPPED
@@ -16,15 +15,16 @@ from agentlog.log.runs import has_result
 from agentlog.web.mcp.cursors import Cursor
 from agentlog.web.mcp.delivery import StatelessDelivery
 from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
+from agentlog.web.service import Service
 
 POLL_MS = 1000
 _ID = re.compile(r"([0-9a-f]{32})(?:\.([1-9][0-9]{0,8}))?")
 
 
 class Tasks:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._store = engine, engine.store
-        days = engine.server.retention_days
+    def __init__(self, service: Service) -> None:
+        self._service, self._runtime, self._store = service, service.runtime, service.runtime.store
+        days = service.runtime.config.server.retention_days
         self._ttl_ms = int(days * 86_400_000) if days else None
 
     def created(self, admitted: Admitted) -> Json:
@@ -37,7 +37,7 @@ class Tasks:
         last = await self._store.last(accepted.stream)
         if not await has_result(self._store, accepted.stream, start):
             return self._task(accepted, start, last or accepted, "working")
-        delivery = StatelessDelivery(self._engine, app, Cursor(accepted.stream, start, 0, None), streaming=False)
+        delivery = StatelessDelivery(self._runtime, app, Cursor(accepted.stream, start, 0, None), streaming=False)
         while not delivery.done:
             delivery.take(await self._store.next(accepted.stream, delivery.seq))
         result, record = delivery.result(), delivery.record
@@ -52,7 +52,7 @@ class Tasks:
 
     async def cancel(self, app: App, task_id: object) -> Json:
         accepted, _ = await self._find(app, task_id)
-        await self._engine.cancel(accepted.stream, f"cancelled by app {app.id}")
+        await self._service.operations(f"app {app.id}").cancel(accepted.stream)
         return {}
 
     async def _find(self, app: App, task_id: object) -> tuple[AnyEvent, int]:

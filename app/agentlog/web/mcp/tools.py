@@ -52,12 +52,12 @@ class CallRefused(Exception):
 
 class Tools:
     def __init__(self, service: Service) -> None:
-        self._service, self._engine = service, service.engine
+        self._service, self._runtime = service, service.runtime
         self._described: dict[str, tuple[dict[str, Offer], list[bytes | Offer]]] = {}
 
     def listing(self, app: App) -> orjson.Fragment:
         """The app's tools, as a JSON array. Those with no hubs change only when the catalog does."""
-        offers = self._engine.catalog.offers(app)
+        offers = self._runtime.catalog.offers(app)
         known = self._described.get(app.id)
         if known is None or known[0] is not offers:
             listed = (offer for offer in offers.values() if not offer.drifted)
@@ -77,7 +77,7 @@ class Tools:
                 "outputSchema": OUTPUT_SCHEMA,
                 "_meta": {
                     "easyposAgent": public_agent(vars(display)),
-                    "authorizationRequirements": self._engine.hubs.requirements(app, offer.setup.hubs),
+                    "authorizationRequirements": self._runtime.hubs.requirements(app, offer.setup.hubs),
                 },
             }
         )
@@ -87,16 +87,16 @@ class Tools:
         name = params.get("name")
         if not (isinstance(name, str) and name.startswith(PREFIX)):
             raise RpcError(INVALID_PARAMS, "Unknown tool. Use a name from tools/list.")
-        engine, request_id = self._engine, None
-        offer = engine.catalog.offers(app).get(name.removeprefix(PREFIX))
+        runtime, request_id = self._runtime, None
+        offer = runtime.catalog.offers(app).get(name.removeprefix(PREFIX))
         try:
             request_id, message, conversation = _arguments(params.get("arguments"))
             if offer is None:
-                self._service.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
+                self._service.runtime.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
                 raise Refused(Code.AGENT_NOT_AVAILABLE)
             same = f"{name} {conversation or ''} {unicodedata.normalize('NFC', message.strip())}"
-            gate = partial(engine.hubs.require, app, offer) if offer.setup.hubs else None
-            admitted = await engine.submit(
+            gate = partial(runtime.hubs.require, app, offer) if offer.setup.hubs else None
+            admitted = await runtime.submit(
                 Submission(app.id, message, offer.setup, request_id, same, app, conversation, call, None, gate)
             )
             joins = not admitted.fresh and listens
@@ -108,7 +108,7 @@ class Tools:
             known: Json = {"requestId": request_id} if request_id else {}
             if offer:
                 known["agent"] = public_agent(vars(offer.display))
-                known["authorizationRequirements"] = engine.hubs.requirements(app, offer.setup.hubs)
+                known["authorizationRequirements"] = runtime.hubs.requirements(app, offer.setup.hubs)
             raise CallRefused(tool_error(refusal.code, known)) from None
         return admitted
 

@@ -1,8 +1,6 @@
 """The team API."""
 
-from agentlog.engine.team.history import History, follow_erasures
-from agentlog.engine.team.runs import RunRequest, Teams
-from agentlog.engine.team.sessions import TeamSessions
+from agentlog.engine.team.runs import RunRequest
 from agentlog.web.service import Route, Service
 from agentlog.web.team.agents import AgentRoutes
 from agentlog.web.team.events import EventRoutes
@@ -12,24 +10,11 @@ from agentlog.web.team.sessions import SessionRoutes
 from agentlog.web.team.traces import TraceRoutes
 from agentlog.web.tokens import Role
 
-SWEEP_SECONDS = 60  # a session counts as ended from the moment that it expires; the sweep only records that
 
-
-def teams_of(service: Service) -> Teams:
-    settings = service.settings
-    return Teams(service.engine, TeamSessions(service.engine, settings.session_ttl, settings.max_sessions))
-
-
-async def routes(service: Service) -> list[Route]:
-    engine, settings, teams, history = service.engine, service.settings, teams_of(service), None
-    if settings.history:
-        history = History(engine, settings.history, settings.history_prompt_limit, settings.history_final_limit)
-        await history.start()
-    engine.background.spawn(follow_erasures(engine))
-    engine.background.every(SWEEP_SECONDS, teams.sessions.clean_up)
-
-    agents, runs = AgentRoutes(engine, teams), RunRoutes(service, teams, history)
-    traces, sessions = TraceRoutes(engine, history), SessionRoutes(engine, teams.sessions)
+def routes(service: Service) -> list[Route]:
+    runtime = service.runtime
+    agents, runs, sessions = AgentRoutes(runtime), RunRoutes(service), SessionRoutes(runtime)
+    traces = TraceRoutes(service.engine, runtime.history)
     events = EventRoutes(service, agents, runs, traces)
     readonly, user, operator = Role.readonly, Role.user, Role.operator
     return [

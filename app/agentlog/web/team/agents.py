@@ -13,19 +13,18 @@ from agentlog.catalog.draft import Draft, Taken
 from agentlog.catalog.entries import Team
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.state import CatalogState
-from agentlog.engine.engine import Engine
 from agentlog.engine.team.roster import described, health_by_name
-from agentlog.engine.team.runs import Teams
 from agentlog.log.events import Json
 from agentlog.log.teams import Health, count_runs
+from agentlog.runtime.runtime import Runtime
 from agentlog.web.team.requests import InSession, Registration
 from agentlog.web.tokens import Caller
 from agentlog.web.wire import HttpError, json_response
 
 
 class AgentRoutes:
-    def __init__(self, engine: Engine, teams: Teams) -> None:
-        self._store, self._catalog, self._teams = engine.store, engine.catalog, teams
+    def __init__(self, runtime: Runtime) -> None:
+        self._store, self._catalog, self._teams = runtime.store, runtime.catalog, runtime.teams
 
     async def listing(self, request: web.Request, caller: Caller) -> web.Response:
         return json_response(await self.described(InSession.read(request.query)))

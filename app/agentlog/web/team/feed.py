@@ -44,7 +44,7 @@ async def follow(
     service: Service, request: web.Request, run_id: str, headers: dict[str, str] | None = None
 ) -> web.StreamResponse:
     """Stream the run from the request's cursor. At its end the answer is 204, on which an EventSource stops."""
-    store, after = service.engine.store, cursor_of(request)
+    store, after = service.runtime.store, cursor_of(request)
     run, last = await existing_run(store, run_id), await store.last(run_id)
     assert last
     if after > last.seq:

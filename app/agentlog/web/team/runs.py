@@ -4,8 +4,7 @@ from aiohttp import web
 
 from agentlog import limits
 from agentlog.engine.records import load_record
-from agentlog.engine.team.history import History
-from agentlog.engine.team.runs import RunRequest, Teams
+from agentlog.engine.team.runs import RunRequest
 from agentlog.errors import Code, Refused
 from agentlog.log.events import Json
 from agentlog.log.runs import RunRow
@@ -18,16 +17,15 @@ from agentlog.web.wire import HttpError, json_response
 
 
 class RunRoutes:
-    def __init__(self, service: Service, teams: Teams, history: History | None) -> None:
-        self._service, self._teams, self._history = service, teams, history
-        self._store = service.engine.store
+    def __init__(self, service: Service) -> None:
+        self._service, self._store, self._history = service, service.runtime.store, service.runtime.history
 
     async def start(self, request: web.Request, caller: Caller, asked: RunRequest) -> web.StreamResponse:
         key, streaming = _idempotency_key(request), wants_stream(request)
         if streaming and cursor_of(request) and not key:
             raise HttpError(400, "to resume a run, send its Idempotency-Key too, or GET /runs/{id}/events")
         try:
-            admitted = await self._teams.start(caller.name, asked, key)
+            admitted = await self._service.operations(caller.name).start(asked, key)
         except Refused as refusal:
             if refusal.code != Code.IDEMPOTENCY_CONFLICT:
                 raise
@@ -59,14 +57,14 @@ class RunRoutes:
 
     async def cancel(self, request: web.Request, caller: Caller) -> web.Response:
         run = await self._own(request, caller)
-        await self._service.engine.cancel(run.id, f"cancelled by {caller.name}")
+        await self._service.operations(caller.name).cancel(run.id)
         return json_response(_links(run.id) | {"cancelled": run.status not in ("completed", "failed")}, 202)
 
     async def _own(self, request: web.Request, caller: Caller) -> RunRow:
         """To a `user`, the runs of others do not exist."""
         run = await existing_run(self._store, request.match_info["id"])
         if caller.role < Role.operator and run.owner != caller.name:
-            self._service.refusals.note(request, "team", "forbidden", caller.name)
+            self._service.runtime.refusals.note(request.remote, "team", "forbidden", caller.name)
             raise HttpError(404, "run not found")
         return run
 

@@ -2,19 +2,18 @@
 
 from aiohttp import web
 
-from agentlog.engine.engine import Engine
-from agentlog.engine.team.sessions import TeamSessions
 from agentlog.log.event import iso
 from agentlog.log.events import Json
 from agentlog.log.teams import SessionRow, recent_sessions
+from agentlog.runtime.runtime import Runtime
 from agentlog.web.team.requests import Listing
 from agentlog.web.tokens import Caller
 from agentlog.web.wire import HttpError, json_response
 
 
 class SessionRoutes:
-    def __init__(self, engine: Engine, sessions: TeamSessions) -> None:
-        self._store, self._sessions = engine.store, sessions
+    def __init__(self, runtime: Runtime) -> None:
+        self._store, self._sessions = runtime.store, runtime.teams.sessions
 
     async def listing(self, request: web.Request, caller: Caller) -> web.Response:
         limit, sessions = Listing.read(request.query).limit, self._sessions

@@ -11,13 +11,13 @@ from agentlog.log.events import Json
 REPLY_CHARS = 2000  # of each step; `agentlog trace` has the rest
 
 
-class Stage:
+class RunProgress:
     def __init__(self, *, quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet, highlight=False)
         self._working: dict[str, tuple[str, str]] = {}  # by step: its title, and the end of its reply so far
         self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
 
-    def __enter__(self) -> "Stage":
+    def __enter__(self) -> "RunProgress":
         if self._console.is_terminal:
             self._live.start()
         return self

@@ -1,4 +1,4 @@
-"""Routes for whoever runs the server."""
+"""Liveness, metrics and the OpenAPI document."""
 
 from functools import cache
 
@@ -12,7 +12,7 @@ from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import json_response
 
 
-async def routes(service: Service, others: list[Route]) -> list[Route]:
+def routes(service: Service, others: list[Route]) -> list[Route]:
     measured = Metrics(service)
 
     @cache

@@ -8,12 +8,10 @@ import logging
 from collections import Counter
 from time import monotonic
 
-from aiohttp import web
-
-from agentlog.engine.engine import Engine
 from agentlog.errors import Unavailable
 from agentlog.log.event import iso, now
 from agentlog.log.events.audit import REFUSALS, REQUESTS_REFUSED, Group, Groups, Total
+from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -25,16 +23,14 @@ GROUP_ADDRESSES = 3
 
 
 class Refusals:
-    def __init__(self, engine: Engine) -> None:
-        self._store = engine.store
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self.totals: Counter[tuple[str, str]] = Counter()  # on this node, by door and reason
         self._groups: dict[tuple[str, str, str | None], Group] = {}
         self._noted, self._recording = asyncio.Event(), asyncio.Lock()
-        engine.background.spawn(self._keep_recording())
-        engine.resources.push_async_callback(self.record)
 
-    def note(self, request: web.Request | None, door: str, reason: str, who: str | None = None) -> None:
-        """`who` is a known app's id or a caller's name, and never text from the request."""
+    def note(self, address: str | None, door: str, reason: str, who: str | None = None) -> None:
+        """`door` is the API that refused. `who` is a known app's id or a caller's name, never text from the request."""
         self.totals[door, reason] += 1
         if (door, reason, who) not in self._groups and len(self._groups) >= NAMED_GROUPS:
             who = None
@@ -42,7 +38,6 @@ class Refusals:
             group = Group(door=door, reason=str(reason), who=who, count=0, since=iso(now()), addresses=[])
             self._groups[door, reason, who] = group
         group["count"] += 1
-        address = None if request is None else request.remote
         if address and address not in group["addresses"] and len(group["addresses"]) < GROUP_ADDRESSES:
             group["addresses"].append(address)
         self._noted.set()
@@ -64,7 +59,7 @@ class Refusals:
             else:
                 logger.info("refused %d requests; see the audit trail", total["count"])
 
-    async def _keep_recording(self) -> None:
+    async def keep_recording(self) -> None:
         due = monotonic() - BURST_EVENTS * REFILL_SECONDS
         while True:
             await self._noted.wait()

@@ -1,0 +1,91 @@
+"""What `--config` and `--demo` do to the catalog.
+
+A server applies them. A one-off command does so only in a folder that commands alone have configured. In any other it
+keeps its definitions to itself, because applying a file also disables whatever that file lacks.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from agentlog.catalog import demo as demo_catalog
+from agentlog.catalog.agents import AGENT
+from agentlog.catalog.apply import apply_config
+from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.config import Config
+from agentlog.catalog.draft import Draft
+from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.fields import derived_id
+from agentlog.catalog.sealing import Sealer, written
+from agentlog.catalog.state import CatalogState
+from agentlog.engine.engine import Engine
+from agentlog.log.location import Location
+
+Purpose = Literal["serve", "run", "fork", "maintain", "sign"]  # the last two take no definitions
+
+CONFIG_ACTOR, FORK_ACTOR = "config", "fork"
+# A command that finds the catalog empty leaves this file, and any server removes it. So a catalog that was copied,
+# restored or made by an earlier version counts as a server's.
+UNSERVED_FILE = "unserved"
+
+
+async def configure(
+    engine: Engine, location: Location, purpose: Purpose, config: Config | None, demo: bool
+) -> CatalogState:
+    """Returns the definitions from which this process starts team runs: the catalog, or a command's own."""
+    catalog, marker = engine.catalog, location.data_dir / UNSERVED_FILE
+    await catalog.catch_up()
+    demo_config = demo_catalog.demo_config(engine.keys) if demo else None
+    if purpose == "serve":
+        marker.unlink(missing_ok=True)
+        await _apply(catalog, config, demo_config)
+    elif purpose == "run" and _claim(catalog, location, marker):
+        await _apply(catalog, config, demo_config)
+    elif purpose == "run" and (given := config or demo_config):
+        if not _is_applied(engine, CONFIG_ACTOR if config else demo_catalog.ACTOR, given):
+            return await _private_definitions(engine, given)
+    elif purpose == "fork" and config and set(catalog.applied) <= {FORK_ACTOR} and _claim(catalog, location, marker):
+        await catalog.change(FORK_ACTOR, partial(apply_config, config=config))  # hubs are found only in the catalog
+    return catalog
+
+
+async def _apply(catalog: Catalog, config: Config | None, demo_config: Config | None) -> None:
+    """Without a file, the catalog keeps what the last one said. Without the demo, the demo is withdrawn."""
+    if demo_config:
+        await catalog.change(demo_catalog.ACTOR, partial(apply_config, config=demo_config))
+    else:
+        await catalog.change(demo_catalog.ACTOR, demo_catalog.withdraw_demo)
+    if config:
+        await catalog.change(CONFIG_ACTOR, partial(apply_config, config=config))
+
+
+def _claim(catalog: Catalog, location: Location, marker: Path) -> bool:
+    """Whether a command may change the catalog."""
+    if location.database_url:  # a server on another machine could not remove the marker
+        return not catalog.seq
+    if not catalog.seq:
+        marker.touch(mode=0o600)
+    return marker.exists()
+
+
+def _is_applied(engine: Engine, actor: str, config: Config) -> bool:
+    """Whether this is the very file that the catalog was last given."""
+    draft = Draft(engine.catalog, Sealer(engine.keys, engine.catalog.vault), actor)
+    apply_config(draft, config)
+    return not draft.events
+
+
+async def _private_definitions(engine: Engine, config: Config) -> CatalogState:
+    """The file's agents, teams and skills, in memory. Their keys go to the vault, so that a run can be recovered."""
+    state, sealer = CatalogState(config.coordinator), Sealer(engine.keys, engine.catalog.vault)
+    for agent in config.agents:
+        # With an id of its own, it shares no key, health count or permission with the served agent of that name.
+        own = AGENT.validate_python(written(agent) | {"id": derived_id(f"command/{agent.name}")})
+        fields = sealer.seal(written(own), own.id, from_file=True)
+        await sealer.store(fields)
+        state.agents[own.id] = AGENT.validate_python(fields)
+    state.teams.update({team.id: team for team in config.teams})
+    for skill in config.skills:
+        state.skills[skill.id] = skill
+        state.published[skill.id] = SkillVersion(id=skill.id, version=1, instructions=skill.instructions)
+    return state

@@ -1,0 +1,40 @@
+"""Every background job, by the name that the process's log gives it. One that raises is restarted."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from agentlog.audit import checkpoints
+from agentlog.background import Job, every
+from agentlog.engine.team.history import follow_erasures
+
+if TYPE_CHECKING:
+    from agentlog.runtime.runtime import Runtime
+
+SESSION_SWEEP_SECONDS = 60  # a session counts as ended from the moment that it expires; the sweep only records that
+LONGEST_RETENTION_INTERVAL = 3600
+
+
+def common_jobs(runtime: "Runtime") -> dict[str, Job]:
+    """Those of every runtime, even a one-off command's."""
+    return {"catalog": runtime.catalog.keep_current}
+
+
+def server_jobs(runtime: "Runtime") -> dict[str, Job]:
+    engine, recovery = runtime.engine, runtime.engine.recovery
+    jobs: dict[str, Job] = {
+        "recovery": recovery.keep_recovering,
+        "orphaned runs": recovery.watch_for_orphans,
+        "cancellations": recovery.hear_cancellations,
+        "paused runs": every(3600, recovery.expire_pauses),
+        "hub upkeep": runtime.hubs.keep_up,
+        "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
+        "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_news, runtime.store, runtime.signer)),
+        "refusals": runtime.refusals.keep_recording,
+        "interrupted erasure": runtime.eraser.finish_interrupted,
+        "erasure from the cache": engine.forget_erased,
+        "erasure from history files": partial(follow_erasures, engine),
+    }
+    if days := runtime.config.server.retention_days:
+        interval = min(LONGEST_RETENTION_INTERVAL, max(0.1, days * 86400 / 10))
+        jobs["retention"] = every(interval, partial(runtime.eraser.enforce_retention, days))
+    return jobs

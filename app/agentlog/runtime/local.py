@@ -1,0 +1,78 @@
+"""Operations done in this process, for a server's handlers and for a command that has the folder to itself."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from agentlog.audit.checkpoints import cover
+from agentlog.audit.erasure_plan import ErasurePlan, Scope
+from agentlog.audit.fork import Changes, start_fork
+from agentlog.audit.source import Source
+from agentlog.catalog.config import Config
+from agentlog.engine.admission import Admitted
+from agentlog.engine.team.runs import RunRequest
+from agentlog.errors import UserError
+from agentlog.log.event import AnyEvent
+from agentlog.log.events import Json
+from agentlog.log.runs import last_turn
+from agentlog.projections.record import Record
+from agentlog.projections.team import public_event
+from agentlog.runtime.runtime import Runtime
+
+
+class LocalOperations:
+    """`Operations` says what each one does. `config` is a command's file, whose definitions its forks take."""
+
+    def __init__(self, runtime: Runtime, actor: str, config: Config | None = None) -> None:
+        self._runtime, self._engine, self._store = runtime, runtime.engine, runtime.store
+        self._actor, self._config = actor, config
+
+    async def start(self, request: RunRequest, idempotency_key: str | None = None) -> Admitted:
+        if not self._runtime.serving:
+            await self._check_command_run(request)
+        return await self._runtime.teams.start(self._actor, request, idempotency_key)
+
+    async def follow(self, run_id: str) -> AsyncIterator[Json]:
+        (accepted,) = await self._store.read(run_id, limit=1)
+        record = Record(accepted)
+        yield public_event(record, accepted)
+        while not (record.ended or record.paused):
+            for event in await self._next_events(record):
+                record.add(event)
+                yield public_event(record, event)
+
+    async def cancel(self, run_id: str, detail: str | None = None) -> None:
+        await self._engine.cancel(run_id, detail or f"cancelled by {self._actor}")
+
+    async def fork(self, source: Source, changes: Changes) -> str:
+        return await start_fork(self._engine, source, changes, self._config)
+
+    async def erase(self, scope: Scope) -> ErasurePlan:
+        return await self._engine.background.shield(self._runtime.eraser.erase(scope, self._actor))
+
+    async def rebuild(self) -> None:
+        await self._engine.background.shield(self._store.rebuild())
+
+    async def sign(self, stream: str | None = None) -> None:
+        await cover(self._store, self._runtime.signer, stream)
+
+    async def _check_command_run(self, request: RunRequest) -> None:
+        """Refuse a command's run that only a server could finish, or that has no agents."""
+        teams = self._runtime.teams
+        session = await teams.sessions.find(request.session_id) if request.session_id else None
+        last = await last_turn(self._store, session.conversation) if session else None
+        if last and last.status == "running":
+            raise UserError(f"run {last.id} of this session is unfinished: only `agentlog serve` can finish it")
+        if not teams.agents(session):
+            raise UserError("there are no agents to run: give --config or --demo")
+
+    async def _next_events(self, record: Record) -> list[AnyEvent]:
+        """A command recovers nothing, so it must not wait for a run that the driver has dropped."""
+        if self._runtime.serving:
+            return await self._store.next(record.id, record.last.seq)
+        page = asyncio.create_task(self._store.next(record.id, record.last.seq))
+        dropped = asyncio.create_task(self._engine.driver.dropped.wait())
+        await asyncio.wait([page, dropped], return_when=asyncio.FIRST_COMPLETED)
+        dropped.cancel()
+        if page.cancel():
+            raise UserError("the log cannot be written: `agentlog serve` will finish the run once it can")
+        return page.result()
