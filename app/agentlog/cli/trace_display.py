@@ -59,7 +59,7 @@ def render_header(run: RunView) -> Iterator[Text]:
     yield facts(
         f"{clock(run.started_at)} UTC",
         duration(run.elapsed_ms),
-        counted(len({step.name for step in run.steps}), "step"),
+        counted(len(run.step_names), "step"),
         run.tokens and counted(run.tokens, "token"),
         run.cost and f"cost {money(run.cost)}",
     )

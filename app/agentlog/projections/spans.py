@@ -2,12 +2,12 @@
 
 from agentlog.log.event import iso
 from agentlog.log.events import Json
-from agentlog.projections.view import RunView, StepView
+from agentlog.projections.view import RunOutline, RunView, StepView
 
 _STATUSES = {"completed": "ok", "failed": "error", "cancelled": "error"}
 
 
-def run_entry(run: RunView) -> Json:
+def run_entry(run: RunOutline) -> Json:
     return {
         "run_id": run.id,
         "strategy": run.strategy,
@@ -16,9 +16,9 @@ def run_entry(run: RunView) -> Json:
         "session_id": run.session_id,
         "started_at": iso(run.started_at),
         "finished_at": iso(run.finished_at) if run.ended and run.finished_at else None,
-        "spans": len(run.steps),
-        "span_errors": sum(step.failure is not None for step in run.steps),
-        "tasks": len(_task_steps(run)) + len(run.plan),
+        "spans": run.attempts,
+        "span_errors": run.failed_attempts,
+        "tasks": sum(_is_task(run, name) for name in run.step_names) + len(run.plan),
         "error": (run.detail or run.code.description) if run.code else None,
         "code": run.code,
         "app": run.app,
@@ -49,15 +49,16 @@ def _status(step: StepView) -> str:
     return "running" if step.recorded_ms is None else "ok"
 
 
-def _task_steps(run: RunView) -> list[StepView]:
+def _is_task(run: RunOutline, step_name: str) -> bool:
     """Once a supervisor's run has ended, its plan replaces its `task/` steps, because it has the skipped tasks too."""
-    return [step for step in run.latest_attempts if not (run.plan and step.name.startswith("task/"))]
+    return not (run.plan and step_name.startswith("task/"))
 
 
 def _tasks(run: RunView) -> list[Json]:
     tasks: list[Json] = [
         {"name": step.name, "kind": step.name.partition("/")[0], "status": _status(step), "agent": step.agent}
-        for step in _task_steps(run)
+        for step in run.latest_attempts
+        if _is_task(run, step.name)
     ]
     after_plan = max((n for n, task in enumerate(tasks, 1) if task["kind"] == "plan"), default=0)
     planned = [{"name": task.id, "kind": "task", "status": task.status, "agent": task.agent} for task in run.plan]

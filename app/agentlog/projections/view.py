@@ -3,12 +3,11 @@
 Text is None once a run is erased, and wherever its payload was not read. Moments are microseconds since 1970.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentlog.errors import Code
-from agentlog.log.event import AnyEvent, Erased, Event, now
+from agentlog.log.event import AnyEvent, Event, now
 from agentlog.log.events.runs import Admission, Reason, Result, RunInput
 from agentlog.log.runs import RunRow
 from agentlog.projections.record import Attempt, Record
@@ -116,17 +115,26 @@ class RunSummary:
 
 
 @dataclass
-class RunView(RunSummary):
+class RunOutline(RunSummary):
+    """A summary with its steps counted, for lists: a view of each step would cost them a quarter more time."""
+
+    step_names: list[str]
+    attempts: int
+    failed_attempts: int
+    plan: list[PlannedTask]  # of a supervisor, once the run has ended
+    notes: list[str]
+    detail: str | None  # why there is no answer
+
+
+@dataclass
+class RunView(RunOutline):
     """A whole run. Its tokens and cost are summed from its steps, so they grow while it runs."""
 
     elapsed_ms: float  # so far, if it is running
     last_seq: int
     steps: list[StepView]  # in the order in which they began
     marks: list[Mark]
-    plan: list[PlannedTask]  # of a supervisor, once the run has ended
-    notes: list[str]
     answer: str | None
-    detail: str | None  # why there is no answer
 
     @property
     def latest_attempts(self) -> list[StepView]:
@@ -163,26 +171,38 @@ def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) ->
     )
 
 
+def run_outline(record: Record) -> RunOutline:
+    """It reads no payload of a step. As in the table `runs`, tokens and cost are 0 until the run has ended."""
+    ended, last_stop = record.ended, record.ended or record.paused
+    tokens, cost = (ended.envelope["tokens"], ended.envelope["cost"]) if ended else (0, 0)
+    state = _State(record.status, record.code, record.erased, last_stop.at if last_stop else None, tokens, cost)
+    attempts = [attempt for attempts in record.steps.values() for attempt in attempts]
+    result = (ended and ended.content) or Result()
+    return RunOutline(
+        **vars(run_summary(record.accepted, state)),
+        step_names=list(record.steps),
+        attempts=len(attempts),
+        failed_attempts=sum(attempt.failed is not None for attempt in attempts),
+        plan=_plan(result),
+        notes=result.get("notes") or [],
+        detail=result.get("detail"),
+    )
+
+
 def run_view(record: Record, at: int | None = None) -> RunView:
     """A run that is still going is timed up to `at`, which is now unless it is given."""
-    start, last_stop = record.accepted.at, record.ended or record.paused
-    finished_at = last_stop.at if last_stop else None
-    end = finished_at or max(at or now(), record.last.at)
+    outline = run_outline(record)
+    start, end = outline.started_at, outline.finished_at or max(at or now(), record.last.at)
     steps = [_step_view(attempt, start, end) for attempts in record.steps.values() for attempt in attempts]
     steps.sort(key=lambda step: step.seq)
-    tokens, cost = sum(step.tokens for step in steps), sum(step.cost for step in steps)
-    summary = run_summary(record.accepted, _State(record.status, record.code, record.erased, finished_at, tokens, cost))
-    result = (record.ended and record.ended.content) or Result()
+    outline.tokens, outline.cost = sum(step.tokens for step in steps), sum(step.cost for step in steps)
     return RunView(
-        **vars(summary),
+        **vars(outline),
         elapsed_ms=(end - start) / 1000,
         last_seq=record.last.seq,
         steps=steps,
         marks=[_mark(event, start) for event in record.marks],
-        plan=_plan(result),
-        notes=result.get("notes") or [],
-        answer=_answer(record),
-        detail=result.get("detail"),
+        answer=record.answer if record.ended and record.ended.content else None,
     )
 
 
@@ -243,9 +263,3 @@ def _mark(event: AnyEvent, start: int) -> Mark:
 def _plan(result: Result) -> list[PlannedTask]:
     tasks = (task for entry in result.get("rounds") or () for task in entry.get("tasks", ()))
     return [PlannedTask(task["task_id"], task["status"], task["agent"]) for task in tasks]
-
-
-def _answer(record: Record) -> str | None:
-    with suppress(Erased):  # also raised for a record that was read without its replies
-        return record.answer
-    return None

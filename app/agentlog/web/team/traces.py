@@ -14,7 +14,7 @@ from agentlog.log.teams import outline
 from agentlog.projections.record import Record
 from agentlog.projections.spans import run_detail, run_entry
 from agentlog.projections.team import result
-from agentlog.projections.view import run_view
+from agentlog.projections.view import run_outline, run_view
 from agentlog.web.team.feed import existing_run
 from agentlog.web.team.requests import Listing, RunsQuery
 from agentlog.web.tokens import Caller
@@ -56,7 +56,7 @@ class TraceRoutes:
         return json_response(run_detail(run_view(record)) | {"result": record.ended and result(record)})
 
     async def _entry(self, run_id: str) -> Json:
-        run = run_view(Record.of(await outline(self._store, run_id, replies=False)))
+        run = run_outline(Record.of(await outline(self._store, run_id, replies=False)))
         return run_entry(run) | {"prompt": run.prompt and run.prompt[:LISTED_PROMPT_CHARS]}
 
 
