@@ -64,7 +64,7 @@ async def test_it_hears_each_piece_once_though_the_server_is_killed(spawn, model
 
 @pytest.mark.parametrize("dropped", [True, False])
 async def test_it_can_still_cancel_after_losing_its_session(serve, model, monkeypatch, dropped):
-    monkeypatch.setattr(sessions, "REMEMBERED_SECONDS", 0)
+    monkeypatch.setattr(sessions, "CACHE_SECONDS", 0)
     server, cancel = await serve(offering(model.agent())), asyncio.Event()
     model.hold()
     async with Client(server.url, APP, SECRET) as client:

@@ -14,7 +14,7 @@ from agentlog.log.store import Store
 
 
 async def back_up(store: Store, folder: Path, progress: Callable[[int], object] = int) -> int:
-    """Copy a page at a time, so that nothing is held up. The file appears whole or not at all. Returns its position."""
+    """Returns the last position copied. No writer is kept waiting, and the file appears whole or not at all."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(folder.iterdir()):
@@ -23,7 +23,7 @@ async def back_up(store: Store, folder: Path, progress: Callable[[int], object] 
             async with Location(Path(draft)).open(write=True) as copy:
                 position = await copy_log(store, copy, progress)
                 await copy.record(LOG, BACKUP_TAKEN, Nothing(), Nothing())
-                await copy.scrub()  # which leaves everything in the one file
+                await copy.scrub()  # this empties the WAL, so that the one file holds everything
             Path(draft, FILE_NAME).rename(folder / FILE_NAME)
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None

@@ -37,11 +37,11 @@ def signed_by(key: str, signature: str, message: bytes) -> bool:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(bytes.fromhex(signature), message)
     except (InvalidSignature, ValueError):
         return False
-    return signature == bytes.fromhex(signature).hex()  # one spelling only
+    return signature == bytes.fromhex(signature).hex()  # refuse other spellings of the same bytes, such as capitals
 
 
 def statement(checkpoint: Checkpoint) -> bytes:
-    """What is signed."""
+    """The bytes that a checkpoint's signature is made over."""
     stated = cast(dict[str, object], checkpoint)
     return "\n".join(["agentlog checkpoint 1", *(str(stated[name]) for name in STATED)]).encode(errors="replace")
 
@@ -64,7 +64,7 @@ def as_checkpoint(value: Any) -> Checkpoint:
 
 
 async def sign_news(store: Store, signer: Signer) -> None:
-    """Cover all that is settled. With nothing new, write nothing."""
+    """Add checkpoints until every settled event is covered. If none is new, write nothing."""
     settled = await store.settled()
     while True:
         last = await store.last(CHECKPOINTS)
@@ -98,6 +98,7 @@ async def find_checkpoint(store: Store, number: int | None = None) -> Checkpoint
 
 
 async def covering(store: Store, position: int) -> Checkpoint | None:
+    """The checkpoint whose range holds this position, by binary search."""
     found = await find_checkpoint(store)
     if not found or found["until"] < position:
         return None

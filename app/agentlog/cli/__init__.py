@@ -10,12 +10,27 @@ import click
 from agentlog import __version__
 from agentlog.errors import Refused, UserError
 
-# Each is defined in the module of its name, which is imported only when it is needed.
-COMMANDS = (
-    *("serve", "check", "run", "agents", "call"),
-    *("runs", "trace", "tail", "replay", "fork", "diff"),
-    *("verify", "checkpoint", "export", "erase", "backup", "rebuild", "migrate"),
-)
+# Each command's module, which is imported only when it is needed. The help lists them in this order.
+COMMANDS = {
+    "serve": "serve",
+    "check": "catalog",
+    "run": "run",
+    "agents": "catalog",
+    "call": "call",
+    "runs": "browse",
+    "trace": "trace",
+    "tail": "browse",
+    "replay": "debug",
+    "fork": "debug",
+    "diff": "debug",
+    "verify": "verify",
+    "checkpoint": "evidence",
+    "export": "evidence",
+    "erase": "erase",
+    "backup": "maintenance",
+    "rebuild": "maintenance",
+    "migrate": "maintenance",
+}
 
 
 class Commands(click.Group):
@@ -23,13 +38,13 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"agentlog.cli.{name}"), name) if name in COMMANDS else None
+        return getattr(import_module(f"agentlog.cli.{COMMANDS[name]}"), name) if name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except (UserError, Refused) as error:
-            from agentlog.cli.shared import printable
+            from agentlog.cli.output import printable
 
             click.echo(printable(error.code.description if isinstance(error, Refused) else str(error)), err=True)
             ctx.exit(2)

@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 import orjson
 
-from agentlog.cli.shared import json_option, on_interrupt, print_json, printable, with_location
+from agentlog.cli.options import json_option, on_interrupt, with_location
+from agentlog.cli.output import print_json, printable
 from agentlog.client import AuthorizationRequired, CallFailed, Client, Progress, Rejected, Result, Unreachable
 from agentlog.errors import Code, UserError
 from agentlog.log.keys import load_keys
@@ -61,12 +62,12 @@ async def call(
         url, app, secret = _local_url(location), *await _demo_app(location)
     if not (app and secret):
         raise UserError("give --app and --secret, or set AGENTLOG_APP_ID and AGENTLOG_APP_SECRET")
-    request_id, screen = request_id or uuid.uuid4().hex, Screen(live=sys.stdout.isatty() and not as_json)
+    request_id, display = request_id or uuid.uuid4().hex, CallDisplay(live=sys.stdout.isatty() and not as_json)
     try:
         message = sys.stdin.buffer.read().decode("utf-8-sig") if message == "-" else message
         f"{agent}{message}{request_id}{conversation}".encode()  # arguments need not have been UTF-8
         tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
-        client = Client(url or _local_url(location), app, secret, patience=patience, tls=tls, on_retry=screen.retrying)
+        client = Client(url or _local_url(location), app, secret, patience=patience, tls=tls, on_retry=display.retrying)
     except (ValueError, OSError) as error:
         raise UserError(f"cannot make the call: {error}") from None
     try:
@@ -76,41 +77,41 @@ async def call(
                 message,
                 request_id=request_id,
                 conversation_id=conversation,
-                on_progress=screen.progress,
-                on_authorization=screen.links if authorization_wait else None,
+                on_progress=display.progress,
+                on_authorization=display.links if authorization_wait else None,
                 authorization_seconds=authorization_wait,
-                cancel=_cancel_on_interrupt(screen, request_id),
+                cancel=_cancel_on_interrupt(display, request_id),
             )
     except CallFailed as failure:
-        screen.note(str(failure))
+        display.note(str(failure))
         if isinstance(failure, AuthorizationRequired):
-            screen.links(failure.links)
-            screen.note(f"Then repeat this call with --request-id {request_id}")
+            display.links(failure.links)
+            display.note(f"Then repeat this call with --request-id {request_id}")
         result = failure.result
     except Unreachable as error:
-        screen.note(f"{error}\nTo try again without executing twice, add --request-id {request_id}")
+        display.note(f"{error}\nTo try again without executing twice, add --request-id {request_id}")
         return 1
     except Rejected as error:
         hint = "\nThis server has no demo app: give --app and --secret." if demo and error.code in _NO_DEMO else ""
         raise UserError(f"{error}{hint}") from None
-    _report(result, screen, receipt_file, as_json)
+    _report(result, display, receipt_file, as_json)
     return 1 if "errorCode" in result.content else 0
 
 
-class Screen:
+class CallDisplay:
     """Standard output gets the answer alone; a terminal gets it as it comes."""
 
     def __init__(self, *, live: bool) -> None:
         self._live = live
         self._shown: list[str] = []
 
-    def progress(self, news: Progress) -> None:
-        if self._live and news.text:
-            if news.offset == 0 and self._shown:
+    def progress(self, progress: Progress) -> None:
+        if self._live and progress.text:
+            if progress.offset == 0 and self._shown:
                 self.note("The answer starts over.")
                 self._shown = []
-            self._shown.append(news.text)
-            click.echo(printable(news.text), nl=False)
+            self._shown.append(progress.text)
+            click.echo(printable(progress.text), nl=False)
 
     def answer(self, text: str) -> None:
         shown, self._shown = "".join(self._shown), []
@@ -127,15 +128,15 @@ class Screen:
             self.note(f"To authorize {hub}, open {link}")
 
 
-def _report(result: Result, screen: Screen, receipt_file: Path | None, as_json: bool) -> None:
+def _report(result: Result, display: CallDisplay, receipt_file: Path | None, as_json: bool) -> None:
     if as_json:
         print_json({**result.content, "receipt": result.receipt})
     elif "answer" in result.content:
-        screen.answer(result.answer)
+        display.answer(result.answer)
     if result.receipt:
         receipt = orjson.dumps(result.receipt).decode()
         if not as_json:
-            screen.note(f"conversation {result.conversation_id}\nreceipt {receipt}")
+            display.note(f"conversation {result.conversation_id}\nreceipt {receipt}")
         if receipt_file:
             try:
                 receipt_file.write_text(receipt + "\n")
@@ -143,11 +144,11 @@ def _report(result: Result, screen: Screen, receipt_file: Path | None, as_json: 
                 raise UserError(f"cannot write {receipt_file}: {error.strerror}") from None
 
 
-def _cancel_on_interrupt(screen: Screen, request_id: str) -> asyncio.Event:
+def _cancel_on_interrupt(display: CallDisplay, request_id: str) -> asyncio.Event:
     cancel = asyncio.Event()
 
     async def interrupted() -> None:
-        screen.note(f"Cancelling request {request_id}. Press Ctrl-C again to leave at once.")
+        display.note(f"Cancelling request {request_id}. Press Ctrl-C again to leave at once.")
         cancel.set()
 
     on_interrupt(interrupted)

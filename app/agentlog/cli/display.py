@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from agentlog.cli.shared import printable
+from agentlog.cli.output import printable
 from agentlog.log.event import iso
 
 GOOD, BAD, ODD = "green", "red", "yellow"

@@ -8,12 +8,13 @@ from agentlog.audit.chain import counted
 from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure
 from agentlog.cli import display
 from agentlog.cli.display import bullets, plain, show
-from agentlog.cli.shared import json_option, print_json, server_options, with_location
-from agentlog.cli.sources import resolve_run
+from agentlog.cli.options import json_option, server_options, with_location
+from agentlog.cli.output import print_json
+from agentlog.cli.selection import resolve_run
 from agentlog.log.location import Location
 from agentlog.runtime.operations import Target, open_operations
 
-LISTED = 20
+MAX_REMARKS = 20
 
 
 @click.command()
@@ -48,11 +49,11 @@ async def erase(
         scope = Scope(run=run_id, conversation=conversation, company=company, imported_history=imported_history or None)
         plan = await plan_erasure(store, scope)
         if not as_json:
-            _tell(scope, plan)
+            _show_plan(scope, plan)
         if not (yes or dry_run):
             if plan.later_turns and click.confirm("\nErase the whole conversation instead?"):
                 scope = Scope(conversation=plan.conversation)
-                _tell(scope, await plan_erasure(store, scope))
+                _show_plan(scope, await plan_erasure(store, scope))
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
     if not dry_run:
         async with open_operations(Target(location, url, token)) as operations:
@@ -66,7 +67,7 @@ async def erase(
     return int(bool(plan.unfinished) and not dry_run)
 
 
-def _tell(scope: Scope, plan: ErasurePlan) -> None:
+def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     if scope.imported_history:
         show(plain("Every record that was imported from a history file is to be erased, there too.", "bold"))
         return
@@ -78,8 +79,8 @@ def _tell(scope: Scope, plan: ErasurePlan) -> None:
         effects = ["quotes it, and keeps those words"] * later.quotes
         effects += ["will no longer replay"] * (not later.replayable)
         remarks.append(f"Turn {later.turn} ({later.run_id[:12]}) {'; it '.join(effects)}.")
-    if len(remarks) > LISTED:
-        remarks[LISTED:] = [f"And {len(remarks) - LISTED:,} more; --dry-run --json lists them."]
+    if len(remarks) > MAX_REMARKS:
+        remarks[MAX_REMARKS:] = [f"And {len(remarks) - MAX_REMARKS:,} more; --dry-run --json lists them."]
     if remarks:
         show(bullets(plain("!", display.ODD), remarks))
     if plan.later_turns:

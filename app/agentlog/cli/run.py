@@ -6,8 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
 
-from agentlog.cli.shared import config_option, json_option, on_interrupt, print_json, printable, with_location
+from agentlog.cli.display import duration, indented, plain
+from agentlog.cli.options import config_option, json_option, on_interrupt, with_location
+from agentlog.cli.output import print_json, printable
 from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
 from agentlog.log.events import Json
@@ -19,6 +25,7 @@ GROUPS = {
     "budget": ("max_calls", "max_tokens", "max_cost", "max_seconds"),
     "context": ("window", "max_chars", "hide_own"),
 }
+REPLY_CHARS = 2000  # of each step; `agentlog trace` has the rest
 
 
 @click.command()
@@ -63,11 +70,10 @@ async def run(
     The answer goes to standard output, and all else to standard error. Ctrl-C cancels the run.
     """
     from agentlog.catalog.config import load_config
-    from agentlog.cli.run_progress import RunProgress
     from agentlog.engine.team.runs import RunRequest
 
     log_to_stderr("error")
-    event, demo = _event(options), demo and not config_file
+    event, demo = _request_body(options), demo and not config_file
     if demo and "team" not in event:
         event.setdefault("agents", ["alpha", "beta"])
     request, config = RunRequest.read(event), load_config(config_file) if config_file else None
@@ -75,9 +81,9 @@ async def run(
         async with open_operations(Target(location, url, token), "run", config, demo=demo) as operations:
             run_id = (await operations.start(request)).run_id
             on_interrupt(partial(_cancel, operations, run_id))
-            async for news in operations.follow(run_id):
-                progress.show(news)
-        result = news["result"]
+            async for latest in operations.follow(run_id):
+                progress.show(latest)
+        result = latest["result"]
         if meta := result.get("meta"):
             for note in meta.get("notes", ()):
                 progress.say(f"note: {note}", "yellow")
@@ -101,7 +107,7 @@ async def _cancel(operations: Operations, run_id: str) -> None:
         click.echo(printable(f"warning: the run is not cancelled: {error}"), err=True)
 
 
-def _event(options: dict[str, Any]) -> Json:
+def _request_body(options: dict[str, Any]) -> Json:
     """The body that `/run` would be sent."""
     prompt = options.pop("prompt") or options["prompt_option"]
     event = {name: value for name, value in options.items() if value is not None and name != "prompt_option"}
@@ -116,3 +122,50 @@ def _event(options: dict[str, Any]) -> Json:
         if given := {name: event.pop(name) for name in names if name in event}:
             event[group] = given
     return {"type": "run", **event}
+
+
+class RunProgress:
+    def __init__(self, *, quiet: bool) -> None:
+        self._console = Console(stderr=True, quiet=quiet, highlight=False)
+        self._working: dict[str, tuple[str, str]] = {}  # by step: its title, and the end of its reply so far
+        self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
+
+    def __enter__(self) -> "RunProgress":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def say(self, text: str, style: str = "") -> None:
+        self._console.print(plain(text, style), soft_wrap=True)
+
+    def show(self, event: Json) -> None:
+        """Take one event, as `projections.team.public_event` puts it."""
+        step = event.get("step", "")
+        match event["type"]:
+            case "run.accepted":
+                self.say(f"{event['strategy']}: {', '.join(event.get('agents', ()))} (run {event['run_id']})", "bold")
+            case "step.started":
+                agent = event.get("agent", "")
+                self._working[step] = step if step.endswith(agent) else f"{step} ({agent})", ""
+            case "step.streamed":
+                title, text = self._working[step]
+                self._working[step] = title, (text + event.get("text", ""))[-REPLY_CHARS:]
+            case "step.finished":
+                self._show_outcome(event, "cached" if event.get("cached") else "done", "green", event.get("text", ""))
+            case "step.failed":
+                self._show_outcome(event, event["reason"], "red", event.get("detail", ""))
+        self._live.update(Group(*(self._line(title, text) for title, text in self._working.values())))
+
+    def _show_outcome(self, event: Json, status: str, color: str, text: str) -> None:
+        title, _ = self._working.pop(event["step"])
+        self.say(f"{title}: {status}, {duration(event['ms'])}", color)
+        more = f" [{len(text) - REPLY_CHARS:,} more characters]" if len(text) > REPLY_CHARS else ""
+        self._console.print(indented(text[:REPLY_CHARS] + more, "dim"), soft_wrap=True)
+
+    def _line(self, title: str, text: str) -> Spinner:
+        room = max(1, self._console.width - len(title) - 6)
+        line = Text.assemble(plain(title, "cyan"), "  ", plain(" ".join(text.split())[-room:], "dim"))
+        return Spinner("dots", line)

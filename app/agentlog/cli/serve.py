@@ -15,7 +15,8 @@ import orjson
 
 from agentlog.catalog.config import load_config
 from agentlog.catalog.demo import APP_ID, demo_secret
-from agentlog.cli.shared import config_option, printable, with_location
+from agentlog.cli.options import config_option, with_location
+from agentlog.cli.output import printable
 from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
 from agentlog.log.location import Location

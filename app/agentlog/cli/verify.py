@@ -17,7 +17,8 @@ from agentlog.audit.export_file import verify_export
 from agentlog.audit.verify import verify_log
 from agentlog.cli import display
 from agentlog.cli.display import bullets, heading, plain, progress, show
-from agentlog.cli.shared import json_option, print_json, with_location
+from agentlog.cli.options import json_option, with_location
+from agentlog.cli.output import print_json
 from agentlog.errors import Refused, UserError
 from agentlog.log.keys import KEY_FILE, load_keys
 from agentlog.log.location import Location
@@ -45,15 +46,15 @@ async def verify(
 ) -> int:
     """Check the log, or an exported FILE, and say what that proves. Each option may also be JSON itself."""
     anchors = Anchors(
-        public_key=_given("--public-key", public_key, _public_key),
-        checkpoint=_given("--checkpoint", checkpoint, lambda text: as_checkpoint(_json(text))),
-        receipt=_given("--receipt", receipt, lambda text: Receipt.of(_json(text))),
+        public_key=_read_option("--public-key", public_key, _public_key),
+        checkpoint=_read_option("--checkpoint", checkpoint, lambda text: as_checkpoint(_json(text))),
+        receipt=_read_option("--receipt", receipt, lambda text: Receipt.of(_json(text))),
     )
     report = verify_export(file, anchors) if file else await _verify_log(location, anchors)
     if as_json:
         print_json({"ok": report.ok, **asdict(report)})
     else:
-        _tell(str(file or "The log"), report)
+        _show_report(str(file or "The log"), report)
     return int(not report.ok)
 
 
@@ -70,7 +71,7 @@ async def _verify_log(location: Location, anchors: Anchors) -> Report:
     return Report(f"it does not fit the key at hand: {unusable}") if report.ok and unusable else report
 
 
-def _tell(subject: str, report: Report) -> None:
+def _show_report(subject: str, report: Report) -> None:
     if not report.ok:
         show(plain(f"{subject} does not verify.", f"bold {display.BAD}"))
         show(bullets(plain("✗", display.BAD), [f"{str(report.problem)[0].upper()}{str(report.problem)[1:]}."]))
@@ -82,7 +83,7 @@ def _tell(subject: str, report: Report) -> None:
         show(display.hint(f"Public key {report.key}"))
 
 
-def _given(option: str, value: str | None, parse: Callable[[str], T]) -> T | None:
+def _read_option(option: str, value: str | None, parse: Callable[[str], T]) -> T | None:
     if value is None:
         return None
     try:

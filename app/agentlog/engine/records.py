@@ -3,11 +3,10 @@
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED
-from agentlog.log.runs import RunRow, earlier_turns
+from agentlog.log.runs import earlier_turns
 from agentlog.log.store import PAGE, Store
 from agentlog.projections.record import Record
 from agentlog.projections.requests import remembered
-from agentlog.projections.view import RunSummary, run_summary
 
 
 async def load_record(store: Store, run_id: str) -> Record | None:
@@ -22,14 +21,6 @@ async def complete_record(store: Store, first_page: list[AnyEvent]) -> Record | 
         async for event in store.events(record.id, record.last.seq):
             record.add(event)
     return record
-
-
-async def load_summary(store: Store, row: RunRow, prompt_chars: int | None = None) -> RunSummary:
-    """Reads only the run's first event. `prompt_chars` keeps a list of long prompts small."""
-    (accepted,) = await store.read(row.id, limit=1)
-    summary = run_summary(accepted, row)
-    summary.prompt = summary.prompt and summary.prompt[:prompt_chars]
-    return summary
 
 
 async def load_memory(store: Store, record: Record, messages: int | None = None) -> list[Json]:

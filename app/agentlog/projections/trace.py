@@ -2,32 +2,10 @@
 
 from collections.abc import Sequence
 
-from agentlog.log.event import iso
 from agentlog.log.events import Json
 from agentlog.projections.record import Attempt, Record
 from agentlog.projections.requests import exact_request, request_digest
-from agentlog.projections.view import RunSummary, RunView, StepView
-
-
-def summary_json(run: RunSummary) -> Json:
-    return {
-        "run_id": run.id,
-        "status": run.status,
-        "code": run.code,
-        "owner": run.owner,
-        "company": run.company,
-        "strategy": run.strategy,
-        "agent": run.agent,
-        "conversation": run.conversation,
-        "turn": run.turn,
-        "tokens": run.tokens,
-        "cost": run.cost,
-        "request_id": run.request_id,
-        "started_at": iso(run.started_at),
-        "ms": run.duration_ms,
-        "erased": run.erased,
-        "prompt": run.prompt,
-    }
+from agentlog.projections.view import RunView, StepView, summary_json
 
 
 def trace_json(run: RunView) -> Json:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentlog.errors import Code
-from agentlog.log.event import AnyEvent, Event, now
+from agentlog.log.event import AnyEvent, Event, iso, now
+from agentlog.log.events import Json
 from agentlog.log.events.runs import Admission, Reason, Result, RunInput
 from agentlog.log.runs import RunRow
 from agentlog.projections.record import Attempt, Record
@@ -187,6 +188,27 @@ def run_outline(record: Record) -> RunOutline:
         notes=result.get("notes") or [],
         detail=result.get("detail"),
     )
+
+
+def summary_json(run: RunSummary) -> Json:
+    return {
+        "run_id": run.id,
+        "status": run.status,
+        "code": run.code,
+        "owner": run.owner,
+        "company": run.company,
+        "strategy": run.strategy,
+        "agent": run.agent,
+        "conversation": run.conversation,
+        "turn": run.turn,
+        "tokens": run.tokens,
+        "cost": run.cost,
+        "request_id": run.request_id,
+        "started_at": iso(run.started_at),
+        "ms": run.duration_ms,
+        "erased": run.erased,
+        "prompt": run.prompt,
+    }
 
 
 def run_view(record: Record, at: int | None = None) -> RunView:

@@ -16,14 +16,16 @@ from agentlog.log.events import Json
 from agentlog.log.runs import last_turn
 from agentlog.projections.record import Record
 from agentlog.projections.team import public_event
+from agentlog.runtime.queries import Queries
 from agentlog.runtime.runtime import Runtime
 
 
-class LocalOperations:
+class LocalOperations(Queries):
     """`Operations` says what each one does. `config` is a command's file, whose definitions its forks take."""
 
     def __init__(self, runtime: Runtime, actor: str, config: Config | None = None) -> None:
-        self._runtime, self._engine, self._store = runtime, runtime.engine, runtime.store
+        super().__init__(runtime.store, runtime.location.data_dir, runtime.keys, runtime.catalog)
+        self._runtime, self._engine = runtime, runtime.engine
         self._actor, self._config = actor, config
 
     async def start(self, request: RunRequest, idempotency_key: str | None = None) -> Admitted:
@@ -32,7 +34,7 @@ class LocalOperations:
         return await self._runtime.teams.start(self._actor, request, idempotency_key)
 
     async def follow(self, run_id: str) -> AsyncIterator[Json]:
-        (accepted,) = await self._store.read(run_id, limit=1)
+        (accepted,) = await self.store.read(run_id, limit=1)
         record = Record(accepted)
         yield public_event(record, accepted)
         while not (record.ended or record.paused):
@@ -50,16 +52,16 @@ class LocalOperations:
         return await self._engine.background.shield(self._runtime.eraser.erase(scope, self._actor))
 
     async def rebuild(self) -> None:
-        await self._engine.background.shield(self._store.rebuild())
+        await self._engine.background.shield(self.store.rebuild())
 
     async def sign(self, stream: str | None = None) -> None:
-        await cover(self._store, self._runtime.signer, stream)
+        await cover(self.store, self._runtime.signer, stream)
 
     async def _check_command_run(self, request: RunRequest) -> None:
         """Refuse a command's run that only a server could finish, or that has no agents."""
         teams = self._runtime.teams
         session = await teams.sessions.find(request.session_id) if request.session_id else None
-        last = await last_turn(self._store, session.conversation) if session else None
+        last = await last_turn(self.store, session.conversation) if session else None
         if last and last.status == "running":
             raise UserError(f"run {last.id} of this session is unfinished: only `agentlog serve` can finish it")
         if not teams.agents(session):
@@ -68,8 +70,8 @@ class LocalOperations:
     async def _next_events(self, record: Record) -> list[AnyEvent]:
         """A command recovers nothing, so it must not wait for a run that the driver has dropped."""
         if self._runtime.serving:
-            return await self._store.next(record.id, record.last.seq)
-        page = asyncio.create_task(self._store.next(record.id, record.last.seq))
+            return await self.store.next(record.id, record.last.seq)
+        page = asyncio.create_task(self.store.next(record.id, record.last.seq))
         dropped = asyncio.create_task(self._engine.driver.dropped.wait())
         await asyncio.wait([page, dropped], return_when=asyncio.FIRST_COMPLETED)
         dropped.cancel()

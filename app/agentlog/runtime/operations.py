@@ -27,7 +27,10 @@ class Started(Protocol):
 
 
 class Operations(Protocol):
-    """Each is done in the name of one actor. They raise `UserError` for a mistake, and `Refused` for a refusal."""
+    """Each is done in the name of one actor. They raise `UserError` for a mistake, and `Refused` for a refusal.
+
+    Those that only read, `find` and `export`, are never asked of a server. They are in `Queries`.
+    """
 
     async def start(self, request: "RunRequest") -> Started:
         """Start a team run. It is on disk when this returns."""

@@ -1,4 +1,4 @@
-"""Authorizing an app at a hub, in a person's browser: the start page, and the provider's way back."""
+"""Authorizing an app at a hub, in a person's browser: the start page, and the provider's callback."""
 
 import asyncio
 import logging
@@ -64,7 +64,7 @@ def _failed(status: int, hub_id: str, error: CallFailed) -> web.Response:
 
 
 def _cookie_name(state: str) -> str:
-    """One for each trip, so that a browser can be on several at once."""
+    """One cookie for each authorization, so that a browser can have several under way."""
     return f"agentlog-trip-{sha256(state.encode(errors='replace')).hexdigest()[:16]}"
 
 
@@ -135,7 +135,7 @@ class Pages:
         return response
 
     def _from_own_page(self, request: web.Request) -> bool:
-        """Otherwise a ticket's holder could submit the form for someone who never saw whom it names."""
+        """A CSRF check. Without it, a ticket's holder could make a browser authorize an app that its user never saw."""
         if site := request.headers.get("Sec-Fetch-Site"):
             return site == "same-origin"
         return request.headers.get("Origin") in (None, origin(self._runtime.public_url))

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 from agentlog.audit.chain import Tampered
 from agentlog.audit.checkpoints import find_checkpoint
 from agentlog.audit.erasure_plan import Scope, plan_erasure
-from agentlog.audit.export import export_lines
 from agentlog.audit.fork import Changes
 from agentlog.audit.source import Source
 from agentlog.catalog.problems import validate
@@ -41,9 +40,9 @@ def routes(service: Service) -> list[Route]:
 
 
 async def send_export(service: Service, request: web.Request, caller: Caller, run_id: str) -> web.StreamResponse:
-    store, keys = service.runtime.store, service.runtime.keys
     await _require_run(service, run_id)
-    await service.operations(caller.name).sign(run_id)
+    operations = service.operations(caller.name)
+    await operations.sign(run_id)
     response = web.StreamResponse(
         headers={
             "Content-Type": "application/jsonl; charset=utf-8",
@@ -53,7 +52,7 @@ async def send_export(service: Service, request: web.Request, caller: Caller, ru
     )
     await response.prepare(request)
     with suppress(Unavailable, Tampered, ConnectionError):  # what was sent has no seal, and does not verify
-        async for line in export_lines(store, keys, run_id):
+        async for line in operations.export(run_id):
             await response.write(line)
     return response
 

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
 
-from agentlog.engine.engine import Engine
 from agentlog.runtime.local import LocalOperations
 from agentlog.runtime.runtime import Runtime, TeamSettings
 from agentlog.web.rates import RateLimiter
@@ -35,10 +34,6 @@ class Service:
 
     def operations(self, actor: str) -> LocalOperations:
         return LocalOperations(self.runtime, actor)
-
-    @property
-    def engine(self) -> Engine:
-        return self.runtime.engine
 
 
 class Route(NamedTuple):

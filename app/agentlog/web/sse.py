@@ -23,7 +23,7 @@ _SEPARATORS = [(character.encode(), b"\\u%04x" % ord(character)) for character i
 
 
 def encode(value: object) -> bytes:
-    """JSON that is one line to every client."""
+    """JSON with every character escaped that some client takes for a line break."""
     data = orjson.dumps(value)
     if not data.isascii():
         for raw, escaped in _SEPARATORS:
@@ -84,13 +84,13 @@ class Streams:
         self,
         request: web.Request,
         stream: str,
-        view: RunFeed,
+        feed: RunFeed,
         first: bytes,
         allowed: Callable[[], bool] = lambda: True,
         headers: dict[str, str] = HEADERS,
     ) -> web.StreamResponse:
-        """Send `first`, then the view's frames until it is done, the client leaves, or it is no longer `allowed`."""
-        if view.done:
+        """Send `first`, then the feed's frames until it is done, the client leaves, or it is no longer `allowed`."""
+        if feed.done:
             return web.Response(body=first, headers=headers)
         response, loop = web.StreamResponse(headers=headers), asyncio.get_running_loop()
         with self._listening(stream, allowed):
@@ -101,25 +101,25 @@ class Streams:
                     if frames:
                         await response.write(frames)
                         quiet_until = loop.time() + self._heartbeat
-                    if view.done:
+                    if feed.done:
                         break
                     try:
                         async with asyncio.timeout_at(quiet_until):
-                            events = await self._store.next(stream, view.seq)
+                            events = await self._store.next(stream, feed.seq)
                     except TimeoutError:
                         frames = HEARTBEAT
                     else:
-                        frames = view.take(events)
+                        frames = feed.take(events)
             except (ConnectionError, Unavailable):
                 pass  # the client resumes from its cursor
         return response
 
-    async def wait(self, stream: str, view: RunFeed, allowed: Callable[[], bool] = lambda: True) -> None:
-        """Let the view take events until it is done, for a client that wants only the end."""
-        if not view.done:
+    async def wait(self, stream: str, feed: RunFeed, allowed: Callable[[], bool] = lambda: True) -> None:
+        """Let the feed take events until it is done, for a client that wants only the end."""
+        if not feed.done:
             with self._listening(stream, allowed):
-                while not view.done:
-                    view.take(await self._store.next(stream, view.seq))
+                while not feed.done:
+                    feed.take(await self._store.next(stream, feed.seq))
 
     @contextmanager
     def _listening(self, stream: str, allowed: Callable[[], bool]) -> Iterator[None]:

@@ -66,7 +66,7 @@ class Tokens:
 
 
 def _is_local(request: web.Request) -> bool:
-    """Not a page of another site, a rebound DNS name, or a proxy's visitor."""
+    """False if the request comes from another site's page, by a rebound DNS name, or through a proxy."""
     headers = request.headers
     try:
         here = URL(f"{request.scheme}://{request.host}")

@@ -16,7 +16,7 @@ async def health_by_name(store: Store, agents: Sequence[AnyAgent]) -> dict[str, 
     return {name: Health._make(map(sum, zip(*counts, strict=True))) for name, counts in rows.items()}
 
 
-def described(agent: AnyAgent, health: Health) -> Json:
+def agent_json(agent: AnyAgent, health: Health) -> Json:
     model = agent if isinstance(agent, ModelAgent) else None
     return {
         "name": agent.name,

@@ -52,7 +52,7 @@ class RunRequest(Options):
         if misplaced := [Problem((key,), f"belongs inside `{_GROUPS[key]}`") for key in given if key in _GROUPS]:
             raise Invalid(misplaced)
         meant = {key: value for key, value in given.items() if key in _KEYS or _resembles_a_key(key)}
-        if isinstance(context := meant.get("context"), dict):  # here too, null means that it is left out
+        if isinstance(context := meant.get("context"), dict):  # as at the top level, null means unset
             meant["context"] = {key: value for key, value in context.items() if value is not None}
         return validate(_RUN_REQUEST, meant)
 
@@ -62,7 +62,7 @@ _GROUPS = dict.fromkeys(Budget.model_fields, "budget") | dict.fromkeys(Context.m
 
 
 def _resembles_a_key(key: str) -> bool:
-    """A longer word that holds one, such as `prompt_id` or `stream`, is the client's own."""
+    """Longer words that contain a known key, such as `prompt_id` or `stream`, are taken as the client's own."""
     candidates = [known for known in _KEYS if len(key) <= len(known) + 1]
     return bool(get_close_matches(key.lower(), candidates, n=1, cutoff=0.8))
 
@@ -84,11 +84,11 @@ class Teams:
 
     async def start(self, owner: str, request: RunRequest, key: str | None = None) -> Admitted:
         """Accept a run or, for a `key` that this owner has used, find it. Raises `Invalid` or `Refused`."""
-        same = orjson.dumps(request.model_dump(exclude_defaults=True)).decode() if key else ""
-        if key and (earlier := await self._engine.admissions.earlier(owner, key, same)):
+        normalized = orjson.dumps(request.model_dump(exclude_defaults=True)).decode() if key else ""
+        if key and (earlier := await self._engine.admissions.earlier(owner, key, normalized)):
             return earlier
         session = await self.sessions.find(request.session_id) if request.session_id else None
-        submission = Submission(owner, request.prompt, self._setup(request, session), key, same)
+        submission = Submission(owner, request.prompt, self._setup(request, session), key, normalized)
         if request.session_id:
             session = session or await self.sessions.open(request.session_id)
             submission.conversation, submission.session = session.conversation, (session.stream, request.session_id)
@@ -99,7 +99,7 @@ class Teams:
         options: Options = request
         if request.team is not None:
             team = self._team(request.team)
-            names, options = names or team.agents, _over(team, request)
+            names, options = names or team.agents, _merged_options(team, request)
             display = Display(id=team.id, name=team.name)
         if unknown := [name for name in names or () if name not in known]:
             raise Invalid([Problem(("agents",), f"unknown agent {unknown[0][:128]!r}{suggestion(unknown[0], known)}")])
@@ -117,11 +117,11 @@ class Teams:
         return teams[name]
 
 
-def _over(team: Team, request: RunRequest) -> Options:
+def _merged_options(team: Team, request: RunRequest) -> Options:
     """The team's options, with those of the request in their place. A budget can only be tightened."""
-    asked = {name: value for name, value in request if name in Options.model_fields and value is not None}
+    overrides = {name: value for name, value in request if name in Options.model_fields and value is not None}
     if team.budget:
-        asked["budget"] = team.budget.tightened(request.budget)
+        overrides["budget"] = team.budget.tightened(request.budget)
     if team.context and request.context:
-        asked["context"] = team.context.model_copy(update=request.context.model_dump(exclude_unset=True))
-    return team.model_copy(update=asked)
+        overrides["context"] = team.context.model_copy(update=request.context.model_dump(exclude_unset=True))
+    return team.model_copy(update=overrides)

@@ -1,6 +1,6 @@
 """Sessions of the team API: a conversation, and agents of its own.
 
-Each life of a session id is one stream, named by a keyed digest of the id and a generation. So two nodes that
+A session is one stream, named by a keyed digest of its id and a count of that id's reuses. So two nodes that
 open the same session append to the same stream, and only one of them succeeds.
 """
 
@@ -35,7 +35,7 @@ from agentlog.log.events.sessions import (
 from agentlog.log.runs import last_turn, unfinished_turns
 from agentlog.log.store import PAGE, Store
 
-Reason = Literal["deleted", "expired", "evicted"]
+CloseReason = Literal["deleted", "expired", "evicted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class TeamSession:
 
     @property
     def registered(self) -> list[Json]:
-        """Every definition that it was given, sealed, the latest last."""
+        """Every agent definition that was registered in it, sealed, oldest first."""
         return [fields for e in self.events if SESSION_EXTENDED.matches(e) for fields in e.payload["agents"]]
 
     @property
@@ -70,12 +70,12 @@ class TeamSession:
 
 
 class TeamSessions:
-    def __init__(self, engine: Engine, ttl: float | None = None, most: int | None = None) -> None:
+    def __init__(self, engine: Engine, ttl: float | None = None, max_sessions: int | None = None) -> None:
         self._engine, self._store = engine, engine.store
-        self.ttl, self.most = ttl, most
+        self.ttl, self.max_sessions = ttl, max_sessions
 
     async def latest(self, session_id: str) -> TeamSession | None:
-        """The last life of this id, open or not."""
+        """The newest session that has had this id, open or not."""
         stream = await tables.newest_stream(self._store, self._engine.keys.session_prefix(session_id))
         return TeamSession(await self._store.read(stream)) if stream else None
 
@@ -84,7 +84,7 @@ class TeamSessions:
         return session if session and session.is_open and not await self._has_expired(session) else None
 
     async def open(self, session_id: str) -> TeamSession:
-        """The session, which is begun if there is none. That may end the least recently used."""
+        """Find the session, or open one. Opening one may evict the least recently used."""
         while True:
             last = await self.latest(session_id)
             if last and last.is_open:
@@ -125,7 +125,7 @@ class TeamSessions:
                 return
 
     async def count(self) -> int:
-        """Without those that have expired, whether or not they have been cleaned up."""
+        """The open sessions. One that has expired is left out, even before the sweep has closed it."""
         return await tables.count_sessions(self._store, self._cutoff(self.ttl) if self.ttl else 0)
 
     async def delete(self, session_id: str) -> bool:
@@ -133,7 +133,7 @@ class TeamSessions:
         return session is not None and await self._close(session.stream, "deleted") is not None
 
     async def clean_up(self) -> list[str]:
-        """End the sessions that are past their time or their number. Returns their ids."""
+        """Close the sessions that have expired, and those beyond `max_sessions`. Returns their ids."""
         ended = []
         while self.ttl and (streams := await tables.idle_sessions(self._store, self._cutoff(self.ttl), PAGE)):
             if not (closed := await self._close_all(streams, "expired")):
@@ -150,35 +150,36 @@ class TeamSessions:
 
     async def _evict(self) -> list[str]:
         ended = []
-        while self.most and (streams := await tables.surplus_sessions(self._store, self.most, PAGE)):
-            ended += (closed := await self._close_all(streams, "evicted"))
+        while self.max_sessions and (streams := await tables.surplus_sessions(self._store, self.max_sessions, PAGE)):
+            closed = await self._close_all(streams, "evicted")
+            ended += closed
             if len(streams) < PAGE or not closed:
                 break
         return ended
 
-    async def _close_all(self, streams: list[str], reason: Reason) -> list[str]:
+    async def _close_all(self, streams: list[str], reason: CloseReason) -> list[str]:
         return list(filter(None, await asyncio.gather(*(self._close(stream, reason) for stream in streams))))
 
-    async def _close(self, stream: str, reason: Reason) -> str | None:
+    async def _close(self, stream: str, reason: CloseReason) -> str | None:
         """Returns the session's id, unless someone else has closed it."""
         while (session := TeamSession(await self._store.read(stream))).is_open:
             appender = self._store.appender(stream, session.events[-1])
             appender.append(SESSION_CLOSED, Closing(reason=reason), Nothing())
             with suppress(Conflict):
                 await appender.durable()
-                self._engine.background.spawn(self._release(session))
+                self._engine.background.spawn(self._drop_secrets(session))
                 return session.id
         return None
 
-    async def _release(self, session: TeamSession) -> None:
-        """Drop a closed session's keys, once the runs that it had accepted are done with them."""
+    async def _drop_secrets(self, session: TeamSession) -> None:
+        """Drop a closed session's API keys from the vault, once its last runs have ended."""
         if keys := set().union(*map(vault_names, session.registered)):
             last = await last_turn(self._store, session.conversation)
             while last and await unfinished_turns(self._store, session.conversation, last.turn + 1):
                 await asyncio.sleep(1)
             for name in keys:
                 await self._engine.catalog.vault.drop(name)
-        await erase_spent_session(self._store, session.stream, "session:closed")
+        await erase_session_if_empty(self._store, session.stream, "session:closed")
 
 
 def _sealed(sealer: Sealer, session: TeamSession, agent: AnyAgent) -> Json:
@@ -187,7 +188,7 @@ def _sealed(sealer: Sealer, session: TeamSession, agent: AnyAgent) -> Json:
     return sealer.seal(written(own), own.id, from_file=False)
 
 
-async def erase_spent_session(store: Store, stream: str, actor: str) -> None:
+async def erase_session_if_empty(store: Store, stream: str, actor: str) -> None:
     """Erase a session's name and agents, if it is closed and all of its runs are erased."""
     session = TeamSession(await store.read(stream))
     if SESSION_CLOSED.matches(session.events[-1]) and await tables.wholly_erased(store, session.conversation):

@@ -12,7 +12,7 @@ PAGE_EVENTS = 50
 
 
 async def audit(ctx: PageContext) -> web.Response:
-    query = {"source": ctx.asked("source") or None, "cursor": ctx.asked("cursor") or None, "limit": PAGE_EVENTS}
+    query = {"source": ctx.param("source") or None, "cursor": ctx.param("cursor") or None, "limit": PAGE_EVENTS}
     events, cursor = await read_trail(ctx.service, query)
     return ctx.render(
         "audit", rows=[(event.at, trail_entry(event)) for event in events], older=cursor, sources=SOURCES, nouns=NOUNS

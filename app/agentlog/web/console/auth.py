@@ -51,7 +51,7 @@ class ConsoleAuth:
         return Route(method, ROOT + path, handle, "console", role)
 
     async def _authenticate(self, ctx: PageContext, role: Role | None) -> web.Response | None:
-        """Fill in the context. Returns the way to the sign-in page, if that comes first."""
+        """Fill in the context. If the browser must sign in first, return the response that says so."""
         request = ctx.request
         if "%00" in request.raw_path:
             raise Refused(Code.INVALID_REQUEST)
@@ -76,7 +76,7 @@ class ConsoleAuth:
         return None
 
     async def _sign_in_page(self, ctx: PageContext) -> web.Response:
-        return ctx.render("sign_in", next=ctx.asked("next"), problem=None)
+        return ctx.render("sign_in", next=ctx.param("next"), problem=None)
 
     async def _sign_in(self, ctx: PageContext) -> web.Response:
         request, onward = ctx.request, ctx.form.get("next", "")

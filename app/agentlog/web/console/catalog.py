@@ -25,14 +25,14 @@ Action = Callable[[PageContext, Entries, str, Json], Awaitable[web.Response]]
 
 
 async def index(kind: str, ctx: PageContext) -> web.Response:
-    wanted, first = ctx.asked("q").casefold(), ctx.number("first")
+    wanted, first = ctx.param("q").casefold(), ctx.number("first")
     found = [e for e in ctx.service.runtime.catalog.entries[kind].values() if wanted in f"{e.id} {e.name}".casefold()]
     found.sort(key=lambda entry: (not entry.enabled, (entry.name or entry.id).casefold()))
     return ctx.render("catalog/list", kind=kind, noun=NOUNS[kind], entries=found, first=first, most=PAGE_ENTRIES)
 
 
 async def blank(kind: str, ctx: PageContext) -> web.Response:
-    return await _entry_page(ctx, kind, None, MultiDict(company=ctx.asked("company")))
+    return await _entry_page(ctx, kind, None, MultiDict(company=ctx.param("company")))
 
 
 async def create(kind: str, ctx: PageContext) -> web.Response:

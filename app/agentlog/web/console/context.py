@@ -28,7 +28,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-# A redirect names its notice, so a link cannot put words on a page.
+# A redirect carries only a notice's key, so that a crafted link cannot put its own words on a page.
 NOTICES = {
     "created": "Created.",
     "saved": "Saved. It applies from the next request.",
@@ -75,11 +75,11 @@ class PageContext:
     def may(self, role: str) -> bool:
         return self.caller.role >= Role[role]
 
-    def asked(self, name: str) -> str:
+    def param(self, name: str) -> str:
         return self.request.query.get(name, "").strip()
 
     def number(self, name: str) -> int:
-        text = self.asked(name) or "0"
+        text = self.param(name) or "0"
         if not (text.isascii() and text.isdigit() and len(text) < 10):
             raise HttpError(400, f"{name} must be a whole number")
         return int(text)
@@ -99,7 +99,7 @@ class PageContext:
         return (app and app.name) or owner
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
-        shared = {"ctx": self, "catalog": self.service.runtime.catalog, "notice": NOTICES.get(self.asked("done"))}
+        shared = {"ctx": self, "catalog": self.service.runtime.catalog, "notice": NOTICES.get(self.param("done"))}
         html = _templates().get_template(f"{template}.html").render(shared | context)
         return web.Response(
             body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"

@@ -55,8 +55,8 @@ _MEASURES = {
 
 
 async def overview(ctx: PageContext) -> web.Response:
-    store, period = ctx.service.runtime.store, PERIODS.get(ctx.asked("period"), PERIODS["day"])
-    app, agent = ctx.asked("app") or None, ctx.asked("agent") or None
+    store, period = ctx.service.runtime.store, PERIODS.get(ctx.param("period"), PERIODS["day"])
+    app, agent = ctx.param("app") or None, ctx.param("agent") or None
     span = Span(period.hours, now() // HOUR // period.hours - period.bars + 1, app, agent)
     by_period = dict(await totals_by(store, span, "period"))
     bars = [by_period.get(span.first + n, Totals()) for n in range(period.bars)]

@@ -16,10 +16,10 @@ from agentlog.web.tokens import Role
 
 async def playground(ctx: PageContext, status: int = 200, problems: dict[str, str] | None = None) -> web.Response:
     context: Json = {"run": None, "follow": None, "session": None}
-    if ctx.asked("run"):
-        run = await visible_run(ctx, ctx.asked("run"))
+    if ctx.param("run"):
+        run = await visible_run(ctx, ctx.param("run"))
         context = run_context(run) | {"earlier": await turns_before(ctx, run), "session": run.session_id}
-    context |= {"agent": ctx.form.get("agent") or ctx.asked("agent"), "problems": problems or {}}
+    context |= {"agent": ctx.form.get("agent") or ctx.param("agent"), "problems": problems or {}}
     return ctx.render("playground", status, **context, request_id=secrets.token_hex(8))
 
 

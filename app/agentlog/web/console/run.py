@@ -7,7 +7,7 @@ from agentlog.audit.verify import verify_run
 from agentlog.engine.records import load_memory, load_record
 from agentlog.log.events import Json
 from agentlog.log.runs import find_run, last_turn
-from agentlog.log.search import RunFilter, find_runs
+from agentlog.log.search import RunFilter
 from agentlog.projections.record import Record
 from agentlog.projections.trace import exchange
 from agentlog.projections.view import RunView, run_view
@@ -29,7 +29,7 @@ def _may_see(ctx: PageContext, owner: str) -> bool:
 
 
 async def _visible_record(ctx: PageContext, run_id: str | None = None) -> Record:
-    record = await load_record(ctx.service.engine.store, run_id or ctx.request.match_info["id"])
+    record = await load_record(ctx.service.runtime.store, run_id or ctx.request.match_info["id"])
     if not (record and _may_see(ctx, record.accepted.envelope["owner"])):
         raise HttpError(404, "there is no such run")
     return record
@@ -47,8 +47,10 @@ def run_context(run: RunView) -> Json:
 
 async def turns_before(ctx: PageContext, run: RunView) -> list[RunView]:
     """The latest turns before this one that the caller may see, oldest first."""
-    store = ctx.service.engine.store
-    page = await find_runs(store, RunFilter(conversation=run.conversation), PAGE_TURNS, await find_run(store, run.id))
+    store = ctx.service.runtime.store
+    page = await ctx.operations.find(
+        RunFilter(conversation=run.conversation), PAGE_TURNS, await find_run(store, run.id)
+    )
     rows = [row for row in reversed(page.runs) if _may_see(ctx, row.owner)]
     return [run_view(turn) for row in rows if (turn := await load_record(store, row.id))]
 
@@ -62,7 +64,7 @@ async def step(ctx: PageContext) -> web.Response:
     attempt = next((a for tries in record.steps.values() for a in tries if a.started.seq == seq), None)
     if attempt is None:
         raise HttpError(404, "there is no such step")
-    sent = None if record.erased else exchange(record, attempt, await load_memory(ctx.service.engine.store, record))
+    sent = None if record.erased else exchange(record, attempt, await load_memory(ctx.service.runtime.store, record))
     run = run_view(record)
     (chosen,) = (each for each in run.steps if each.seq == seq)
     return ctx.render("run/step", **run_context(run), step=chosen, exchange=sent)
@@ -70,24 +72,24 @@ async def step(ctx: PageContext) -> web.Response:
 
 async def conversation(ctx: PageContext) -> web.Response:
     run = await visible_run(ctx)
-    latest = await last_turn(ctx.service.engine.store, run.conversation)
+    latest = await last_turn(ctx.service.runtime.store, run.conversation)
     return ctx.render("run/conversation", **run_context(run), earlier=await turns_before(ctx, run), latest=latest)
 
 
 async def events(ctx: PageContext) -> web.Response:
     run, after = await visible_run(ctx), ctx.number("after")
-    page = await ctx.service.engine.store.read(run.id, after, PAGE_EVENTS)
+    page = await ctx.service.runtime.store.read(run.id, after, PAGE_EVENTS)
     return ctx.render("run/events", **run_context(run), events=page, after=after, most=PAGE_EVENTS)
 
 
 async def proof(ctx: PageContext) -> web.Response:
-    run, engine = await visible_run(ctx), ctx.service.engine
-    return ctx.render("run/proof", **run_context(run), report=await verify_run(engine.store, engine.keys, run.id))
+    run, runtime = await visible_run(ctx), ctx.service.runtime
+    return ctx.render("run/proof", **run_context(run), report=await verify_run(runtime.store, runtime.keys, run.id))
 
 
 async def replay(ctx: PageContext) -> web.Response:
     run = await visible_run(ctx)
-    outcome = None if run.status == "running" else await replay_stored(ctx.service.engine.store, run.id)
+    outcome = None if run.status == "running" else await replay_stored(ctx.service.runtime.store, run.id)
     return ctx.render("run/replay", **run_context(run), replay=outcome)
 
 
@@ -97,7 +99,7 @@ async def export(ctx: PageContext) -> web.StreamResponse:
 
 async def cancel(ctx: PageContext) -> web.Response:
     record = await _visible_record(ctx)
-    await ctx.service.engine.cancel(record.id, f"cancelled in the console by {ctx.caller.name}")
+    await ctx.operations.cancel(record.id, f"cancelled in the console by {ctx.caller.name}")
     if "agent" in ctx.form or not ctx.may("operator"):
         return redirect("/playground", run=record.id, agent=ctx.form.get("agent", ""), done="cancelled")
     return redirect(f"/runs/{record.id}", done="cancelled")

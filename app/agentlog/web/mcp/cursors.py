@@ -1,4 +1,4 @@
-"""Cursors. One holds all that a delivery is, under a keyed digest, so it alone can resume after a restart."""
+"""Cursors. Each holds a delivery's whole state, under a keyed digest, so resuming needs nothing stored."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from hmac import compare_digest

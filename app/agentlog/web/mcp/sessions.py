@@ -17,7 +17,7 @@ from agentlog.log.events.sessions import MCP_SESSION_CLOSED, MCP_SESSION_OPENED,
 from agentlog.runtime.runtime import Runtime
 
 _ID = re.compile(r"[0-9a-f]{32}")
-REMEMBERED_SECONDS = 0.5  # how long a session that another node closed may still be taken for open
+CACHE_SECONDS = 0.5  # how long a session that another node closed may still pass as open on this one
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class McpSessions:
         if not (session_id := request.headers.get("Mcp-Session-Id")):
             raise Refused(Code.INVALID_MCP_SESSION, http_status=400)
         if monotonic() > self._forget_at:
-            self._recent, self._forget_at = {}, monotonic() + REMEMBERED_SECONDS
+            self._recent, self._forget_at = {}, monotonic() + CACHE_SECONDS
         session = self._recent.get(session_id) or await self._load(session_id)
         facts, idle = session.last.envelope, now() - session.last.at
         # Use is recorded hourly, so the last use may be up to an hour after the last event.

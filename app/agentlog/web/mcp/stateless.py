@@ -1,4 +1,4 @@
-"""MCP 2026-07-28: no session and no cursor, since every request says all that there is to know.
+"""MCP 2026-07-28: no session and no cursor, because each request carries all that the server needs.
 
 A closed stream ends the request and not the run. Repeating the call's `requestId` follows the run again.
 """

@@ -46,7 +46,7 @@ class Tasks:
         return self._task(accepted, start, record.last, "completed") | {"result": result}
 
     async def update(self, app: App, task_id: object) -> Json:
-        """No task asks for input, and answers to nothing are to be ignored."""
+        """No task asks for input, and the extension says to ignore answers that were not asked for."""
         await self._find(app, task_id)
         return {}
 

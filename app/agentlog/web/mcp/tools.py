@@ -31,7 +31,7 @@ INPUT_SCHEMA = {
     "additionalProperties": False,
 }
 _TEXTS = ("status", "answer", "requestId", "conversationId", "runId", "errorCode", "errorDescription")
-OUTPUT_SCHEMA = {  # it admits failures too: some clients check those against it, and throw
+OUTPUT_SCHEMA = {  # failed results must match it too, because some clients validate them and throw
     "type": "object",
     "properties": {
         **{name: {"type": "string"} for name in _TEXTS},
@@ -126,6 +126,6 @@ def _arguments(given: object) -> tuple[str, str, str | None]:
             and message.strip()
         ):
             if conversation and not (len(conversation) == 32 and conversation.isascii() and conversation.isalnum()):
-                conversation = "-"  # no conversation has this id, and it cannot run into the message
+                conversation = "-"  # matches no conversation, and has no space to confuse the idempotency digest
             return request_id.strip(), message, conversation or None
     raise Refused(Code.INVALID_ARGUMENTS)

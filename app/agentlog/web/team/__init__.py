@@ -14,7 +14,7 @@ from agentlog.web.tokens import Role
 def routes(service: Service) -> list[Route]:
     runtime = service.runtime
     agents, runs, sessions = AgentRoutes(runtime), RunRoutes(service), SessionRoutes(runtime)
-    traces = TraceRoutes(service.engine, runtime.history)
+    traces = TraceRoutes(service)
     events = EventRoutes(service, agents, runs, traces)
     readonly, user, operator = Role.readonly, Role.user, Role.operator
     return [

@@ -13,7 +13,7 @@ from agentlog.catalog.draft import Draft, Taken
 from agentlog.catalog.entries import Team
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.state import CatalogState
-from agentlog.engine.team.roster import described, health_by_name
+from agentlog.engine.team.roster import agent_json, health_by_name
 from agentlog.log.events import Json
 from agentlog.log.teams import Health, count_runs
 from agentlog.runtime.runtime import Runtime
@@ -27,12 +27,12 @@ class AgentRoutes:
         self._store, self._catalog, self._teams = runtime.store, runtime.catalog, runtime.teams
 
     async def listing(self, request: web.Request, caller: Caller) -> web.Response:
-        return json_response(await self.described(InSession.read(request.query)))
+        return json_response(await self.list_agents(InSession.read(request.query)))
 
-    async def described(self, asked: InSession) -> Json:
-        agents = await self._agents(asked)
+    async def list_agents(self, query: InSession) -> Json:
+        agents = await self._agents(query)
         health = await health_by_name(self._store, agents)
-        return {"agents": [described(agent, health[agent.name]) for agent in agents]}
+        return {"agents": [agent_json(agent, health[agent.name]) for agent in agents]}
 
     async def status(self, request: web.Request, caller: Caller) -> web.Response:
         health = await health_by_name(self._store, await self._agents(InSession.read(request.query)))
@@ -46,28 +46,28 @@ class AgentRoutes:
             }
         )
 
-    async def brief(self, asked: InSession) -> Json:
-        names = [agent.name for agent in await self._agents(asked)]
+    async def brief_status(self, query: InSession) -> Json:
+        names = [agent.name for agent in await self._agents(query)]
         return {"status": "ok", "agents": names, "strategy": self._catalog.defaults.strategy}
 
-    async def register(self, caller: Caller, asked: Registration) -> Json:
+    async def register(self, caller: Caller, registration: Registration) -> Json:
         """All of the agents, or none."""
         agents: dict[str, AnyAgent] = {}
-        for n, given in enumerate(asked.agents):
-            with _at(n):
+        for n, given in enumerate(registration.agents):
+            with _problems_under(n):
                 agent: AnyAgent = Draft.parse("agents", given)
                 if agents.setdefault(agent.name, agent) is not agent:
                     raise Invalid([Problem(("name",), "is listed twice")])
                 if unknown := [skill for skill in agent.skills if skill not in self._catalog.skills]:
                     raise Invalid([Problem(("skills",), f"unknown skill {unknown[0]!r}")])
-        if asked.session_id:
-            await self._teams.sessions.extend(asked.session_id, caller.name, list(agents.values()))
+        if registration.session_id:
+            await self._teams.sessions.extend(registration.session_id, caller.name, list(agents.values()))
         else:
-            await self._catalog.change(caller.name, partial(_put_all, agents=asked.agents))
+            await self._catalog.change(caller.name, partial(_put_all, agents=registration.agents))
         return {"registered": list(agents)}
 
-    async def _agents(self, asked: InSession) -> list[AnyAgent]:
-        session = await self._teams.sessions.find(asked.session_id) if asked.session_id else None
+    async def _agents(self, query: InSession) -> list[AnyAgent]:
+        session = await self._teams.sessions.find(query.session_id) if query.session_id else None
         return list(self._teams.agents(session).values())
 
 
@@ -82,7 +82,7 @@ def _counts(health: Health) -> Json:
 
 
 @contextmanager
-def _at(n: int) -> Iterator[None]:
+def _problems_under(n: int) -> Iterator[None]:
     """Say which of the request's agents a problem is with."""
     try:
         yield
@@ -95,7 +95,7 @@ def _at(n: int) -> Iterator[None]:
 def _put_all(draft: Draft, agents: list[Json]) -> None:
     assigned = _assigned(draft.state)
     for n, given in enumerate(agents):
-        with _at(n):
+        with _problems_under(n):
             old = draft.state.named.get(given["name"])
             if isinstance(old, Team):
                 raise Taken([Problem(("name",), "belongs to a team")])
@@ -107,7 +107,7 @@ def _put_all(draft: Draft, agents: list[Json]) -> None:
 
 
 def _assigned(catalog: CatalogState) -> set[str]:
-    """The names that companies are assigned, directly or through a team. A withdrawn demo holds on to none."""
+    """The names that companies are assigned, directly or through a team. A withdrawn demo's do not count."""
     companies = (company for company in catalog.companies.values() if company.enabled or company.id != demo.APP_ID)
     names = {name for company in companies for name in company.agents}
     return names.union(*(team.agents for team in catalog.teams.values() if team.name in names))

@@ -40,9 +40,9 @@ class EventRoutes:
             case "register":
                 return json_response(await self._agents.register(caller, Registration.read(event)))
             case "status":
-                return json_response(await self._agents.brief(InSession.read(event)))
+                return json_response(await self._agents.brief_status(InSession.read(event)))
             case "agents":
-                return json_response(await self._agents.described(InSession.read(event)))
+                return json_response(await self._agents.list_agents(InSession.read(event)))
             case _:
                 return json_response(await self._traces.records(Listing.read(event)))
 

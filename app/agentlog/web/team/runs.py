@@ -20,12 +20,12 @@ class RunRoutes:
     def __init__(self, service: Service) -> None:
         self._service, self._store, self._history = service, service.runtime.store, service.runtime.history
 
-    async def start(self, request: web.Request, caller: Caller, asked: RunRequest) -> web.StreamResponse:
+    async def start(self, request: web.Request, caller: Caller, run_request: RunRequest) -> web.StreamResponse:
         key, streaming = _idempotency_key(request), wants_stream(request)
         if streaming and cursor_of(request) and not key:
             raise HttpError(400, "to resume a run, send its Idempotency-Key too, or GET /runs/{id}/events")
         try:
-            admitted = await self._service.operations(caller.name).start(asked, key)
+            admitted = await self._service.operations(caller.name).start(run_request, key)
         except Refused as refusal:
             if refusal.code != Code.IDEMPOTENCY_CONFLICT:
                 raise
@@ -45,10 +45,10 @@ class RunRoutes:
         return json_response(result(feed.record), http_status(feed.record), headers)
 
     async def events(self, request: web.Request, caller: Caller) -> web.StreamResponse:
-        return await follow(self._service, request, (await self._own(request, caller)).id)
+        return await follow(self._service, request, (await self._visible_run(request, caller)).id)
 
     async def result(self, request: web.Request, caller: Caller) -> web.Response:
-        run = await self._own(request, caller)
+        run = await self._visible_run(request, caller)
         if run.status in ("running", "paused"):
             return json_response(_links(run.id) | {"status": run.status}, 202, {"Retry-After": "1"})
         record = await load_record(self._store, run.id)
@@ -56,11 +56,11 @@ class RunRoutes:
         return json_response(result(record), http_status(record))
 
     async def cancel(self, request: web.Request, caller: Caller) -> web.Response:
-        run = await self._own(request, caller)
+        run = await self._visible_run(request, caller)
         await self._service.operations(caller.name).cancel(run.id)
         return json_response(_links(run.id) | {"cancelled": run.status not in ("completed", "failed")}, 202)
 
-    async def _own(self, request: web.Request, caller: Caller) -> RunRow:
+    async def _visible_run(self, request: web.Request, caller: Caller) -> RunRow:
         """To a `user`, the runs of others do not exist."""
         run = await existing_run(self._store, request.match_info["id"])
         if caller.role < Role.operator and run.owner != caller.name:

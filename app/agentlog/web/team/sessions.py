@@ -20,7 +20,9 @@ class SessionRoutes:
         await sessions.clean_up()
         listed = [await self._shown(row) for row in await recent_sessions(self._store, limit)]
         count = await sessions.count()
-        return json_response({"count": count, "ttl": sessions.ttl, "max_sessions": sessions.most, "sessions": listed})
+        return json_response(
+            {"count": count, "ttl": sessions.ttl, "max_sessions": sessions.max_sessions, "sessions": listed}
+        )
 
     async def clean_up(self, request: web.Request, caller: Caller) -> web.Response:
         return json_response({"evicted": await self._sessions.clean_up()})

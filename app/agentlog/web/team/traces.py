@@ -4,17 +4,16 @@ from datetime import datetime
 
 from aiohttp import web
 
-from agentlog.engine.engine import Engine
-from agentlog.engine.team.history import History
 from agentlog.log.event import SECOND
 from agentlog.log.events import Json
 from agentlog.log.runs import find_run
-from agentlog.log.search import RunFilter, find_runs
+from agentlog.log.search import RunFilter
 from agentlog.log.teams import outline
 from agentlog.projections.record import Record
 from agentlog.projections.spans import run_detail, run_entry
 from agentlog.projections.team import result
 from agentlog.projections.view import run_outline, run_view
+from agentlog.web.service import Service
 from agentlog.web.team.feed import existing_run
 from agentlog.web.team.requests import Listing, RunsQuery
 from agentlog.web.tokens import Caller
@@ -25,8 +24,8 @@ _STATUSES = {"ok": ("completed",), "error": ("failed", "cancelled")}
 
 
 class TraceRoutes:
-    def __init__(self, engine: Engine, history: History | None) -> None:
-        self._store, self._keys, self._catalog, self._history = engine.store, engine.keys, engine.catalog, history
+    def __init__(self, service: Service) -> None:
+        self._service, self._store, self._history = service, service.runtime.store, service.runtime.history
 
     async def health(self, request: web.Request, caller: Caller) -> web.Response:
         history = {"history": "on", "history_count": await self._history.count()} if self._history else {}
@@ -45,9 +44,7 @@ class TraceRoutes:
         before = await find_run(self._store, query.cursor) if query.cursor else None
         if query.cursor and not before:
             raise HttpError(400, "cursor: must be the `next` of an earlier page")
-        page = await find_runs(
-            self._store, _filter(query), query.limit, before, keys=self._keys, callees=self._catalog.named
-        )
+        page = await self._service.operations(caller.name).find(_filter(query), query.limit, before)
         return json_response({"runs": [await self._entry(row.id) for row in page.runs], "next": page.next})
 
     async def one(self, request: web.Request, caller: Caller) -> web.Response:

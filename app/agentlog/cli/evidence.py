@@ -1,4 +1,4 @@
-"""`agentlog export`."""
+"""`agentlog checkpoint` and `export`: proof to hand to others."""
 
 import shlex
 import sys
@@ -9,16 +9,16 @@ from pathlib import Path
 import click
 
 from agentlog.audit.chain import Tampered, counted
-from agentlog.audit.checkpoints import Signer, is_covered
-from agentlog.audit.export import export_lines
-from agentlog.cli.display import hint, plain, show
-from agentlog.cli.shared import json_option, print_json, printable, with_location
-from agentlog.cli.sources import resolve_run
+from agentlog.audit.checkpoints import Signer, find_checkpoint, is_covered
+from agentlog.cli.options import json_option, with_location
+from agentlog.cli.output import print_json, printable
+from agentlog.cli.selection import resolve_run
 from agentlog.errors import UserError
-from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
 from agentlog.log.runs import find_run
+from agentlog.log.store import Store
 from agentlog.runtime.operations import Target, open_operations
+from agentlog.runtime.queries import open_queries
 
 
 @click.command()
@@ -29,19 +29,17 @@ from agentlog.runtime.operations import Target, open_operations
 @with_location
 async def export(location: Location, run: str, output: str | None, force: bool, as_json: bool) -> None:
     """Write a run, the earlier turns of its conversation and their proof to one file, which verifies and replays."""
-    async with location.open(write=False) as store:
-        run_id, keys = await resolve_run(store, run), await load_keys(store, location.data_dir)
+    async with open_queries(location) as queries:
+        run_id, keys = await resolve_run(queries.store, run), await queries.keys()
         path = Path(output or f"{run_id}.jsonl")
         if output != "-" and path.exists() and not (force and path.is_file()):
             raise UserError(f"{path} exists: give another name, or --force")
-        if not await is_covered(store, run_id):
-            async with open_operations(Target(location), "sign") as operations:
-                await operations.sign(run_id)
+        await _sign_if_needed(location, queries.store, run_id)
         try:
-            await _write(export_lines(store, keys, run_id), None if output == "-" else path)
+            await _write_export(queries.export(run_id), None if output == "-" else path)
         except Tampered as fault:
             raise click.ClickException(printable(f"the run does not verify: {fault}")) from None
-        row = await find_run(store, run_id)
+        row = await find_run(queries.store, run_id)
     if output == "-":
         return
     assert row
@@ -49,12 +47,14 @@ async def export(location: Location, run: str, output: str | None, force: bool, 
     if as_json:
         print_json({"run_id": run_id, "file": str(path), "turns": row.turn, "key": key})
         return
+    from agentlog.cli.display import hint, plain, show
+
     earlier = f" and {counted(row.turn - 1, 'earlier turn')}" if row.turn > 1 else ""
     show(plain(f"Wrote run {run_id}{earlier} to {path}."))
     show(hint(f"Anyone can check it: agentlog verify {shlex.quote(str(path))} --public-key {key}"))
 
 
-async def _write(lines: AsyncIterator[bytes], path: Path | None) -> None:
+async def _write_export(lines: AsyncIterator[bytes], path: Path | None) -> None:
     """To standard output, or to a private file that appears whole or not at all."""
     if path is None:
         async for line in lines:
@@ -70,3 +70,30 @@ async def _write(lines: AsyncIterator[bytes], path: Path | None) -> None:
             draft.replace(path)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+@click.command()
+@click.argument("number", required=False, type=click.IntRange(1, 2**62))
+@json_option
+@with_location
+async def checkpoint(location: Location, number: int | None, as_json: bool) -> None:
+    """Print the latest signed checkpoint, or an earlier one, with the public key. It is always JSON.
+
+    Keep it where this machine's operators cannot change it, and give it to `agentlog verify --checkpoint`.
+    """
+    async with location.open(write=False) as store:
+        if number is None:
+            try:
+                await _sign_if_needed(location, store)
+            except UserError as error:
+                click.echo(printable(f"warning: the newest events cannot be signed, because {error}"), err=True)
+        if not (found := await find_checkpoint(store, number)):
+            raise UserError(f"there is no checkpoint {number or 'yet'}")
+    print_json(found)
+
+
+async def _sign_if_needed(location: Location, store: Store, stream: str | None = None) -> None:
+    """What is signed already can be had from a folder that cannot be written."""
+    if not await is_covered(store, stream):
+        async with open_operations(Target(location), "sign") as operations:
+            await operations.sign(stream)

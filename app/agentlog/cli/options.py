@@ -1,4 +1,4 @@
-"""Options and habits that commands share."""
+"""What makes an async function a command: the options that several take, the event loop, and Ctrl-C."""
 
 import asyncio
 import re
@@ -10,37 +10,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-import orjson
 
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 
-F = TypeVar("F", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 config_option = click.option(
     "--config", "config_file", type=click.Path(path_type=Path), help="A YAML or JSON config file."
 )
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
-def printable(text: str) -> str:
-    """Recorded text, with no character left that could steer a terminal."""
-    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
-
-
-def print_json_line(value: object) -> None:
-    """One line of JSON Lines."""
-    click.echo(printable(orjson.dumps(value).decode()))
-
-
-def print_json(value: object) -> None:
-    click.echo(printable(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()))
-
-
-def server_options(command: F) -> F:
+def server_options(command: Command) -> Command:
     token = click.option(
         "--token", envvar="DS_AGENT_TOKEN", show_envvar=True, help="An admin token, if a server holds the folder."
     )

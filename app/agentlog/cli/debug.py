@@ -1,0 +1,200 @@
+"""`agentlog replay`, `fork` and `diff`: running a recorded run again, and seeing what changes."""
+
+import shlex
+from collections import Counter
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich.text import Text
+
+from agentlog.audit.chain import counted
+from agentlog.audit.comparison import compare
+from agentlog.cli.display import diff_lines, duration, facts, hint, money, plain, progress, show, status
+from agentlog.cli.options import config_option, json_option, server_options, with_location
+from agentlog.cli.output import print_json
+from agentlog.cli.selection import checked_filter, filter_options, open_source
+from agentlog.cli.trace import render_trace
+from agentlog.engine.records import load_record
+from agentlog.errors import UserError
+from agentlog.log.location import Location
+from agentlog.log.store import PAGE
+from agentlog.projections.trace import trace_json
+from agentlog.projections.view import RunView, run_view
+from agentlog.runtime.operations import FilesNotSent, Target, open_operations
+from agentlog.runtime.queries import open_queries
+
+if TYPE_CHECKING:
+    from agentlog.audit.replay import Redefinition, Replay
+
+FULL_DIFFS = 3  # with --all, later divergences get one line each
+DIFF_LINES = 60
+
+
+@click.command()
+@click.argument("source", required=False)
+@click.option("--all", "everything", is_flag=True, help="Replay every run, or those that the next options pick.")
+@filter_options
+@config_option
+@json_option
+@with_location
+async def replay(
+    location: Location, source: str | None, everything: bool, config_file: Path | None, as_json: bool, **filters: Any
+) -> int:
+    """Run the engine again over a run's record, offline, and show where it first differs.
+
+    With --config, under that file's agents, teams and skills. SOURCE is a run's id, the start of one, or an export.
+    """
+    from agentlog.audit.replay import replay as replay_source
+
+    if everything == (source is not None) or (source and any(filters.values())):
+        raise click.UsageError("Give either a SOURCE, or --all and its filters.")
+    redefine = None
+    if config_file:
+        from agentlog.audit.redefinition import redefined
+        from agentlog.catalog.config import load_config
+
+        redefine = partial(redefined, load_config(config_file))
+    if source is None:
+        return await _replay_all(location, filters, redefine, as_json)
+    async with open_source(location, source) as found:
+        outcome = await replay_source(found, redefine)
+    if as_json:
+        print_json(asdict(outcome))
+    else:
+        show(_verdict(outcome), *([diff_lines(["", *outcome.diff])] if outcome.diff else []))
+    return int(outcome.verdict != "identical")
+
+
+async def _replay_all(
+    location: Location, filters: dict[str, Any], redefine: "Redefinition | None", as_json: bool
+) -> int:
+    from agentlog.audit.replay import replay_stored
+
+    tally, diverged = Counter(identical=0, diverged=0, erased=0), []
+    async with open_queries(location) as queries:
+        store, only = queries.store, await checked_filter(queries, filters)
+        with progress("Replaying", top := await store.settled()) as advance:
+            page = await queries.find(only, PAGE)
+            while page.runs:
+                for run in page.runs:
+                    outcome = await replay_stored(store, run.id, redefine)
+                    tally[outcome.verdict] += 1
+                    advance(top - run.position)
+                    if outcome.verdict != "diverged":
+                        continue
+                    diff = outcome.diff[:DIFF_LINES] if tally["diverged"] <= FULL_DIFFS else []
+                    if as_json:
+                        diverged.append({"run_id": run.id, "step": outcome.step, "summary": outcome.summary})
+                    else:
+                        show(_verdict(outcome), *([diff_lines([*diff, ""])] if diff else []))
+                page = await queries.find(only, PAGE, page.runs[-1])
+    if as_json:
+        print_json({"runs": tally.total(), **tally, "divergences": diverged})
+    else:
+        counts = (Text.assemble(f"{n:,} ", status(verdict)) for verdict, n in tally.items() if n)
+        show(*[""] * (tally["diverged"] > FULL_DIFFS), facts(plain(counted(tally.total(), "run"), "bold"), *counts))
+        if tally["diverged"] > FULL_DIFFS:
+            show(hint("To see another run's difference, replay it by its id."))
+    return int(tally["diverged"] > 0)
+
+
+def _verdict(outcome: "Replay") -> Text:
+    return Text("  ").join([plain(outcome.run_id[:12], "bold"), status(outcome.verdict), plain(outcome.summary)])
+
+
+@click.command()
+@click.argument("source")
+@click.option("--at", required=True, metavar="STEP", help="The first step to take again.")
+@click.option("--prompt", help="Another message for the run.")
+@click.option("--system-prompt", help="Another system prompt for that step's agent.")
+@click.option("--model", help="Another model for that step's agent.")
+@click.option("--result", help="Do not take that step, and go on as if it had given this text.")
+@config_option
+@click.option("--allow-writes", is_flag=True, help="Let it take steps that may change something elsewhere.")
+@server_options
+@json_option
+@with_location
+async def fork(
+    location: Location,
+    source: str,
+    config_file: Path | None,
+    token: str | None,
+    url: str | None,
+    as_json: bool,
+    **changes: Any,
+) -> int:
+    """Go on live from a step of a recorded run, as a new run. Steps that do not depend on it are reused.
+
+    With --config, under that file's agents, teams and skills. SOURCE is a run's id, the start of one, or an export.
+    """
+    from agentlog.audit.fork import Changes
+    from agentlog.catalog.config import load_config
+
+    config = load_config(config_file) if config_file else None
+    async with open_source(location, source) as parent:
+        try:
+            async with open_operations(Target(location, url, token), "fork", config) as operations:
+                run_id = await operations.fork(parent, Changes(**changes))
+                async for _ in operations.follow(run_id):
+                    pass
+        except FilesNotSent:
+            raise UserError(_how_to_fork_elsewhere(location, source, parent.foreign)) from None
+    async with location.open(write=False) as store:
+        record = await load_record(store, run_id)
+    assert record
+    if as_json:
+        print_json(trace_json(run_view(record)))
+    else:
+        show(
+            *render_trace(run_view(record), full=False),
+            hint(f"Compare them: agentlog diff {shlex.quote(source)} {run_id[:12]}"),
+        )
+    return int(record.status != "completed")
+
+
+def _how_to_fork_elsewhere(location: Location, source: str, is_file: bool) -> str:
+    file, folder = shlex.quote(source if is_file else f"{source}.jsonl"), shlex.quote(str(location.data_dir))
+    first = "" if is_file else f"  agentlog export {source} -o {file} --data-dir {folder}\n"
+    return (
+        f"a server holds {location.data_dir}, and is sent no files. Fork in another folder, "
+        f"with a --config that defines the run's agents:\n{first}  agentlog fork {file} --data-dir scratch ..."
+    )
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@json_option
+@with_location
+async def diff(location: Location, a: str, b: str, as_json: bool) -> int:
+    """Compare two runs, step by step. Each is a run's id, the start of one, or an exported file."""
+    async with open_source(location, a) as first, open_source(location, b) as second:
+        if erased := [side.record.id for side in (first, second) if side.record.erased]:
+            raise UserError(f"run {erased[0]} has been erased")
+        parts = list(compare(first, second))
+        same = all(part.state == "same" for part in parts)
+        if as_json:
+            print_json({"a": first.record.id, "b": second.record.id, "same": same, "parts": list(map(asdict, parts))})
+            return int(not same)
+        show(
+            _diff_heading("- a", run_view(first.record), "red"),
+            _diff_heading("+ b", run_view(second.record), "green"),
+            "",
+        )
+    width = max(len(part.name) for part in parts)
+    for part in parts:
+        name = plain(part.name.ljust(width), "dim" if part.state == "same" else "bold")
+        show(Text.assemble(name, "  ", plain("same", "dim") if part.state == "same" else status(part.state)))
+        for aspect, lines in part.diffs.items():
+            header_lines = 3 if lines[2].startswith("@") else 2  # the two file names, and the first hunk's range
+            show(plain(f"  {aspect}", "dim"), diff_lines(lines[header_lines:], "    "))
+    return int(not same)
+
+
+def _diff_heading(label: str, run: RunView, style: str) -> Text:
+    spent = run.tokens and f"{run.tokens:,} tokens", run.cost and f"cost {money(run.cost)}"
+    about = facts(status(run.status), duration(run.elapsed_ms), *spent)
+    return Text("  ").join([plain(label, style), plain(run.id, "bold"), about])

@@ -1,0 +1,105 @@
+"""Which runs a command is about: a `RUN`, a `SOURCE`, or those that the filter options pick."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agentlog.cli.options import Command
+from agentlog.cli.output import printable
+from agentlog.errors import UserError
+from agentlog.log.event import DAY, HOUR, SECOND, Erased, now
+from agentlog.log.location import Location
+from agentlog.log.runs import STATUSES, runs_with_prefix
+from agentlog.log.search import RunFilter
+from agentlog.log.store import Store
+from agentlog.runtime.queries import Queries
+
+if TYPE_CHECKING:
+    from agentlog.audit.source import Source
+
+_RUN = re.compile("[0-9a-fA-F]{1,32}")
+_UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY}
+
+
+async def resolve_run(store: Store, prefix: str) -> str:
+    found = await runs_with_prefix(store, prefix.lower(), 3) if _RUN.fullmatch(prefix) else []
+    if not found:
+        raise UserError(f"no run's id begins with {prefix!r}; `agentlog runs` lists them")
+    if len(found) > 1:
+        raise UserError(f"several runs begin with {prefix}, such as {' and '.join(found[:2])}")
+    return found[0]
+
+
+def is_file(source: str) -> bool:
+    return not _RUN.fullmatch(source) or Path(source).is_file()
+
+
+@asynccontextmanager
+async def open_source(location: Location, source: str) -> AsyncIterator["Source"]:
+    """A run of the log, or an export. An export must verify, and needs no data folder."""
+    from agentlog.audit.source import Source
+
+    if not is_file(source):
+        async with location.open(write=False) as store:
+            stored = await Source.stored(store, await resolve_run(store, source))
+        try:
+            yield stored
+        except Erased:
+            raise UserError(f"run {stored.record.id} has been erased") from None
+        return
+
+    from agentlog.audit.chain import Tampered
+    from agentlog.audit.export_file import MALFORMED, read_export
+
+    try:
+        yield Source.exported([[row.event() for row in rows] for rows in read_export(Path(source)).streams])
+    except Erased:
+        raise UserError(f"the run in {source} has been erased") from None
+    except Tampered as fault:
+        raise click.ClickException(printable(f"{source} does not verify: {fault}")) from None
+    except (*MALFORMED, AssertionError, StopIteration):  # anyone can sign a file with a key of their own
+        raise click.ClickException(printable(f"{source} is sealed, but holds no run that agentlog wrote")) from None
+
+
+def _parse_time(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if ago := re.fullmatch(r"(\d{1,6})([smhd])", text):
+        return now() - int(ago[1]) * _UNITS[ago[2]]
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter("give a time such as 2027-01-31T09:00, or an age such as 30m, 12h or 7d") from None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)
+
+
+def filter_options(command: Command) -> Command:
+    """Each option is passed to the command under the name of its field in `RunFilter`."""
+    for option in reversed(
+        [
+            click.option("--app", "owner", metavar="ID", help="Only this app's runs."),
+            click.option("--company", metavar="ID", help="Only this company's."),
+            click.option("--agent", metavar="NAME", help="Only calls to this agent or team, by name or id."),
+            click.option("--conversation", metavar="ID", help="Only the turns of this conversation."),
+            click.option("--status", "statuses", multiple=True, type=click.Choice(STATUSES), help="Repeatable."),
+            click.option("--since", metavar="TIME", callback=_parse_time, help="A time in UTC, or an age such as 12h."),
+            click.option("--until", metavar="TIME", callback=_parse_time, help="Likewise."),
+        ]
+    ):
+        command = option(command)
+    return command
+
+
+async def checked_filter(queries: Queries, options: dict[str, Any]) -> RunFilter:
+    """Raises `UserError` if it names an agent or a team that does not exist."""
+    only = RunFilter(**options)
+    if only.agent:
+        catalog = await queries.catalog()
+        if not (only.agent in catalog.named or only.agent in catalog.agents or only.agent in catalog.teams):
+            raise UserError(f"there is no agent or team {only.agent!r}")
+    return only

@@ -1,0 +1,61 @@
+"""The operations that only read. They need no lock, so a command does them itself even while a server runs."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentlog.log.keys import Keys, load_keys
+from agentlog.log.location import Location
+from agentlog.log.runs import RunRow
+from agentlog.log.search import RunFilter, RunPage, find_runs
+from agentlog.log.store import Store
+from agentlog.projections.view import RunSummary, run_summary
+
+if TYPE_CHECKING:
+    from agentlog.catalog.state import CatalogState
+
+
+class Queries:
+    """Unless they are given, the master key and the catalog are loaded when first needed: a backup has no key."""
+
+    def __init__(self, store: Store, data_dir: Path, keys: Keys | None = None, catalog: "CatalogState | None" = None):
+        self.store, self._data_dir, self._keys, self._catalog = store, data_dir, keys, catalog
+
+    async def find(self, only: RunFilter, limit: int, before: RunRow | None = None) -> RunPage:
+        """Newest first. To page on, pass the last run of the previous page as `before`."""
+        keys = await self.keys() if only.needs_keys else None
+        callees = (await self.catalog()).named if only.agent else None
+        return await find_runs(self.store, only, limit, before, keys=keys, callees=callees)
+
+    async def summary(self, row: RunRow, prompt_chars: int | None = None) -> RunSummary:
+        """Reads only the run's first event. `prompt_chars` keeps a list of long prompts small."""
+        (accepted,) = await self.store.read(row.id, limit=1)
+        summary = run_summary(accepted, row)
+        summary.prompt = summary.prompt and summary.prompt[:prompt_chars]
+        return summary
+
+    async def export(self, run_id: str) -> AsyncIterator[bytes]:
+        """The lines of a run's export. Only what a checkpoint covers has a proof, so `sign` comes first."""
+        from agentlog.audit.export import export_lines
+
+        async for line in export_lines(self.store, await self.keys(), run_id):
+            yield line
+
+    async def keys(self) -> Keys:
+        if self._keys is None:
+            self._keys = await load_keys(self.store, self._data_dir)
+        return self._keys
+
+    async def catalog(self) -> "CatalogState":
+        if self._catalog is None:
+            from agentlog.catalog.catalog import read_catalog
+
+            self._catalog = await read_catalog(self.store)
+        return self._catalog
+
+
+@asynccontextmanager
+async def open_queries(location: Location) -> AsyncIterator[Queries]:
+    async with location.open(write=False) as store:
+        yield Queries(store, location.data_dir)
