@@ -1,5 +1,6 @@
--- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets` is derived from it
--- by the triggers on `projector`, in the same transaction, and `agentlog rebuild` makes it again.
+-- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets` is derived from it, and
+-- `agentlog rebuild` makes it again. Triggers keep `runs`, `quotas` and `sessions` in the committing transaction,
+-- since admission depends on them. The follower keeps the reports afterwards: see app/agentlog/log/reports.py.
 -- Times are microseconds since 1970, UTC. The event types are in app/agentlog/log/events/.
 
 PRAGMA application_id = 0x616C6F67;  -- "alog"
@@ -70,6 +71,15 @@ CREATE TABLE quotas (
     total INTEGER NOT NULL
 ) WITHOUT ROWID;
 
+-- The open sessions of the team API.
+CREATE TABLE sessions (
+    stream TEXT PRIMARY KEY, conversation TEXT NOT NULL, created_at INTEGER NOT NULL, last_active INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX sessions_by_use ON sessions (last_active);
+
+-- How far the follower has come: the table `name` covers exactly the events up to `position`.
+CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
+
 -- Ended runs, summed by the hour and by the day in which they ended: `hours` is 1 or 24, and `period` counts such
 -- spans from 1970. `agent` is '' where none was named.
 CREATE TABLE tallies (
@@ -84,18 +94,16 @@ CREATE TABLE health (
     ms REAL NOT NULL, prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL, cache_hits INTEGER NOT NULL
 ) WITHOUT ROWID;
 
--- The open sessions of the team API.
-CREATE TABLE sessions (
-    stream TEXT PRIMARY KEY, conversation TEXT NOT NULL, created_at INTEGER NOT NULL, last_active INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE INDEX sessions_by_use ON sessions (last_active);
+-- The completed runs of the team API, numbered from 1 in the order of their ends, which are at `position`.
+CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL);
+CREATE INDEX successes_by_position ON successes (position);
 
--- The projector: whatever is inserted here updates the derived tables. `run` is the position of the stream's start.
+-- The projector: whatever is inserted here sets off the triggers below. `run` is the position of the stream's start.
 CREATE VIEW projector (run, stream, type, at, envelope) AS
 SELECT (SELECT position FROM events WHERE stream = e.stream AND seq = 1), stream, type, at, envelope
 FROM events e ORDER BY position;
 
-CREATE TRIGGER project AFTER INSERT ON events WHEN new.type NOT IN ('step.started', 'step.streamed')
+CREATE TRIGGER project AFTER INSERT ON events WHEN new.type NOT GLOB 'step.*'
 BEGIN
     INSERT INTO projector
     VALUES ((SELECT position FROM events WHERE stream = new.stream AND seq = 1), new.stream, new.type, new.at, new.envelope);
@@ -141,29 +149,6 @@ BEGIN
         finished_at = new.at, wakes_at = NULL,
         tokens = json_extract(new.envelope, '$.tokens'), cost = json_extract(new.envelope, '$.cost')
     WHERE position = new.run;
-    INSERT INTO tallies
-    SELECT hours, new.at / 3600000000 / hours, owner, coalesce(agent, ''), 1, status = 'failed',
-           json_extract(new.envelope, '$.ms'), json_extract(new.envelope, '$.ms'), tokens, cost
-    FROM (SELECT 1 AS hours UNION ALL SELECT 24) CROSS JOIN runs WHERE position = new.run
-    ON CONFLICT DO UPDATE SET
-        runs = runs + 1, errors = errors + excluded.errors, ms = ms + excluded.ms,
-        slowest_ms = max(slowest_ms, excluded.ms), tokens = tokens + excluded.tokens, cost = cost + excluded.cost;
-END;
-
-CREATE TRIGGER agent_called INSTEAD OF INSERT ON projector
-WHEN new.type IN ('step.finished', 'step.failed') AND json_extract(new.envelope, '$.agent_id') IS NOT NULL
-BEGIN
-    INSERT INTO health VALUES (
-        json_extract(new.envelope, '$.agent_id'), 1, new.type = 'step.failed',
-        json_extract(new.envelope, '$.reason') IS 'timeout', json_extract(new.envelope, '$.ms'),
-        coalesce(json_extract(new.envelope, '$.usage.prompt_tokens'), 0),
-        coalesce(json_extract(new.envelope, '$.usage.completion_tokens'), 0),
-        json_extract(new.envelope, '$.cached') IS 1)
-    ON CONFLICT DO UPDATE SET
-        calls = calls + 1, errors = errors + excluded.errors, timeouts = timeouts + excluded.timeouts,
-        ms = ms + excluded.ms, prompt_tokens = prompt_tokens + excluded.prompt_tokens,
-        completion_tokens = completion_tokens + excluded.completion_tokens,
-        cache_hits = cache_hits + excluded.cache_hits;
 END;
 
 CREATE TRIGGER session_opened INSTEAD OF INSERT ON projector WHEN new.type = 'session.opened'

@@ -8,9 +8,9 @@ import pytest
 
 from agentlog.errors import UserError
 from agentlog.log.location import Location
-from agentlog.log.sqlite import DERIVED_TABLES
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, team_run
 from tests.support.admin import Admin
+from tests.support.logs import DERIVED_TABLES
 from tests.support.servers import offering
 from tests.support.waiting import until
 

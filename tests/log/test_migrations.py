@@ -198,7 +198,8 @@ async def test_an_old_nodes_lease_prevents_the_upgrade_and_afterwards_it_cannot_
             "SELECT renew('old', TRUE)",
             "SELECT adopt('old')",
             f"SELECT append('old'{', NULL' * 16})",
-            "SELECT rebuild()",
+            "SELECT rebuild('{}')",
+            "UPDATE reports SET position = 0",
             "DELETE FROM secrets",
             "INSERT INTO secrets VALUES ('name', '')",
         ]:

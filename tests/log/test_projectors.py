@@ -40,7 +40,7 @@ def history(rng):
         states[stream] = STATE_AFTER.get(kind, states.get(stream))
         facts, ms = {"conversation": f"c{n}", "odd": "\0 \\u0000 汉"}, rng.randrange(400) / 4
         if kind == "run.accepted":
-            facts |= {"owner": rng.choice("ab"), "strategy": "solo", "turn": 1}
+            facts |= {"owner": rng.choice(["a", "operator:b"]), "strategy": "solo", "turn": 1}
             facts |= some(company="c", agent=rng.choice("xy"), call="k", session=f"session/{n % 3}")
         elif kind == "run.ended":
             status = rng.choice(["completed", "failed", "cancelled"])

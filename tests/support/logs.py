@@ -2,9 +2,11 @@
 
 from agentlog.log.event import GENESIS, EventType, event_hash, payload_digest
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
-from agentlog.log.sqlite import DERIVED_TABLES
+from agentlog.log.reports import REPORTS
+from agentlog.log.sqlite import TRIGGER_TABLES
 
 NOTED = EventType("noted")
+DERIVED_TABLES = (*TRIGGER_TABLES, *(report.table for report in REPORTS))
 
 
 def note(appender, text="x"):
@@ -25,7 +27,12 @@ def end(appender, **facts):
 
 
 async def derived(store):
-    return {table: sorted(await store.query(f"SELECT * FROM {table}"), key=lambda r: r[:4]) for table in DERIVED_TABLES}
+    """Every derived table, as a reader finds it."""
+    tables = {table: await store.query(f"SELECT * FROM {table}") for table in TRIGGER_TABLES}
+    for report in REPORTS:
+        stored, recent = await store.follower.read(report, f"SELECT * FROM {report.table}")
+        tables[report.table] = report.merged(stored + recent)
+    return {table: sorted(rows, key=lambda row: row[:4]) for table, rows in tables.items()}
 
 
 async def all_rows(store):

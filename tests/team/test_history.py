@@ -101,16 +101,29 @@ async def test_records_in_the_file_are_imported_once_and_nothing_in_it_is_lost(s
     assert [record["index"] for record in lines(file)] == [40, 41, 42, 43, 44]
 
 
-async def test_a_long_stretch_with_nothing_to_record_is_marked_so_that_a_start_need_not_read_it(api, monkeypatch):
-    monkeypatch.setattr("agentlog.engine.team.history.STRIDE", 5)
+async def test_the_history_adds_nothing_to_the_log_for_a_run_and_outlasts_a_rebuild(api, file):
     for _ in range(6):
         await api.attempt(budget={"max_calls": 0})
     await api.run("one")
     store = api.server.engine.store
-    assert await store.query("SELECT 1 FROM events WHERE type = 'history.passed'")
+    written = await store.query("SELECT type FROM events WHERE stream LIKE 'history/%'")
+    assert written == [("history.opened",)]
+    await store.rebuild()
     await api.server.restart()
     await api.run("two")
-    assert [record["prompt"] for record in await records(api)] == ["two", "one"]
+    assert [(record["index"], record["prompt"]) for record in await records(api)] == [(2, "two"), (1, "one")]
+    assert await records(api) == lines(file)[::-1]
+
+
+async def test_runs_that_succeeded_while_the_history_was_off_are_in_it_when_it_is_on_again(api, serve, file):
+    await api.run("one")
+    await api.server.stop()
+    without = Api(await serve(ECHO))
+    await without.run("two")
+    await without.server.stop()
+    await api.server.restart()
+    assert (await api.get("/health"))["history_count"] == 2
+    await until(lambda: [record["prompt"] for record in lines(file)] == ["one", "two"])
 
 
 async def test_a_running_server_takes_erased_text_out_of_the_file(api, file):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from agentlog.errors import UserError
 from agentlog.limits import MIB
 from agentlog.log.event import Row
+from agentlog.log.reports import REPORTS
 from agentlog.log.store import Store
 
 STATEMENT_BYTES = 16 * MIB
@@ -33,6 +34,7 @@ async def copy_log(source: Store, target: Store, on_progress: Callable[[int], ob
             blanks |= any(row.payload is None for row in page)
             position = page[-1].position
             on_progress(position)
+    await target.follower.catch_up(*REPORTS)
     return position
 
 

@@ -7,25 +7,27 @@ a file when two connections write and checkpoint at once. Every other connection
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import cache, partial
 from pathlib import Path
 
 import aiosqlite
 import filelock
+import orjson
 
 from agentlog.errors import Unavailable, UserError
 from agentlog.log import sqlite_file
 from agentlog.log.appender import COLUMNS, Append, Conflict
 from agentlog.log.migrations import FORMAT_VERSION, UpgradeCheck
 from agentlog.log.quotas import QuotaUse
+from agentlog.log.reports import Report
 from agentlog.log.store import SELECT_HASHES, InvalidWrite, Rows, Store
 
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "events.db"
-DERIVED_TABLES = ("runs", "quotas", "tallies", "health", "sessions")
+TRIGGER_TABLES = ("runs", "quotas", "sessions")
 # The only refusals that mean another writer was first: a taken `seq`, and a taken turn.
 CONFLICTS = (
     "UNIQUE constraint failed: events.stream, events.seq",
@@ -57,8 +59,8 @@ def insert_statement(rows: int) -> str:
 
 
 class SqliteStore(Store):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
+    def __init__(self, folder: Path, write: bool) -> None:
+        super().__init__(write)
         self.path = folder / FILE_NAME
         self._resources = AsyncExitStack()
         self._write_lock = asyncio.Lock()
@@ -69,7 +71,7 @@ class SqliteStore(Store):
     @classmethod
     async def open(cls, folder: Path, *, write: bool, before_upgrade: UpgradeCheck | None = None) -> "SqliteStore":
         """Without `before_upgrade`, an old store keeps its format."""
-        store = cls(folder)
+        store = cls(folder, write)
         try:
             await store._connect(write, before_upgrade)
         except BaseException as error:
@@ -122,6 +124,14 @@ class SqliteStore(Store):
         except sqlite3.DatabaseError as error:
             raise self._failed(error) from error
 
+    async def query_many(self, columns: Sequence[str], source: str, *params: object) -> Rows:
+        # As one row, since each row that the thread fetches has to win the GIL back.
+        names = ", ".join(f"c{n}" for n in range(len(columns)))
+        page = f"WITH page ({names}) AS (SELECT {', '.join(columns)} FROM {source})"
+        ((joined,),) = await self.query(f"{page} SELECT json_group_array(json_array({names})) FROM page", *params)
+        rows: Rows = orjson.loads(joined)
+        return rows
+
     async def execute(self, sql: str, *params: object) -> None:
         async with self._writer_connection() as db:
             await db.execute_fetchall(sql, params)
@@ -150,8 +160,20 @@ class SqliteStore(Store):
                 await db.commit()
         return batch
 
+    async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
+        # A script takes no parameters, but it is one trip to the thread, and appends wait for each trip.
+        values = ", ".join(f"json_extract(value, '$.{column}')" for column in report.columns)
+        unmoved, quoted = f"name = '{report.table}' AND position = {after}", rows.replace("'", "''")
+        async with self._writer_connection() as db:
+            await db.executescript(f"""
+                BEGIN;
+                INSERT INTO {report.table} ({", ".join(report.columns)}) SELECT {values} FROM json_each('{quoted}')
+                WHERE EXISTS (SELECT 1 FROM reports WHERE {unmoved}) {report.on_conflict};
+                UPDATE reports SET position = {until} WHERE {unmoved};
+                COMMIT;""")
+
     async def hashes(self, after: int, until: int) -> bytes:
-        # As one row, since each row that the thread fetches has to win the GIL back.
+        # As one row, like `query_many`.
         ((joined,),) = await self.query(f"SELECT group_concat(hex(hash), '') FROM ({SELECT_HASHES})", after, until)
         return bytes.fromhex(joined or "")
 
@@ -162,10 +184,12 @@ class SqliteStore(Store):
         sql = "SELECT id FROM runs WHERE status = 'running' AND status <> 'completed' ORDER BY started_at"
         return [run_id for (run_id,) in await self.query(sql)]
 
-    async def rebuild(self) -> None:
-        empty = "".join(f"DELETE FROM {table};" for table in DERIVED_TABLES)
+    async def rebuild_tables(self, reports: Sequence[str]) -> None:
+        empty = "".join(f"DELETE FROM {table};" for table in (*TRIGGER_TABLES, *reports))
         async with self._writer_connection() as db:
-            await db.executescript(f"BEGIN; {empty} REINDEX; INSERT INTO projector SELECT * FROM projector; COMMIT;")
+            await db.executescript(f"""
+                BEGIN; {empty} UPDATE reports SET position = 0; REINDEX;
+                INSERT INTO projector SELECT * FROM projector; COMMIT;""")
 
     async def scrub(self) -> None:
         async with self._writer_connection() as db:

@@ -15,8 +15,10 @@ from typing import Any
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
 from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row
+from agentlog.log.follower import Follower
 from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
+from agentlog.log.reports import REPORTS, Report
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +38,9 @@ class Store(ABC):
     available = True  # False while this node cannot be sure that it is current
     nodes = 1  # how many servers share the store
 
-    def __init__(self) -> None:
+    def __init__(self, writable: bool) -> None:
+        self.writable = writable
+        self.follower = Follower(self)
         self._salts = salts()
         self._queue: list[Append] = []
         self._flushes: list[asyncio.Event] = []
@@ -54,6 +58,10 @@ class Store(ABC):
         """Like `query`, for at most a page of rows found by index."""
         return await self.query(sql, *params)
 
+    async def query_many(self, columns: Sequence[str], source: str, *params: object) -> Rows:
+        """Like `query` of `SELECT columns FROM source`, for thousands of rows that hold only numbers and text."""
+        return await self.query(f"SELECT {', '.join(columns)} FROM {source}", *params)
+
     @abstractmethod
     async def execute(self, sql: str, *params: object) -> None:
         """Write durably to a table outside the log."""
@@ -61,6 +69,13 @@ class Store(ABC):
     @abstractmethod
     async def insert(self, batch: list[Append]) -> list[Append]:
         """Commit all that `within_quota` lets through, and return that. On `Conflict`, commit nothing."""
+
+    @abstractmethod
+    async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
+        """In one transaction, merge a JSON array of rows into a report and move its position from `after` to `until`.
+
+        If the position is not `after`, do nothing.
+        """
 
     @abstractmethod
     async def settled(self) -> int:
@@ -78,8 +93,8 @@ class Store(ABC):
         """Raise `Unavailable` if another node may have taken over this one's runs by now."""
 
     @abstractmethod
-    async def rebuild(self) -> None:
-        """Make every derived table and index again from the events."""
+    async def rebuild_tables(self, reports: Sequence[str]) -> None:
+        """Make the triggers' tables and the indexes again, and put these reports back to empty at position 0."""
 
     @abstractmethod
     async def scrub(self) -> None:
@@ -87,6 +102,11 @@ class Store(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def rebuild(self) -> None:
+        """Make every derived table and index again from the events."""
+        await self.rebuild_tables([report.table for report in REPORTS])
+        await self.follower.catch_up(*REPORTS)
 
     # Appending
 
@@ -148,6 +168,7 @@ class Store(ABC):
                 for append in sound:
                     append.appender.settle(append, error)
             return
+        self.follower.wake()
         for append in committed:
             append.appender.settle(append, None)
             self.wake(append.appender.stream, append.events)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
+from agentlog.log.reports import HEALTH
 from agentlog.log.store import SELECT_ROWS, Store
 
 
@@ -81,7 +82,9 @@ async def count_runs(store: Store) -> int:
 
 async def health_of(store: Store, agent_ids: Sequence[str]) -> dict[str, Health]:
     sql = f"SELECT agent, {', '.join(Health._fields)} FROM health WHERE agent IN ({_marks(agent_ids)})"
-    return {agent: Health(*counts) for agent, *counts in await store.query(sql, *agent_ids)}
+    stored, recent = await store.follower.read(HEALTH, sql, *agent_ids)
+    wanted = set(agent_ids)
+    return {agent: Health(*counts) for agent, *counts in HEALTH.merged(stored + recent) if agent in wanted}
 
 
 async def outline(store: Store, run_id: str, *, replies: bool) -> list[AnyEvent]:
@@ -90,25 +93,6 @@ async def outline(store: Store, run_id: str, *, replies: bool) -> list[AnyEvent]
     select = SELECT_ROWS.replace("payload", f"CASE WHEN type NOT IN ({unread}) THEN payload END")
     rows = await store.query(f"{select} WHERE stream = ? AND type <> 'step.streamed' ORDER BY seq", run_id)
     return [Row(*row).event() for row in rows]
-
-
-async def endings(store: Store, after: int, until: int) -> list[tuple[str, bool]]:
-    """The runs that ended between two positions, in order, and whether each is a success of the team API."""
-    sql = """
-        SELECT ended.stream, runs.status, runs.owner, accepted.envelope FROM events AS ended
-        JOIN events AS accepted ON accepted.stream = ended.stream AND accepted.seq = 1
-        JOIN runs ON runs.position = accepted.position
-        WHERE ended.position > ? AND ended.position <= ? AND ended.type = 'run.ended' ORDER BY ended.position"""
-    return [
-        (run_id, status == "completed" and ":" in owner and '"parent":' not in admission)
-        for run_id, status, owner, admission in await store.query(sql, after, until)
-    ]
-
-
-async def position_of(store: Store, stream: str, type: str) -> int:
-    """Of the stream's last event of this type."""
-    sql = "SELECT position FROM events WHERE stream = ? AND type = ? ORDER BY seq DESC LIMIT 1"
-    return int((await store.query(sql, stream, type))[0][0])
 
 
 async def are_erased(store: Store, streams: Sequence[str]) -> dict[str, bool]:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from agentlog.log.quotas import QuotaUse
+from agentlog.log.reports import TALLIES
 from agentlog.log.store import Store
 
 K = TypeVar("K", bound=Hashable)
@@ -45,6 +46,11 @@ class Span(NamedTuple):
     owner: str | None = None
     agent: str | None = None
 
+    def covers(self, hours: int, period: int, owner: str, agent: str) -> bool:
+        return (
+            hours == self.hours and period >= self.first and self.owner in (None, owner) and self.agent in (None, agent)
+        )
+
 
 async def totals_by(store: Store, span: Span, *columns: str) -> list[tuple[Any, ...]]:
     """Each row is the values of these columns, and then their `Totals`."""
@@ -53,7 +59,13 @@ async def totals_by(store: Store, span: Span, *columns: str) -> list[tuple[Any, 
     sql = f"""
         SELECT {keys}, sum(runs), sum(errors), sum(ms), max(slowest_ms), sum(tokens), sum(cost)
         FROM tallies WHERE {" AND ".join(given)} GROUP BY {keys}"""
-    return [(*row[: len(columns)], Totals(*row[len(columns) :])) for row in await store.query(sql, *given.values())]
+    stored, recent = await store.follower.read(TALLIES, sql, *given.values())
+    parts = [(tuple(row[: len(columns)]), Totals(*row[len(columns) :])) for row in stored]
+    for row in recent:
+        key = dict(zip(TALLIES.key, row, strict=False))
+        if span.covers(**key):
+            parts.append((tuple(key[column] for column in columns), Totals(*row[len(key) :])))
+    return [(*key, totals) for key, totals in sorted(summed(parts).items())]
 
 
 async def use_by_owner(store: Store) -> dict[str, QuotaUse]:

@@ -16,7 +16,7 @@ LONGEST_RETENTION_INTERVAL = 3600
 
 def common_jobs(runtime: "Runtime") -> dict[str, Job]:
     """Those of every runtime, even a one-off command's."""
-    return {"catalog": runtime.catalog.keep_current}
+    return {"catalog": runtime.catalog.keep_current, "follower": runtime.store.follower.run}
 
 
 def server_jobs(runtime: "Runtime") -> dict[str, Job]:

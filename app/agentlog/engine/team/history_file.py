@@ -39,6 +39,10 @@ def open_private(path: Path) -> BinaryIO:
     return open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
+def append_record(file: BinaryIO, record: Json) -> None:
+    file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+
+
 def lines_backwards(file: BinaryIO) -> Iterator[bytes]:
     """The first is whatever follows the last newline, which is nothing in a sound file."""
     position, pieces = file.seek(0, os.SEEK_END), list[bytes]()

@@ -21,7 +21,7 @@ class Numbering(TypedDict):
     index: int  # the highest among them
 
 
-class Origin(TypedDict):
+class ImportedAs(TypedDict):
     index: int
     run: NotRequired[str]  # the record is of a run on this log, which holds its text
 
@@ -33,12 +33,13 @@ class Imported(TypedDict):
 # Stream `histories`: where the files are, so that an erasure finds them.
 HISTORY_LISTED = EventType[HistoryName, HistoryPath]("history.listed")
 
-# Streams `history/{name}`: the runs that succeeded after it was opened, in the order in which they ended.
+# Streams `history/{name}`, of one event: the runs that succeed after it belong to this history.
 HISTORY_OPENED = EventType[Numbering, Nothing]("history.opened")
-HISTORY_RECORDED = EventType[OfRun, Nothing]("history.recorded")
 
 # Streams `history/{name}/imported`: what the file held when it was opened. Erasing one erases it in the file too.
-HISTORY_IMPORTED = EventType[Origin, Imported]("history.imported")
+HISTORY_IMPORTED = EventType[ImportedAs, Imported]("history.imported")
 
-# Streams `history/{name}/passed`: nothing up to the end of this run is left to record.
+# Written only in format 1, and no longer read: the report `successes` gives the same order. The first followed
+# `history.opened`, one for each run. The second, in `history/{name}/passed`, marked how far the log had been searched.
+HISTORY_RECORDED = EventType[OfRun, Nothing]("history.recorded")
 HISTORY_PASSED = EventType[OfRun, Nothing]("history.passed")

@@ -1,11 +1,27 @@
-"""Format 2: a paused run has a deadline."""
+"""Format 2: a paused run has a deadline, and the follower keeps the reports in place of triggers."""
 
-_DEADLINES = [
-    "ALTER TABLE runs ADD COLUMN wakes_at {integer}",
-    # A pause of format 1 lasts 7 days, and `finished_at` is when it began.
+# A pause of format 1 lasts 7 days, and `finished_at` is when it began.
+_BOTH = [
     "UPDATE runs SET wakes_at = finished_at + 604800000000 WHERE status = 'paused' AND status <> 'completed'",
     "CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL",
+    "CREATE INDEX successes_by_position ON successes (position)",
+    # The triggers have kept these two up to the last event. The follower fills `successes` from the first.
+    "INSERT INTO reports SELECT 'tallies', coalesce(max(position), 0) FROM events",
+    "INSERT INTO reports SELECT 'health', coalesce(max(position), 0) FROM events",
 ]
 
-SQLITE = [statement.format(integer="INTEGER") for statement in _DEADLINES]
-POSTGRES = [statement.format(integer="bigint") for statement in _DEADLINES]
+SQLITE = [
+    "DROP TRIGGER IF EXISTS agent_called",
+    "ALTER TABLE runs ADD COLUMN wakes_at INTEGER",
+    "CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL)",
+    *_BOTH,
+]
+
+POSTGRES = [
+    "DROP FUNCTION project_calls",
+    "ALTER TABLE runs ADD COLUMN wakes_at bigint",
+    'CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL)',
+    'CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL)',
+    *_BOTH,
+]

@@ -33,4 +33,5 @@ BEGIN PERFORM check_format(); RETURN NULL; END $$;
 CREATE TRIGGER old_releases_get_no_lease BEFORE INSERT ON nodes EXECUTE FUNCTION refuse_old_release();
 CREATE TRIGGER old_releases_change_no_secret BEFORE INSERT OR UPDATE OR DELETE ON secrets
 EXECUTE FUNCTION refuse_old_release();
+CREATE TRIGGER old_releases_follow_nothing BEFORE INSERT OR UPDATE ON reports EXECUTE FUNCTION refuse_old_release();
 CREATE TRIGGER old_releases_rebuild_nothing BEFORE DELETE ON runs EXECUTE FUNCTION refuse_old_release();

@@ -34,13 +34,19 @@ _CHANGED = "SELECT DISTINCT stream FROM events WHERE position > $1 AND position 
 
 class Node:
     def __init__(
-        self, url: str, followed: Callable[[], list[str]], wake: Callable[[str], None], give_up: Callable[[], None]
+        self,
+        url: str,
+        followed: Callable[[], list[str]],
+        wake: Callable[[str], None],
+        on_growth: Callable[[], None],
+        give_up: Callable[[], None],
     ) -> None:
         self.id = os.urandom(8).hex()
         self.serving = False
         self.servers = 1
         self.orphans = asyncio.Event()  # some node's lease has run out
         self._url, self._followed, self._wake, self._give_up = url, followed, wake, give_up
+        self._on_growth = on_growth
         self._connection = Connections(1, self._connect)
         self._hint, self._news, self._alone = asyncio.Event(), False, True
         self._position: int | None = None  # followers have been woken for everything up to here
@@ -132,6 +138,8 @@ class Node:
         if self._position is not None and position > self._position and (streams := self._followed()):
             for (stream,) in await self._connection.fetch(_CHANGED, self._position, position, streams):
                 self._wake(stream)
+        if position != self._position:
+            self._on_growth()
         self._position = position
 
     async def _renew(self) -> None:

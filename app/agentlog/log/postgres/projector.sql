@@ -39,43 +39,16 @@ BEGIN
             code = e.code, tokens = coalesce(e.tokens, 0), cost = coalesce(e.cost, 0)
         FROM latest,
             json_to_record(facts(envelope))
-                AS e (status text, code text, ms float8, tokens bigint, cost float8, until bigint),
+                AS e (status text, code text, tokens bigint, cost float8, until bigint),
             LATERAL (
                 SELECT position, status FROM runs
                 WHERE position = (SELECT position FROM events WHERE stream = latest.stream AND seq = 1) OFFSET 0
             ) AS was
         WHERE runs.position = was.position
-        RETURNING type, at, owner, agent, runs.status, e.ms, runs.tokens, runs.cost,
-            (runs.status = 'running')::int - (was.status = 'running')::int AS slots
-    ), freed AS (
-        UPDATE quotas SET running = running + slots
-        FROM (SELECT owner, sum(slots) AS slots FROM changed GROUP BY owner) AS c WHERE quotas.owner = c.owner
+        RETURNING owner, (runs.status = 'running')::int - (was.status = 'running')::int AS slots
     )
-    INSERT INTO tallies AS t
-    SELECT hours, at / 3600000000 / hours, owner, coalesce(agent, ''), count(*),
-        count(*) FILTER (WHERE status = 'failed'), sum(ms), max(ms), sum(tokens), sum(cost)
-    FROM changed, (VALUES (1), (24)) AS spans (hours) WHERE type = 'run.ended' GROUP BY 1, 2, 3, 4
-    ON CONFLICT (hours, period, owner, agent) DO UPDATE SET
-        runs = t.runs + excluded.runs, errors = t.errors + excluded.errors, ms = t.ms + excluded.ms,
-        slowest_ms = greatest(t.slowest_ms, excluded.slowest_ms), tokens = t.tokens + excluded.tokens,
-        cost = t.cost + excluded.cost;
-END $$;
-
-CREATE FUNCTION project_calls(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO health AS h
-    SELECT agent_id, count(*), count(*) FILTER (WHERE type = 'step.failed'), count(*) FILTER (WHERE reason = 'timeout'),
-        sum(ms), coalesce(sum((usage ->> 'prompt_tokens')::bigint), 0),
-        coalesce(sum((usage ->> 'completion_tokens')::bigint), 0), count(*) FILTER (WHERE cached)
-    FROM events, json_to_record(facts(envelope)) AS (agent_id text, reason text, ms float8, usage json, cached boolean)
-    WHERE position BETWEEN low AND high AND type IN ('step.finished', 'step.failed') AND agent_id IS NOT NULL
-    GROUP BY agent_id
-    ON CONFLICT (agent) DO UPDATE SET
-        calls = h.calls + excluded.calls, errors = h.errors + excluded.errors,
-        timeouts = h.timeouts + excluded.timeouts, ms = h.ms + excluded.ms,
-        prompt_tokens = h.prompt_tokens + excluded.prompt_tokens,
-        completion_tokens = h.completion_tokens + excluded.completion_tokens,
-        cache_hits = h.cache_hits + excluded.cache_hits;
+    UPDATE quotas SET running = running + slots
+    FROM (SELECT owner, sum(slots) AS slots FROM changed GROUP BY owner) AS c WHERE quotas.owner = c.owner;
 END $$;
 
 -- Sessions and erasures, whose order matters, go one by one.
@@ -106,8 +79,7 @@ CREATE FUNCTION project(low bigint, high bigint) RETURNS void LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off AS $$
 BEGIN
-    PERFORM project_acceptances(low, high), project_statuses(low, high), project_calls(low, high),
-        project_in_order(low, high);
+    PERFORM project_acceptances(low, high), project_statuses(low, high), project_in_order(low, high);
 END $$;
 
 CREATE FUNCTION project_added() RETURNS trigger LANGUAGE plpgsql SET search_path = agentlog AS $$

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from agentlog.log.postgres.node import Node
 from agentlog.log.postgres.pages import Pages
 from agentlog.log.postgres.setup import prepare
 from agentlog.log.quotas import Quota, QuotaUse
+from agentlog.log.reports import Report
 from agentlog.log.store import PAGE, Rows, Store
 
 READERS = 4  # connections for lookups, and as many again for other queries
@@ -30,12 +31,12 @@ _LEASE_CHANGES = {RUN_ACCEPTED.name: 1, RUN_RESUMED.name: 1, RUN_PAUSED.name: -1
 
 class PostgresStore(Store):
     def __init__(self, url: str, write: bool) -> None:
-        super().__init__()
+        super().__init__(write)
         reader = partial(connect, url, default_transaction_read_only="on")
         self._looking_up, self._scanning = Connections(READERS, reader), Connections(READERS, reader)
         self._pages = Pages(self._looking_up)
         self._writing = Connections(2, partial(connect, url)) if write else None
-        self._node = Node(url, self._followed, self.wake, self._give_up_runs)
+        self._node = Node(url, self._followed, self.wake, self.follower.wake, self._give_up_runs)
 
     @classmethod
     async def open(
@@ -97,6 +98,15 @@ class PostgresStore(Store):
             use |= {owner: QuotaUse(*used) for owner, *used in higher}
         return batch
 
+    async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
+        columns = ", ".join(report.columns)
+        sql = f"""
+            WITH moved AS (UPDATE reports SET position = $3 WHERE name = $1 AND position = $2 RETURNING name)
+            INSERT INTO {report.table} ({columns})
+            SELECT {columns} FROM json_populate_recordset(NULL::{report.table}, facts($4))
+            WHERE EXISTS (SELECT FROM moved) {report.on_conflict}"""
+        await self._write_with(sql, report.table, after, until, rows)
+
     async def settled(self) -> int:
         """Writers take turns, so no event ever commits behind one that shows."""
         return int((await self.lookup("SELECT coalesce(max(position), 0) FROM events"))[0][0])
@@ -125,8 +135,8 @@ class PostgresStore(Store):
             yield event
             reached(event.seq)
 
-    async def rebuild(self) -> None:
-        await self._write_with("SELECT rebuild()", seconds=None)
+    async def rebuild_tables(self, reports: Sequence[str]) -> None:
+        await self._write_with("SELECT rebuild($1)", reports, seconds=None)
         for table in ("events", "runs"):
             await self._write_with(f"REINDEX TABLE CONCURRENTLY {table}", seconds=None)
 

@@ -1,4 +1,4 @@
--- The agentlog store, on PostgreSQL. The tables up to `sessions` are those of schema.sql, which explains them.
+-- The agentlog store, on PostgreSQL. The tables up to `successes` are those of schema.sql, which explains them.
 -- Text is compared by its bytes, as in SQLite, and payloads are `bytea`: `jsonb` would rewrite what was hashed.
 
 -- IF NOT EXISTS would ask for the right to create a schema even of a user who has been given one.
@@ -55,6 +55,14 @@ CREATE TABLE quotas (
     total bigint NOT NULL
 );
 
+CREATE TABLE sessions (
+    stream text COLLATE "C" PRIMARY KEY, conversation text COLLATE "C" NOT NULL, created_at bigint NOT NULL,
+    last_active bigint NOT NULL
+);
+CREATE INDEX sessions_by_use ON sessions (last_active);
+
+CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL);
+
 CREATE TABLE tallies (
     hours bigint, period bigint, owner text COLLATE "C", agent text COLLATE "C", runs bigint NOT NULL,
     errors bigint NOT NULL, ms float8 NOT NULL, slowest_ms float8 NOT NULL, tokens bigint NOT NULL,
@@ -67,11 +75,8 @@ CREATE TABLE health (
     ms float8 NOT NULL, prompt_tokens bigint NOT NULL, completion_tokens bigint NOT NULL, cache_hits bigint NOT NULL
 );
 
-CREATE TABLE sessions (
-    stream text COLLATE "C" PRIMARY KEY, conversation text COLLATE "C" NOT NULL, created_at bigint NOT NULL,
-    last_active bigint NOT NULL
-);
-CREATE INDEX sessions_by_use ON sessions (last_active);
+CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL);
+CREATE INDEX successes_by_position ON successes (position);
 
 -- One row: the format version, and whether `agentlog migrate` has yet to finish.
 CREATE TABLE format (version bigint NOT NULL, migrating boolean NOT NULL);

@@ -1,5 +1,5 @@
--- Every write is one call of one of these functions, and so one transaction that never waits for its node.
--- A node that is paused or cut off therefore holds no lock.
+-- Every write is one statement, mostly a call of one of these functions, and so
+-- one transaction that never waits for its node. A node that is paused or cut off therefore holds no lock.
 
 -- Writers take turns, each with all that its node had waiting. The lock is released only once the commit shows, so
 -- positions are in commit order and have no gaps, the rows of `quotas` hold still, and no two nodes can deadlock.
@@ -61,9 +61,13 @@ BEGIN
     RETURN seconds;
 END $$;
 
-CREATE FUNCTION rebuild() RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION rebuild(report_tables text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE report text;
 BEGIN
     PERFORM take_turn();
-    DELETE FROM runs; DELETE FROM quotas; DELETE FROM tallies; DELETE FROM health; DELETE FROM sessions;
+    DELETE FROM runs; DELETE FROM quotas; DELETE FROM sessions;
     PERFORM project(low, low + 49999) FROM generate_series(1, (SELECT max(position) FROM events), 50000) AS low;
+    LOCK TABLE reports IN EXCLUSIVE MODE;  -- or a follower could commit between the deletion and the reset
+    FOREACH report IN ARRAY report_tables LOOP EXECUTE format('DELETE FROM %I', report); END LOOP;
+    UPDATE reports SET position = 0;
 END $$;

@@ -1,0 +1,122 @@
+"""Reports: the derived tables that admission does not need, and that the follower keeps after the commit.
+
+To add one, give it a table in both schemas and in a migration, and list it in `REPORTS`. The follower then fills it
+from the start of the log.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import orjson
+
+from agentlog.log.event import HOUR
+
+Values = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Report:
+    """A fold from events to rows. Rows with the same key, which is their leading columns, merge into one."""
+
+    table: str
+    key: tuple[str, ...]
+    measures: dict[str, Callable[[Iterable[Any]], Any]]  # the other columns, each with how it merges: `sum` or `max`
+    reads: tuple[str, ...]  # the columns, of numbers or text, that the fold is given
+    source: str  # their FROM and WHERE clauses, in which `event` is the event that is followed
+    fold: Callable[[Iterable[Values]], Iterable[Values]]  # pure, and is given the events in order, a page at a time
+    numbered: bool = False  # the first column is `number`, which the fold leaves out: it counts the rows from 1
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *self.key, *self.measures
+
+    @cached_property
+    def on_conflict(self) -> str:
+        """The clause that merges an inserted row into a stored one, as `merged` does."""
+        forms = {
+            sum: "{0}.{1} + excluded.{1}",
+            max: "CASE WHEN {0}.{1} > excluded.{1} THEN {0}.{1} ELSE excluded.{1} END",
+        }
+        updates = [f"{name} = {forms[merge].format(self.table, name)}" for name, merge in self.measures.items()]
+        return f"ON CONFLICT ({', '.join(self.key)}) DO UPDATE SET {', '.join(updates)}" if updates else ""
+
+    def merged(self, rows: Iterable[Values]) -> list[Values]:
+        width, groups = len(self.key), defaultdict(list)
+        for row in rows:
+            groups[tuple(row[:width])].append(row)
+        merges = self.measures.values()
+        return [
+            (*key, *(merge(row[n] for row in group) for n, merge in enumerate(merges, width)))
+            for key, group in groups.items()
+        ]
+
+
+_ENDED_RUNS = """events AS event
+    JOIN runs ON runs.position = (SELECT position FROM events WHERE stream = event.stream AND seq = 1)"""
+
+
+def _tally(ended: Iterable[Values]) -> Iterator[Values]:
+    groups = defaultdict(list)
+    for hour, owner, agent, envelope in ended:
+        groups[hour, owner, agent].append(orjson.loads(envelope))
+    for (hour, owner, agent), runs in groups.items():
+        ms, errors = [run["ms"] for run in runs], sum(run["status"] == "failed" for run in runs)
+        totals = len(runs), errors, sum(ms), max(ms), sum(r["tokens"] for r in runs), sum(r["cost"] for r in runs)
+        for hours in (1, 24):
+            yield hours, hour // hours, owner, agent, *totals
+
+
+TALLIES = Report(
+    table="tallies",
+    key=("hours", "period", "owner", "agent"),
+    measures={"runs": sum, "errors": sum, "ms": sum, "slowest_ms": max, "tokens": sum, "cost": sum},
+    reads=(f"event.at / {HOUR}", "runs.owner", "coalesce(runs.agent, '')", "event.envelope"),
+    source=f"{_ENDED_RUNS} WHERE event.type = 'run.ended'",
+    fold=_tally,
+)
+
+
+def _count_calls(outcomes: Iterable[Values]) -> Iterator[Values]:
+    for type, envelope in outcomes:
+        facts = orjson.loads(envelope)
+        if (agent := facts.get("agent_id")) is not None:
+            failed, timed_out = int(type == "step.failed"), int(facts.get("reason") == "timeout")
+            usage = facts.get("usage") or {}
+            tokens = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+            yield agent, 1, failed, timed_out, facts["ms"], *tokens, int(facts.get("cached") is True)
+
+
+HEALTH = Report(
+    table="health",
+    key=("agent",),
+    measures=dict.fromkeys(
+        ("calls", "errors", "timeouts", "ms", "prompt_tokens", "completion_tokens", "cache_hits"), sum
+    ),
+    reads=("event.type", "event.envelope"),
+    source="events AS event WHERE event.type IN ('step.finished', 'step.failed')",
+    fold=_count_calls,
+)
+
+
+def _operators_successes(completed: Iterable[Values]) -> Iterator[Values]:
+    for position, run_id, owner, admission in completed:
+        if ":" in owner and '"parent":' not in admission:
+            yield position, run_id
+
+
+# The test on `company` only saves work: it keeps partners' runs, which are most, from reaching the fold.
+SUCCESSES = Report(
+    table="successes",
+    key=("number", "position", "run"),
+    measures={},
+    reads=("event.position", "event.stream", "runs.owner", "accepted.envelope"),
+    source=f"""{_ENDED_RUNS} JOIN events AS accepted ON accepted.position = runs.position
+        WHERE event.type = 'run.ended' AND runs.status = 'completed' AND runs.company IS NULL""",
+    fold=_operators_successes,
+    numbered=True,
+)
+
+REPORTS = (TALLIES, HEALTH, SUCCESSES)
