@@ -9,15 +9,15 @@ class ServerEvent(NamedTuple):
 
 
 class EventStreamParser:
-    """Works on bytes, so that neither a split character nor U+2028 is mistaken for anything."""
+    """Works on bytes, so that a character split between chunks stays whole, and U+2028 ends no line."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        self._line = bytearray()
+    def __init__(self, max_event_bytes: int) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._partial_line = bytearray()
         self._data: list[bytes] = []
         self._id: str | None = None
-        self._size = 0
-        self._after_cr = False
+        self._event_bytes = 0
+        self._after_cr = False  # a CR LF may be split between two chunks
 
     def feed(self, chunk: bytes) -> list[ServerEvent]:
         """Raises `ValueError` if one event is larger than allowed."""
@@ -25,24 +25,24 @@ class EventStreamParser:
             chunk, self._after_cr = chunk[1:], False
         events = []
         for piece in chunk.splitlines(keepends=True):
-            self._size += len(piece)
-            if self._size > self._most_bytes:
+            self._event_bytes += len(piece)
+            if self._event_bytes > self._max_event_bytes:
                 raise ValueError("an event is too large")
             self._after_cr = piece.endswith(b"\r")
             if not piece.endswith((b"\n", b"\r")):
-                self._line += piece
+                self._partial_line += piece
                 continue
-            if self._line:
-                piece, self._line = bytes(self._line) + piece, bytearray()
+            if self._partial_line:
+                piece, self._partial_line = bytes(self._partial_line) + piece, bytearray()
             if line := piece.rstrip(b"\r\n"):
-                self._field(line)
+                self._read_field(line)
                 continue
             if self._data:
                 events.append(ServerEvent(b"\n".join(self._data), self._id))
-            self._data, self._size = [], 0
+            self._data, self._event_bytes = [], 0
         return events
 
-    def _field(self, line: bytes) -> None:
+    def _read_field(self, line: bytes) -> None:
         name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
         value = value.removeprefix(b" ")
         if name == b"data":

@@ -7,6 +7,7 @@ V1_PATH, V2_PATH = "/openapi/v1/agents/mcp", "/openapi/v2/agents/mcp"
 SESSION_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 STATELESS_VERSION = "2026-07-28"
 
+# Keys of `_meta`, and the name of the tasks extension.
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
@@ -21,12 +22,14 @@ _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 
 
 def wrap_header(text: str) -> str:
+    """The text as a header's value: as it is if it is plain, and otherwise in MCP's Base64 wrapping."""
     return text if _PLAIN.fullmatch(text) else f"=?base64?{b64encode(text.encode()).decode()}?="
 
 
 def unwrap_header(value: str) -> str | None:
     """None if the value is malformed."""
-    if not (wrapped := _WRAPPED.fullmatch(value)):
+    wrapped = _WRAPPED.fullmatch(value)
+    if not wrapped:
         return value if value.isascii() else None
     try:
         return b64decode(wrapped[1], validate=True).decode()

@@ -168,3 +168,17 @@ async def test_a_listeners_own_timeout_is_raised_and_not_taken_for_the_servers(s
     async with Client((await serve(offering())).url, APP, SECRET) as client:
         with pytest.raises(TimeoutError, match="the listener's own"):
             await client.call("echo", "hi", on_progress=forward)
+
+
+@pytest.mark.parametrize("retry_after", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"])
+async def test_it_gives_up_at_once_when_told_to_wait_longer_than_its_patience(retry_after, aiohttp_server):
+    async def busy(request):
+        return web.Response(status=503, headers={"Retry-After": retry_after})
+
+    site, retries = web.Application(), []
+    site.router.add_post(V1_PATH, busy)
+    url = str((await aiohttp_server(site)).make_url(""))
+    async with Client(url, APP, SECRET, patience=5, on_retry=lambda *retry: retries.append(retry)) as client:
+        with pytest.raises(Unreachable, match="HTTP_503"):
+            await client.agents()
+    assert retries == []

@@ -56,6 +56,7 @@ BACKTRACKS, NEARLY = "^(a|aa)+$", "a" * 100 + "!"
     [
         of({"pattern": BACKTRACKS}),
         of({"pattern": "(([)]{400}){400}){400,}"}),
+        of({"pattern": r"\s" * 5000}),  # each stands for a long class
         of({"$schema": DRAFT_7, "pattern": BACKTRACKS}),
         {"patternProperties": {BACKTRACKS: {}}},
         {"additionalProperties": False, "patternProperties": {BACKTRACKS: {}}},

@@ -1,94 +1,122 @@
-"""The config file as one more actor: only what changed in it since it was last applied becomes events.
+"""Applying a config file to the catalog, as a three-way merge.
 
-So what was disabled, unassigned or reset over HTTP stays so across a restart.
+The three sides of an entry are:
+
+- `base`: what the file had when it was last applied;
+- `incoming`: what the file has now;
+- `current`: what the catalog has now, with any changes made over HTTP.
+
+Only what differs between `base` and `incoming` is changed in `current`. So what was disabled, unassigned or reset over
+HTTP stays so across a restart.
 """
 
 from typing import Any
 
 from agentlog.catalog.config import Config
-from agentlog.catalog.draft import Draft
+from agentlog.catalog.draft import REMOVED, Draft
 from agentlog.catalog.entries import KINDS
 from agentlog.catalog.problems import Invalid
-from agentlog.catalog.sealing import ADDRESSES, CREDENTIALS, moved, written
+from agentlog.catalog.sealing import ADDRESSES, CREDENTIALS, moved_addresses, written
 from agentlog.catalog.state import patched
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import CONFIG_APPLIED
 
-_SETS = ("agents", "skills", "capabilities", "tools")  # merged member by member; other lists are one value
+_MERGED_BY_MEMBER = ("agents", "skills", "capabilities", "tools")  # any other list is one value
+_MERGED_BY_FIELD = ("limits", "budget", "context")
+_SKILL_CONTENT = ("instructions", "tools", "published")  # a change of one of these publishes a new version
 
 
 def apply_config(draft: Draft, config: Config) -> None:
-    applied = draft.state.applied.get(draft.actor, {})
-    changed: dict[str, dict[str, Json]] = {}
+    """The draft's actor names the file, and each file has its own base."""
+    bases = draft.state.applied.get(draft.actor, {})
+    new_bases = {}
     for kind in KINDS:
-        said = applied.get(kind, {})
-        says = {e.id: draft.sealer.seal(written(e), e.id, from_file=True) for e in getattr(config, kind)}
-        for entry_id in said.keys() - says.keys():
-            if not said[entry_id].get("left"):
-                changed.setdefault(kind, {})[entry_id] = said[entry_id] | {"left": True}
-                if not _in_another_file(draft, kind, entry_id):
-                    draft.put(kind, draft.fields[kind][entry_id] | {"enabled": False})
-        for entry_id, fields in says.items():
-            if fields != said.get(entry_id):
-                changed.setdefault(kind, {})[entry_id] = fields
-                try:
-                    _apply_entry(draft, kind, said.get(entry_id), fields)
-                except Invalid as error:
-                    raise Invalid(error.under(kind, fields.get("name") or entry_id)) from None
-    if changed:
-        draft.add(CONFIG_APPLIED, {"actor": draft.actor}, {"entries": changed})
+        entries = getattr(config, kind)
+        incoming = {entry.id: draft.sealer.seal(written(entry), entry.id, from_file=True) for entry in entries}
+        if changed := _apply_kind(draft, kind, bases.get(kind, {}), incoming):
+            new_bases[kind] = changed
+    if new_bases:
+        draft.add(CONFIG_APPLIED, {"actor": draft.actor}, {"entries": new_bases})
 
 
-def _in_another_file(draft: Draft, kind: str, entry_id: str) -> bool:
-    others = (said.get(kind, {}) for actor, said in draft.state.applied.items() if actor != draft.actor)
-    return any(entry_id in said and not said[entry_id].get("left") for said in others)
+def _apply_kind(draft: Draft, kind: str, bases: dict[str, Json], incoming: dict[str, Json]) -> dict[str, Json]:
+    """Apply all entries of one kind, given by id. Returns the new base of each that changed in the file."""
+    new_bases = {}
+    for entry_id in bases.keys() - incoming.keys():
+        if not bases[entry_id].get(REMOVED):
+            new_bases[entry_id] = bases[entry_id] | {REMOVED: True}
+            if not draft.files_defining(kind, entry_id) - {draft.actor}:
+                draft.put(kind, draft.fields[kind][entry_id] | {"enabled": False})
+    for entry_id, fields in incoming.items():
+        if fields != bases.get(entry_id):
+            new_bases[entry_id] = fields
+            try:
+                _apply_entry(draft, kind, bases.get(entry_id), fields)
+            except Invalid as error:
+                raise Invalid(error.under(kind, fields.get("name") or entry_id)) from None
+    return new_bases
 
 
-def _apply_entry(draft: Draft, kind: str, said: Json | None, says: Json) -> None:
-    current = draft.fields[kind].get(says["id"], {})
-    if said is None or not said.get("kind") == says.get("kind") == current.get("kind"):  # the file defines it afresh
-        kept = ("secret",) if said is None else ("enabled",) if not said.get("left") else ()
-        merged = {name: current[name] for name in kept if name in current} | says
+def _apply_entry(draft: Draft, kind: str, base: Json | None, incoming: Json) -> None:
+    current = draft.fields[kind].get(incoming["id"], {})
+    if base is None:  # new to the file; an app keeps a secret that it was given over HTTP
+        merged = _only(current, "secret") | incoming
+    elif not base.get("kind") == incoming.get("kind") == current.get("kind"):  # agents of two kinds cannot be merged
+        merged = incoming if base.get(REMOVED) else _only(current, "enabled") | incoming
     else:
-        if said.get("left"):
-            said = patched(said, {"left": None, "enabled": False})
-        merged = _merge(current, said, says)
-        _keep_credentials_home(merged, current, says)
+        if base.get(REMOVED):  # its removal disabled it, so its return counts as a change of `enabled`
+            base = patched(base, {REMOVED: None, "enabled": False})
+        merged = _merge(base, incoming, current)
+        _bind_credentials_to_addresses(merged, incoming, current)
     draft.put(kind, merged)
-    content_changed = any((said or {}).get(name) != says.get(name) for name in ("instructions", "tools", "published"))
+    content_changed = any((base or {}).get(name) != incoming.get(name) for name in _SKILL_CONTENT)
     if kind == "skills" and merged.get("published") and content_changed:
-        draft.publish(says["id"])
+        draft.publish(incoming["id"])
 
 
-def _merge(current: Json, said: Json, says: Json) -> Json:
-    """`current`, with whatever differs between what the file said and what it says."""
-    changes: dict[str, Any] = {}
-    for name in said | says:
-        was, new, now = said.get(name), says.get(name), current.get(name)
-        if was == new:
+def _only(fields: Json, name: str) -> Json:
+    return {name: fields[name]} if name in fields else {}
+
+
+def _merge(base: Json, incoming: Json, current: Json) -> Json:
+    """`current`, changed wherever `incoming` differs from `base`."""
+    changes: Json = {}
+    for name in base | incoming:
+        if base.get(name) == incoming.get(name):
             continue
-        if name in _SETS:
-            was, new, now = was or [], new or [], now or []
-            members = [m for m in new if m in now or m not in was] + [m for m in now if m not in was and m not in new]
-            changes[name] = members or None
-        elif name in ("limits", "budget", "context"):
-            changes[name] = _merge(now or {}, was or {}, new or {}) or None
+        sides = base.get(name), incoming.get(name), current.get(name)
+        if name in _MERGED_BY_MEMBER:
+            changes[name] = _merge_members(*(side or [] for side in sides)) or None
+        elif name in _MERGED_BY_FIELD:
+            changes[name] = _merge(*(side or {} for side in sides)) or None
         else:
-            changes[name] = new
+            changes[name] = incoming.get(name)
     return patched(current, changes)
 
 
-def _keep_credentials_home(merged: Json, current: Json, says: Json) -> None:
-    """The file's keys go only to the file's addresses, and nobody's key follows an address that moves."""
+def _merge_members(base: list[Any], incoming: list[Any], current: list[Any]) -> list[Any]:
+    """The file's members, without those removed over HTTP, and then those added over HTTP."""
+    removed = [member for member in base if member not in current]
+    added = [member for member in current if member not in base and member not in incoming]
+    return [member for member in incoming if member not in removed] + added
+
+
+def _bind_credentials_to_addresses(merged: Json, incoming: Json, current: Json) -> None:
+    """Correct `merged`, in which a credential from one side may have met an address from the other.
+
+    The file's credentials and its trust apply only to the file's addresses, and no credential follows an address to
+    another origin.
+    """
     merged.pop("trusted", None)
-    if "trusted" in says and all(merged.get(name) == says.get(name) for name in ADDRESSES):
+    if "trusted" in incoming and all(merged.get(name) == incoming.get(name) for name in ADDRESSES):
         merged["trusted"] = True
-    for secret, address in CREDENTIALS.items():
-        for name in (secret, f"{secret}_env"):
-            if merged.get(address) != says.get(address):
-                source = current if address not in moved(current, merged) else {}
-            else:
-                source = says if address in moved(current, merged) else merged
+    moved = moved_addresses(current, merged)
+    for credential, address in CREDENTIALS.items():
+        if merged.get(address) == incoming.get(address):
+            source = incoming if address in moved else merged
+        else:  # the address was set over HTTP
+            source = {} if address in moved else current
+        for name in (credential, f"{credential}_env"):
             if name in source:
                 merged[name] = source[name]
             else:

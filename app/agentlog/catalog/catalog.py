@@ -37,7 +37,7 @@ class Catalog(CatalogState):
 
     def authenticate(self, app_id: str, secret: str) -> App | None:
         app = self.apps.get(app_id)
-        expected = (app and app.secret) or "-" * 32
+        expected = app.secret if app and app.secret else "-" * 32  # so that an unknown app takes as long to refuse
         return app if compare_digest(app_secret_digest(self.keys, app_id, secret), expected) else None
 
     async def change(self, actor: str, edit: Callable[[Draft], T]) -> T:

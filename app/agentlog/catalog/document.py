@@ -35,7 +35,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, (error.context, error.problem)))
-            cause = "a tab, where YAML allows only spaces" if "'\\t'" in cause else cause
+            if "'\\t'" in cause:
+                cause = "a tab, where YAML allows only spaces"
             raise UserError(f"{file}:{line}: not valid YAML: {cause}") from None
         except RecursionError:
             raise UserError(f"{file}: is nested too deeply") from None
@@ -62,13 +63,13 @@ class Document:
         return data
 
     def _yaml(self, raw: bytes) -> Any:
-        self._values = 0
+        self._value_count = 0
         root = yaml.compose(raw, yaml.SafeLoader)
         return self._value(root, ()) if root else None
 
     def _value(self, node: yaml.Node, path: Path) -> Any:
-        self._values += 1 + len(node.value) // 64  # aliases can make a small file stand for a huge one
-        if self._values > limits.CONFIG_VALUES:
+        self._value_count += 1 + len(node.value) // 64  # aliases can make a small file stand for a huge one
+        if self._value_count > limits.CONFIG_VALUES:
             raise self._error(node, "its aliases expand to too many values")
         if len(path) > limits.CONFIG_DEPTH:
             raise self._error(node, f"is nested more than {limits.CONFIG_DEPTH} deep")
@@ -82,7 +83,8 @@ class Document:
             return None
         if node.tag.startswith("!"):
             raise self._error(node, "a value that begins with `!` needs quotes")
-        if "extra_body" in path and not node.style and _JSON_SCALAR.fullmatch(node.value):  # no field types these
+        # `extra_body` has no fields to give its values a type, so unquoted ones are read as JSON reads them.
+        if "extra_body" in path and not node.style and _JSON_SCALAR.fullmatch(node.value):
             return json.loads(node.value.lower())
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16")  # joins escaped surrogate pairs
 
@@ -93,7 +95,8 @@ class Document:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(key, "a key must be text; a value that begins with `{` needs quotes")
             if key.tag.endswith(":merge"):
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for source in sources:
                     inherited = self._value(source, (*path, "<<"))
                     if not isinstance(inherited, dict):
                         raise self._error(key, "`<<` merges mappings only")

@@ -8,15 +8,16 @@ from agentlog.catalog.entries import KINDS
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, Path, Problem, suggestion, validate
 from agentlog.catalog.rules import broken_rules
-from agentlog.catalog.sealing import SECRETS, Sealer, file_only, without_stale_secrets, written
+from agentlog.catalog.sealing import SECRETS, Sealer, file_only_problems, without_stale_secrets, written
 from agentlog.catalog.state import CatalogState, patched
 from agentlog.log.event import EventType
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import ENTRY_CHANGED, SKILL_PUBLISHED
 
-_COMMAND = ("command", "args", "cwd", "encoding")  # all that decides what a `cli` agent runs
-_GROUPS = ("limits", "budget", "context", "price")  # changed field by field
-_NAMED = ("agents", "teams")
+REMOVED = "left"  # on the record, marks an entry that a config file once had and no longer has
+_COMMAND_FIELDS = ("command", "args", "cwd", "encoding")  # all that decides what a `cli` agent runs
+_UPDATED_BY_FIELD = ("limits", "budget", "context", "price")
+_NAMED_KINDS = ("agents", "teams")  # they share one space of names
 
 
 class Taken(Invalid):
@@ -33,25 +34,34 @@ def _unknown_keys(definition: Definition, given: Json, path: Path = ()) -> Itera
             yield from _unknown_keys(known[name], value, (*path, name))
 
 
-def _matched(old: Json, backend: Any) -> tuple[Json, Any]:
-    """The stored backend that a given one names by its id, and the given one without what it only repeats."""
+def _stored_backend(agent: Json, backend: Json) -> Json:
+    """The agent's backend that has this one's id. Empty if there is none."""
+    return next((stored for stored in agent.get("backends", ()) if stored["id"] == backend.get("id")), {})
+
+
+def _without_echoes(agent: Json, backend: Any) -> Any:
+    """A given backend, without the read-only fields that a client copied from the stored one."""
     if not isinstance(backend, dict):
-        return {}, backend
-    was: Json = next((each for each in old.get("backends", ()) if each["id"] == backend.get("id")), {})
-    same_variable = backend.get("api_key_env") == was.get("api_key_env")
-    repeated = ("stored_secrets", "api_key_env") if same_variable else ("stored_secrets",)
-    return was, {name: value for name, value in backend.items() if name not in repeated}
+        return backend
+    echoes = {"stored_secrets"}
+    if backend.get("api_key_env") == _stored_backend(agent, backend).get("api_key_env"):
+        echoes.add("api_key_env")
+    return {name: value for name, value in backend.items() if name not in echoes}
 
 
-def _with_their_keys(old: Json, backends: list[Json], sealed: list[Json]) -> Iterator[Json]:
-    """Each keeps its key and its trust as an agent would. One that counts on a key that it cannot keep is refused."""
-    for n, (backend, new) in enumerate(zip(backends, sealed, strict=True)):
-        was, given = _matched(old, backend)
-        held = {name: was[name] for name in ("api_key", "api_key_env", "trusted") if name in was and name not in given}
-        new = without_stale_secrets(was, new | held, given) | new
-        if backend.get("stored_secrets") and "api_key" not in new | given:
+def _with_stored_keys(agent: Json, given_backends: list[Json], sealed_backends: list[Json]) -> Iterator[Json]:
+    """The sealed backends, each with its stored key and trust where an agent would keep them after such a change.
+
+    Raises `Invalid` for one whose `stored_secrets` shows that it expects a key that it cannot keep.
+    """
+    for n, (backend, sealed) in enumerate(zip(given_backends, sealed_backends, strict=True)):
+        stored, given = _stored_backend(agent, backend), _without_echoes(agent, backend)
+        inheritable = [name for name in ("api_key", "api_key_env", "trusted") if name in stored and name not in given]
+        inherited = {name: stored[name] for name in inheritable}
+        fields = without_stale_secrets(stored, sealed | inherited, given) | sealed
+        if backend.get("stored_secrets") and "api_key" not in fields and "api_key" not in given:
             raise Invalid([Problem(("backends", n, "api_key"), "cannot follow this change: give it again, or null")])
-        yield new
+        yield fields
 
 
 class Draft:
@@ -60,7 +70,7 @@ class Draft:
         self.fields = {kind: dict(entries) for kind, entries in state.fields.items()}
         self.entries = {kind: dict(entries) for kind, entries in state.entries.items()}
         self.events: list[tuple[EventType[Any, Any], Any, Any]] = []
-        self.changed: list[tuple[str, str]] = []
+        self.changed: list[tuple[str, str]] = []  # the kind and id of each changed entry
 
     # For callers over HTTP. Each raises `Invalid`, with paths inside the entry. `strict` converts no types.
 
@@ -68,11 +78,8 @@ class Draft:
         """Add an entry, and return its id."""
         entry = self.parse(kind, given, strict=strict)
         if not replace:
-            if (
-                kind in _NAMED
-                and (other := self.state.named.get(entry.name))
-                and (other.enabled or other.id == entry.id)
-            ):
+            namesake = self.state.named.get(entry.name) if kind in _NAMED_KINDS else None
+            if namesake and (namesake.enabled or namesake.id == entry.id):
                 raise Taken([Problem(("name",), "is already in use")])
             if entry.id in self.fields[kind]:
                 raise Taken([Problem(("id",), "is already in use")])
@@ -83,49 +90,61 @@ class Draft:
 
     def update(self, kind: str, entry_id: str, given: Json, *, strict: bool = False) -> None:
         """Change the given fields. None puts a field back to its default."""
-        old = kept = self.fields[kind][entry_id]
-        if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
-            kept = {name: value for name, value in old.items() if name in BaseAgent.model_fields}
-        if isinstance(backends := given.get("backends"), list):
-            given = given | {"backends": [_matched(old, backend)[1] for backend in backends]}
-        if problems := list(self._forbidden(kind, kept, given)):
-            raise Invalid(problems)
-        groups = {n: patched(kept.get(n, {}), v) for n, v in given.items() if n in _GROUPS and isinstance(v, dict)}
-        entry = validate(KINDS[kind], patched(kept, given | groups), strict=strict)
-        if problems := list(_unknown_keys(entry, given)):
-            raise Invalid(problems)
-        new = written(entry)
-        fresh = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
-        new = without_stale_secrets(old, new, given) | self.sealer.seal(fresh, entry_id, from_file=False)
+        old = self.fields[kind][entry_id]
+        backends = given.get("backends")
+        if isinstance(backends, list):
+            given = given | {"backends": [_without_echoes(old, backend) for backend in backends]}
+        new = self._validate_update(kind, old, given, strict=strict)
+        unsealed = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
+        new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False)
         if backends:
-            new["backends"] = list(_with_their_keys(old, backends, new["backends"]))
+            new["backends"] = list(_with_stored_keys(old, backends, new["backends"]))
         self.put(kind, new)
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)
 
-    def _forbidden(self, kind: str, old: Json, given: Json) -> Iterator[Problem]:
-        changes = {name: value for name, value in given.items() if value != old.get(name)}
-        for name in ("id", "name") if kind in _NAMED else ("id",):
-            if name in changes:
-                yield Problem((name,), "cannot change")
-        yield from file_only(changes | {name: given[name] for name in ("trusted", "backends") if name in given})
-        if old.get("kind") == "cli":
-            yield from (Problem((name,), "can be set only in the config file") for name in _COMMAND if name in changes)
-        enabling = old.get("enabled") is False and given.get("enabled", False) is not False
-        if enabling and any(file_only(old)) and not self.in_a_file(kind, old["id"]):
-            yield Problem(("enabled",), "it relies on the config file, which no longer has it")
+    def _validate_update(self, kind: str, old: Json, given: Json, *, strict: bool) -> Json:
+        """The fields after the update. The secrets among the given ones are not sealed yet."""
+        if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
+            old = {name: value for name, value in old.items() if name in BaseAgent.model_fields}  # what all kinds have
+        if problems := list(self._forbidden_changes(kind, old, given)):
+            raise Invalid(problems)
+        changes = dict(given)
+        for name in _UPDATED_BY_FIELD:
+            if isinstance(given.get(name), dict):
+                changes[name] = patched(old.get(name, {}), given[name])
+        entry = validate(KINDS[kind], patched(old, changes), strict=strict)
+        if problems := list(_unknown_keys(entry, given)):
+            raise Invalid(problems)
+        return written(entry)
 
-    def in_a_file(self, kind: str, entry_id: str) -> bool:
-        said = (entries.get(kind, {}).get(entry_id) for entries in self.state.applied.values())
-        return any(fields and not fields.get("left") for fields in said)
+    def _forbidden_changes(self, kind: str, old: Json, given: Json) -> Iterator[Problem]:
+        changes = {name: value for name, value in given.items() if value != old.get(name)}
+        fixed = ("id", "name") if kind in _NAMED_KINDS else ("id",)
+        yield from (Problem((name,), "cannot change") for name in fixed if name in changes)
+        checked_even_if_unchanged = {name: given[name] for name in ("trusted", "backends") if name in given}
+        yield from file_only_problems(changes | checked_even_if_unchanged)
+        if old.get("kind") == "cli":
+            for name in _COMMAND_FIELDS:
+                if name in changes:
+                    yield Problem((name,), "can be set only in the config file")
+        enabling = old.get("enabled") is False and given.get("enabled", False) is not False
+        if enabling and any(file_only_problems(old)) and not self.files_defining(kind, old["id"]):
+            yield Problem(("enabled",), "it relies on the config file, which no longer has it")
 
     @staticmethod
     def parse(kind: str, given: Any, *, strict: bool = False) -> Any:
-        if isinstance(given, dict) and (problems := list(file_only(given))):
+        problems = list(file_only_problems(given)) if isinstance(given, dict) else []
+        if problems:
             raise Invalid(problems)
         return validate(KINDS[kind], given, strict=strict)
 
-    # For everyone
+    # For every actor, config files included
+
+    def files_defining(self, kind: str, entry_id: str) -> set[str]:
+        """The actors whose config files had this entry when they were last applied."""
+        bases = {actor: entries.get(kind, {}).get(entry_id) for actor, entries in self.state.applied.items()}
+        return {actor for actor, base in bases.items() if base and not base.get(REMOVED)}
 
     def put(self, kind: str, fields: Json) -> None:
         """Make an entry be exactly these sealed fields."""
@@ -133,7 +152,8 @@ class Draft:
         old = self.fields[kind].get(entry_id, {})
         if kind == "apps" and old and old["company"] != fields["company"]:
             raise Invalid([Problem(("company",), "an app's company never changes: make a new app")])
-        if changes := {name: fields.get(name) for name in old | fields if old.get(name) != fields.get(name)}:
+        changes = {name: fields.get(name) for name in old | fields if old.get(name) != fields.get(name)}
+        if changes:
             self.entries[kind][entry_id] = validate(KINDS[kind], fields)
             self.fields[kind][entry_id] = fields
             self.changed.append((kind, entry_id))
@@ -145,8 +165,8 @@ class Draft:
         latest = self.state.published.get(skill_id)
         version = latest.version + 1 if latest else 1
         content = {k: v for k, v in self.fields["skills"][skill_id].items() if k in ("id", "instructions", "tools")}
-        entry = {"actor": self.actor, "kind": "skills", "id": skill_id}
-        self.add(SKILL_PUBLISHED, entry, {"fields": content | {"version": version}})
+        envelope = {"actor": self.actor, "kind": "skills", "id": skill_id}
+        self.add(SKILL_PUBLISHED, envelope, {"fields": content | {"version": version}})
         return version
 
     def add(self, type: EventType[Any, Any], envelope: Any, payload: Any) -> None:
@@ -154,8 +174,16 @@ class Draft:
 
     def check(self) -> None:
         """Refuse changes that break a rule. One that was broken already is no reason to refuse another change."""
-        if self.changed and (broken := list(broken_rules(self.entries, self.state.defaults))):
-            before = set(broken_rules(self.state.entries, self.state.defaults))
-            alone = self.changed[0] if len(set(self.changed)) == 1 else None
-            if new := [Problem(p.path[2:], p.message) if p.path[:2] == alone else p for p in broken if p not in before]:
-                raise Invalid(new)
+        broken = list(broken_rules(self.entries, self.state.defaults)) if self.changed else []
+        if not broken:
+            return
+        broken_before = set(broken_rules(self.state.entries, self.state.defaults))
+        problems = [self._relative(problem) for problem in broken if problem not in broken_before]
+        if problems:
+            raise Invalid(problems)
+
+    def _relative(self, problem: Problem) -> Problem:
+        """When the entry at fault is the only one changed, the path starts inside it, as the caller's fields do."""
+        if set(self.changed) == {problem.path[:2]}:
+            return Problem(problem.path[2:], problem.message)
+        return problem

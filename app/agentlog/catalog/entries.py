@@ -1,4 +1,4 @@
-"""The catalog's other entries: teams, hubs, skills, companies and apps."""
+"""The catalog's entries other than agents: teams, hubs, skills, companies and apps."""
 
 from typing import Annotated, Any, Literal
 
@@ -21,8 +21,11 @@ class Budget(Definition):
         """The stricter of the two in every respect."""
         if other is None:
             return self
-        pairs = {name: (value, getattr(other, name)) for name, value in self}
-        return Budget(**{name: min((v for v in pair if v is not None), default=None) for name, pair in pairs.items()})
+        strictest = {}
+        for name, own in self:
+            bounds = [bound for bound in (own, getattr(other, name)) if bound is not None]
+            strictest[name] = min(bounds, default=None)
+        return Budget(**strictest)
 
 
 class Context(Definition):

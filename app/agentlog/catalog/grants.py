@@ -15,12 +15,12 @@ class Grant:
     token: str | None = None  # its name in the vault
     expires_at: int | None = None
     scopes: tuple[str, ...] = ()
-    generation: int = 0  # rises when it is given or revoked, which ends every ticket made before
-    moved: bool = False  # the hub is no longer the one that gave it
+    generation: int = 0  # rises when it is given or revoked, which invalidates every earlier ticket
+    moved: bool = False  # the hub's origin or `auth` has changed since it was given
 
     @property
     def status(self) -> Status:
-        """As of now, which may be ahead of the record."""
+        """The status now. It differs from `recorded` until an expiry or a move is put on the record."""
         if self.moved:
             return "MISSING"
         expired = self.recorded == "ACTIVE" and self.expires_at is not None and self.expires_at <= now()
@@ -48,7 +48,8 @@ class Grants:
             self._change(event)
         elif event.type == NOTICE_DELIVERED.name:
             self.owed.pop(event.envelope["notice"], None)
-        elif event.type == NOTICE_ATTEMPTED.name and (notice := self.owed.get(event.envelope["notice"])):
+        elif event.type == NOTICE_ATTEMPTED.name and event.envelope["notice"] in self.owed:
+            notice = self.owed[event.envelope["notice"]]
             if notice.attempts < len(limits.NOTICE_WAITS):
                 notice.due = event.at + int(limits.NOTICE_WAITS[notice.attempts] * SECOND)
                 notice.attempts += 1
@@ -63,7 +64,7 @@ class Grants:
     def _change(self, event: Event[GrantChange, GrantTerms]) -> None:
         change, terms = event.envelope, event.payload
         old = self.get(change["id"], change["hub"])
-        generation = old.generation + (change["reason"] in ("authorized", "revoked"))
+        generation = old.generation + 1 if change["reason"] in ("authorized", "revoked") else old.generation
         self.all[change["id"], change["hub"]] = Grant(
             change["status"], terms["token"], change.get("expires_at"), tuple(terms["scopes"]), generation
         )

@@ -17,57 +17,64 @@ Shape = Json  # a tool's `description`, `inputSchema` and risk `annotations`
 
 
 class HubView(NamedTuple):
-    """A hub as somebody sees it. An OAuth hub may show each app other tools."""
+    """A hub as one app sees it. An OAuth hub may list other tools for each app."""
 
     hub: str
-    app: str
+    app: str  # empty for a hub that looks the same to every app
 
     @classmethod
     def of(cls, hub: Hub, app_id: str) -> "HubView":
         return cls(hub.id, app_id if hub.auth == "oauth" else "")
 
 
-def _ordered(value: Any, key: str = "") -> Any:
-    """Some hubs make these lists from sets, so their order means nothing."""
+def _with_sets_sorted(value: Any, key: str = "") -> Any:
+    """Sort the lists of a schema whose order means nothing, since some hubs list them in another order each time."""
     if isinstance(value, dict):
-        return {name: _ordered(item, name) for name, item in value.items()}
+        return {name: _with_sets_sorted(item, name) for name, item in value.items()}
     if isinstance(value, list):
-        items = [_ordered(item) for item in value]
+        items = [_with_sets_sorted(item) for item in value]
         return sorted(items, key=repr) if key in ("required", "enum", "type") else items
     return value
 
 
-def _terms(shape: Shape | None) -> str:
-    """All that may not change. A description may, since models only ever see the pinned one."""
+def _canonical_text(shape: Shape | None) -> str:
+    """The part of a shape that must not change. The description may, since models only see the pinned one."""
     if shape is None:
         return ""
-    terms = _ordered({name: shape[name] for name in ("inputSchema", "annotations")})
-    return orjson.dumps(terms, option=orjson.OPT_SORT_KEYS | orjson.OPT_INDENT_2).decode()
+    binding = _with_sets_sorted({name: shape[name] for name in ("inputSchema", "annotations")})
+    return orjson.dumps(binding, option=orjson.OPT_SORT_KEYS | orjson.OPT_INDENT_2).decode()
 
 
 def changed(pinned: Mapping[str, Shape], listing: Mapping[str, Shape]) -> dict[str, Shape | None]:
     """The pinned tools that the hub now lists otherwise, or not at all."""
-    unlike = (name for name, shape in pinned.items() if orjson.dumps(shape) != orjson.dumps(listing.get(name)))
-    return {name: listing.get(name) for name in unlike if _terms(pinned[name]) != _terms(listing.get(name))}
+    return {name: listing.get(name) for name, shape in pinned.items() if _differs(shape, listing.get(name))}
+
+
+def _differs(pinned: Shape, listed: Shape | None) -> bool:
+    if orjson.dumps(pinned) == orjson.dumps(listed):  # the usual case, and much the cheaper test
+        return False
+    return _canonical_text(pinned) != _canonical_text(listed)
 
 
 @dataclass(frozen=True, slots=True)
 class Drift:
+    """One tool that a hub listed otherwise than it was pinned."""
+
     hub: str
     app: str
     tool: str
     at: int
     pinned: Shape
-    listed: Shape | None
+    listed: Shape | None  # None if the tool is gone
 
     @property
     def diff(self) -> str:
-        before, after = _terms(self.pinned).splitlines(), _terms(self.listed).splitlines()
+        before, after = _canonical_text(self.pinned).splitlines(), _canonical_text(self.listed).splitlines()
         return "\n".join(unified_diff(before, after, "pinned", "listed" if after else "not listed", lineterm=""))
 
 
 class Pins:
-    """Of each skill's latest version, by the skill's id."""
+    """The pinned shapes and the drift of each skill's latest version, by the skill's id."""
 
     def __init__(self) -> None:
         self.shapes: dict[str, dict[HubView, dict[str, Shape]]] = {}

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from agentlog.errors import UserError
 
@@ -40,10 +41,12 @@ class Invalid(UserError):
         super().__init__("; ".join(map(str, self.problems[:MOST_PROBLEMS])))
 
     def under(self, *path: str | int) -> list[Problem]:
+        """The problems, with this path put before their own."""
         return [Problem((*path, *problem.path), problem.message) for problem in self.problems]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message that proposes the nearest known word, or nothing if none is near."""
     nearest = get_close_matches(word[:100].lower(), list(known), n=1)
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
@@ -53,27 +56,32 @@ def validate(shape: TypeAdapter[T], data: Any, *, strict: bool = False) -> T:
     try:
         return shape.validate_python(data, strict=strict)
     except ValidationError as error:
-        found = error.errors(include_url=False, include_input=False)[:MOST_PROBLEMS]
-    problems = []
-    for fault in found:
-        path = tuple(_without_kinds(fault["loc"], data))
-        message = _WORDING.get(fault["type"]) or fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if fault["type"] == "extra_forbidden":
-            message = "unknown key" + suggestion(str(path[-1]), _keys_at(shape.json_schema(), fault["loc"][:-1]))
-        elif fault["type"] == "union_tag_invalid":
-            context = fault["ctx"]
-            path, message = (*path, "kind"), f"unknown kind {context['tag'][:40]!r}; use {context['expected_tags']}"
-        problems.append(Problem(path, message))
-    raise Invalid(problems)
+        details = error.errors(include_url=False, include_input=False)[:MOST_PROBLEMS]
+    # Raised outside the handler, so that pydantic's error, which quotes values, is not chained to it.
+    raise Invalid(_problem(detail, shape, data) for detail in details)
 
 
-def _without_kinds(location: Path, data: Any) -> Iterator[str | int]:
-    """pydantic puts an agent's kind into the location, as if it were a key."""
-    skipped = False
+def _problem(detail: ErrorDetails, shape: TypeAdapter[Any], data: Any) -> Problem:
+    path = tuple(_path_in(data, detail["loc"]))
+    if detail["type"] == "extra_forbidden":
+        known = _keys_at(shape.json_schema(), detail["loc"][:-1])
+        return Problem(path, "unknown key" + suggestion(str(path[-1]), known))
+    if detail["type"] == "union_tag_invalid":
+        context = detail["ctx"]
+        return Problem((*path, "kind"), f"unknown kind {context['tag'][:40]!r}; use {context['expected_tags']}")
+    own_wording = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return Problem(path, _WORDING.get(detail["type"], own_wording))
+
+
+def _path_in(data: Any, location: Path) -> Iterator[str | int]:
+    """pydantic's location, without the parts that are not keys of the data, such as an agent's kind."""
+    skipped_previous = False
     for part in location[:-1]:
         if isinstance(data, dict):
-            is_kind = not skipped and part == str(data.get("kind") or "mock").lower()  # a key may have that name too
-            if skipped := is_kind or part not in data:
+            # The kind comes once, so the same word straight after it is a real key.
+            is_kind = not skipped_previous and part == str(data.get("kind") or "mock").lower()
+            skipped_previous = is_kind or part not in data
+            if skipped_previous:
                 continue
         yield part
         if isinstance(data, dict) or (isinstance(data, list) and isinstance(part, int)):
@@ -82,8 +90,10 @@ def _without_kinds(location: Path, data: Any) -> Iterator[str | int]:
 
 
 def _keys_at(schema: dict[str, Any], location: Path) -> list[str]:
+    """The keys that a model's JSON Schema allows at one of pydantic's locations."""
+
     def resolved(node: dict[str, Any]) -> dict[str, Any]:
-        node = node.get("anyOf", [node])[0]
+        node = node.get("anyOf", [node])[0]  # an optional field lists its own type first
         return dict(schema["$defs"][node["$ref"].rpartition("/")[2]]) if "$ref" in node else node
 
     node = resolved(schema)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agentlog.catalog.entries import Coordinator, Skill, SkillVersion, Team
+from agentlog.catalog.entries import Company, Coordinator, Skill, SkillVersion, Team
 from agentlog.catalog.problems import Invalid, Path, Problem, suggestion
 from agentlog.catalog.setup import make_setup
 
@@ -11,30 +11,41 @@ Entries = Mapping[str, Mapping[str, Any]]  # by kind and id
 
 
 def by_name(*groups: Mapping[str, Any]) -> dict[str, Any]:
-    """Where a name has passed from one entry to another, the enabled one has it."""
-    return {e.name: e for e in sorted((e for group in groups for e in group.values()), key=lambda e: e.enabled)}
+    """The entries by name. Where a disabled entry and an enabled one share a name, the enabled one has it."""
+    entries = [entry for group in groups for entry in group.values()]
+    return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.enabled)}
 
 
 def contested_hubs(entries: Entries, skills: Mapping[str, Skill | SkillVersion]) -> dict[str, list[str]]:
     """The `bearer` hubs that are not `shared`, and yet are reached by several companies through these skills."""
-    users: dict[str, set[str]] = {h.id: set() for h in entries["hubs"].values() if h.auth == "bearer" and not h.shared}
-    if not users:
+    private = [hub.id for hub in entries["hubs"].values() if hub.auth == "bearer" and not hub.shared]
+    if not private:
         return {}
-    callees = {name: c for name, c in by_name(entries["agents"], entries["teams"]).items() if c.enabled}
+    callees = {name: callee for name, callee in by_name(entries["agents"], entries["teams"]).items() if callee.enabled}
+    companies_at: dict[str, set[str]] = {hub_id: set() for hub_id in private}
     for company in entries["companies"].values():
-        assigned = [callees[name] for name in company.agents if name in callees] if company.enabled else []
-        members = [callees.get(name) for c in assigned for name in (c.agents if isinstance(c, Team) else [c.name])]
-        for skill_id in {skill_id for member in members for skill_id in getattr(member, "skills", ())} & skills.keys():
-            for hub_id in users.keys() & {tool.hub for tool in skills[skill_id].tools}:
-                users[hub_id].add(company.id)
-    return {hub_id: sorted(companies) for hub_id, companies in users.items() if len(companies) > 1}
+        for skill_id in _skills_reached(company, callees) & skills.keys():
+            for hub_id in companies_at.keys() & {tool.hub for tool in skills[skill_id].tools}:
+                companies_at[hub_id].add(company.id)
+    return {hub_id: sorted(companies) for hub_id, companies in companies_at.items() if len(companies) > 1}
+
+
+def _skills_reached(company: Company, callees: Mapping[str, Any]) -> set[str]:
+    """The ids of the skills of the company's agents, and of its teams' members."""
+    if not company.enabled:
+        return set()
+    names = []
+    for name in company.agents:
+        callee = callees.get(name)
+        names += callee.agents if isinstance(callee, Team) else [name]
+    return {skill_id for name in names for skill_id in getattr(callees.get(name), "skills", ())}
 
 
 def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
     """Each path begins with the kind and id of the entry at fault."""
     agents, callees = by_name(entries["agents"]), by_name(entries["agents"], entries["teams"])
 
-    def known(path: Path, name: str, what: str, among: Mapping[str, Any]) -> Iterator[Problem]:
+    def require_known(path: Path, name: str, what: str, among: Mapping[str, Any]) -> Iterator[Problem]:
         if name not in among:
             yield Problem(path, f"unknown {what} {name!r}{suggestion(name, among)}")
 
@@ -44,15 +55,15 @@ def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
                 yield Problem((kind, entry.id, "name"), f"another agent or team is named {entry.name!r}")
     for skill in entries["skills"].values():
         for n, tool in enumerate(skill.tools):
-            yield from known(("skills", skill.id, "tools", n, "hub"), tool.hub, "hub", entries["hubs"])
+            yield from require_known(("skills", skill.id, "tools", n, "hub"), tool.hub, "hub", entries["hubs"])
     for agent in entries["agents"].values():
         for n, skill_id in enumerate(agent.skills):
-            yield from known(("agents", agent.id, "skills", n), skill_id, "skill", entries["skills"])
+            yield from require_known(("agents", agent.id, "skills", n), skill_id, "skill", entries["skills"])
     for team in entries["teams"].values():
         if team.id in entries["agents"]:
             yield Problem(("teams", team.id, "id"), "an agent has the same name or id")
         for n, name in enumerate(team.agents):
-            yield from known(("teams", team.id, "agents", n), name, "agent", agents)
+            yield from require_known(("teams", team.id, "agents", n), name, "agent", agents)
         if all(name in agents for name in team.agents):
             try:
                 make_setup([agents[name] for name in team.agents], team, defaults)
@@ -60,9 +71,9 @@ def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
                 yield from error.under("teams", team.id)
     for company in entries["companies"].values():
         for n, name in enumerate(company.agents):
-            yield from known(("companies", company.id, "agents", n), name, "agent or team", callees)
+            yield from require_known(("companies", company.id, "agents", n), name, "agent or team", callees)
     for app in entries["apps"].values():
-        yield from known(("apps", app.id, "company"), app.company, "company", entries["companies"])
+        yield from require_known(("apps", app.id, "company"), app.company, "company", entries["companies"])
     in_force = {skill.id: skill for skill in entries["skills"].values() if skill.enabled and skill.published}
     for hub_id, companies in contested_hubs(entries, in_force).items():
         for company_id in companies[1:]:

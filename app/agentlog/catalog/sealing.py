@@ -5,7 +5,6 @@ Secrets become keyed digests, and an address is marked `trusted` only when it co
 
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from agentlog.catalog.fields import Definition, origin
 from agentlog.catalog.problems import Path, Problem
@@ -22,6 +21,7 @@ ADDRESSES = ("base_url", "url", "callback_url")
 
 
 def written(entry: Definition) -> Json:
+    """The entry's fields as someone would write them: without defaults, and not yet sealed."""
     return entry.model_dump(mode="json", exclude_defaults=True)
 
 
@@ -29,8 +29,8 @@ def app_secret_digest(keys: Keys, app_id: str, secret: str) -> str:
     return keys.digest("app", f"{app_id}:{secret}")
 
 
-def file_only(fields: Json, path: Path = ()) -> Iterator[Problem]:
-    """What these fields set that nobody may set over HTTP."""
+def file_only_problems(fields: Json, path: Path = ()) -> Iterator[Problem]:
+    """A problem for each field that only the config file may set."""
     for name, value in fields.items():
         if name == "trusted":
             yield Problem((*path, name), "unknown key")
@@ -40,25 +40,30 @@ def file_only(fields: Json, path: Path = ()) -> Iterator[Problem]:
             yield Problem((*path, name), "cli agents can be defined only in the config file")
         elif name == "backends" and isinstance(value, list):
             for n, backend in enumerate(value):
-                yield from file_only(backend, (*path, name, n)) if isinstance(backend, dict) else ()
+                if isinstance(backend, dict):
+                    yield from file_only_problems(backend, (*path, name, n))
 
 
-def moved(old: Json, new: Json) -> list[str]:
+def moved_addresses(old: Json, new: Json) -> list[str]:
     """The address fields whose origin differs. Without a `base_url`, the kind decides where a model is."""
     changed = [name for name in ADDRESSES if origin(old.get(name)) != origin(new.get(name))]
-    return [*changed, "base_url"] if old.get("kind") != new.get("kind") else changed
+    if old.get("kind") != new.get("kind"):
+        changed.append("base_url")
+    return changed
 
 
 def without_stale_secrets(old: Json, new: Json, given: Json) -> Json:
-    """What is left of `new` after a change over HTTP, before the secrets in `given` are sealed into it.
+    """`new`, without the secrets that a change over HTTP replaces or must not carry to another address.
 
-    A stored key may follow its address within one origin. The file's keys and its trust follow nothing.
+    `given` is what the change set. A secret that was stored over HTTP survives a change of address within one origin.
+    A secret from the config file, and the mark `trusted`, survive no change of address.
     """
     stale = {name for name in SECRETS if name in given or old.get(f"{name}_env") != new.get(f"{name}_env")}
     if any(old.get(name) != new.get(name) for name in (*ADDRESSES, "kind")):
         stale.add("trusted")
         for name, address in CREDENTIALS.items():
-            if address in moved(old, new) or old.get("trusted") or f"{name}_env" in old:
+            from_file = old.get("trusted") or f"{name}_env" in old
+            if from_file or address in moved_addresses(old, new):
                 stale.add(name)
     return {name: value for name, value in new.items() if name.removesuffix("_env") not in stale}
 
@@ -73,6 +78,7 @@ def concealed(fields: Json) -> Json:
 
 
 def vault_names(fields: Json) -> set[str]:
+    """The names under which the vault holds the secrets of these sealed fields."""
     own = {fields[name] for name in CREDENTIALS if fields.get(name)}
     return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
 
@@ -82,21 +88,26 @@ class Sealer:
 
     def __init__(self, keys: Keys, vault: Vault) -> None:
         self._keys, self._vault = keys, vault
-        self._pending: dict[str, tuple[str, str]] = {}
+        self._pending: dict[str, tuple[str, str]] = {}  # the holder and the secret, by its name in the vault
 
     def seal(self, fields: Json, holder: str, *, from_file: bool) -> Json:
-        sealed: dict[str, Any] = dict(fields)
+        """`holder` is the entry's id. Only the config file may take a secret from the environment."""
+        sealed = dict(fields)
         for name in SECRETS:
-            value = fields.get(name) or (from_file and os.environ.get(fields.get(f"{name}_env") or "", "").strip())
-            if value and name == APP_SECRET:
+            value, variable = fields.get(name), fields.get(f"{name}_env")
+            if not value and from_file and variable:
+                value = os.environ.get(variable, "").strip()
+            if not value:
+                continue
+            if name == APP_SECRET:
                 sealed[name] = app_secret_digest(self._keys, holder, conceal(value))
-            elif value:
+            else:
                 sealed[name] = self._vault.name(holder, conceal(value))
                 self._pending[sealed[name]] = holder, value
         if from_file and any(name in fields for name in ADDRESSES):
             sealed["trusted"] = True
         if fields.get("backends"):
-            sealed["backends"] = [self.seal(b, b["id"], from_file=from_file) for b in fields["backends"]]
+            sealed["backends"] = [self.seal(each, each["id"], from_file=from_file) for each in fields["backends"]]
         return sealed
 
     async def store(self, fields: Json) -> None:

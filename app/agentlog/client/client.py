@@ -1,4 +1,4 @@
-"""The client's face: listing agents, and calling one."""
+"""The client's public class: it lists agents, and calls one."""
 
 import asyncio
 import ssl
@@ -8,7 +8,7 @@ from functools import partial
 from time import monotonic
 from typing import Self
 
-from agentlog.client.call import Call, tell
+from agentlog.client.call import Call, invoke
 from agentlog.client.connection import Connection
 from agentlog.client.retry import RetryPolicy
 from agentlog.client.values import Agent, AuthorizationRequired, CallFailed, ClientError, Progress, Result
@@ -21,7 +21,7 @@ class Client:
     """Use it with `async with`. Any number of calls may share it at once.
 
     `url` is the server's address, or an endpoint's. At the v2 endpoint it speaks MCP 2026-07-28.
-    It keeps trying a server that does not serve for `patience` seconds, and tells `on_retry(reason, wait)`.
+    It retries for up to `patience` seconds without service, and calls `on_retry(reason, wait)` before each retry.
     """
 
     def __init__(
@@ -35,9 +35,9 @@ class Client:
         on_retry: Callable[[str, float], object] | None = None,
     ) -> None:
         self._connection = Connection(url, app_id, secret, tls)
-        self._patience = partial(RetryPolicy, patience, on_retry)
-        self._ids: dict[str, str] = {}  # by name
-        self._listing = asyncio.Lock()
+        self._new_retry_policy = partial(RetryPolicy, patience, on_retry)
+        self._ids: dict[str, str] = {}  # of the listed agents, by name and by id
+        self._listing_lock = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,12 +47,13 @@ class Client:
 
     async def agents(self) -> list[Agent]:
         """The agents and teams that this app may call."""
-        listing = await self._patience().persist(partial(self._connection.ask, "tools/list", {}))
-        agents = [
-            Agent(shown["id"], shown["name"], shown["description"], tool["_meta"]["authorizationRequirements"])
-            for tool in listing.get("tools", ())
-            if (shown := tool.get("_meta", {}).get("easyposAgent"))
-        ]
+        listing = await self._new_retry_policy().run(partial(self._connection.request, "tools/list", {}))
+        agents = []
+        for tool in listing.get("tools", ()):
+            meta = tool.get("_meta", {})
+            if display := meta.get("easyposAgent"):
+                requirements = meta["authorizationRequirements"]
+                agents.append(Agent(display["id"], display["name"], display["description"], requirements))
         self._ids = {agent.name: agent.id for agent in agents} | {agent.id: agent.id for agent in agents}
         return agents
 
@@ -80,30 +81,32 @@ class Client:
             agent_id = await self._id_of(agent)
             params = {"name": f"agent_{agent_id}", "arguments": arguments}
             while True:
-                result = await Call(self._connection, params, self._patience, on_progress, cancel).result()
-                if not (code := result.content.get("errorCode")):
+                result = await Call(self._connection, params, self._new_retry_policy, on_progress, cancel).result()
+                code = result.content.get("errorCode")
+                if not code:
                     return result
                 if code != Code.MCP_AUTHORIZATION_REQUIRED:
                     raise CallFailed(result)
                 needed = AuthorizationRequired(result)
                 if not (on_authorization and needed.links):
                     raise needed
-                await tell(on_authorization, needed.links)
-                if not await self._authorized(agent_id, authorization_seconds, cancel):
+                await invoke(on_authorization, needed.links)
+                if not await self._wait_for_authorization(agent_id, authorization_seconds, cancel):
                     raise needed
         except ClientError as error:
             error.request_id = arguments["requestId"]
             raise
 
     async def _id_of(self, agent: str) -> str:
-        """What is not listed is taken for an id, and the server says what is wrong with it."""
+        """A name that is not listed is sent as an id, so that the server says what is wrong with it."""
         if agent not in self._ids:
-            async with self._listing:  # so that a burst of first calls lists once
+            async with self._listing_lock:  # so that a burst of first calls lists once
                 if agent not in self._ids:
                     await self.agents()
         return self._ids.get(agent, agent.removeprefix("agent_"))
 
-    async def _authorized(self, agent_id: str, seconds: float, cancel: asyncio.Event | None) -> bool:
+    async def _wait_for_authorization(self, agent_id: str, seconds: float, cancel: asyncio.Event | None) -> bool:
+        """Poll until all the agent's hubs are authorized. False if the time runs out or the call is cancelled."""
         deadline = monotonic() + seconds
         while monotonic() < deadline:
             await asyncio.sleep(AUTHORIZATION_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""Single HTTP exchanges with a partner endpoint. Each raises `TryAgain` where another might do better."""
+"""Single HTTP exchanges with a partner endpoint. Each raises `TryAgain` if a retry may succeed."""
 
 import asyncio
 import itertools
@@ -33,7 +33,7 @@ JSON, STREAM = "application/json", "text/event-stream"
 CLIENT = {"name": "agentlog-client", "version": __version__}
 # A stream has a heartbeat every 15 s by default, so this much silence means a dead connection.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
-_PASSING = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 
 
 class Connection:
@@ -45,7 +45,7 @@ class Connection:
         self._url = address.with_path(path if path.endswith((V1_PATH, V2_PATH)) else path + V1_PATH)
         self.stateless = path.endswith(V2_PATH)
         self.session: str | None = None
-        self._opening, self._ids = asyncio.Lock(), itertools.count(1)
+        self._session_lock, self._ids = asyncio.Lock(), itertools.count(1)
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),
             timeout=TIMEOUT,
@@ -64,28 +64,29 @@ class Connection:
         finally:
             await self._http.close()
 
-    def message(self, method: str, params: Json, *, tasks: bool = False) -> Json:
+    def new_request(self, method: str, params: Json, *, tasks: bool = False) -> Json:
         if self.stateless:
             capabilities: Json = {"extensions": {TASKS: {}}} if tasks else {}
             meta = {VERSION: STATELESS_VERSION, CAPABILITIES: capabilities, CLIENT_INFO: CLIENT}
             params = {**params, "_meta": params.get("_meta", {}) | meta}
         return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
 
-    async def ask(self, method: str, params: Json, *, tasks: bool = False) -> Json:
+    async def request(self, method: str, params: Json, *, tasks: bool = False) -> Json:
         """The result of a request that needs no stream."""
-        async with await self.post(self.message(method, params, tasks=tasks), await self.open()) as response:
-            return result_of(parse(await response.read()))
+        message = self.new_request(method, params, tasks=tasks)
+        async with await self.post(message, await self.open_session()) as response:
+            return result_of(parse_object(await response.read()))
 
     async def notify(self, method: str, params: Json, session: str | None) -> None:
         (await self.post({"jsonrpc": "2.0", "method": method, "params": params}, session)).release()
 
-    async def open(self) -> str | None:
+    async def open_session(self) -> str | None:
         """The session, opened if there is none. None under a protocol that has none."""
-        async with self._opening:
+        async with self._session_lock:
             if not (self.session or self.stateless):
                 params = {"protocolVersion": SESSION_VERSIONS[0], "capabilities": {}, "clientInfo": CLIENT}
-                async with await self.post(self.message("initialize", params), None) as response:
-                    result_of(parse(await response.read()))
+                async with await self.post(self.new_request("initialize", params), None) as response:
+                    result_of(parse_object(await response.read()))
                     session = response.headers.get("Mcp-Session-Id")
                 await self.notify("notifications/initialized", {}, session)
                 self.session = session
@@ -111,18 +112,18 @@ class Connection:
         if response.status < 300:
             return response
         async with response:
-            error = parse(await response.read())
+            error = parse_object(await response.read())
         code = str(error.get("code") or f"HTTP_{response.status}")
         if code == Code.INVALID_MCP_SESSION and session:
             if self.session == session:
                 self.session = None
             raise TryAgain(code)
-        if response.status in _PASSING:
-            raise TryAgain(code, _seconds(response.headers.get("Retry-After", "")))
+        if response.status in _TRANSIENT_STATUSES:
+            raise TryAgain(code, _retry_after_seconds(response.headers.get("Retry-After", "")))
         raise Rejected(code, str(error.get("description") or response.reason))
 
 
-def parse(data: bytes) -> Json:
+def parse_object(data: bytes) -> Json:
     """Empty for anything but a JSON object, such as a proxy's error page."""
     with suppress(orjson.JSONDecodeError):
         if isinstance(value := orjson.loads(data), dict):
@@ -138,7 +139,7 @@ def result_of(reply: Json) -> Json:
     raise Rejected("INVALID_RESPONSE", "The server's reply is not MCP.")
 
 
-def _seconds(retry_after: str) -> float:
+def _retry_after_seconds(retry_after: str) -> float:
     if retry_after.isdecimal():
         return float(retry_after)
     try:

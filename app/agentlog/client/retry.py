@@ -11,42 +11,49 @@ import aiohttp
 from agentlog.client.values import Rejected, Unreachable
 
 T = TypeVar("T")
-FIRST_WAIT, LONGEST_WAIT = 0.1, 5.0
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 5.0  # seconds
 
 
 class TryAgain(Exception):
+    """A failure that another attempt may not meet."""
+
     def __init__(self, reason: str, after: float = 0) -> None:
         super().__init__(reason)
-        self.after = after  # the least wait, in seconds
+        self.after = after  # the seconds that the server asked us to wait
 
 
 class RetryPolicy:
-    """It runs out after some time in which the server has not served. A call that is running never uses it up."""
+    """Exponential backoff with jitter, which gives up after `seconds` without service from the server."""
 
     def __init__(self, seconds: float, on_retry: Callable[[str, float], object] | None) -> None:
         self._seconds, self._on_retry = seconds, on_retry
-        self.renew()
+        self.reset()
 
-    def renew(self) -> None:
-        self._ends, self._wait = monotonic() + self._seconds, FIRST_WAIT
+    def reset(self) -> None:
+        """Start the time and the backoff afresh, so that a call that is being served never runs out of them."""
+        self._deadline = monotonic() + self._seconds
+        self._backoff = FIRST_BACKOFF
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `attempt` until it succeeds. Raises `Unreachable` when the time is up."""
         while True:
             try:
                 return await attempt()
             except aiohttp.ClientSSLError as error:
                 raise Rejected("TLS_FAILED", str(error)) from error
             except (TryAgain, aiohttp.ClientError, TimeoutError) as error:
-                await self._pause(error)
+                await self._back_off(error)
 
-    async def _pause(self, error: Exception) -> None:
-        reason, least = str(error) or type(error).__name__, error.after if isinstance(error, TryAgain) else 0
+    async def _back_off(self, error: Exception) -> None:
+        reason = str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
             reason = "the connection was lost"
-        if least >= (left := self._ends - monotonic()):
+        retry_after = error.after if isinstance(error, TryAgain) else 0
+        remaining = self._deadline - monotonic()
+        if retry_after >= remaining:
             raise Unreachable(f"gave up: {reason}") from error
-        wait = min(left, least + self._wait * random.uniform(0.5, 1))
-        self._wait = min(LONGEST_WAIT, self._wait * 2)
+        wait = min(remaining, retry_after + self._backoff * random.uniform(0.5, 1))
+        self._backoff = min(LONGEST_BACKOFF, self._backoff * 2)
         if self._on_retry:
             self._on_retry(reason, wait)
         await asyncio.sleep(wait)

@@ -42,7 +42,7 @@ class ClientError(Exception):
 
 
 class Unreachable(ClientError):
-    """The client ran out of patience. The call may be running, or may have finished."""
+    """The server gave no service for `patience` seconds. The call may be running, or may have finished."""
 
 
 class Rejected(ClientError):

@@ -50,12 +50,13 @@ def search(pattern: str, text: str, seconds: float) -> bool:
 @lru_cache(maxsize=500)
 def _compile(pattern: str) -> regex.Pattern[str]:
     tokens = _TOKEN.findall(pattern)
-    if max(len(pattern), _unrolled_length(tokens)) > limits.PATTERN_CHARS:
-        raise TimeoutError
     if _GLOBAL_FLAGS.match(pattern):  # such as `(?s)`: not ECMA-262, and translating would undo the flag
-        return regex.compile(pattern, cache_pattern=False)
-    # Version 1 allows a class within a class, which a shorthand such as `\D` becomes.
-    return regex.compile("".join(map(_translate, tokens)), regex.VERSION1, cache_pattern=False)
+        source, version = pattern, regex.VERSION0
+    else:  # version 1 allows a class within a class, which a shorthand such as `\D` becomes
+        source, version = "".join(map(_translate, tokens)), regex.VERSION1
+    if max(len(source), _unrolled_length(tokens)) > limits.PATTERN_CHARS:
+        raise TimeoutError
+    return regex.compile(source, version, cache_pattern=False)
 
 
 def _unrolled_length(tokens: list[str]) -> int:
