@@ -169,10 +169,14 @@ async def test_an_old_store_is_read_and_copied_in_a_read_only_folder(tmp_path, d
         need("setpriv")
         bound_by_permissions = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
     target = Location(source.data_dir, database_url)
-    for command, location in [("verify", source), ("agents", source), ("checkpoint", source), ("migrate", target)]:
-        line = [*bound_by_permissions, sys.executable, "-m", "agentlog", command, *location_flags(location)]
-        process = await asyncio.create_subprocess_exec(*line, env=environment())
-        assert await process.wait() == 0, command
+    reading = ["verify", "agents", "checkpoint", f"export {old_stores.RUNS['debate']} -o -"]
+    for command, location in [*((command, source) for command in reading), ("migrate", target)]:
+        line = [*bound_by_permissions, sys.executable, "-m", "agentlog", *command.split(), *location_flags(location)]
+        process = await asyncio.create_subprocess_exec(*line, stderr=asyncio.subprocess.PIPE, env=environment())
+        _, errors = await process.communicate()
+        assert process.returncode == 0, (command, errors)
+        if command == "checkpoint" and lay_out is old_stores.backup:  # its last event, the backup's mark, is unsigned
+            assert b"is read-only" in errors
     assert {file: file.read_bytes() for file in source.data_dir.iterdir()} == before
     assert (await contents(target))[2:] == (await contents(copy))[2:]
     source.data_dir.chmod(0o700)

@@ -221,7 +221,7 @@ async def test_abandoned_sessions_and_streams_leave_nothing_behind(serve, model)
     server = await serve(offering(model.agent()))
     partner, release = await server.partner(), asyncio.Event()
     model.default = [release, *says("done")]
-    await until(lambda: server.engine.store._followers)
+    await until(lambda: server.engine.store._subscribers)
     tasks = asyncio.all_tasks()
     for _ in range(10):
         await asyncio.gather(*(server.partner() for _ in range(50)))
@@ -239,5 +239,5 @@ async def test_abandoned_sessions_and_streams_leave_nothing_behind(serve, model)
     gc.collect()
     assert not any(isinstance(thing, Delivery) for thing in gc.get_objects())
     assert not server.engine.store.held
-    assert not {run.id for run in await server.runs()} & server.engine.store._followers.keys()
+    assert not {run.id for run in await server.runs()} & server.engine.store._subscribers.keys()
     assert {run.status for run in await server.runs()} == {"completed"}

@@ -100,15 +100,15 @@ async def test_no_event_ever_appears_at_or_below_a_settled_position(node):
         await writing
 
 
-@pytest.mark.parametrize("silenced", ["Node._notify", "LOOK_SECONDS"])
+@pytest.mark.parametrize("silenced", ["Node._notify", "POLL_SECONDS"])
 async def test_a_follower_hears_another_node_by_polling_alone_or_by_notification_alone(node, monkeypatch, silenced):
     monkeypatch.setattr(
-        f"agentlog.log.postgres.node.{silenced}", 600 if silenced == "LOOK_SECONDS" else lambda _: asyncio.sleep(0)
+        f"agentlog.log.postgres.node.{silenced}", 600 if silenced == "POLL_SECONDS" else lambda _: asyncio.sleep(0)
     )
     async with node("a").open(write=True) as a, node("b").open(write=True) as b, aclosing(a.follow("s", 0)) as events:
         for _ in range(3):
             heard = asyncio.ensure_future(anext(events))
-            await until(lambda: a._followers)
+            await until(lambda: a._subscribers)
             await a.settled()  # by now the follower has read, and found nothing
             written = await b.record("s", NOTED, {}, {})
             assert await asyncio.wait_for(heard, 5) == written

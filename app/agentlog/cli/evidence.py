@@ -1,5 +1,6 @@
 """`agentlog checkpoint` and `export`: proof to hand to others."""
 
+import os
 import shlex
 import sys
 import tempfile
@@ -86,14 +87,22 @@ async def checkpoint(location: Location, number: int | None, as_json: bool) -> N
             try:
                 await _sign_if_needed(location, store)
             except UserError as error:
-                click.echo(printable(f"warning: the newest events cannot be signed, because {error}"), err=True)
+                _warn_unsigned(error)
         if not (found := await find_checkpoint(store, number)):
             raise UserError(f"there is no checkpoint {number or 'yet'}")
     print_json(found)
 
 
 async def _sign_if_needed(location: Location, store: Store, stream: str | None = None) -> None:
-    """What is signed already can be had from a folder that cannot be written."""
-    if not await is_covered(store, stream):
-        async with open_operations(Target(location), "sign") as operations:
-            await operations.sign(stream)
+    """In a read-only folder, such as a backup's, only what is signed already can be proved."""
+    if await is_covered(store, stream):
+        return
+    if not location.database_url and not os.access(location.data_dir, os.W_OK):
+        _warn_unsigned(f"{location.data_dir} is read-only")
+        return
+    async with open_operations(Target(location), "sign") as operations:
+        await operations.sign(stream)
+
+
+def _warn_unsigned(reason: object) -> None:
+    click.echo(printable(f"warning: the newest events cannot be signed, because {reason}"), err=True)

@@ -34,7 +34,7 @@ async def erased_at(store: Store, stream: str) -> int:
 
 
 async def last_position(store: Store, stream: str | None = None) -> int:
-    """Of a stream or else of the log, leaving checkpoints aside."""
+    """The position of a stream's last event or, without a stream, of the last event that is not a checkpoint."""
     where = "stream = ? ORDER BY seq" if stream else "stream <> ? ORDER BY position"
     found = await store.lookup(f"SELECT position FROM events WHERE {where} DESC LIMIT 1", stream or CHECKPOINTS)
     return int(found[0][0]) if found else 0

@@ -22,7 +22,7 @@ class Location:
 
     @property
     def address_file(self) -> Path:
-        """By which commands find the server that holds the folder."""
+        """The server that holds the folder writes its URL here, so that commands can find it."""
         return self.data_dir / "server.url"
 
     @property
@@ -33,7 +33,7 @@ class Location:
         return self.address_file.read_text() if self.address_file.is_file() else None
 
     def admin_token(self) -> str | None:
-        """The one that a server made here, having been given none."""
+        """The token that a server generated here because it was given none."""
         return self.admin_token_file.read_text().strip() if self.admin_token_file.is_file() else None
 
     @asynccontextmanager

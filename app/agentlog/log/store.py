@@ -45,7 +45,7 @@ class Store(ABC):
         self._queue: list[Append] = []
         self._flushes: list[asyncio.Event] = []
         self._writer: asyncio.Task[None] | None = None
-        self._followers: dict[str, set[asyncio.Future[list[AnyEvent]]]] = {}
+        self._subscribers: dict[str, set[asyncio.Future[list[AnyEvent]]]] = {}
         self.held: dict[str, Appender] = {}  # streams that only this process appends to for now
 
     # What a backend provides. Each raises `Unavailable` when the database fails.
@@ -134,13 +134,13 @@ class Store(ABC):
     def _enqueue(self, append: Append) -> None:
         self._queue.append(append)
         if self._writer is None:
-            self._writer = asyncio.create_task(self._write(), context=Context())  # it belongs to no run
+            self._writer = asyncio.create_task(self._write(), context=Context())  # or its log lines would name this run
 
     async def _write(self) -> None:
         try:
             while self._queue or self._flushes:
                 batch, flushes, self._queue, self._flushes = self._queue, self._flushes, [], []
-                await asyncio.sleep(0)  # a run that was just accepted gets to add what it has ready
+                await asyncio.sleep(0)  # lets a run that was just accepted add its next events to this commit
                 for append in batch:
                     append.appender.queued = None
                 await self._commit(batch)
@@ -224,8 +224,8 @@ class Store(ABC):
         """The next page of a stream, waiting for it if need be. A reader that is not waiting here costs nothing."""
         while True:
             woken: asyncio.Future[list[AnyEvent]] = asyncio.get_running_loop().create_future()
-            followers = self._followers.setdefault(stream, set())
-            followers.add(woken)  # before the read, so that no commit falls between the two
+            subscribers = self._subscribers.setdefault(stream, set())
+            subscribers.add(woken)  # before the read, so that no commit falls between the two
             try:
                 appender = self.held.get(stream)
                 if not (appender and appender.committed <= after) and (page := await self.read(stream, after)):
@@ -235,9 +235,9 @@ class Store(ABC):
                 if page and page[0].seq == after + 1:
                     return page
             finally:
-                followers.discard(woken)
-                if not followers and self._followers.get(stream) is followers:
-                    del self._followers[stream]
+                subscribers.discard(woken)
+                if not subscribers and self._subscribers.get(stream) is subscribers:
+                    del self._subscribers[stream]
 
     async def follow(self, stream: str, after: int) -> AsyncIterator[AnyEvent]:
         """Every later event of a stream, for ever, outlasting any failure of the database."""
@@ -252,7 +252,7 @@ class Store(ABC):
             after = page[-1].seq
 
     def wake(self, stream: str, events: list[AnyEvent] | None = None) -> None:
-        """Hand a stream's followers its newly committed events or, without any, make them read again."""
-        for follower in self._followers.pop(stream, ()):
-            if not follower.done():
-                follower.set_result(events or [])
+        """Hand a stream's subscribers its newly committed events or, without any, make them read again."""
+        for subscriber in self._subscribers.pop(stream, ()):
+            if not subscriber.done():
+                subscriber.set_result(events or [])

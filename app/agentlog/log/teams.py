@@ -12,7 +12,7 @@ class SessionRow(NamedTuple):
     stream: str
     created_at: int
     last_active: int
-    turns: int  # that it remembers
+    turns: int  # those that are completed and not erased, which later turns are told of
 
 
 class Health(NamedTuple):
@@ -60,18 +60,18 @@ async def is_idle(store: Store, stream: str, since: int) -> bool:
 
 
 async def surplus_sessions(store: Store, most: int, limit: int) -> list[str]:
-    """Those that are not among the `most` that were used last."""
+    """The sessions beyond the `most` that were used most recently."""
     sql = "SELECT stream FROM sessions ORDER BY last_active DESC, stream DESC LIMIT ? OFFSET ?"
     return [stream for (stream,) in await store.query(sql, limit, most)]
 
 
 async def wholly_erased(store: Store, conversation: str) -> bool:
-    """It has runs, and each of them is erased."""
+    """Whether the conversation has runs, and all of them are erased."""
     return bool((await store.query("SELECT min(erased) FROM runs WHERE conversation = ?", conversation))[0][0])
 
 
 async def count_sessions(store: Store, since: int) -> int:
-    """Those that have not been idle since then."""
+    """How many sessions have been active at some time since `since`."""
     sql = f"SELECT (SELECT count(*) FROM sessions) - count(*) FROM sessions WHERE {_IDLE}"
     return int((await store.query(sql, since, since))[0][0])
 
@@ -96,6 +96,6 @@ async def outline(store: Store, run_id: str, *, replies: bool) -> list[AnyEvent]
 
 
 async def are_erased(store: Store, streams: Sequence[str]) -> dict[str, bool]:
-    """For each of these streams that exists."""
+    """Whether each stream is erased. One that does not exist is left out."""
     sql = f"SELECT stream, payload IS NULL FROM events WHERE stream IN ({_marks(streams)}) AND seq = 1"
     return {stream: bool(erased) for stream, erased in await store.query(sql, *streams)}

@@ -12,7 +12,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Totals(NamedTuple):
-    """Of ended runs."""
+    """Sums over runs that have ended."""
 
     runs: int = 0
     errors: int = 0

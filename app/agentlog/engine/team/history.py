@@ -15,11 +15,11 @@ from typing import BinaryIO
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.history_file import (
     append_record,
+    file_lock,
     lines_backwards,
-    lock_of,
-    mend,
     open_private,
-    parsed,
+    parse_record,
+    repair_last_line,
     scrub_histories,
 )
 from agentlog.errors import Unavailable, UserError
@@ -113,7 +113,7 @@ class History:
         appender, index = self._store.appender(f"{self._stream}/imported"), 0
         file.seek(0)
         known: list[tuple[events.ImportedAs, Json]] = []
-        for record in filter(None, map(parsed, file)):
+        for record in filter(None, map(parse_record, file)):
             given, run_id = record.get("index"), record.get("run_id")
             index = given if type(given) is int and index < given < 2**53 else index + 1
             run = await find_run(self._store, run_id) if isinstance(run_id, str) and run_id.isalnum() else None
@@ -156,9 +156,9 @@ class History:
         """Append what the file lacks. Nodes may share it, so its own last line says where to go on."""
         if await count_successes(self._store) == self._written:
             return
-        async with lock_of(self._path):
+        async with file_lock(self._path):
             with open_private(self._path) as file:
-                mend(file)
+                repair_last_line(file)
                 if not file.seek(0, os.SEEK_END):
                     async for event in self._store.events(f"{self._stream}/imported"):
                         if not STREAM_ERASED.matches(event):
@@ -173,7 +173,7 @@ class History:
 
     async def _last_success_in(self, lines: Iterable[bytes]) -> int:
         """The number of the last success among these lines, which come last first."""
-        for record in filter(None, map(parsed, lines)):
+        for record in filter(None, map(parse_record, lines)):
             if type(index := record.get("index")) is not int or "run_id" not in record:
                 continue
             if (number := min(index, 2**53) - self._index_offset) <= self._earlier:

@@ -22,7 +22,7 @@ _OPENING = b'{"run_id":"'
 _RUN_ID = re.compile(rb'"run_id": ?"([0-9a-f]{32})"')
 
 
-def parsed(line: bytes) -> Json | None:
+def parse_record(line: bytes) -> Json | None:
     try:
         value = orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError:
@@ -30,7 +30,7 @@ def parsed(line: bytes) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def lock_of(path: Path) -> filelock.AsyncFileLock:
+def file_lock(path: Path) -> filelock.AsyncFileLock:
     """Held from reading a run to writing its line, by whichever process."""
     return filelock.AsyncFileLock(path.with_name(f".{path.name}.lock"))
 
@@ -44,7 +44,7 @@ def append_record(file: BinaryIO, record: Json) -> None:
 
 
 def lines_backwards(file: BinaryIO) -> Iterator[bytes]:
-    """The first is whatever follows the last newline, which is nothing in a sound file."""
+    """The lines, last first. It begins with whatever follows the last newline, which is empty in a sound file."""
     position, pieces = file.seek(0, os.SEEK_END), list[bytes]()
     while position:
         size = min(position, 64 * limits.KIB)
@@ -57,10 +57,10 @@ def lines_backwards(file: BinaryIO) -> Iterator[bytes]:
     yield b"".join(reversed(pieces))
 
 
-def mend(file: BinaryIO) -> None:
+def repair_last_line(file: BinaryIO) -> None:
     """Take away half a line that a crash left, or end someone else's last line."""
     if tail := next(lines_backwards(file)):
-        if _OPENING.startswith(tail[: len(_OPENING)]) and parsed(tail) is None:
+        if _OPENING.startswith(tail[: len(_OPENING)]) and parse_record(tail) is None:
             file.truncate(file.seek(-len(tail), os.SEEK_END))
         else:
             file.write(b"\n")
@@ -83,10 +83,10 @@ async def scrub_histories(store: Store) -> None:
 
 
 async def _scrub(store: Store, path: Path, imports_too: bool) -> None:
-    """A line that is of no run on this log counts as imported."""
-    async with lock_of(path):  # whoever writes after this has read its run after the erasure
+    """Blank the lines of erased runs and, with `imports_too`, those that belong to no run on this log."""
+    async with file_lock(path):  # whoever writes after this has read its run after the erasure
         with open_private(path) as file:
-            mend(file)
+            repair_last_line(file)
     with path.open("r+b") as file:
         while lines := await asyncio.to_thread(_lines_with_text, file):
             erased = await are_erased(store, [run_id for run_id, _, _ in lines])
@@ -108,7 +108,7 @@ def _blank(file: BinaryIO, lines: list[tuple[str, int, int]]) -> None:
     resume = file.tell()
     for _, offset, length in lines:
         file.seek(offset)
-        blank = orjson.dumps(without_text(parsed(file.read(length)) or {}))
+        blank = orjson.dumps(without_text(parse_record(file.read(length)) or {}))
         file.seek(offset)
         file.write((blank if len(blank) <= length else b"").ljust(length))
     file.seek(resume)

@@ -19,7 +19,7 @@ SQLITE = [
 ]
 
 POSTGRES = [
-    "DROP FUNCTION project_calls",
+    "DROP FUNCTION project_calls, facts",
     "ALTER TABLE runs ADD COLUMN wakes_at bigint",
     'CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL)',
     'CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL)',

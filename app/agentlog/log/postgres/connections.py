@@ -1,4 +1,4 @@
-"""Connections that come back by themselves, and statements that end in time.
+"""A connection pool that reconnects by itself, and gives each statement a deadline.
 
 asyncpg's own pool does not serve here: it drops listeners, and ends a statement by asking the server to cancel it,
 which a server that cannot be reached never does.
@@ -36,7 +36,7 @@ SETTINGS = {
     "tcp_keepalives_interval": "2",
 }
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-# The statement's own fault, where the others are the database's.
+# Errors that the statement itself causes, so that repeating it cannot help. The other failures are the database's.
 _BAD_VALUES = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, asyncpg.ProgramLimitExceededError)
 # The only refusals that mean another writer was first: a taken `seq`, a taken turn, and the one that `append` raises,
 # with no constraint's name, when another node holds the run.

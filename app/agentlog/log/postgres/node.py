@@ -1,6 +1,6 @@
-"""This process as one node among several: it renews its lease, and looks at what the others have committed.
+"""This process as one node among several: it renews its lease, and polls for what the others have committed.
 
-A notification only makes it look sooner. It is sent after the commits that it tells of and apart from them, because
+A notification only makes it poll sooner. It is sent after the commits that it tells of and apart from them, because
 `NOTIFY` takes a lock on the whole server until its transaction ends.
 """
 
@@ -18,12 +18,12 @@ from agentlog.log.postgres.connections import Connections, connect
 
 logger = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.2  # between looks, with no hint
-HINT_SECONDS = 0.02  # between looks, at the least
+POLL_SECONDS = 0.2  # between polls, when no notification comes
+MIN_POLL_SECONDS = 0.02  # between polls, however many come
 CURRENT_SECONDS = 1.0  # a node that last knew the whole catalog longer ago than this takes no requests
 TRUSTED_SHARE = 0.9  # of its lease, so that a node gives its runs up before another can take them
 
-_LOOK = """
+_POLL = """
     SELECT (SELECT coalesce(max(position), 0) FROM events),
         (SELECT coalesce(max(seq), 0) FROM events WHERE stream = 'catalog'),
         count(*) FILTER (WHERE expires > now()), count(*) FILTER (WHERE expires > now() AND serving),
@@ -36,7 +36,7 @@ class Node:
     def __init__(
         self,
         url: str,
-        followed: Callable[[], list[str]],
+        subscribed: Callable[[], list[str]],
         wake: Callable[[str], None],
         on_growth: Callable[[], None],
         give_up: Callable[[], None],
@@ -45,17 +45,17 @@ class Node:
         self.serving = False
         self.servers = 1
         self.orphans = asyncio.Event()  # some node's lease has run out
-        self._url, self._followed, self._wake, self._give_up = url, followed, wake, give_up
+        self._url, self._subscribed, self._wake, self._give_up = url, subscribed, wake, give_up
         self._on_growth = on_growth
         self._connection = Connections(1, self._connect)
-        self._hint, self._news, self._alone = asyncio.Event(), False, True
-        self._position: int | None = None  # followers have been woken for everything up to here
+        self._poll_now, self._unannounced, self._alone = asyncio.Event(), False, True
+        self._position: int | None = None  # subscribers have been woken for everything up to here
         self._renew_at = self._leased_until = 0.0
-        self._lapse: asyncio.TimerHandle | None = None
-        self._catalog_seen = 0.0, 0  # when the catalog's end was last looked at, and its `seq` then
+        self._expiry: asyncio.TimerHandle | None = None
+        self._catalog_seen = 0.0, 0  # when the catalog's end was last polled, and its `seq` then
         self._catalog_read: int | None = None
         self._current_at = 0.0
-        self._watching: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
 
     @property
     def leased(self) -> bool:
@@ -66,76 +66,76 @@ class Node:
         return monotonic() - self._current_at < CURRENT_SECONDS and self.leased
 
     async def join(self) -> None:
-        await self._look()
-        self._watching = asyncio.create_task(self._watch())
+        await self._poll()
+        self._polling = asyncio.create_task(self._keep_polling())
 
     async def leave(self) -> None:
-        """Whatever runs it still has are for the others to take at once."""
-        if self._watching:
-            self._watching.cancel()
-            await asyncio.wait([self._watching])
+        """End the lease now, so that the other nodes take over its unfinished runs without waiting."""
+        if self._polling:
+            self._polling.cancel()
+            await asyncio.wait([self._polling])
             with suppress(Unavailable):
                 await self._connection.fetch("UPDATE nodes SET expires = '-infinity' WHERE id = $1", self.id)
                 await self._notify()
-        if self._lapse:
-            self._lapse.cancel()
+        if self._expiry:
+            self._expiry.cancel()
         await self._connection.close()
 
     def announce(self) -> None:
-        """This node has committed something."""
+        """Tell the other nodes, soon, that this one has committed."""
         if not self._alone:
-            self._news = True
-            self._hint.set()
+            self._unannounced = True
+            self._poll_now.set()
 
     def read_catalog(self, seq: int | None) -> None:
-        """Note how far the catalog's follower has come. A node is current as of the last end that it has reached."""
+        """Note how far the catalog's subscriber has come. A node is current as of the last end that it has reached."""
         self._catalog_read = seq
-        looked_at, end = self._catalog_seen
+        polled_at, end = self._catalog_seen
         if seq is None or seq >= end:
-            self._current_at = looked_at
+            self._current_at = polled_at
 
     async def _connect(self) -> asyncpg.Connection:
         # A renewal need not wait for the disk: one that is lost ends a lease early, and the fence still holds.
         connection = await connect(self._url, synchronous_commit="off")
         try:
-            await connection.add_listener("agentlog", self._hear)
+            await connection.add_listener("agentlog", self._on_notification)
         except BaseException:
             connection.terminate()
             raise
         return connection
 
-    def _hear(self, connection: object, process: int, channel: str, sender: str) -> None:
+    def _on_notification(self, connection: object, process: int, channel: str, sender: str) -> None:
         if sender != self.id:
             self._alone = False
-            self._hint.set()
+            self._poll_now.set()
 
     async def _notify(self) -> None:
         await self._connection.fetch("SELECT pg_notify('agentlog', $1)", self.id)
 
-    async def _watch(self) -> None:
+    async def _keep_polling(self) -> None:
         while True:
-            await asyncio.sleep(HINT_SECONDS)
+            await asyncio.sleep(MIN_POLL_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_SECONDS - HINT_SECONDS):
-                    await self._hint.wait()
-            self._hint.clear()
+                async with asyncio.timeout(POLL_SECONDS - MIN_POLL_SECONDS):
+                    await self._poll_now.wait()
+            self._poll_now.clear()
             with suppress(Unavailable):
-                await self._look()
+                await self._poll()
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         if monotonic() >= self._renew_at:
             await self._renew()
-        if self._news:
-            self._news = False
+        if self._unannounced:
+            self._unannounced = False
             await self._notify()
         began = monotonic()
-        ((position, catalog_end, living, servers, expired),) = await self._connection.fetch(_LOOK)
+        ((position, catalog_end, living, servers, expired),) = await self._connection.fetch(_POLL)
         self.servers, self._alone, self._catalog_seen = max(1, servers), living <= 1, (began, catalog_end)
         self.read_catalog(self._catalog_read)
         if expired:
             self.orphans.set()
-        # Whoever begins to follow after this list is made reads for itself, and finds all up to `position`.
-        if self._position is not None and position > self._position and (streams := self._followed()):
+        # Whoever subscribes after this list is made reads the stream first, and so finds all up to `position`.
+        if self._position is not None and position > self._position and (streams := self._subscribed()):
             for (stream,) in await self._connection.fetch(_CHANGED, self._position, position, streams):
                 self._wake(stream)
         if position != self._position:
@@ -145,18 +145,18 @@ class Node:
     async def _renew(self) -> None:
         began = monotonic()
         ((seconds,),) = await self._connection.fetch("SELECT renew($1, $2)", self.id, self.serving)
-        if self._lapse and not self.leased:
+        if self._expiry and not self.leased:
             self._lose_lease()
-        if self._lapse:
-            self._lapse.cancel()
+        if self._expiry:
+            self._expiry.cancel()
         else:
             self.orphans.set()  # the runs that it gave up may still be its own
         self._renew_at, self._leased_until = began + seconds / 10, began + seconds * TRUSTED_SHARE
-        self._lapse = asyncio.get_running_loop().call_later(self._leased_until - monotonic(), self._lose_lease)
+        self._expiry = asyncio.get_running_loop().call_later(self._leased_until - monotonic(), self._lose_lease)
 
     def _lose_lease(self) -> None:
         logger.warning("this node could not renew its lease in time, and gives up its runs")
-        if self._lapse:
-            self._lapse.cancel()
-        self._lapse, self._leased_until = None, 0.0
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry, self._leased_until = None, 0.0
         self._give_up()

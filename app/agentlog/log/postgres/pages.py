@@ -1,4 +1,4 @@
-"""Shared reads. Every call looks for its run first, and a trip to the database costs more than many such looks."""
+"""Batched reads of streams. Every call first looks up its run, and a round trip costs more than many such lookups."""
 
 import asyncio
 from contextvars import Context

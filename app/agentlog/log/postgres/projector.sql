@@ -2,15 +2,15 @@
 -- and not for each event, because every further update of a row within one transaction costs more than the last.
 
 -- PostgreSQL's JSON functions refuse an escaped NUL, wherever it stands.
-CREATE FUNCTION facts(envelope text) RETURNS json LANGUAGE sql IMMUTABLE
-RETURN replace(envelope, '\u0000', '\uffff')::json;
+CREATE FUNCTION parse_json(document text) RETURNS json LANGUAGE sql IMMUTABLE
+RETURN replace(document, '\u0000', '\uffff')::json;
 
 CREATE FUNCTION project_acceptances(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     WITH accepted AS (
         INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, started_at)
         SELECT position, stream, owner, company, agent, strategy, conversation, turn, call, at
-        FROM events, json_to_record(facts(envelope))
+        FROM events, json_to_record(parse_json(envelope))
             AS (owner text, company text, agent text, strategy text, conversation text, turn bigint, call text)
         WHERE position BETWEEN low AND high AND type = 'run.accepted'
         RETURNING position, owner, started_at / 86400000000 AS day
@@ -38,7 +38,7 @@ BEGIN
             wakes_at = CASE WHEN type = 'run.paused' THEN coalesce(e.until, at + 604800000000) END,
             code = e.code, tokens = coalesce(e.tokens, 0), cost = coalesce(e.cost, 0)
         FROM latest,
-            json_to_record(facts(envelope))
+            json_to_record(parse_json(envelope))
                 AS e (status text, code text, tokens bigint, cost float8, until bigint),
             LATERAL (
                 SELECT position, status FROM runs
@@ -56,7 +56,7 @@ CREATE FUNCTION project_in_order(low bigint, high bigint) RETURNS void LANGUAGE 
 DECLARE e record;
 BEGIN
     FOR e IN
-        SELECT stream, type, at, facts(envelope) AS facts FROM events
+        SELECT stream, type, at, parse_json(envelope) AS facts FROM events
         WHERE position BETWEEN low AND high AND (
             type IN ('session.opened', 'session.extended', 'session.closed', 'stream.erased')
             OR type = 'run.accepted' AND strpos(envelope, '"session"') > 0)

@@ -36,7 +36,7 @@ class PostgresStore(Store):
         self._looking_up, self._scanning = Connections(READERS, reader), Connections(READERS, reader)
         self._pages = Pages(self._looking_up)
         self._writing = Connections(2, partial(connect, url)) if write else None
-        self._node = Node(url, self._followed, self.wake, self.follower.wake, self._give_up_runs)
+        self._node = Node(url, self._subscribed, self.wake, self.follower.wake, self._give_up_runs)
 
     @classmethod
     async def open(
@@ -103,7 +103,7 @@ class PostgresStore(Store):
         sql = f"""
             WITH moved AS (UPDATE reports SET position = $3 WHERE name = $1 AND position = $2 RETURNING name)
             INSERT INTO {report.table} ({columns})
-            SELECT {columns} FROM json_populate_recordset(NULL::{report.table}, facts($4))
+            SELECT {columns} FROM json_populate_recordset(NULL::{report.table}, parse_json($4))
             WHERE EXISTS (SELECT FROM moved) {report.on_conflict}"""
         await self._write_with(sql, report.table, after, until, rows)
 
@@ -117,7 +117,7 @@ class PostgresStore(Store):
         return [run_id for (run_id,) in await self._write_with("SELECT adopt($1)", self._node.id)]
 
     async def wait_for_orphans(self) -> None:
-        """Also now and then with no sign of any: a commit that seemed to fail may have arrived late."""
+        """Returns each minute anyway: a commit that seemed to fail may have arrived late, and left a run undriven."""
         with suppress(TimeoutError):
             async with asyncio.timeout(SWEEP_SECONDS):
                 await self._node.orphans.wait()
@@ -128,7 +128,7 @@ class PostgresStore(Store):
             raise Unavailable
 
     async def follow(self, stream: str, after: int) -> AsyncIterator[AnyEvent]:
-        """The node is current only once the catalog's follower has taken in what the node has seen."""
+        """The node is current only once the catalog's subscriber has taken in what the node has seen."""
         reached = self._node.read_catalog if stream == CATALOG else lambda seq: None
         reached(after)
         async for event in super().follow(stream, after):
@@ -149,8 +149,8 @@ class PostgresStore(Store):
             raise RuntimeError("the store was opened for reading")
         return await self._writing.fetch(sql, *params, seconds=seconds)
 
-    def _followed(self) -> list[str]:
-        return [stream for stream in self._followers if stream not in self.held]
+    def _subscribed(self) -> list[str]:
+        return [stream for stream in self._subscribers if stream not in self.held]
 
     def _give_up_runs(self) -> None:
         for appender in list(self.held.values()):
@@ -158,7 +158,7 @@ class PostgresStore(Store):
 
 
 def _fullest_use(batch: list[Append]) -> dict[str, QuotaUse]:
-    """For each owner, the most that it can have used if all its claims are to fit. Mostly it has used less."""
+    """For each owner, the highest use at which all its claims fit. Assuming that saves reading the real use first."""
     claims: defaultdict[str, list[tuple[Quota, int]]] = defaultdict(list)
     for append in batch:
         if append.quota:

@@ -9,7 +9,7 @@ BEGIN PERFORM pg_advisory_xact_lock(x'616C6F67'::int); END $$;
 -- Commits the events and returns nothing, unless some owner has used more of its quota than the node judged by.
 -- Then it commits nothing, and returns what those owners have used.
 CREATE FUNCTION append(
-    me text, taken text[], let_go text[], owners text[], days bigint[], todays bigint[], runnings bigint[],
+    me text, acquired text[], released text[], owners text[], days bigint[], todays bigint[], runnings bigint[],
     streams text[], seqs bigint[], types text[], versions bigint[], ats bigint[], envelopes text[],
     digests bytea[], hashes bytea[], salts bytea[], payloads bytea[]
 ) RETURNS SETOF quotas LANGUAGE plpgsql
@@ -33,8 +33,8 @@ BEGIN
         stream, seq, type, version, at, envelope, digest, hash, salt, payload
     FROM unnest(streams, seqs, types, versions, ats, envelopes, digests, hashes, salts, payloads) WITH ORDINALITY
         AS e (stream, seq, type, version, at, envelope, digest, hash, salt, payload, n);
-    DELETE FROM leases WHERE run = ANY (let_go);
-    INSERT INTO leases SELECT unnest(taken), me;
+    DELETE FROM leases WHERE run = ANY (released);
+    INSERT INTO leases SELECT unnest(acquired), me;
 END $$;
 
 -- Gives `me` every running run whose node has expired, and returns all of its runs, oldest first.
