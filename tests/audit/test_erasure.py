@@ -48,7 +48,7 @@ async def test_no_erased_byte_is_left_among_interleaved_small_and_large_runs(loc
             kept |= {appender.stream for appender in appenders}
             for _ in range(3):
                 chosen = chance.sample(sorted(kept), 20)
-                await eraser._blank(chosen[1:], "test")
+                await eraser._erase_streams(chosen[1:], "test")
                 await eraser.erase(Scope(conversation=chosen[0]), "test")
                 kept, gone = kept - set(chosen), gone | set(chosen)
                 data = b"".join(path.read_bytes() for path in location.data_dir.iterdir())
