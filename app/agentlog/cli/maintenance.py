@@ -58,14 +58,10 @@ async def _needs_no_key() -> None:
 
 
 async def _copy(source: Store, target: Store) -> int:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from agentlog.cli.display import progress
 
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Copying events", total=await source.settled())
-        return await copy_log(source, target, lambda position: progress.update(bar, completed=position))
+    with progress("Copying events", await source.settled()) as advance:
+        return await copy_log(source, target, advance)
 
 
 @click.command()
