@@ -34,6 +34,8 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "erasure from the cache": engine.forget_erased,
         "erasure from history files": partial(follow_erasures, engine),
     }
+    if runtime.history:
+        jobs["history file"] = runtime.history.keep_file_current
     if days := runtime.config.server.retention_days:
         interval = min(LONGEST_RETENTION_INTERVAL, max(0.1, days * 86400 / 10))
         jobs["retention"] = every(interval, partial(runtime.eraser.enforce_retention, days))

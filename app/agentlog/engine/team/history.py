@@ -66,7 +66,6 @@ class History:
         self._earlier = await successes_before(self._store, opened.position)
         self._engine.driver.on_end.append(self._on_run_ended)
         self._store.follower.after_round.append(self._due.set)  # for the runs that end on other nodes
-        self._engine.background.spawn(self._keep_file_current())
 
     async def count(self) -> int:
         return self._imported["records"] + await count_successes(self._store) - self._earlier
@@ -133,7 +132,7 @@ class History:
         with suppress(Conflict):
             await appender.durable()
 
-    async def _keep_file_current(self) -> None:
+    async def keep_file_current(self) -> None:
         while True:
             self._due.clear()
             waiting, self._waiting = self._waiting, []
