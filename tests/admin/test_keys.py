@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentlog.catalog.agents import backends_of
 from agentlog.catalog.apply import apply_config
 from agentlog.catalog.config import parse_config
 from agentlog.catalog.draft import Draft
@@ -187,7 +186,7 @@ def test_no_history_of_edits_takes_the_files_keys_where_the_file_does_not_send_t
                 draft.update("agents", state.named["bot"].id, edit)
             for kind, envelope, payload in draft.events:
                 state.fold(Event("catalog", state.seq + 1, kind.name, 0, envelope, payload, b""))
-        (agent,) = backends_of(state.named["bot"])
+        (agent,) = state.named["bot"].answerers
         if agent.trusted or agent.api_key_env or agent.api_key not in (None, vault.name(agent.id, "typed-key")):
             assert agent.base_url == says.get("base_url")
             assert agent.base_url or agent.kind == says["kind"]

@@ -50,3 +50,64 @@ def verify(data, public_key, receipt=None):
 
     payloads = [json.loads(event["payload"]) for event in streams[header["run"]]]
     return "".join(part if isinstance(part, str) else payloads[part - 1]["text"] for part in payloads[-1]["answer"])
+
+
+def expand(value, sources, item=None):
+    def inner(each, its_item=item):
+        return expand(each, sources, its_item)
+
+    if isinstance(value, list):
+        return [inner(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "$literal" in value:
+        return value["$literal"]
+    if "$at" in value:
+        found = sources | {"item": item}
+        for key in value["$at"]:
+            found = found[key]
+        return found
+    if "$text" in value:
+        return "".join(sources["events"][p]["text"] if isinstance(p, int) else inner(p) for p in value["$text"])
+    if "$join" in value:
+        return [each for one in value["$join"] for each in inner(one)]
+    if "$json" in value:
+        return json.loads(inner(value["$json"]))
+    if "$each" in value:
+        (start, stop), shapes = value["$each"], value["as"]
+        return [inner(shapes[n % len(shapes)], message) for n, message in enumerate(sources["memory"][start:stop])]
+    return {key: inner(each) for key, each in value.items()}
+
+
+def requests(data):
+    """The kind and the exact bytes of each request in an export of runs that are not erased."""
+    definitions, turns, streams, found = {}, {}, {}, []
+    for line in map(json.loads, data.splitlines()):
+        if line["kind"] == "event":
+            streams.setdefault(line["stream"], []).append(line)
+            definitions |= {sha256(t.encode()).hexdigest(): json.loads(t) for t in line.get("definitions", ())}
+
+    def whole(value):
+        return definitions[value] if isinstance(value, str) else value
+
+    for turn, lines in enumerate(streams.values(), 1):
+        events = {line["seq"]: json.loads(line["payload"]) for line in lines}
+        setup = whole(events[1]["setup"])
+        setup = setup | {name: list(map(whole, setup[name])) for name in ("agents", "skills")}
+        sources = {"setup": setup | {"prompts": whole(setup["prompts"])}, "events": events, "requests": {}}
+        turns[0] = events[1].get("memory")
+        for line in lines:
+            payload = events[line["seq"]]
+            if line["type"] == "step.started":
+                if memory := payload.get("memory"):
+                    said = [m for first, last in memory["turns"] for n in range(first, last + 1) for m in turns[n]]
+                    sources["memory"] = [m | {"content": m["content"][: memory["chars"]]} for m in said]
+                    del sources["memory"][: -memory["messages"]]
+                request = sources["requests"][line["seq"]] = expand(payload["request"], sources)
+                body = json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode()
+                assert sha256(body).hexdigest()[:32] == payload["digest"]
+                found.append((json.loads(line["envelope"])["kind"], body))
+            elif line["type"] == "run.ended" and "answer" in payload:
+                answer = expand({"$text": payload["answer"]}, sources)
+                turns[turn] = [{"role": "user", "content": events[1]["text"]}, {"role": "assistant", "content": answer}]
+    return found

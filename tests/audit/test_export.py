@@ -182,7 +182,9 @@ async def test_nothing_in_a_file_is_executed_or_called(case, tmp_path, model):
     task, admission = orjson.loads(run[0]["payload"]), orjson.loads(run[0]["envelope"]) | {"turn": 1}
     agent = {"name": "bot", "kind": "cli", "command": "touch", "args": [str(tmp_path / "ran")], "retry_safe": True}
     elsewhere, asked = Location(tmp_path / "elsewhere"), len(model.requests)
-    for definition in (agent, task["setup"]["agents"][0]):
+    recorded = (await case.server.record(case.run)).accepted.payload["setup"]
+    task["setup"] = dict(recorded)
+    for definition in (agent, recorded["agents"][0]):
         task["setup"]["agents"] = [definition]
         run[0] |= {"payload": orjson.dumps(task).decode(), "envelope": orjson.dumps(admission).decode()}
         case.file.write_bytes(forged([header, *run, {}]))

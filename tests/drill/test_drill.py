@@ -6,14 +6,15 @@ import sys
 import pytest
 
 from tests.support.programs import need
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, environment
 from tools.drills.bugs import BUGS
 from tools.drills.evidence import Promise
 from tools.postgres import PROGRAMS
 
 
 def drill(*flags):
-    done = subprocess.run([sys.executable, "-m", "tools.drills", *flags], cwd=ROOT, capture_output=True, text=True)
+    command = [sys.executable, "-m", "tools.drills", *flags]
+    done = subprocess.run(command, env=environment(), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return [line.split(maxsplit=1) for line in done.stdout.splitlines()]
 

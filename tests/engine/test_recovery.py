@@ -99,6 +99,8 @@ async def test_nothing_is_sent_or_shown_before_it_is_on_disk(serve, model):
         await disk.wait()
         return await insert(batch)
 
+    await partner.call("bot")  # which stores the definitions, so that the next run waits only for its own events
+    model.requests.clear()
     server.engine.store.insert = slow_insert
     headers = asyncio.ensure_future(partner.start("bot"))
     await until(lambda: any(journal.record.steps for journal in server.engine.driver.journals.values()))

@@ -13,7 +13,7 @@ from agentlog.errors import Refused
 from agentlog.event_stream import EventStreamParser
 from agentlog.log.keys import Keys
 from agentlog.outbound.calls import CallFailed
-from agentlog.outbound.completion import Completion
+from agentlog.outbound.chat_completions import Completion
 from agentlog.web.mcp.cursors import Cursor, Cursors, read_cursor
 from tests.support.mutations import mutants
 from tests.support.partner import tool

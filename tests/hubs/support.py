@@ -10,7 +10,8 @@ from aiohttp import web
 from yarl import URL
 
 from agentlog.engine.records import load_memory
-from agentlog.projections.requests import exact_request, request_digest
+from agentlog.log.references import digest_of
+from agentlog.projections.requests import exact_request
 from tests.support.model import DONE, chunk
 from tests.support.servers import offering
 
@@ -71,7 +72,7 @@ async def rebuilt_requests(server, run_id):
         memory = await load_memory(store, record)
     for name, attempts in record.steps.items():
         requests[name] = exact_request(record, attempts[-1], memory)
-        assert request_digest(requests[name]) == attempts[-1].started.payload["digest"], name
+        assert digest_of(requests[name]) == attempts[-1].started.payload["digest"], name
     return requests
 
 

@@ -114,8 +114,8 @@ async def test_a_paused_run_holds_no_slot_and_fails_when_its_conversation_moves_
 async def test_a_paused_run_fails_after_seven_days(shop, model, server, monkeypatch):
     await paused(server, shop, model)
     for days, expected in ((6, "paused"), (8, "failed")):
-        monkeypatch.setattr("agentlog.engine.recovery.now", lambda days=days: now() + days * DAY)
-        await server.engine.recovery.expire_pauses()
+        monkeypatch.setattr("agentlog.engine.waits.now", lambda days=days: now() + days * DAY)
+        await server.engine.waits.end_due()
         assert [run.status for run in await server.runs()] == [expected]
 
 

@@ -16,7 +16,7 @@ def note(appender, text="x"):
 def accept(store, run_id, quota=None, **facts):
     """Queue a run's first event, and give its appender."""
     appender = store.appender(run_id)
-    admission = {"owner": "app", "strategy": "solo", "conversation": run_id, "turn": 1} | facts
+    admission = {"origin": "partner", "owner": "app", "strategy": "solo", "conversation": run_id, "turn": 1} | facts
     appender.append(RUN_ACCEPTED, admission, {"text": "secret words"}, quota)
     return appender
 

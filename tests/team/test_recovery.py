@@ -9,8 +9,10 @@ import pytest
 from agentlog.audit.replay import replay_stored
 from agentlog.engine.records import load_record
 from agentlog.log.event import EventType
+from agentlog.log.references import digest_of
+from agentlog.log.upcasting import NEWEST
 from agentlog.projections.record import Record
-from agentlog.projections.requests import exact_request, request_digest
+from agentlog.projections.requests import exact_request
 from tests.support.model import says
 from tests.support.waiting import until
 from tests.team.support import Api, asked, by_model, refusing, team
@@ -31,7 +33,7 @@ def reply_to(body):
         return refusing(body)
     if "JSON only" in body["messages"][-1]["content"]:
         return json.dumps(PLAN)
-    return f"{body['model']} answers {request_digest(body)}"
+    return f"{body['model']} answers {digest_of(body)}"
 
 
 def outcome(answer, rounds):
@@ -55,17 +57,17 @@ async def test_a_run_cut_off_after_any_event_recovers_to_the_same_result(start, 
             appender = store.appender(cut)
             for event in events[: int(cut)]:
                 envelope = event.envelope | {"conversation": cut} if event.seq == 1 else event.envelope
-                appender.append(EventType(event.type), envelope, event.payload)
+                appender.append(EventType(event.type, NEWEST.get(event.type, 1)), envelope, event.payload)
             await appender.durable()
             unfinished = [attempt for (attempt,) in record.steps.values() if attempt.outcome.seq > int(cut)]
-            still_to_call.update(request_digest(exact_request(record, attempt, [])) for attempt in unfinished)
+            still_to_call.update(digest_of(exact_request(record, attempt, {})) for attempt in unfinished)
     model.requests.clear()
     await server.restart()
     for cut in cuts:
         result = (await api.result(cut)).body
         assert outcome(result["final"], result["rounds"]) == expected
         assert (await replay_stored(server.engine.store, cut)).verdict == "identical"
-    assert Counter(map(request_digest, model.requests)) == still_to_call
+    assert Counter(map(digest_of, model.requests)) == still_to_call
 
 
 async def test_a_killed_server_finishes_a_run_of_every_strategy(spawn, model):
@@ -95,7 +97,7 @@ async def test_a_killed_server_finishes_a_run_of_every_strategy(spawn, model):
         result = (await api.result(run_id)).body
         assert outcome(result["final"], result["rounds"]) == outcome(expected["final"], expected["rounds"])
     assert len(finished) >= len(STRATEGIES)
-    assert not finished & set(map(request_digest, model.requests))
+    assert not finished & set(map(digest_of, model.requests))
 
 
 async def test_only_the_unfinished_call_is_repeated_and_the_order_is_kept(start, model):

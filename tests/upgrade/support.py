@@ -273,7 +273,7 @@ async def check_conversations(server, stand_ins):
         result = await _partner(server, call).call("chat", "And now?", conversationId=conversation)
         assert result["status"] == "COMPLETED"
         assert stand_ins.received[-1].texts == ["You remember what you are told.", *_said(*turns), "And now?"]
-    await _api(server).run("And now?", agents=["guest"], session_id="workshop")
+    await _api(server).run("And now?", rounds=1, agents=["guest"], session_id="workshop")
     memory = _said("session 1", "session 2", "session 3")
     assert stand_ins.received[-1].texts == ["You are a guest.", *memory, "And now?"]
 

@@ -1,6 +1,7 @@
 """What the first release stored opens whole, on both kinds of database."""
 
 from tests.audit.support import cli
+from tests.support.later_code import change_everything
 from tests.upgrade import old_stores, support
 from tests.upgrade.old_stores import CHECKPOINT, MANIFEST, RUNS
 from tests.upgrade.support import assert_holds, json_of, without
@@ -43,4 +44,13 @@ async def test_old_exports_verify_trace_and_replay():
 
 
 async def test_a_server_takes_up_an_old_store_where_the_release_left_it(serve_old, stand_ins, tmp_path):
+    await support.check_serving(await serve_old(), stand_ins, tmp_path)
+
+
+async def test_all_of_it_holds_with_other_prompts_defaults_and_encoding(
+    old_store, serve_old, stand_ins, tmp_path, monkeypatch
+):
+    change_everything(monkeypatch)
+    await support.check_reading(old_store, tmp_path)
+    await support.check_old_exports()
     await support.check_serving(await serve_old(), stand_ins, tmp_path)

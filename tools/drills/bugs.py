@@ -34,9 +34,9 @@ def _drop_the_wal(real: Any, folder: Path, **options: Any) -> Any:
     return real(folder, **options)
 
 
-def _take_for_a_read(real: Any, journal: Any, step: Any, digest: str) -> Any:
+def _take_for_a_read(real: Any, journal: Any, step: Any) -> Any:
     step.writes = False
-    return real(journal, step, digest)
+    return real(journal, step)
 
 
 def _step_back(real: Any, *arguments: Any) -> Any:

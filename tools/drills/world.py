@@ -10,8 +10,6 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from agentlog.engine.strategies.consensus import VOTE
-from agentlog.engine.strategies.supervisor import PLAN
 from tests.hubs.support import DROP, Hub, calls, text
 from tests.support.model import CUT, DONE, Model, chunk, says
 from tests.support.servers import offering
@@ -101,9 +99,9 @@ class World:
         if body.get("tools"):
             order = {"order": TAG.findall(messages[-1]["content"])[0]}
             return calls(("look", order), ("refund", order))
-        if PLAN in messages[-1]["content"]:
+        if "Reply with JSON only" in messages[-1]["content"]:
             return says(orjson.dumps({"tasks": TASKS}).decode())
-        if VOTE in messages[-1]["content"]:
+        if "vote: <name>" in messages[-1]["content"]:
             return says(self._rng.choice(TALKERS))
         # No two of these replies are the same, so that a step which is run again shows.
         return [chunk("One thought,\n"), pause, *says(f"and thought {self._rng.getrandbits(32)}.")]

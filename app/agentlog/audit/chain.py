@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from agentlog.log.definitions import Definitions, MissingDefinition
 from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest
 from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.store import Store
+from agentlog.log.upcasting import decode
 
 SALT = 16
 BLANKED = "its payload is blank, but no erasure is on the record"
@@ -60,6 +63,21 @@ def check_event(row: Row, last_seq: int, last_hash: bytes) -> None:
             raise Tampered("its payload does not match its digest", (stream, seq))
     except TypeError:
         raise Tampered("one of its columns has been rewritten with another type", (stream, seq)) from None
+
+
+async def definitions_of(store: Store, accepted: Row) -> dict[str, bytes]:
+    """All that a run's first event refers to, by digest, read afresh. Raises `Tampered` if one does not match."""
+    found = {}
+
+    async def fetch(digest: str) -> bytes | None:
+        found[digest] = await store.definition_text(digest) or b""
+        return found[digest]
+
+    try:
+        await decode([accepted], Definitions(fetch))
+    except MissingDefinition as error:
+        raise Tampered(str(error), (accepted.stream, accepted.seq)) from None
+    return found
 
 
 def check_stream(rows: Sequence[Row]) -> None:

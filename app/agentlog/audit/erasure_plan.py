@@ -129,5 +129,5 @@ def _quotes(record: Record, passages: list[str]) -> bool:
 
 
 def _most_remembered(record: Record) -> int:
-    requests = (attempts[-1].started.payload["request"] for attempts in record.steps.values())
-    return int(max((request.get("memory", 0) for request in requests), default=0))
+    recalled = (attempts[-1].started.payload.get("memory") for attempts in record.steps.values())
+    return max((memory["messages"] for memory in recalled if memory), default=0)

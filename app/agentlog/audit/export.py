@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import orjson
 
-from agentlog.audit.chain import check_stream
+from agentlog.audit.chain import check_stream, definitions_of
 from agentlog.audit.checkpoints import Signer, covering
 from agentlog.audit.tree import path_to
 from agentlog.errors import UserError
@@ -39,11 +39,15 @@ async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
     if not (run := await find_run(store, run_id)):
         raise UserError(f"there is no run {run_id}")
     yield {"kind": FORMAT, "version": VERSION, "run": run_id, "at": now(), "key": key}
+    written: set[str] = set()  # the digests of the definitions that the file has so far
     for turn in await turns(store, run.conversation):
         if turn.turn <= run.turn:
             check_stream(rows := await stream_rows(store, turn.id))
+            needed = await definitions_of(store, rows[0])
+            new = [text.decode() for digest, text in needed.items() if digest not in written]
+            written.update(needed)
             for row in rows:
-                yield _event(row)
+                yield _event(row) | ({"definitions": new} if new and row.seq == 1 else {})
                 await asyncio.sleep(0)
             if checkpoint := await covering(store, rows[-1].position):
                 path = path_to(await store.hashes(checkpoint["after"], checkpoint["until"]), rows[-1].hash)

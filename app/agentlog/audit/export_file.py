@@ -31,6 +31,7 @@ class Export:
     key: str
     streams: list[list[Row]] = field(default_factory=list)  # the turns in order, and the run itself last
     proofs: dict[str, Checkpoint] = field(default_factory=dict)  # by stream
+    definitions: dict[str, bytes] = field(default_factory=dict)  # by digest
 
 
 def read_export(path: Path) -> Export:
@@ -48,6 +49,7 @@ def read_export(path: Path) -> Export:
                     _add_proof(export, entry)
                 case {"kind": "seal", "signature": str(signature)} if len(entry) == 2:
                     _check_turns(export)
+                    _check_definitions(export)
                     if not signed_by(export.key, signature, seal_statement(content.hexdigest())):
                         raise Tampered("the seal does not match: lines have been changed, added, removed or moved")
                     if extra := next(lines, None):
@@ -121,6 +123,8 @@ def _add_event(export: Export, entry: dict[str, Any]) -> None:
             check_stream(export.streams[-1])
         export.streams.append([])
     export.streams[-1].append(row)
+    for text in entry.get("definitions", ()):
+        export.definitions[sha256(text.encode()).hexdigest()] = text.encode()
 
 
 def _add_proof(export: Export, entry: dict[str, Any]) -> None:
@@ -148,6 +152,21 @@ def _check_turns(export: Export) -> None:
         admission = orjson.loads(first.envelope)
         if (first.type, admission["conversation"], admission["turn"]) != (RUN_ACCEPTED.name, conversation, turn):
             raise Tampered(f"turn {turn} of the conversation is missing or out of place")
+
+
+def _check_definitions(export: Export) -> None:
+    """A run's hashes cover a definition only through its digest, so the file must have the one with that digest."""
+    for first, *_ in export.streams:
+        if first.version != RUN_ACCEPTED.version or first.payload is None:
+            continue
+        setup = orjson.loads(first.payload)["setup"]
+        try:
+            setup = orjson.loads(export.definitions[setup]) if isinstance(setup, str) else setup
+            named = {part for part in (*setup["agents"], *setup["skills"], setup["prompts"]) if isinstance(part, str)}
+        except KeyError:
+            named = None
+        if named is None or not named <= export.definitions.keys():
+            raise Tampered("a definition that it refers to is missing or has been changed", (first.stream, first.seq))
 
 
 def _report(export: Export, anchors: Anchors) -> Report:

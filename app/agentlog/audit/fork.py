@@ -1,37 +1,27 @@
 """Forks: a new run that takes its parent's outcomes up to a chosen step, and goes on live from there."""
 
-import os
-from collections.abc import Callable
 from functools import partial
-from typing import Literal
+
+from pydantic import TypeAdapter
 
 from agentlog.audit.redefinition import altered, redefined
 from agentlog.audit.source import Source
-from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, FallbackAgent, MockAgent, ModelAgent
+from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, FallbackAgent, MockAgent
 from agentlog.catalog.config import Config
-from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.entries import Budget, SkillVersion
 from agentlog.catalog.fields import Definition
-from agentlog.catalog.problems import suggestion
+from agentlog.catalog.problems import suggestion, validate
 from agentlog.catalog.sealing import Sealer, written
 from agentlog.catalog.setup import Setup
-from agentlog.engine.admission import new_conversation
+from agentlog.engine.admission import Submission
 from agentlog.engine.engine import Engine
-from agentlog.engine.live import LiveJournal
+from agentlog.engine.live import LiveJournal, Permission
 from agentlog.engine.steps import Outcome, Step, Stopped
 from agentlog.errors import Code, UserError
-from agentlog.log.events.runs import (
-    RUN_ACCEPTED,
-    STEP_FAILED,
-    STEP_FINISHED,
-    STEP_STARTED,
-    Admission,
-    Failure,
-    Request,
-    RunInput,
-    Success,
-    Text,
-)
-from agentlog.log.evidence import FORK_OWNER
+from agentlog.log.appender import Appender
+from agentlog.log.events.runs import STEP_FAILED, Failure, Success, Text
+from agentlog.log.origin import Origin
+from agentlog.projections.memory import flattened
 from agentlog.projections.record import Attempt, Record
 
 
@@ -52,81 +42,68 @@ class ForkJournal(LiveJournal):
     A reused outcome is copied, so that the fork replays and exports without its parent.
     """
 
-    parent: Source
-    changes: Changes
+    def __init__(
+        self,
+        record: Record,
+        appender: Appender,
+        budget: Budget,
+        forbidden: Permission,
+        parent: Source,
+        changes: Changes,
+    ) -> None:
+        super().__init__(record, appender, budget, forbidden)
+        self.parent, self.changes = parent, changes
 
-    async def unrecorded(self, step: Step, digest: str) -> Outcome:
+    async def unrecorded(self, step: Step) -> Outcome:
         if self.record.stopped:
             raise Stopped
         if step.name == self.changes.at:
             if self.changes.result is not None:
-                return self._take(step, digest, "given", partial(self._finished, step, {"text": self.changes.result}))
-        elif attempt := self._reusable(step, digest):
-            return self._take(step, digest, "parent", partial(self._copy, step, attempt))
+                self.record_intent(step, step.body(), "given")
+                self.record_reply(Success(step=step.name, ms=0), Text(text=self.changes.result))
+                return await self.step(step)
+        elif attempt := self._reusable(step):
+            self._copy(step, attempt)
+            return await self.step(step)
         if step.writes and not self.changes.allow_writes:
             self.stop(Code.EXECUTION_FAILED, _would_write(step.name))
             raise Stopped
-        return await super().unrecorded(step, digest)
+        return await super().unrecorded(step)
 
-    def _reusable(self, step: Step, digest: str) -> Attempt | None:
+    def _reusable(self, step: Step) -> Attempt | None:
         steps, lists_tools = self.parent.record.steps, step.kind == "tools"
         if not (attempts := steps.get(step.name)) or (lists_tools and self.parent.foreign):
             return None  # a file does not get to say which tools there are
         last = attempts[-1]
         settled = last.finished or (last.failed and last.failed.envelope["reason"] in ("error", "timeout"))
         earlier = not lists_tools and attempts[0].started.seq < steps[self.changes.at][0].started.seq
-        return last if settled and (earlier or last.started.payload["digest"] == digest) else None
-
-    def _take(self, step: Step, digest: str, source: Literal["parent", "given"], end: Callable[[], None]) -> Outcome:
-        intent = step.intent(1)
-        intent["source"] = source
-        self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
-        end()
-        outcome = self.outcome_of(self.record.steps[step.name][-1])
-        assert outcome
-        return outcome
+        return last if settled and (earlier or step.is_asked_by(last)) else None
 
     def _copy(self, step: Step, attempt: Attempt) -> None:
+        self.record_intent(step, step.body(), "parent")
         if attempt.finished:
-            self._finished(step, attempt.finished.payload)
+            self.record_reply(Success(step=step.name, ms=0), attempt.finished.payload)
         elif failed := attempt.failed:
             self.append(STEP_FAILED, Failure(step=step.name, ms=0, reason=failed.envelope["reason"]), failed.payload)
-
-    def _finished(self, step: Step, text: Text) -> None:
-        self._known.setdefault(text["text"], self.append(STEP_FINISHED, Success(step=step.name, ms=0), text).seq)
 
 
 async def start_fork(engine: Engine, source: Source, changes: Changes, config: Config | None = None) -> str:
     """Returns the fork's id once it is on disk. `config` gives changed definitions, and leaves the catalog alone."""
-    parent, origin = source.record, source.record.accepted.envelope
+    parent = source.record
     chosen = _chosen_attempt(parent, changes)
-    setup = Setup(**parent.accepted.payload["setup"])
-    if source.foreign:
-        setup = _local(engine, setup, config or Config())
+    setup = Setup.restore(parent.accepted.payload["setup"])
+    if source.foreign:  # anyone can write a file, so its definitions are validated like any others that are new here
+        setup = _local(engine, validate(TypeAdapter(Setup), setup.recorded), config or Config())
     if config:
         setup = await _sealed(engine, redefined(config, parent, setup), config)
-    setup = _retuned(setup, chosen, changes)
-    engine.admissions.require_room()
-
-    run_id = os.urandom(16).hex()
-    admission: Admission = {
-        "owner": FORK_OWNER,
-        "strategy": setup.strategy,
-        "conversation": new_conversation(run_id),
-        "turn": 1,
-        "parent": parent.id,
-    }
-    if not source.foreign and (app := origin["owner"] if "company" in origin else origin.get("on_behalf")):
-        admission["on_behalf"] = app
-    prompt = parent.accepted.payload["text"] if changes.prompt is None else changes.prompt
-    task: RunInput = {"text": prompt, "setup": setup.recorded, "memory": source.memory}
-    appender = engine.store.appender(run_id)
-    record = Record(appender.append(RUN_ACCEPTED, admission, task))
-    journal = ForkJournal(record, appender, setup.budget, engine.driver.forbidden)
-    journal.parent, journal.changes = source, changes
-    engine.driver.start(journal, setup)
-    await appender.durable()
-    return run_id
+    submission = Submission(
+        origin=Origin.fork(parent.id, None if source.foreign else parent.origin.app),
+        message=parent.accepted.payload["text"] if changes.prompt is None else changes.prompt,
+        setup=_retuned(setup, chosen, changes),
+        memory=flattened(source.memory),
+        journal=partial(ForkJournal, parent=source, changes=changes),
+    )
+    return (await engine.submit(submission)).run_id
 
 
 def _would_write(step: str) -> str:
@@ -184,13 +161,12 @@ async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
 def _retuned(setup: Setup, chosen: Attempt, changes: Changes) -> Setup:
     if not (fields := changes.model_dump(include={"system_prompt", "model"}, exclude_none=True)):
         return setup
-    name, agent_id = chosen.started.envelope.get("agent"), chosen.started.payload["request"].get("agent")
+    agent_id = chosen.started.payload.get("agent")
 
-    def retuned(agent: AnyAgent, is_backend: bool = False) -> AnyAgent:
+    def retuned(agent: AnyAgent) -> AnyAgent:
         if isinstance(agent, FallbackAgent):
-            return agent.model_copy(update={"backends": [retuned(backend, True) for backend in agent.backends]})
-        is_chosen = agent.id == agent_id if is_backend else agent.name == name
-        return agent.model_copy(update=fields) if is_chosen and isinstance(agent, ModelAgent) else agent
+            return agent.model_copy(update={"backends": [retuned(backend) for backend in agent.backends]})
+        return agent.model_copy(update=fields) if agent.id == agent_id else agent
 
     if chosen.started.envelope["kind"] not in ("openai", "deepseek", "cache"):
         raise UserError(f"step {changes.at} is no call to a model, so it has no model or system prompt to change")

@@ -1,5 +1,7 @@
 """A recorded run's definitions, as a config file would have them. What the file does not define stays as recorded."""
 
+from typing import Any
+
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import SkillVersion
@@ -10,7 +12,6 @@ from agentlog.projections.record import Record
 
 def redefined(config: Config, record: Record, setup: Setup) -> Setup:
     """Raises `UserError` if the run could not start under this config."""
-    admission = record.accepted.envelope
     agents: dict[str, AnyAgent] = setup.by_name | {agent.name: agent for agent in config.agents}
     team = next((team for team in config.teams if setup.display and team.name == setup.display.name), None)
     members = [agents[name] for name in (team.agents if team else setup.by_name)]
@@ -19,7 +20,7 @@ def redefined(config: Config, record: Record, setup: Setup) -> Setup:
             raise UserError(f"{callee.name!r} is disabled")
 
     skills = {skill.id: skill for skill in setup.skills}
-    with_tools = "company" in admission or "on_behalf" in admission or any(skill.tools for skill in setup.skills)
+    with_tools = record.origin.app is not None or any(skill.tools for skill in setup.skills)
     for skill in config.skills:
         recorded = skills.pop(skill.id, None)
         if skill.enabled and skill.published:
@@ -31,10 +32,14 @@ def redefined(config: Config, record: Record, setup: Setup) -> Setup:
             )
     used = [skills[i] for i in dict.fromkeys(i for agent in members for i in agent.skills) if i in skills]
     if team:
-        return make_setup(members, team, config.coordinator, used, setup.display)
+        changed = make_setup(members, team, config.coordinator, used, setup.display)
+        if changed.strategy != setup.strategy:
+            return changed
+        pinned = {"prompts": setup.prompts, "rules": setup.rules}  # no config file has these
+        return altered(changed, **pinned)
     return altered(setup, agents=members, skills=used)
 
 
-def altered(setup: Setup, **fields: object) -> Setup:
+def altered(setup: Setup, **fields: Any) -> Setup:
     """Unlike `model_copy`, this leaves behind what the setup has cached."""
-    return Setup.model_validate({name: getattr(setup, name) for name in Setup.model_fields} | fields)
+    return Setup.model_construct(**{name: getattr(setup, name) for name in Setup.model_fields} | fields)

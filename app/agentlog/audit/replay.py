@@ -12,9 +12,9 @@ from agentlog.audit.source import Source
 from agentlog.catalog.setup import Setup
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.execution import Conclusion, execute
-from agentlog.engine.journal import Journal
-from agentlog.engine.steps import Outcome, Paused, Step, Stopped
-from agentlog.errors import Code, UserError
+from agentlog.engine.journal import ReplayJournal
+from agentlog.engine.steps import Paused
+from agentlog.errors import UserError
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Result
 from agentlog.log.store import Store
@@ -33,36 +33,11 @@ class Replay:
     diff: list[str] = field(default_factory=list)
 
 
-class ReplayJournal(Journal):
-    """A step that the record cannot answer ends its branch. The others go on, so that timing decides nothing."""
-
-    def __init__(self, record: Record) -> None:
-        super().__init__(record)
-        self.asked: set[str] = set()
-        self.changed: dict[str, Json] = {}  # recorded steps that now ask something else, and what that is
-        self.new: dict[str, Json] = {}
-
-    async def step(self, step: Step) -> Outcome:
-        self.asked.add(step.name)
-        return await super().step(step)
-
-    async def unrecorded(self, step: Step, digest: str) -> Outcome:
-        if attempts := self.record.steps.get(step.name):
-            if attempts[-1].started.payload["digest"] != digest:
-                self.changed[step.name] = step.sent
-        elif self.record.ended and not self.record.stopped:  # otherwise the run was stopped short of it, or still is
-            self.new[step.name] = step.sent
-        raise Stopped
-
-    def stop(self, code: Code, detail: str) -> None:
-        """The verdict on the record holds. Without one, the result will be found to differ."""
-
-
 async def replay(source: Source, redefine: Redefinition | None = None) -> Replay:
     record = source.record
     if record.erased:
         return Replay(record.id, "erased", "The run has been erased.")
-    setup = Setup(**record.accepted.payload["setup"])
+    setup = Setup.restore(record.accepted.payload["setup"])
     if source.lost and (await _replay(source, setup)).verdict == "diverged":
         lost = ", ".join(map(str, source.lost))
         return Replay(record.id, "erased", f"Its requests held turn {lost} of its conversation, since erased.")
@@ -84,17 +59,20 @@ async def _replay(source: Source, setup: Setup) -> Replay:
     def diverged(summary: str, step: str | None, was: object, now: object) -> Replay:
         return Replay(record.id, "diverged", summary, step, difference(was, now, "recorded", "replayed"))
 
+    changed = {name for name in journal.unanswered if name in record.steps and name not in journal.matched}
+    # A run that was stopped, or is still going, has simply not come to the steps that its record lacks.
+    new = [name for name in journal.unanswered if name not in record.steps and record.ended and not record.stopped]
     # In the order in which they began, the first step that was not answered cannot be the effect of another.
     for name, attempts in record.steps.items():
-        if name in journal.changed or name not in journal.asked:
+        if name in changed or not (name in journal.matched or changed or new):
             was = exact_request(record, attempts[-1], source.memory)
-            if name in journal.changed:
-                return diverged(f"Step {name} makes a different request.", name, was, journal.changed[name])
-            if not (journal.new or journal.changed):
-                return diverged(f"Step {name} is no longer taken.", name, was, None)
-    for name, request in journal.new.items():
-        return diverged(f"Step {name} is new: the record has no answer to it.", name, None, request)
-
+            if name in changed:
+                return diverged(f"Step {name} makes a different request.", name, was, journal.unanswered[name].body())
+            return diverged(f"Step {name} is no longer taken.", name, was, None)
+    for name in new:
+        return diverged(
+            f"Step {name} is new: the record has no answer to it.", name, None, journal.unanswered[name].body()
+        )
     steps = counted(len(record.steps), "step")
     if record.status == "running":
         return Replay(record.id, "identical", f"The same {steps} so far. The run is unfinished.")
@@ -111,12 +89,12 @@ def _recorded_ending(record: Record) -> Json:
     if record.ended:
         return _ending(record, Conclusion(record.code, record.ended.payload))
     assert record.paused
-    return _ending(record, Paused(record.paused.envelope["hub"]))
+    return _ending(record, Paused(record.paused.envelope))
 
 
 def _ending(record: Record, conclusion: Conclusion | Paused) -> Json:
     if isinstance(conclusion, Paused):
-        return {"paused": conclusion.hub}
+        return {"paused": conclusion.wait.get("hub", conclusion.wait["wait"])}
     result: Result = orjson.loads(orjson.dumps(conclusion.result))  # as it would be read back
     answer = {"answer": record.text(result["answer"])} if "answer" in result else {}
     return {"code": conclusion.code and conclusion.code.value, **record.expand(result), **answer}

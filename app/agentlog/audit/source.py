@@ -4,18 +4,19 @@ from dataclasses import dataclass, field
 
 from agentlog.engine.records import load_memory, load_record
 from agentlog.errors import UserError
-from agentlog.log.event import AnyEvent
-from agentlog.log.events import Json
+from agentlog.log.definitions import Definitions
+from agentlog.log.event import AnyEvent, Row
 from agentlog.log.evidence import turns
 from agentlog.log.store import Store
+from agentlog.log.upcasting import decode
+from agentlog.projections.memory import FORKED, Turns, turns_of
 from agentlog.projections.record import Record
-from agentlog.projections.requests import remembered
 
 
 @dataclass
 class Source:
     record: Record
-    memory: list[Json]  # all that its conversation remembers before it
+    memory: Turns  # all that its conversation remembers before it
     lost: list[int] = field(default_factory=list)  # earlier turns that it remembered, and that have been erased since
     foreign: bool = False  # it came from a file, so its definitions are not to be acted on
 
@@ -24,7 +25,7 @@ class Source:
         if not (record := await load_record(store, run_id)):
             raise UserError(f"there is no run {run_id}")
         if record.erased:
-            return cls(record, [])
+            return cls(record, {})
         source, admission = cls(record, await load_memory(store, record)), record.accepted.envelope
         for run in await turns(store, admission["conversation"]) if admission["turn"] > 1 else ():
             if run.erased and run.status == "completed" and run.turn < admission["turn"]:
@@ -32,18 +33,24 @@ class Source:
         return source
 
     @classmethod
-    def exported(cls, streams: list[list[AnyEvent]]) -> "Source":
-        """From the events of a conversation's turns, of which the last is the run."""
-        *earlier, events = streams
-        source = cls(Record.of(events), [], foreign=True)
+    async def exported(cls, streams: list[list[Row]], definitions: dict[str, bytes]) -> "Source":
+        """From the events of a conversation's turns, of which the last is the run, and the definitions they name."""
+
+        async def fetch(digest: str) -> bytes | None:
+            return definitions.get(digest)
+
+        known = Definitions(fetch)
+        *earlier, events = [await decode(rows, known) for rows in streams]
+        source = cls(Record.of(events), {}, foreign=True)
         if not source.record.erased:
-            source.memory += source.record.accepted.payload.get("memory", [])
+            if copied := source.record.accepted.payload.get("memory"):
+                source.memory[FORKED] = copied
             for turn, told in enumerate(earlier, 1):
                 record = Record.of(told)
                 if record.status == "completed" and record.erased:
                     source._note_erasure(turn, record.last)
                 elif record.status == "completed":
-                    source.memory += remembered(told)
+                    source.memory |= turns_of(told)
         return source
 
     def _note_erasure(self, turn: int, erasure: AnyEvent | None) -> None:

@@ -5,10 +5,21 @@ from collections.abc import AsyncIterator, Callable
 import orjson
 
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import BLANKED, NOT_BLANKED, Report, Tampered, check_event, check_stream, counted, moment
+from agentlog.audit.chain import (
+    BLANKED,
+    NOT_BLANKED,
+    Report,
+    Tampered,
+    check_event,
+    check_stream,
+    counted,
+    definitions_of,
+    moment,
+)
 from agentlog.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoint, is_signed, link_to
 from agentlog.audit.tree import HASH, root_of
 from agentlog.errors import Unavailable
+from agentlog.log.definitions import definition_stream
 from agentlog.log.event import GENESIS, Row
 from agentlog.log.events.audit import CHECKPOINTS, STREAM_ERASED, Checkpoint
 from agentlog.log.evidence import erased_at, row_at, stream_rows
@@ -41,6 +52,7 @@ async def verify_run(store: Store, keys: Keys, run_id: str) -> Report:
     covered = [row for row in rows if latest and row.position <= latest["until"]]
     try:
         check_stream(rows)
+        await definitions_of(store, rows[0])
         if covered and (checkpoint := await covering(store, covered[-1].position)):
             _check_signature(checkpoint)
             _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
@@ -113,6 +125,8 @@ class _Audit:
                 check_stream(await stream_rows(self._store, stream))  # it may be the erasure that was tampered with
                 raise Tampered(BLANKED, (stream, row.seq))
         elif row.type == STREAM_ERASED.name:
+            if stream.startswith(definition_stream("")):
+                raise Tampered("it erases a definition, which agentlog never does", (stream, row.seq))
             if has_text:
                 raise Tampered(NOT_BLANKED, (stream, row.seq))
             self._erased += 1

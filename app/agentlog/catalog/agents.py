@@ -1,6 +1,6 @@
 """Agent definitions, one class for each kind."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import orjson
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, TypeAdapter, field_validator, model_validator
@@ -57,6 +57,20 @@ class BaseAgent(Callee):
     general: bool = False  # the general assistant is never shown to partners
     system_prompt: str | None = None  # only models read it
 
+    @property
+    def answerers(self) -> list["AnyAgent"]:
+        """The agents that really answer for this one."""
+        return [cast(AnyAgent, self)]
+
+    @property
+    def models(self) -> list["ModelAgent"]:
+        """Those of them that are models."""
+        return [agent for agent in self.answerers if isinstance(agent, ModelAgent)]
+
+    def pinned(self) -> dict[str, Any]:
+        """As a run pins it: with every default written out, so that a later change of one leaves the run alone."""
+        return self.model_dump(mode="json")
+
 
 class MockAgent(BaseAgent):
     kind: Literal["mock"]
@@ -105,6 +119,13 @@ class ModelAgent(BaseAgent):
     @property
     def provider(self) -> Provider:
         return PROVIDERS[self.kind]
+
+    @property
+    def model_name(self) -> str:
+        return self.model or self.provider.model
+
+    def pinned(self) -> dict[str, Any]:
+        return super().pinned() | {"model": self.model_name}
 
 
 class HttpAgent(BaseAgent):
@@ -167,12 +188,14 @@ class FallbackAgent(BaseAgent):
         ]
         return {**data, "backends": backends}
 
+    @property
+    def answerers(self) -> list["AnyAgent"]:
+        return list(self.backends)
+
+    def pinned(self) -> dict[str, Any]:
+        return super().pinned() | {"backends": [backend.pinned() for backend in self.backends]}
+
 
 AnyAgent = MockAgent | EchoAgent | ModelAgent | HttpAgent | CliAgent | FallbackAgent
 Agent = Annotated[AnyAgent, Discriminator("kind"), BeforeValidator(_with_kind)]
 AGENT: TypeAdapter[AnyAgent] = TypeAdapter(Agent, config={"defer_build": True})
-
-
-def backends_of(agent: AnyAgent) -> list[AnyAgent]:
-    """The agents that really answer for this one."""
-    return list(agent.backends) if isinstance(agent, FallbackAgent) else [agent]

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, TypeAdapter
 from yarl import URL
 
-from agentlog.catalog.agents import Agent, ModelAgent, backends_of
+from agentlog.catalog.agents import Agent, ModelAgent
 from agentlog.catalog.document import Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, Team
 from agentlog.catalog.fields import Definition, WebAddress
@@ -65,7 +65,7 @@ class Config(Definition):
 
     def unset_variables(self) -> Iterator[str]:
         """A warning for each secret that the environment should hold and does not."""
-        agents = [backend for agent in self.agents for backend in backends_of(agent)]
+        agents = [backend for agent in self.agents for backend in agent.answerers]
         for entry in (*agents, *self.hubs, *self.apps):
             wanted = [value for field, value in entry if field.endswith("_env") and value]
             if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.base_url):

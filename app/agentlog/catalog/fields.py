@@ -1,7 +1,9 @@
 """The kinds of value that definitions are made of."""
 
 import uuid
-from typing import Annotated, Any
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from yarl import URL
@@ -12,6 +14,42 @@ NAME_BYTES = 256  # names go in envelopes, and only a short envelope lets erasur
 
 class Definition(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def restored(shape: Any, fields: dict[str, Any]) -> Any:
+    """A definition from the record. It was valid when it was stored, so today's validators get no say.
+
+    `shape` is its class or, for an agent, the union of the kinds' classes.
+    """
+    classes = _classes_in(shape)
+    cls = classes[0] if len(classes) == 1 else next(c for c in classes if fields["kind"] in _kinds_of(c))
+    values = dict(fields)
+    for name, inner in _nested_in(cls).items():
+        if isinstance(value := values.get(name), dict):
+            values[name] = restored(inner, value)
+        elif isinstance(value, list):
+            values[name] = [restored(inner, item) for item in value]
+    return cls.model_construct(**values)
+
+
+def _classes_in(shape: Any) -> list[type[Definition]]:
+    def walk(annotation: Any) -> Iterator[type[Definition]]:
+        if not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, Definition):
+            yield annotation
+        for argument in get_args(annotation):
+            yield from walk(argument)
+
+    return list(walk(shape))
+
+
+def _kinds_of(cls: type[Definition]) -> tuple[str, ...]:
+    return get_args(cls.model_fields["kind"].annotation)
+
+
+@cache
+def _nested_in(cls: type[Definition]) -> dict[str, Any]:
+    """The fields that hold definitions themselves, with their annotations."""
+    return {name: field.annotation for name, field in cls.model_fields.items() if _classes_in(field.annotation)}
 
 
 def derived_id(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A setup: all the definitions that one run is pinned to."""
+"""A setup: all that shapes one run's requests. The run is pinned to it, with every default resolved."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,10 +7,13 @@ from typing import Any
 from pydantic import Field
 
 from agentlog import limits
-from agentlog.catalog.agents import Agent, AnyAgent, ModelAgent, backends_of
+from agentlog.catalog.agents import Agent, AnyAgent
 from agentlog.catalog.entries import Budget, Context, Coordinator, Options, SkillVersion
-from agentlog.catalog.fields import Definition
+from agentlog.catalog.fields import Definition, restored
 from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.prompts import PROMPTS, ROUNDS, RULES
+from agentlog.errors import UserError
+from agentlog.log.definitions import definition_digest
 
 SOLO = "solo"  # the strategy of an agent that is called by itself
 NEED_TWO = ("debate", "consensus", "relay")
@@ -38,11 +41,31 @@ class Setup(Definition):
     budget: Budget = Field(default_factory=Budget)
     context: Context = Field(default_factory=Context)
     cache: bool | None = None
+    prompts: dict[str, str]
+    rules: dict[str, int]
+
+    @classmethod
+    def restore(cls, recorded: dict[str, Any]) -> "Setup":
+        """Raises `UserError` if it was pinned to a rule that this code does not have."""
+        for name, version in recorded["rules"].items():
+            if version > RULES.get(name, 0):
+                raise UserError(f"the run follows version {version} of the rule {name[:40]!r}: upgrade agentlog")
+        setup: Setup = restored(cls, recorded)
+        return setup
 
     @cached_property
     def recorded(self) -> dict[str, Any]:
-        """As it goes on the record. Since defaults are left out, changing one changes the format."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        return self.model_dump(mode="json", exclude={"agents"}) | {"agents": [agent.pinned() for agent in self.agents]}
+
+    @cached_property
+    def outline(self) -> dict[str, Any]:
+        """As `recorded`, with its digest in place of each definition."""
+        digests = {name: list(map(definition_digest, self.recorded[name])) for name in ("agents", "skills")}
+        return self.recorded | digests | {"prompts": definition_digest(self.prompts)}
+
+    @cached_property
+    def digest(self) -> str:
+        return definition_digest(self.outline)
 
     @cached_property
     def by_name(self) -> dict[str, AnyAgent]:
@@ -56,8 +79,7 @@ class Setup(Definition):
     @property
     def remembers(self) -> int | None:
         """How many earlier messages its agents can see, or None for all. Only models see any."""
-        has_model = any(isinstance(backend, ModelAgent) for agent in self.agents for backend in backends_of(agent))
-        return self.context.window if has_model else 0
+        return self.context.window if any(agent.models for agent in self.agents) else 0
 
     def skills_of(self, agent: AnyAgent) -> list[SkillVersion]:
         return [skill for skill_id in agent.skills for skill in self.skills if skill.id == skill_id]
@@ -81,21 +103,24 @@ def make_setup(
     Raises `Invalid` for anything that would otherwise fail after a model had been paid.
     """
     strategy: str = SOLO if options is None else options.strategy or defaults.strategy
+    strategy = choose_strategy(agents) if strategy == "auto" else strategy
     options = options or Options()
     asked = options.context.model_dump(exclude_unset=True) if options.context else {}
     setup = Setup(
-        strategy=choose_strategy(agents) if strategy == "auto" else strategy,
+        strategy=strategy,
         agents=list(agents),
         skills=list(skills),
         display=display,
         timeout=options.timeout or defaults.timeout_seconds,
-        rounds=options.rounds or defaults.rounds,
+        rounds=options.rounds or defaults.rounds or ROUNDS.get(strategy),
         judge=options.judge or None,
         order=options.order or None,
         workers=options.workers or None,
         budget=defaults.budget.tightened(options.budget),
         context=defaults.context.model_copy(update=asked),
         cache=defaults.cache if options.cache is None else options.cache,
+        prompts=PROMPTS[strategy],
+        rules=RULES,
     )
     if problems := _problems(setup):
         raise Invalid(problems)
@@ -122,6 +147,6 @@ def _problems(setup: Setup) -> list[Problem]:
         problems += [
             Problem(("budget", "max_cost"), f"agent {agent.name!r} has no price, so its cost cannot be limited")
             for agent in setup.agents
-            if not all(isinstance(backend, ModelAgent) and backend.price for backend in backends_of(agent))
+            if sum(model.price is not None for model in agent.models) < len(agent.answerers)
         ]
     return problems

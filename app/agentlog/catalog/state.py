@@ -5,7 +5,7 @@ from typing import Any
 
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, SkillVersion, Team
-from agentlog.catalog.fields import origin
+from agentlog.catalog.fields import origin, restored
 from agentlog.catalog.grants import Grants
 from agentlog.catalog.pins import Pins
 from agentlog.catalog.problems import Invalid
@@ -15,6 +15,8 @@ from agentlog.errors import Code
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED
+
+_SHAPES = {"hubs": Hub, "skills": Skill, "agents": AnyAgent, "teams": Team, "companies": Company, "apps": App}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +63,11 @@ class CatalogState:
             fields = self.fields[kind][entry_id] = patched(old, changes)
             if kind == "hubs" and ("auth" in changes or origin(old.get("url")) != origin(fields["url"])):
                 self.grants.hub_moved(entry_id)
-            self.entries[kind][entry_id] = KINDS[kind].validate_python(fields)
+            self.entries[kind][entry_id] = restored(_SHAPES[kind], fields)
             if changes.get("enabled") is False or "secret" in changes:
                 self._revoked[kind, entry_id] = event.seq
         elif SKILL_PUBLISHED.matches(event):
-            self.published[event.envelope["id"]] = SkillVersion(**event.payload["fields"])
+            self.published[event.envelope["id"]] = restored(SkillVersion, event.payload["fields"])
         elif CONFIG_APPLIED.matches(event):
             applied = self.applied.setdefault(event.envelope["actor"], {})
             for kind, entries in event.payload["entries"].items():
@@ -80,6 +82,16 @@ class CatalogState:
         if self._named is None:
             self._named = by_name(self.agents, self.teams)
         return self._named
+
+    def has_agent(self, pinned: Json) -> bool:
+        """Whether a run's definition of an agent is the catalog's own."""
+        return pinned["id"] in self.agents and self.agents[pinned["id"]].pinned() == pinned
+
+    def has_skill(self, pinned: Json) -> bool:
+        """Likewise for a skill, with its tools or without any."""
+        latest = self.published.get(pinned["id"])
+        own = latest.model_dump(mode="json") if latest else {}
+        return pinned in (own, own | {"tools": []})
 
     def epoch(self, app: App) -> int:
         """Rises whenever the app's sessions must die: it or its company is disabled, or its secret changes."""

@@ -106,7 +106,7 @@ async def tail(location: Location, run: str | None, lines: int, follow: bool, ev
 
 async def _next_events(store: Store, run_id: str | None, cursor: int, until: int | None) -> tuple[int, list[AnyEvent]]:
     if run_id:
-        events = await store.read(run_id, cursor)
+        events = [row.event() for row in await store.rows(run_id, cursor)]
         return cursor + len(events), events
     rows = await store.scan(cursor, until or await store.settled())
     return rows[-1].position if rows else cursor, [row.event() for row in rows]

@@ -54,14 +54,18 @@ async def open_source(location: Location, source: str) -> AsyncIterator["Source"
         return
 
     from agentlog.audit.chain import Tampered
+    from agentlog.log.upcasting import UnknownEvent
     from agentlog.audit.export_file import MALFORMED, read_export
 
     try:
-        yield Source.exported([[row.event() for row in rows] for rows in read_export(Path(source)).streams])
+        export = read_export(Path(source))
+        yield await Source.exported(export.streams, export.definitions)
     except Erased:
         raise UserError(f"the run in {source} has been erased") from None
     except Tampered as fault:
         raise click.ClickException(printable(f"{source} does not verify: {fault}")) from None
+    except UnknownEvent as error:
+        raise click.ClickException(printable(f"{source}: {error}")) from None
     except (*MALFORMED, AssertionError, StopIteration):  # anyone can sign a file with a key of their own
         raise click.ClickException(printable(f"{source} is sealed, but holds no run that agentlog wrote")) from None
 

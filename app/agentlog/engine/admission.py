@@ -6,39 +6,44 @@ and the store claims the quota in the same commit.
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 from weakref import WeakValueDictionary
 
 from agentlog import limits
-from agentlog.catalog.entries import App
+from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.entries import Budget
 from agentlog.catalog.setup import Setup
 from agentlog.engine.driver import Driver
+from agentlog.engine.live import LiveJournal, Permission
+from agentlog.engine.permissions import Permissions
 from agentlog.engine.records import complete_record
+from agentlog.engine.setups import store_setup
 from agentlog.errors import Code, Refused, Unavailable
-from agentlog.log.appender import Conflict
+from agentlog.log.appender import Appender, Conflict
 from agentlog.log.event import DAY, AnyEvent, now
-from agentlog.log.events import Nothing, OfRun
+from agentlog.log.events import Json, Nothing, OfRun
 from agentlog.log.events.runs import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, RunInput
 from agentlog.log.keys import Keys
-from agentlog.log.quotas import Quota
+from agentlog.log.origin import Origin
 from agentlog.log.runs import last_turn, unfinished_turns
 from agentlog.log.store import Store
 from agentlog.projections.record import Record
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Submission:
-    owner: str
+    origin: Origin
     message: str
     setup: Setup
     request_id: str | None = None
     input: str = ""  # all that a retry must repeat, normalised
-    app: App | None = None
     conversation: str | None = None  # to continue; without a `session` it must be this owner's, with this agent
     call: str | None = None
     session: tuple[str, str] | None = None  # a team-API session's stream and id
-    gate: Callable[[], Awaitable[None]] | None = None  # raises `Refused` if no work may start or resume now
+    memory: list[Json] | None = None  # a fork's own copy of what its parent remembered
+    journal: Callable[[Record, Appender, Budget, Permission], LiveJournal] = LiveJournal
 
 
 @dataclass(slots=True)
@@ -53,8 +58,9 @@ class Admitted:
 
 
 class Admissions:
-    def __init__(self, store: Store, keys: Keys, driver: Driver) -> None:
-        self._store, self._keys, self._driver = store, keys, driver
+    def __init__(self, store: Store, keys: Keys, catalog: Catalog, permissions: Permissions, driver: Driver) -> None:
+        self._store, self._keys, self._catalog = store, keys, catalog
+        self._permissions, self._driver = permissions, driver
         self._turn_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.open = True
 
@@ -63,7 +69,7 @@ class Admissions:
         input_digest = self._keys.digest("input", submission.input) if submission.request_id else None
         over_quota = False
         while True:
-            run_id, events = await self._find(submission.owner, submission.request_id, input_digest)
+            run_id, events = await self._find(submission.origin.owner, submission.request_id, input_digest)
             try:
                 if events:
                     admitted = await self._rejoin(submission, events)
@@ -84,7 +90,7 @@ class Admissions:
                 over_quota = True
 
     async def earlier(self, owner: str, request_id: str, input: str) -> Admitted | None:
-        """The run that this request has started already, for a door that must know before it prepares one."""
+        """The run that this request has started already, for a caller that must know before it prepares one."""
         _, events = await self._find(owner, request_id, self._keys.digest("input", input))
         return Admitted(events, fresh=False) if events else None
 
@@ -106,62 +112,53 @@ class Admissions:
     async def _accept(
         self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None
     ) -> Admitted | None:
-        setup, app = submission.setup, submission.app
+        setup, origin = submission.setup, submission.origin
         turn = await self._next_turn(submission, conversation) if conversation else 1
-        if submission.gate:
-            await submission.gate()
+        stored_setup = await store_setup(self._store, self._catalog, origin, setup)
+        await self._permissions.require(origin, setup)
         if not await self._clear_to_start(run_id):
             return None
-        admission: Admission = {
-            "owner": submission.owner,
-            "strategy": setup.strategy,
-            "conversation": conversation or new_conversation(run_id),
-            "turn": turn,
-        }
-        task: RunInput = {"text": submission.message, "setup": setup.recorded}
+        place = {"strategy": setup.strategy, "conversation": conversation or new_conversation(run_id), "turn": turn}
+        admission = cast(Admission, {**origin.facts(), **place})
+        given: RunInput = {"text": submission.message, "setup": setup.recorded}
         if submission.request_id and input_digest:
-            admission["input"], task["request_id"] = input_digest, submission.request_id
+            admission["input"], given["request_id"] = input_digest, submission.request_id
         if setup.display:
             admission["agent"] = setup.display.id
         if submission.call:
             admission["call"] = submission.call
         if submission.session:
-            admission["session"], task["session_id"] = submission.session
-        quota = None
-        if app:
-            admission["company"] = app.company
-            quota = Quota(app.id, app.limits.concurrent_runs, app.limits.runs_per_day)
-        appender = self._store.appender(run_id)
-        journal = self._driver.journal(
-            Record(appender.append(RUN_ACCEPTED, admission, task, quota)), appender, setup.budget
-        )
-        self._driver.start(journal, setup)
+            admission["session"], given["session_id"] = submission.session
+        if submission.memory:
+            given["memory"] = submission.memory
+        appender, quota = self._store.appender(run_id), self._permissions.quota(origin, new=True)
+        record = Record(appender.append(RUN_ACCEPTED, admission, given, quota, {**given, "setup": stored_setup}))
+        self._driver.start(submission.journal(record, appender, setup.budget, self._driver.forbidden), setup)
         return Admitted(await appender.durable())
 
     async def _clear_to_start(self, run_id: str) -> bool:
-        """False, once its commit is through, if a twin of this request has just started the run on this node."""
+        """False, once its commit is through, if a twin of this request has just started the run on this node.
+
+        Raises `Unavailable` if this node is stopping, or full.
+        """
         if twin := self._driver.journals.get(run_id):
             await twin.appender.durable()
             await asyncio.sleep(0)
             return False
-        self.require_room()
-        return True
-
-    def require_room(self) -> None:
-        """Raises `Unavailable` if this node is stopping, or full."""
         if not self.open or len(self._driver.journals) >= limits.LIVE_RUNS:
             raise Unavailable
+        return True
 
     async def _next_turn(self, submission: Submission, conversation: str) -> int:
         last, display = await last_turn(self._store, conversation), submission.setup.display
         if not submission.session and not (
-            last and (last.owner, last.agent) == (submission.owner, display and display.id)
+            last and (last.owner, last.agent) == (submission.origin.owner, display and display.id)
         ):
             raise Refused(Code.CONVERSATION_NOT_FOUND)
         turn = last.turn + 1 if last else 1
         if (
             last
-            and last.status == "running"
+            and last.status in ("running", "paused")
             and len(await unfinished_turns(self._store, conversation, turn)) >= limits.QUEUED_TURNS
         ):
             raise Refused(Code.RATE_LIMITED, retry_after=5)
@@ -170,20 +167,20 @@ class Admissions:
     async def _rejoin(self, submission: Submission, events: list[AnyEvent]) -> Admitted | None:
         record = await complete_record(self._store, events)
         assert record
-        if record.paused and not await self._resume(submission, record):
-            return None
+        if record.needs_caller:
+            await self._permissions.require(submission.origin, submission.setup)
+            if not await self.resume(record):
+                return None
         if not record.ended and submission.call and submission.call != record.accepted.envelope.get("call"):
             await self._store.record(f"delivery/{submission.call}", DELIVERY_OPENED, OfRun(run=record.id), Nothing())
         return Admitted(events, fresh=False, start=record.resumed_at)
 
-    async def _resume(self, submission: Submission, record: Record) -> bool:
-        if submission.gate:
-            await submission.gate()
+    async def resume(self, record: Record) -> bool:
+        """Drive a paused run on. False if it is being driven here already. Raises `Conflict` or `Refused`."""
         if not await self._clear_to_start(record.id):
             return False
-        app, setup = submission.app, Setup(**record.accepted.payload["setup"])
-        appender = self._store.appender(record.id, record.last)
-        quota = Quota(app.id, app.limits.concurrent_runs, None, new=False) if app else None
+        setup, appender = Setup.restore(record.accepted.payload["setup"]), self._store.appender(record.id, record.last)
+        quota = self._permissions.quota(record.origin, new=False)
         record.add(appender.append(RUN_RESUMED, Nothing(), Nothing(), quota))
         self._driver.start(self._driver.journal(record, appender, setup.budget), setup)
         await appender.durable()

@@ -3,7 +3,9 @@
 from collections import OrderedDict
 
 from agentlog import limits
-from agentlog.outbound.calls import Reply
+from agentlog.engine.steps import Step
+from agentlog.log.events import Json
+from agentlog.outbound.calls import Listener, Reply
 
 Key = tuple[str, ...]
 
@@ -17,12 +19,25 @@ class ResponseCache:
         self._replies: OrderedDict[Key, Reply] = OrderedDict()
         self._chars = 0
 
-    def get(self, key: Key) -> Reply | None:
+    def serve(self, step: Step, key: Key) -> None:
+        """Make the step take its reply from here or, if there is none yet, leave it here."""
+        hit, call = self._get(key), step.act
+
+        async def act(body: Json, listener: Listener) -> Reply:
+            reply = hit or await call(body, listener)
+            self._put(key, reply.text)
+            return reply
+
+        step.act = act
+        if hit:
+            step.kind, step.leaves, step.timeout = "cache", False, None
+
+    def _get(self, key: Key) -> Reply | None:
         if key in self._replies:
             self._replies.move_to_end(key)
         return self._replies.get(key)
 
-    def put(self, key: Key, text: str) -> None:
+    def _put(self, key: Key, text: str) -> None:
         if key not in self._replies:
             self._replies[key] = reply = Reply(text)
             self._chars += _size(reply)

@@ -8,19 +8,19 @@ from functools import partial
 from time import monotonic
 from typing import Literal
 
-from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.entries import Budget
 from agentlog.catalog.setup import Setup
 from agentlog.diagnostics import current_run
-from agentlog.engine.execution import Conclusion, execute
+from agentlog.engine.execution import Conclusion, execute, unmatched_write
 from agentlog.engine.live import LiveJournal
+from agentlog.engine.permissions import Permissions
 from agentlog.engine.records import load_memory, load_record
 from agentlog.engine.run import Asker
 from agentlog.engine.steps import Paused, Step
-from agentlog.errors import Code, Unavailable
+from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Appender, Conflict
 from agentlog.log.events import Nothing
-from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending, Pause
+from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending
 from agentlog.log.runs import unfinished_turns
 from agentlog.log.store import Store
 from agentlog.projections.record import Record
@@ -29,8 +29,8 @@ logger = logging.getLogger(__name__)
 
 
 class Driver:
-    def __init__(self, store: Store, catalog: Catalog, asker: Asker) -> None:
-        self._store, self._catalog, self._asker = store, catalog, asker
+    def __init__(self, store: Store, permissions: Permissions, asker: Asker) -> None:
+        self._store, self._permissions, self._asker = store, permissions, asker
         self.journals: dict[str, LiveJournal] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
         self.dropped = asyncio.Event()  # a run was let go unfinished, because the store failed
@@ -47,20 +47,9 @@ class Driver:
         journal.appender.on_failure = partial(self._abandon, journal, task)
 
     def forbidden(self, record: Record, step: Step) -> str | None:
-        """Definitions are pinned, but permissions are live. So is the lease: a node can be paused after any commit."""
+        """Asked before every step. So is the lease, since a node can be paused after any commit."""
         self._store.check_lease()
-        admission, catalog = record.accepted.envelope, self._catalog
-        if "company" in admission:
-            app = catalog.apps[admission["owner"]]
-            if barred := catalog.barred(app):
-                return barred.description
-            if admission["agent"] not in catalog.offers(app):
-                return "The agent is no longer offered to the application."
-        elif step.agent and "parent" not in admission:
-            agent = catalog.agents.get(step.agent.id, step.agent)
-            if not agent.enabled:
-                return f"Agent {agent.name!r} is disabled."
-        return None
+        return self._permissions.denial(record.origin, record.accepted.envelope.get("agent"), step.agent)
 
     async def close(self, record: Record, code: Code, detail: str) -> bool:
         """End a run that nobody is driving, without running any of it. False if someone else got there first."""
@@ -70,9 +59,15 @@ class Driver:
             await journal.appender.durable()
         except Conflict:
             return False
-        for listener in self.on_end:
-            listener(record)
+        self._announce_end(record)
         return True
+
+    def _announce_end(self, record: Record) -> None:
+        for listener in self.on_end:
+            try:
+                listener(record)
+            except Exception:
+                logger.exception("a listener to the run's end raised")
 
     async def _drive(self, journal: LiveJournal, setup: Setup, recovered: Callable[[], object] | None) -> None:
         record = journal.record
@@ -87,10 +82,10 @@ class Driver:
                 self._give_up(journal, Code.EXECUTION_FAILED, f"internal error: {type(error).__name__}")
             await journal.appender.durable()
             if record.ended:
-                for listener in self.on_end:
-                    listener(record)
-        except Exception:
-            self.dropped.set()
+                self._announce_end(record)
+        except Exception as error:
+            if not journal.appender.failure:  # otherwise `_abandon` has seen to it
+                self._drop(record, error)
         finally:
             self._release(journal)
 
@@ -103,6 +98,9 @@ class Driver:
             recovered()
             await journal.appender.durable()  # so that a run which kills its server is counted
         memory = await load_memory(self._store, record, setup.remembers)
+        step = await unmatched_write(record, setup, memory) if record.steps and not record.stopped else None
+        if step:
+            journal.stop(Code.EXECUTION_FAILED, f"step {step} sent a write, and now has another name or request")
         began, deadline = monotonic() - record.worked / 1e6, None
         if seconds := setup.budget.max_seconds:
             stop = partial(journal.stop, Code.BUDGET_EXCEEDED, f"max_seconds of {seconds:g} reached")
@@ -113,21 +111,21 @@ class Driver:
             if deadline:
                 deadline.cancel()
         if isinstance(conclusion, Paused):
-            journal.append(RUN_PAUSED, Pause(hub=conclusion.hub), Nothing())
+            journal.append(RUN_PAUSED, conclusion.wait, Nothing())
         else:
             self._end(journal, conclusion, monotonic() - began)
 
     async def _wait_for_turn(self, journal: LiveJournal) -> None:
-        """The turns of a conversation run one after another, on whichever nodes. A paused one gives way."""
+        """The turns of a conversation run one after another, on any node. One that needs its caller gives way."""
         admission = journal.record.accepted.envelope
         await journal.appender.durable()
         while earlier := await unfinished_turns(self._store, admission["conversation"], admission["turn"]):
             record = await load_record(self._store, earlier[-1].id)
             assert record
-            while record.status == "running":
+            while not (record.ended or record.needs_caller):
                 for event in await self._store.next(record.id, record.last.seq):
                     record.add(event)
-            if record.paused:
+            if record.needs_caller:
                 await self.close(record, Code.EXECUTION_FAILED, "its conversation took a new turn while it was paused")
 
     def _give_up(self, journal: LiveJournal, code: Code, detail: str) -> None:
@@ -153,8 +151,17 @@ class Driver:
     def _abandon(self, journal: LiveJournal, task: asyncio.Task[None]) -> None:
         task.cancel()
         self._release(journal)
-        if journal.appender.committed or isinstance(journal.appender.failure, Unavailable):
-            self.dropped.set()
+        failure = journal.appender.failure
+        is_refusal = isinstance(failure, Conflict | Refused) and not isinstance(failure, Unavailable)
+        if failure and (journal.appender.committed or not is_refusal):  # a refused start is admission's to report
+            self._drop(journal.record, failure)
+
+    def _drop(self, record: Record, cause: Exception) -> None:
+        """Leave the run to recovery, and say why."""
+        known = {Unavailable: "the store failed", Conflict: "its stream went on elsewhere", Refused: "it had no quota"}
+        why, about = known.get(type(cause)), {"run_id": record.id}
+        logger.warning("the run was dropped: %s", why or repr(cause), exc_info=None if why else cause, extra=about)
+        self.dropped.set()
 
     def _release(self, journal: LiveJournal) -> None:
         run_id = journal.record.id

@@ -8,7 +8,9 @@ from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.driver import Driver
+from agentlog.engine.permissions import Permissions
 from agentlog.engine.recovery import Recovery
+from agentlog.engine.waits import Waits
 from agentlog.hubs.access import HubAccess
 from agentlog.log.events.audit import ERASURES
 from agentlog.log.keys import Keys
@@ -26,8 +28,10 @@ class Engine:
         self.http = Http(config.server.allowed_private_hosts)
         self.hubs = HubAccess(self.catalog, self.http, lambda: self.public_url)
         self.agent_steps = AgentSteps(AgentClient(self.http, self.catalog), self.hubs.dispatcher)
-        self.driver = Driver(store, self.catalog, self.agent_steps)
-        self.admissions = Admissions(store, keys, self.driver)
+        permissions = Permissions(self.catalog, self.hubs)
+        self.driver = Driver(store, permissions, self.agent_steps)
+        self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)
+        self.waits = Waits(store, self.driver, self.admissions)
         self.recovery = Recovery(store, self.driver)
         self.submit, self.cancel = self.admissions.submit, self.recovery.cancel
 

@@ -1,17 +1,17 @@
 """Running a strategy over a journal, to its conclusion. Live runs, recovery, replay and forks all come here."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agentlog.catalog.setup import Setup
-from agentlog.engine.journal import Journal
+from agentlog.engine.agents import AgentSteps
+from agentlog.engine.journal import Journal, ReplayJournal
 from agentlog.engine.run import Asker, Run
 from agentlog.engine.steps import NoAnswer, Paused, Stopped
 from agentlog.engine.strategies import STRATEGIES
 from agentlog.errors import Code
-from agentlog.log.events import Json
 from agentlog.log.events.runs import Result
-from agentlog.projections.requests import in_window
+from agentlog.projections.memory import Memory, Turns, recall
+from agentlog.projections.record import Record
 
 
 @dataclass(slots=True)
@@ -20,11 +20,12 @@ class Conclusion:
     result: Result
 
 
-async def execute(journal: Journal, asker: Asker, setup: Setup, memory: Sequence[Json]) -> Conclusion | Paused:
-    run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory and in_window(memory, setup))
+async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) -> Conclusion | Paused:
+    memory = recall(turns, setup.context) if turns else Memory()
+    run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory)
     code, result = None, Result()
     try:
-        result["answer"] = journal.parts(await STRATEGIES[setup.strategy](run))
+        result["answer"] = journal.packer.parts(await STRATEGIES[setup.strategy](run))
     except NoAnswer as error:
         code, result = Code.EXECUTION_FAILED, {"detail": str(error)}
     except Paused as pause:
@@ -35,7 +36,21 @@ async def execute(journal: Journal, asker: Asker, setup: Setup, memory: Sequence
     if verdict := journal.record.stopped:
         code, result = Code(verdict.envelope["code"]), {"detail": verdict.payload["detail"]}
     if run.rounds:
-        result["rounds"] = journal.pack(run.rounds)
+        result["rounds"] = journal.packer.account(run.rounds)
     if run.notes:
         result["notes"] = run.notes
     return Conclusion(code, result)
+
+
+async def unmatched_write(record: Record, setup: Setup, turns: Turns) -> str | None:
+    """A step that sent a write, and that the run would not take again: its name or its request has changed.
+
+    Such a run could send the same write as a new step. This replays the whole record first, because a live run's
+    parallel branches could reach a new write before another had reached its recorded one.
+    """
+    writes = [name for name, attempts in record.steps.items() if any(attempt.sent_a_write for attempt in attempts)]
+    if not writes:
+        return None
+    journal = ReplayJournal(record)
+    await execute(journal, AgentSteps(), setup, turns)
+    return next((name for name in writes if name not in journal.matched), None)

@@ -5,36 +5,39 @@ record gets that outcome, if it asks the same thing; what happens to any other s
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any
 
+from agentlog import limits
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
-from agentlog.log.events.runs import Parts
+from agentlog.log.event import DAY
+from agentlog.log.events.runs import Wait
+from agentlog.log.references import Packer
 from agentlog.projections.record import Attempt, Record
-from agentlog.projections.requests import request_digest
-
-SHORT_TEXT = 24  # a reference would save nothing
 
 
 class Journal(ABC):
+    acts = True  # it takes the steps that are not on the record
+
     def __init__(self, record: Record) -> None:
         self.record = record
-        self._known: dict[str, int] = {}  # texts on the record, and the `seq` of each
+        self.packer = Packer(record.accepted.payload.get("setup", {}))  # a damaged run must still be able to end
         for seq, event in record.texts.items():
-            self._known.setdefault(event.payload["text"], seq)
+            self.packer.add(seq, event.payload)
 
     async def step(self, step: Step) -> Outcome:
         """The step's outcome. Raises `Halt` if the run cannot go on."""
-        digest = request_digest(step.sent)
-        if attempts := self.record.steps.get(step.name):
-            last = attempts[-1]
-            if last.started.payload["digest"] == digest and (outcome := self.outcome_of(last)):
-                return outcome
-        return await self.unrecorded(step, digest)
+        return self.recorded(step) or await self.unrecorded(step)
+
+    def recorded(self, step: Step) -> Outcome | None:
+        """The step's outcome, if the record has it. Raises `Halt` if the run went no further."""
+        attempts = self.record.steps.get(step.name)
+        return self.outcome_of(attempts[-1]) if attempts and self.matches(step, attempts[-1]) else None
+
+    def matches(self, step: Step, attempt: Attempt) -> bool:
+        return step.is_asked_by(attempt)
 
     @abstractmethod
-    async def unrecorded(self, step: Step, digest: str) -> Outcome:
+    async def unrecorded(self, step: Step) -> Outcome:
         """Deal with a step that has no outcome on the record, or has one for a different request."""
 
     @abstractmethod
@@ -47,23 +50,37 @@ class Journal(ABC):
             return Outcome(finished.payload["text"], finished.payload.get("data"), None, finished.envelope["ms"])
         if not (failed := attempt.failed):
             return None
-        reason = failed.envelope["reason"]
+        facts, reason = failed.envelope, failed.envelope["reason"]
         if reason in ("error", "timeout"):
-            return Outcome(error=failed.payload["detail"], ms=failed.envelope["ms"])
+            return Outcome(error=failed.payload["detail"], ms=facts["ms"])
         if reason in ("stopped", "unknown"):
             raise Stopped
-        if reason == "unauthorized" and failed.seq > self.record.resumed_at:
-            raise Paused(failed.envelope["hub"])
+        if failed.seq > self.record.resumed_at:
+            if reason == "unauthorized":
+                raise Paused(Wait(wait="authorization", until=failed.at + limits.PAUSE_DAYS * DAY, hub=facts["hub"]))
+            if reason == "waiting":
+                raise Paused(facts["wait"])
         return None
 
-    def parts(self, texts: Iterable[str]) -> Parts:
-        """The texts, with a reference in place of each that is on the record already."""
-        return [self._known.get(text, text) if len(text) > SHORT_TEXT else text for text in texts]
 
-    def pack(self, value: Any) -> Any:
-        """The inverse of `Record.expand`."""
-        if isinstance(value, str):
-            return {"$text": [self._known[value]]} if len(value) > SHORT_TEXT and value in self._known else value
-        if isinstance(value, dict):
-            return {key: self.pack(item) for key, item in value.items()}
-        return [self.pack(item) for item in value] if isinstance(value, list) else value
+class ReplayJournal(Journal):
+    """A step that the record cannot answer ends its branch. The others go on, so that timing decides nothing."""
+
+    acts = False
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.matched: set[str] = set()  # recorded steps that were asked for again, with the same request
+        self.unanswered: dict[str, Step] = {}
+
+    def matches(self, step: Step, attempt: Attempt) -> bool:
+        if same := super().matches(step, attempt):
+            self.matched.add(step.name)
+        return same
+
+    async def unrecorded(self, step: Step) -> Outcome:
+        self.unanswered[step.name] = step
+        raise Stopped
+
+    def stop(self, code: Code, detail: str) -> None:
+        """The verdict on the record holds. Without one, the result will be found to differ."""

@@ -5,17 +5,17 @@ import logging
 import random
 from collections.abc import Callable, Coroutine
 from time import monotonic
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from agentlog.catalog.entries import Budget
 from agentlog.engine.budget import FREE_KINDS, Spending
 from agentlog.engine.journal import Journal
-from agentlog.engine.steps import Outcome, Step, Stopped
+from agentlog.engine.steps import Outcome, Paused, Step, Stopped
 from agentlog.engine.streaming import Streaming
 from agentlog.errors import Code, Unavailable
 from agentlog.log.appender import Appender
-from agentlog.log.event import E, Event, EventType, P
-from agentlog.log.events import Detail
+from agentlog.log.event import E, Event, EventType, P, iso
+from agentlog.log.events import Detail, Json
 from agentlog.log.events.runs import (
     RUN_STOPPED,
     STEP_FAILED,
@@ -31,9 +31,11 @@ from agentlog.log.events.runs import (
     Text,
     Usage,
     Verdict,
+    Wait,
 )
+from agentlog.log.references import digest_of
 from agentlog.outbound.calls import CallFailed, NotAuthorized, Reply
-from agentlog.projections.record import Attempt, Record
+from agentlog.projections.record import Record
 from agentlog.redaction import redact
 
 logger = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class LiveJournal(Journal):
         self.spending = Spending(budget, record)
         self._forbidden = forbidden
         self._waits: dict[asyncio.Timeout, float] = {}  # what a stop interrupts, and after how long
+        self._sent: dict[str, tuple[int, Json]] = {}  # the turns of tool loops: each one's `seq` and body
 
     def append(self, type: EventType[E, P], envelope: E, payload: P) -> Event[E, P]:
         event = self.appender.append(type, envelope, payload)
@@ -85,43 +88,52 @@ class LiveJournal(Journal):
             finally:
                 del self._waits[scope]
 
-    async def unrecorded(self, step: Step, digest: str) -> Outcome:
-        attempts = self.record.steps.get(step.name, [])
-        if attempts and self._may_repeat_a_write(attempts, digest):
-            self.stop(Code.EXECUTION_FAILED, f"step {step.name} now has a different request, and a write was sent")
+    async def unrecorded(self, step: Step) -> Outcome:
+        attempts, body = self.record.steps.get(step.name, []), step.body()
         retries = step.retries - sum(a.failed is not None and a.failed.envelope["reason"] == "retry" for a in attempts)
         deadline = monotonic() + step.timeout if step.timeout else None
         while True:
-            wait = await self._attempt(step, digest, deadline, retries)
+            delay = await self._attempt(step, body, deadline, retries)
             if outcome := self.outcome_of(self.record.steps[step.name][-1]):
                 return outcome
             retries -= 1
             try:
-                await self.until_stopped(asyncio.sleep(0 if self.record.stopped else wait))
+                await self.until_stopped(asyncio.sleep(0 if self.record.stopped else delay))
             except TimeoutError:
                 raise Stopped from None
 
-    def _may_repeat_a_write(self, attempts: list[Attempt], digest: str) -> bool:
-        """Once a request differs, as when a remembered turn is erased, any write could come again as another step."""
-        if attempts[-1].started.payload["digest"] != digest:
-            attempts = [attempt for others in self.record.steps.values() for attempt in others]
-        return any(
-            a.started.envelope.get("writes") and not (a.failed and a.failed.envelope["reason"] == "unauthorized")
-            for a in attempts
-        )
+    def record_intent(self, step: Step, body: Json, source: Literal["parent", "given"] | None = None) -> None:
+        """Append `step.started`, with the body as it is to be sent."""
+        intent, model = step.intent(len(self.record.steps.get(step.name, ())) + 1), step.model
+        if source:
+            intent["source"] = source
+        earlier = self._sent.get(model.after) if model and model.after else None
+        request = Request(request=self.packer.request(body, earlier), digest=step.digest)
+        if step.tool:
+            request["tool"] = step.tool
+        if model and step.agent:
+            request |= {"digest": digest_of(body), "asked": step.digest, "agent": step.agent.id}
+            if model.memory:
+                request["memory"] = model.memory
+        started = self.append(STEP_STARTED, intent, request)
+        if model and model.request.tools:
+            self._sent[step.name] = started.seq, body
 
-    async def _attempt(self, step: Step, digest: str, deadline: float | None, retries: int) -> float:
+    def record_reply(self, success: Success, text: Text) -> None:
+        self.packer.add(self.append(STEP_FINISHED, success, text).seq, text)
+
+    async def _attempt(self, step: Step, body: Json, deadline: float | None, retries: int) -> float:
         """Record one attempt and its outcome. If it is to be retried, returns the seconds to wait first."""
         streaming = Streaming(step, self._fragment, self._meter if self.spending.metered else None)
-        self._begin(step, digest, streaming)
-        began, wait, sent, hub = monotonic(), 0.0, False, None
+        self._begin(step, body, streaming)
+        began, delay, sent, hub, wait = monotonic(), 0.0, False, None, None
         reason: Reason
         try:
             if step.leaves:
                 await self.appender.durable()
                 self._check(step)
             sent = True
-            work = step.act(streaming)
+            work = step.act(body, streaming)
             if deadline:
                 work = self.until_stopped(work, deadline - monotonic(), WRITE_GRACE * step.writes)
             reply = await work
@@ -134,14 +146,16 @@ class LiveJournal(Journal):
             reason = "unknown" if step.writes and sent else reason
         except CallFailed as error:
             reason, detail = "unknown" if step.writes and error.unknown else "error", str(error)
-            wait = error.wait if error.wait is not None else random.uniform(0.25, 0.5) * 2 ** (step.retries - retries)
+            delay = error.wait if error.wait is not None else random.uniform(0.25, 0.5) * 2 ** (step.retries - retries)
             if (
                 error.retry
                 and retries > 0
                 and not step.writes
-                and wait < min(LONGEST_WAIT, (deadline or 1e18) - monotonic())
+                and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic())
             ):
                 reason = "retry"
+        except Paused as pause:
+            reason, detail, wait = "waiting", f"waiting until {iso(pause.wait['until'])}", pause.wait
         except NotAuthorized as error:
             reason, detail, hub = "unauthorized", str(error), error.hub
         except Exception as error:
@@ -156,8 +170,8 @@ class LiveJournal(Journal):
         finally:
             streaming.close()
         paid = streaming.heard or (sent and reason in ("timeout", "stopped"))
-        self._fail(self._effort(step, began, streaming.usage() if paid else None), reason, detail, hub)
-        return wait
+        self._fail(self._effort(step, began, streaming.usage() if paid else None), reason, detail, hub, wait)
+        return delay
 
     def _check(self, step: Step) -> None:
         if why := self._forbidden(self.record, step):
@@ -165,14 +179,13 @@ class LiveJournal(Journal):
         if self.record.stopped:
             raise Stopped
 
-    def _begin(self, step: Step, digest: str, streaming: Streaming) -> None:
+    def _begin(self, step: Step, body: Json, streaming: Streaming) -> None:
         if limit := self.spending.claim(step.name, step.kind):
             self.stop(Code.BUDGET_EXCEEDED, limit)
         if self.spending.metered:
             self._meter(streaming)
         self._check(step)
-        intent = step.intent(len(self.record.steps.get(step.name, ())) + 1)
-        self.append(STEP_STARTED, intent, Request(request=step.request, digest=digest))
+        self.record_intent(step, body)
 
     def _meter(self, streaming: Streaming) -> None:
         if usage := streaming.usage():
@@ -199,14 +212,18 @@ class LiveJournal(Journal):
         if step.answering and streaming.heard:
             success["streamed"] = streaming.offset
         text: Text = {"text": reply.text, "data": reply.data} if reply.data else {"text": reply.text}
-        self._known.setdefault(reply.text, self.append(STEP_FINISHED, success, text).seq)
+        self.record_reply(success, text)
         self.spending.chars += len(reply.text)
         self._settle(effort)
 
-    def _fail(self, effort: Effort, reason: Reason, detail: str, hub: str | None = None) -> None:
+    def _fail(
+        self, effort: Effort, reason: Reason, detail: str, hub: str | None = None, wait: Wait | None = None
+    ) -> None:
         failure = cast(Failure, {**effort, "reason": reason})
         if hub:
             failure["hub"] = hub
+        if wait:
+            failure["wait"] = wait
         detail = redact(detail).encode(errors="replace").decode()
         self.append(STEP_FAILED, failure, Detail(detail=detail))
         if reason == "unknown":

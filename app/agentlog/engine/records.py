@@ -1,12 +1,11 @@
 """Reading runs and conversations from the store."""
 
 from agentlog.log.event import AnyEvent
-from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED
 from agentlog.log.runs import earlier_turns
 from agentlog.log.store import PAGE, Store
+from agentlog.projections.memory import FORKED, Turns, turns_of
 from agentlog.projections.record import Record
-from agentlog.projections.requests import remembered
 
 
 async def load_record(store: Store, run_id: str) -> Record | None:
@@ -23,10 +22,11 @@ async def complete_record(store: Store, first_page: list[AnyEvent]) -> Record | 
     return record
 
 
-async def load_memory(store: Store, record: Record, messages: int | None = None) -> list[Json]:
+async def load_memory(store: Store, record: Record, messages: int | None = None) -> Turns:
     """What the run's conversation remembers before it: all, or at least that many messages. Erased turns are gone."""
     admission = record.accepted.envelope
     if admission["turn"] == 1:
-        return record.accepted.payload.get("memory", [])
+        copied = record.accepted.payload.get("memory")
+        return {FORKED: copied} if copied else {}
     turns = admission["turn"] if messages is None else (messages + 1) // 2
-    return remembered(await earlier_turns(store, admission["conversation"], admission["turn"], turns)) if turns else []
+    return turns_of(await earlier_turns(store, admission["conversation"], admission["turn"], turns)) if turns else {}

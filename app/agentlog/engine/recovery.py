@@ -11,7 +11,6 @@ from agentlog.engine.live import LiveJournal
 from agentlog.engine.records import load_record
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Conflict
-from agentlog.log.event import DAY, now
 from agentlog.log.events import Detail, Nothing, OfRun
 from agentlog.log.events.audit import BACKUP_RESTORED, BACKUP_TAKEN, LOG
 from agentlog.log.events.runs import CANCELLATION_REQUESTED, CANCELLATIONS, RUN_RECOVERED
@@ -56,16 +55,18 @@ class Recovery:
         record = None if run_id in driver.journals else await load_record(self._store, run_id)
         if not record or record.status != "running" or run_id in driver.journals:
             return
-        if "parent" in record.accepted.envelope:  # what it may reuse and write was known only to its driver
+        if record.origin.kind == "fork":  # what it may reuse and write was known only to its driver
             await driver.close(record, Code.EXECUTION_FAILED, "the fork was interrupted")
             return
         if record.recoveries >= limits.RECOVERIES:
             await driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
             return
         try:
-            setup = Setup(**record.accepted.payload["setup"])
+            setup = Setup.restore(record.accepted.payload["setup"])
         except Exception:  # left running, it would hold its slot, its clients and its conversation for ever
-            await driver.close(record, Code.EXECUTION_FAILED, "the definitions that it was accepted with are not valid")
+            await driver.close(
+                record, Code.EXECUTION_FAILED, "the definitions that it was accepted with cannot be read"
+            )
             raise
         journal = driver.journal(record, self._store.appender(run_id, record.last), setup.budget)
         driver.start(journal, setup, partial(self._note_recovery, journal))
@@ -86,8 +87,10 @@ class Recovery:
             dropped.clear()
             try:
                 await self.recover()
-            except Unavailable:
-                dropped.set()
+            except Exception as error:
+                dropped.set()  # so that it is tried again, here or by the restarted job
+                if not isinstance(error, Unavailable):
+                    raise
 
     async def watch_for_orphans(self) -> None:
         while True:
@@ -137,13 +140,6 @@ class Recovery:
                 return False
             if await self._driver.close(record, Code.EXECUTION_CANCELLED, detail):
                 return True
-
-    async def expire_pauses(self) -> None:
-        for run in await unfinished_runs(self._store):
-            if run.status == "paused" and now() - (run.finished_at or 0) > limits.PAUSE_DAYS * DAY:
-                record = await load_record(self._store, run.id)
-                if record and record.paused:
-                    await self._driver.close(record, Code.EXECUTION_FAILED, f"paused for {limits.PAUSE_DAYS} days")
 
     async def _close(self, run_id: str, code: Code, detail: str) -> None:
         if (record := await load_record(self._store, run_id)) and not record.ended:

@@ -7,10 +7,15 @@ from typing import Any, Protocol, TypeVar
 
 from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
+from agentlog.catalog.prompts import PROMPTS, render
 from agentlog.catalog.setup import Setup
 from agentlog.engine.journal import Journal
-from agentlog.engine.steps import Halt, Outcome, Paused
+from agentlog.engine.steps import Halt, Outcome, Paused, Step
+from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
+from agentlog.log.events.runs import Wait
+from agentlog.outbound.calls import Listener, Reply
+from agentlog.projections.memory import Memory
 
 T = TypeVar("T")
 
@@ -28,9 +33,10 @@ class Run:
     asker: Asker
     setup: Setup
     prompt: str
-    memory: Sequence[Json]  # the conversation so far, as much of it as models may see
+    memory: Memory  # the conversation so far, as much of it as models may see
     rounds: list[Json] = field(default_factory=list)  # recorded with the result, also when there is no answer
     notes: list[str] = field(default_factory=list)  # likewise: what was odd, and how it was handled
+    locks: dict[str, asyncio.Lock] = field(default_factory=dict)  # for steps that several branches share
 
     async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
         """`answering` says that this reply will be the run's answer, so that partners may watch it arrive."""
@@ -57,13 +63,37 @@ class Run:
             shown.update({agent.name: outcomes[agent.name].shown for agent in agents if agent.name in outcomes})
         return {name: reply for name, reply in shown.items() if isinstance(reply, str)}
 
+    async def sleep(self, step: str, seconds: float) -> None:
+        """Wait, across restarts, with the run out of memory. The time counts from the step's first attempt."""
+
+        async def act(body: Json, listener: Listener) -> Reply:
+            until = self.journal.record.steps[step][0].started.at + round(seconds * SECOND)
+            if now() < until:
+                raise Paused(Wait(wait="sleep", until=until))
+            return Reply("")
+
+        await self.journal.step(Step(step, "sleep", {"seconds": seconds}, act, leaves=False))
+
+    def render(self, prompt: str, **values: str | Pieces) -> list[str]:
+        """One of the prompts that the run is pinned to. Give text that is on the record as a list, so it is not copied.
+
+        A prompt that is newer than the run is taken from today's.
+        """
+        pinned = self.setup.prompts
+        return render(pinned[prompt] if prompt in pinned else PROMPTS[self.setup.strategy][prompt], values)
+
     def passed_on(self, text: str) -> str:
         """As much of one agent's reply as another may see."""
         return text[: self.setup.context.max_chars]
 
     def joined(self, pieces: Pieces) -> Json:
         """Stands for the pieces as one text in `rounds`, without copying them."""
-        return {"$text": self.journal.parts(pieces)}
+        return {"$text": self.journal.packer.parts(pieces)}
+
+
+def paragraphs(texts: Iterable[str]) -> list[str]:
+    """The texts, with a blank line between each two."""
+    return [piece for text in texts for piece in ("\n\n", text)][1:]
 
 
 async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
@@ -73,5 +103,12 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """
     results = await asyncio.gather(*branches, return_exceptions=True)
     if errors := [result for result in results if isinstance(result, BaseException)]:
-        raise min(errors, key=lambda error: (isinstance(error, Halt), isinstance(error, Paused)))
+        raise min(errors, key=_precedence)
     return results  # type: ignore[return-value]
+
+
+def _precedence(error: BaseException) -> tuple[int, int]:
+    """A fault comes first, then a verdict, then a wait that the caller must hear of, then the shortest wait."""
+    if isinstance(error, Paused):
+        return 2 if error.wait["wait"] == "authorization" else 3, error.wait["until"]
+    return int(isinstance(error, Halt)), 0

@@ -1,28 +1,63 @@
 """A step, and the ways in which one ends."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from agentlog.catalog.agents import AnyAgent
+from agentlog.catalog.agents import AnyAgent, Price
+from agentlog.log import format1
 from agentlog.log.events import Json
-from agentlog.log.events.runs import Intent
+from agentlog.log.events.runs import Intent, Recollection, Wait
+from agentlog.log.references import digest_of
+from agentlog.messages import ModelRequest
 from agentlog.outbound.calls import Listener, Reply
+from agentlog.projections.record import Attempt
+
+Act = Callable[[Json, Listener], Coroutine[Any, Any, Reply]]  # it is given the step's `body()`
+
+
+@dataclass(slots=True)
+class ModelCall:
+    """What a step has in addition when it asks a model."""
+
+    request: ModelRequest
+    encode: Callable[[ModelRequest], Json]
+    memory: Recollection | None
+    price: Price | None
+    after: str | None = None  # in a tool loop, the step of the turn before
 
 
 @dataclass(slots=True)
 class Step:
     name: str  # its place in the run; never a counter, and never text from a user or a model
     kind: str
-    request: Json  # as it is recorded
-    sent: Json  # the same, expanded: what its digest is taken of
-    act: Callable[[Listener], Coroutine[Any, Any, Reply]]
-    timeout: float | None  # for all of its attempts together; None if it waits for nothing, and so cannot be stopped
+    asks: Json  # in no provider's terms
+    act: Act
+    timeout: float | None = None  # for all of its attempts together; None if it waits for nothing
     agent: AnyAgent | None = None
     retries: int = 0
     writes: bool = False  # it may change something elsewhere, so it is never sent twice
     leaves: bool = True  # it leaves the process, so its intent must be on disk first
     answering: bool = False  # its text is the run's answer, which partners may watch
+    model: ModelCall | None = None
+    tool: str | None = None  # the name of the hub's tool that it is about
+    digest: str = field(init=False)  # of what it asks
+
+    def __post_init__(self) -> None:
+        self.digest = digest_of(self.asks)
+
+    def body(self) -> Json:
+        """What is sent, in today's encoding."""
+        return self.model.encode(self.model.request) if self.model else self.asks
+
+    def is_asked_by(self, attempt: Attempt) -> bool:
+        """Whether a recorded attempt asked the same thing, however that was encoded."""
+        recorded = attempt.started.payload
+        if self.model and self.agent and "recipe" in recorded:
+            return (
+                digest_of(format1.model_body(self.model.request, self.agent.id, self.agent.kind)) == recorded["digest"]
+            )
+        return self.digest == recorded.get("asked", recorded["digest"])
 
     def intent(self, attempt: int) -> Intent:
         intent: Intent = {"step": self.name, "kind": self.kind, "attempt": attempt}
@@ -55,8 +90,10 @@ class Stopped(Halt):
 
 
 class Paused(Halt):
-    def __init__(self, hub: str) -> None:
-        self.hub = hub
+    """The run must wait. An act raises it too, to say so; its step is tried again once the run is resumed."""
+
+    def __init__(self, wait: Wait) -> None:
+        self.wait = wait
 
 
 class NoAnswer(Exception):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import orjson
 
-from agentlog.catalog.agents import ModelAgent
 from agentlog.engine.budget import priced
 from agentlog.engine.steps import Step
 from agentlog.log.events.runs import Fragment, Usage
@@ -49,16 +48,16 @@ class Streaming:
 
     def usage(self, reported: Usage | None = None) -> Usage | None:
         """What a model's attempt has used: as its provider counted or, failing that, by estimate."""
-        agent = self._step.agent
-        if not isinstance(agent, ModelAgent) or self._step.kind != agent.kind:
+        step = self._step
+        if step.model is None or step.kind == "cache":
             return None
         if reported is None:
             if self._prompt_tokens is None:
-                sent = self._step.sent
-                self._prompt_tokens = estimate_tokens(orjson.dumps([sent["messages"], sent.get("tools")]).decode())
+                said = [step.asks[name] for name in ("system", "messages", "tools")]
+                self._prompt_tokens = estimate_tokens(orjson.dumps(said).decode())
             completion_tokens = (self._output_bytes + 3) // 4
             reported = {"prompt_tokens": self._prompt_tokens, "completion_tokens": completion_tokens, "estimated": True}
-        return priced(reported, agent.price)
+        return priced(reported, step.model.price)
 
     def close(self) -> None:
         """What is still pending goes out with the step's outcome, unless it is too much for one event."""

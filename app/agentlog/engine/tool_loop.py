@@ -1,28 +1,48 @@
 """The tool loop: the model takes turns, and the calls of each turn run in parallel, each as a step.
 
-It is deterministic but for the journal. The pinned schemas come through a step too, so a replay needs no catalog.
+It is deterministic but for the journal. The pinned schemas come through a step, so a replay needs no catalog. A call
+that is refused is a step too, so a replay needs no validator, and a call that has not been made yet meets today's.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
 
 from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.pins import Shape
 from agentlog.engine.run import Run, together
 from agentlog.engine.steps import Outcome, Step
 from agentlog.errors import Code
 from agentlog.hubs.arguments import ArgumentChecker
 from agentlog.hubs.target import Caller, Drifted, Target
 from agentlog.log.events import Json
+from agentlog.log.references import joined, parsed
+from agentlog.messages import Message, ToolCall, ToolResult, ToolSpec, tool_name
 from agentlog.outbound.calls import CallFailed, Listener, Reply
-from agentlog.projections.tools import Talk, Tool, Turn, arguments_of, told, tool_request, toolbox
 
 if TYPE_CHECKING:
     from agentlog.hubs.dispatch import Dispatcher
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    hub: str
+    name: str
+    shape: Shape
+
+
+@dataclass(slots=True)
+class Transcript:
+    """What a tool loop adds to a model's request."""
+
+    tools: list[ToolSpec]
+    turns: list[Message] = field(default_factory=list)
+    last_step: str | None = None  # the one that gave the latest reply
 
 
 @dataclass(slots=True)
@@ -34,111 +54,151 @@ class Answer:
     agent: str
 
 
-_pinning: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDictionary()  # by journal and step
+def toolbox(pinned: Iterable[Json]) -> dict[str, Tool]:
+    """The tools that `tools` steps gave, by the name that the model calls. That is a tool's own where it can be."""
+    tools: dict[tuple[str, str], Tool] = {}
+    for data in pinned:
+        for tool in data["tools"]:
+            tools.setdefault((tool["hub"], tool["name"]), Tool(**tool))
+    uses = Counter(name for _, name in tools)
+
+    def alias(hub: str, name: str) -> str:
+        if uses[name] == 1 and tool_name(name) == name:
+            return name
+        return f"{tool_name(f'{hub}_{name}')[:55]}_{sha256(f'{hub}/{name}'.encode()).hexdigest()[:8]}"
+
+    return {alias(*key): tool for key, tool in tools.items()}
 
 
 class ToolLoop:
     def __init__(self, dispatcher: "Dispatcher | None", run: Run, agent: AnyAgent) -> None:
-        self._dispatcher, self._run, self._agent = dispatcher, run, agent
+        self._dispatcher, self._run, self._journal, self._agent = dispatcher, run, run.journal, agent
         self._skills = [skill for skill in run.setup.skills_of(agent) if skill.tools]
+        self._tools: dict[str, Tool] = {}
         record = run.journal.record
-        admission: Any = record.accepted.envelope
-        app = admission.get("on_behalf", admission["owner"])
-        self._caller = Caller(app, record.accepted.at, lambda: record.stopped is not None)
+        self._caller = Caller(
+            record.origin.app or record.origin.owner, record.accepted.at, lambda: bool(record.stopped)
+        )
 
-    async def ask(self, name: str, take_turn: Callable[[str, Talk], Awaitable[Answer]]) -> Outcome:
+    async def ask(self, name: str, take_turn: Callable[[str, Transcript], Awaitable[Answer]]) -> Outcome:
         pinned = await together(map(self._pinned, self._skills))
         if failed := next((outcome for outcome in pinned if outcome.error is not None), None):
             return failed
-        references = {"tools": [f"tools/{skill.id}" for skill in self._skills]}
-        talk = Talk(toolbox(outcome.data or {} for outcome in pinned), [], references)
-        if len(talk.tools) > limits.AGENT_TOOLS:
+        self._tools = toolbox(outcome.data or {} for outcome in pinned)
+        if len(self._tools) > limits.AGENT_TOOLS:
             return Outcome(error=f"the agent has more than {limits.AGENT_TOOLS} tools")
+        transcript = Transcript(
+            [
+                ToolSpec(alias, tool.shape["description"], tool.shape["inputSchema"])
+                for alias, tool in self._tools.items()
+            ]
+        )
         ms, chars = 0.0, 0
         for number in range(1, limits.TOOL_TURNS + 1):
-            answer = await take_turn(f"{name}/turn/{number}", talk)
-            reply, data = answer.outcome, answer.outcome.data or {}
-            ms += reply.ms
-            if not (calls := data.get("message", {}).get("tool_calls")):
-                return Outcome(reply.text, reply.data, reply.error, ms)
+            answer = await take_turn(f"{name}/turn/{number}", transcript)
+            outcome = answer.outcome
+            reply = Message.of_reply(outcome.text, outcome.data, answer.agent)
+            ms += outcome.ms
+            if not (calls := reply.calls):
+                return Outcome(outcome.text, outcome.data, outcome.error, ms)
             if len(calls) > limits.CALLS_PER_TURN:
                 return Outcome(error=f"the model made more than {limits.CALLS_PER_TURN} tool calls in one turn")
             if number == limits.TOOL_TURNS:
                 break
-            cut = len(calls) if data.get("finish_reason") == "length" else None
-            prefix, checker = f"{name}/turn/{number}/tool", ArgumentChecker()
-            results = await together(
-                self._call(f"{prefix}/{n}", {"of": answer.step, "call": n}, call, talk.tools, checker, n == cut)
+            cut_call = len(calls) if (outcome.data or {}).get("finish_reason") == "length" else None
+            checker = ArgumentChecker()
+            outcomes = await together(
+                self._call(f"{name}/turn/{number}/tool/{n}", call, checker, is_cut=n == cut_call)
                 for n, call in enumerate(calls, 1)
             )
-            ms += max(outcome.ms for _, outcome in results)
-            turn = Turn(answer.agent, reply.text, data["message"], [told(o.text, o.data, o.error) for _, o in results])
-            talk.turns.append(turn)
-            talk.references = {"after": answer.step, "results": [step for step, _ in results]}
-            if (chars := chars + len(turn.text) + sum(map(len, turn.told))) > limits.PROMPT_CHARS:
+            results = [ToolResult(call.id, self._result_text(o)) for call, o in zip(calls, outcomes, strict=True)]
+            transcript.turns += [reply, Message("tool", tuple(results))]
+            transcript.last_step = answer.step
+            ms += max(each.ms for each in outcomes)
+            chars += len(reply.text) + sum(len(result.text) for result in results)
+            if chars > limits.PROMPT_CHARS:
                 return Outcome(error=f"the tools' results are longer than {limits.PROMPT_CHARS} characters", ms=ms)
         return Outcome(error=f"the model was still calling tools after {limits.TOOL_TURNS} turns", ms=ms)
 
+    def _result_text(self, outcome: Outcome) -> str:
+        if outcome.error is None and not (outcome.data or {}).get("isError"):
+            return outcome.text
+        return joined(self._run.render("tool_error", error=[outcome.error or outcome.text]))
+
     async def _pinned(self, skill: SkillVersion) -> Outcome:
         """One step for each skill of a run, however many agents have it and however often they are asked."""
-        journal, name = self._run.journal, f"tools/{skill.id}"
-        request = {"skill": skill.id, "tools": [{"hub": tool.hub, "name": tool.name} for tool in skill.tools]}
-        step = self._step(name, "tools", request, request, lambda live: live.pinned_tools(self._caller, skill))
+        name, caller = f"tools/{skill.id}", self._caller
+        asks = {"skill": skill.id, "tools": [{"hub": tool.hub, "name": tool.name} for tool in skill.tools]}
+        step = self._hub_step(name, "tools", asks, lambda hubs: hubs.pinned_tools(caller, skill))
         step.agent = None
-        async with _pinning.setdefault((id(journal), name), asyncio.Lock()):
-            step.leaves = not (self._dispatcher and self._dispatcher.has_pins(self._caller, skill))
-            return await journal.step(step)
+        async with self._run.locks.setdefault(name, asyncio.Lock()):
+            step.leaves = not (self._dispatcher and self._dispatcher.has_pins(caller, skill))
+            return await self._journal.step(step)
 
-    async def _call(
-        self, name: str, request: Json, call: Json, tools: dict[str, Tool], checker: ArgumentChecker, cut: bool
-    ) -> tuple[str, Outcome]:
-        """Returns the outcome, and the name of the step that gave it."""
-        journal, tool, arguments = self._run.journal, tools.get(call["function"]["name"]), arguments_of(call)
+    async def _call(self, name: str, call: ToolCall, checker: ArgumentChecker, *, is_cut: bool) -> Outcome:
+        journal, tool, arguments = self._journal, self._tools.get(call.name), call.parsed()
         if tool is None:
-            return await self._refuse(name, request, call, f"there is no tool named {call['function']['name']!r:.100}")
-        if arguments is None or (cut and not arguments):
-            return await self._refuse(name, request, call, "the arguments are not a whole, valid JSON object")
-        if problems := checker.problems(tool.shape["inputSchema"], arguments):
-            return await self._refuse(name, request, call, f"the arguments do not fit the tool's schema: {problems}")
-        target, which = self._target(tool, tools), {"hub": tool.hub, "name": tool.name}
-        if target.writes:  # connecting and listing can be retried, and a crash in them leaves nothing in doubt
-            check = self._step(f"{name}/check", "tools", which, which, lambda live: live.check(self._caller, target))
-            check.leaves = not (self._dispatcher and self._dispatcher.has_listing(self._caller, target))
-            if (checked := await journal.step(check)).error is not None:
-                return check.name, checked
-        request = request | which
-        step = self._step(
-            name, "tool", request, tool_request(request, call), lambda live: live.call(self._caller, target, arguments)
-        )
-        step.writes = target.writes
-        return name, await journal.step(step)
+            return await journal.step(self._refusal(name, call, f"there is no tool named {call.name!r:.100}"))
+        not_whole = "the arguments are not a whole, valid JSON object"
+        if arguments is None:
+            return await journal.step(self._refusal(name, call, not_whole))
 
-    async def _refuse(self, name: str, request: Json, call: Json, why: str) -> tuple[str, Outcome]:
-        async def act(listener: Listener) -> Reply:
+        check, step = self._steps(name, tool, parsed(arguments, call.arguments))
+        checked = check and journal.recorded(check)
+        if checked and checked.error is not None:
+            return checked
+        if name in journal.record.steps and (
+            outcome := journal.recorded(step) or journal.recorded(self._refusal(name, call))
+        ):
+            return outcome
+
+        if journal.acts:
+            if is_cut and not arguments:
+                return await journal.step(self._refusal(name, call, not_whole))
+            if problems := checker.problems(tool.shape["inputSchema"], arguments):
+                why = f"the arguments do not fit the tool's schema: {problems}"
+                return await journal.step(self._refusal(name, call, why))
+        if check and (checked := await journal.step(check)).error is not None:
+            return checked
+        return await journal.step(step)
+
+    def _steps(self, name: str, tool: Tool, arguments: Json) -> tuple[Step | None, Step]:
+        """The step that calls the tool and, for a write, one before it that connects and lists.
+
+        That one can be retried, and a crash in it leaves nothing in doubt.
+        """
+        caller, target, which = self._caller, self._target(tool), {"hub": tool.hub, "name": tool.name}
+        asks = which | {"arguments": arguments}
+        step = self._hub_step(name, "tool", asks, lambda hubs: hubs.call(caller, target, arguments))
+        step.writes, step.tool = target.writes, tool.name
+        if not target.writes:
+            return None, step
+        check = self._hub_step(f"{name}/check", "tools", which, lambda hubs: hubs.check(caller, target))
+        check.leaves, check.tool = not (self._dispatcher and self._dispatcher.has_listing(caller, target)), tool.name
+        return check, step
+
+    def _refusal(self, name: str, call: ToolCall, why: str = "") -> Step:
+        async def act(body: Json, listener: Listener) -> Reply:
             raise CallFailed(f"{why}. Nothing was sent.")
 
-        step = Step(name, "tool", request, tool_request(request, call), act, None, self._agent, leaves=False)
-        return name, await self._run.journal.step(step)
+        return Step(
+            name, "tool", {"name": call.name, "arguments": call.arguments}, act, None, self._agent, leaves=False
+        )
 
-    def _target(self, tool: Tool, tools: dict[str, Tool]) -> Target:
+    def _target(self, tool: Tool) -> Target:
         given = [(s, t.risk) for s in self._skills for t in s.tools if (t.hub, t.name) == (tool.hub, tool.name)]
-        shapes = {other.name: other.shape for other in tools.values() if other.hub == tool.hub}
+        shapes = {other.name: other.shape for other in self._tools.values() if other.hub == tool.hub}
         return Target(tool.hub, tool.name, any(risk != "read" for _, risk in given), [s for s, _ in given], shapes)
 
-    def _step(
-        self,
-        name: str,
-        kind: str,
-        request: Json,
-        sent: Json,
-        work: Callable[["Dispatcher"], Coroutine[Any, Any, Reply]],
+    def _hub_step(
+        self, name: str, kind: str, asks: Json, work: Callable[["Dispatcher"], Coroutine[Any, Any, Reply]]
     ) -> Step:
-        async def act(listener: Listener) -> Reply:
+        async def act(body: Json, listener: Listener) -> Reply:
             assert self._dispatcher, "only a live run acts"
             try:
                 return await work(self._dispatcher)
             except Drifted as drift:
-                self._run.journal.stop(Code.SKILL_DRIFTED, str(drift))
+                self._journal.stop(Code.SKILL_DRIFTED, str(drift))
                 raise
 
-        return Step(name, kind, request, sent, act, self._run.setup.timeout, self._agent, limits.HUB_RETRIES)
+        return Step(name, kind, asks, act, self._run.setup.timeout, self._agent, limits.HUB_RETRIES)

@@ -69,10 +69,13 @@ class Appender:
         self.failure: Exception | None = None
         self.on_failure: Callable[[], object] | None = None
 
-    def append(self, type: EventType[E, P], envelope: E, payload: P, quota: Quota | None = None) -> Event[E, P]:
+    def append(
+        self, type: EventType[E, P], envelope: E, payload: P, quota: Quota | None = None, stored: object = None
+    ) -> Event[E, P]:
+        """`stored` is the payload as it goes to disk, if that has references in it."""
         if self.failure:
             raise self.failure
-        head, body, salt = orjson.dumps(envelope).decode(), orjson.dumps(payload), next(self._salts)
+        head, body, salt = orjson.dumps(envelope).decode(), orjson.dumps(stored or payload), next(self._salts)
         stream, seq, at, digest = self.stream, self.seq + 1, now(), payload_digest(salt, body)
         self.hash = link = event_hash(self.hash, digest, stream, seq, type.name, type.version, at, head)
         self.seq = seq

@@ -77,6 +77,7 @@ class Row(NamedTuple):
     payload: bytes | None
 
     def event(self) -> AnyEvent:
+        """In the shape in which it was stored. `log.upcasting` gives today's."""
         content = None if self.payload is None else orjson.loads(self.payload)
         return Event(self.stream, self.seq, self.type, self.at, orjson.loads(self.envelope), content, self.hash)
 

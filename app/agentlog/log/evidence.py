@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Sequence
 
 from agentlog.log.event import Row
 from agentlog.log.events.audit import CHECKPOINTS
+from agentlog.log.origin import FORK_OWNER
 from agentlog.log.runs import SELECT_RUNS, RunRow
 from agentlog.log.store import PAGE, SELECT_ROWS, Store
 
-FORK_OWNER = "operator:fork"
 WINDOW = 20_000  # positions that one query may search, so that others get their turn
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.store import SELECT_ROWS, Store
+from agentlog.log.upcasting import upcast
 
 
 class RunRow(NamedTuple):
@@ -66,7 +67,7 @@ async def earlier_turns(store: Store, conversation: str, before: int, most: int)
             ORDER BY turn DESC LIMIT ?
         ) AS turns ON stream = turns.id
         WHERE type IN ('run.accepted', 'step.finished', 'run.ended') ORDER BY turn, seq"""
-    return [Row(*row).event() for row in await store.query(sql, conversation, before, most)]
+    return [upcast(Row(*row)) for row in await store.query(sql, conversation, before, most)]
 
 
 async def unfinished_calls(store: Store, call: str) -> set[str]:
@@ -82,7 +83,8 @@ async def unfinished_runs(store: Store) -> list[RunRow]:
     return [RunRow(*row) for row in await store.query(f"{SELECT_RUNS} WHERE {UNFINISHED}")]
 
 
-async def has_result(store: Store, run_id: str, after: int) -> bool:
-    """Whether the run paused or ended after this `seq`. It loads no payloads."""
-    sql = "SELECT seq FROM events WHERE stream = ? AND seq > ? AND type IN ('run.paused', 'run.ended') LIMIT 1"
-    return bool(await store.query(sql, run_id, after))
+async def halts(store: Store, run_id: str, after: int) -> list[AnyEvent]:
+    """The run's pauses and its end after this `seq`, without their payloads, however long the run has talked."""
+    select = SELECT_ROWS.replace("payload", "NULL")
+    sql = f"{select} WHERE stream = ? AND seq > ? AND type IN ('run.paused', 'run.ended') ORDER BY seq"
+    return await store.decode(Row(*row) for row in await store.query(sql, run_id, after))

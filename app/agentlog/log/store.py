@@ -8,17 +8,19 @@ with `?` for parameters.
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextvars import Context
 from typing import Any
 
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
+from agentlog.log.definitions import Definitions, definition_stream
 from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row
 from agentlog.log.follower import Follower
 from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
 from agentlog.log.reports import REPORTS, Report
+from agentlog.log.upcasting import decode
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,7 @@ class Store(ABC):
     def __init__(self, writable: bool) -> None:
         self.writable = writable
         self.follower = Follower(self)
+        self.definitions = Definitions(self.definition_text)
         self._salts = salts()
         self._queue: list[Append] = []
         self._flushes: list[asyncio.Event] = []
@@ -192,7 +195,14 @@ class Store(ABC):
 
     async def read(self, stream: str, after: int = 0, limit: int = PAGE) -> list[AnyEvent]:
         """One page of a stream."""
-        return [row.event() for row in await self.rows(stream, after, limit)]
+        return await self.decode(await self.rows(stream, after, limit))
+
+    async def decode(self, rows: Iterable[Row]) -> list[AnyEvent]:
+        """Stored events as today's code reads them."""
+        return await decode(rows, self.definitions)
+
+    async def definition_text(self, digest: str) -> bytes | None:
+        return next((row.payload for row in await self.rows(definition_stream(digest), limit=1)), None)
 
     async def events(self, stream: str, after: int = 0) -> AsyncIterator[AnyEvent]:
         """The rest of a stream as it stands, a page at a time."""
@@ -207,7 +217,7 @@ class Store(ABC):
 
     async def last(self, stream: str) -> AnyEvent | None:
         found = await self.lookup(f"{SELECT_ROWS} WHERE stream = ? ORDER BY seq DESC LIMIT 1", stream)
-        return Row(*found[0]).event() if found else None
+        return (await self.decode([Row(*found[0])]))[0] if found else None
 
     async def scan(self, after: int, until: int, limit: int = PAGE) -> list[Row]:
         """One page of all streams, by position."""

@@ -92,7 +92,7 @@ async def outline(store: Store, run_id: str, *, replies: bool) -> list[AnyEvent]
     unread = "'step.started'" if replies else "'step.started', 'step.finished'"
     select = SELECT_ROWS.replace("payload", f"CASE WHEN type NOT IN ({unread}) THEN payload END")
     rows = await store.query(f"{select} WHERE stream = ? AND type <> 'step.streamed' ORDER BY seq", run_id)
-    return [Row(*row).event() for row in rows]
+    return await store.decode(Row(*row) for row in rows)
 
 
 async def are_erased(store: Store, streams: Sequence[str]) -> dict[str, bool]:

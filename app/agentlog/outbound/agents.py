@@ -1,10 +1,8 @@
-"""Calling an agent of any kind, once."""
+"""Calling a model, an endpoint or a program, once, with the credentials that it may have."""
 
-import asyncio
 import os
 
-from agentlog import limits
-from agentlog.catalog.agents import AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent, backends_of
+from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.fields import origin
 from agentlog.log.events import Json
@@ -20,22 +18,17 @@ class AgentClient:
     def __init__(self, http: Http, catalog: Catalog) -> None:
         self._http, self._catalog = http, catalog
 
-    async def call(self, agent: AnyAgent, holder: AnyAgent, request: Json, listener: Listener) -> Reply:
-        """`request` is from `projections.requests`. `holder` is the agent itself, or the fallback that it serves."""
-        if isinstance(agent, EchoAgent):
-            return Reply(f"{agent.name} echo: {request['message']}")
-        if isinstance(agent, MockAgent):
-            if agent.delay:
-                await asyncio.sleep(agent.delay)
-            return Reply(_filled_in(agent, request["message"]))
-        if isinstance(agent, ModelAgent):
-            session = self._http.session(agent.trusted or not agent.base_url)
-            key = await self._key(self._current(agent, holder))
-            return await complete(session, agent.base_url or agent.provider.base_url, key, request, listener)
-        if isinstance(agent, HttpAgent):
-            return await post_message(self._http.session(agent.trusted), agent, request["message"])
-        assert isinstance(agent, CliAgent), "a fallback is called through its backends"
-        return await run_command(agent, request["message"], self._environment())
+    async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Reply:
+        """`holder` is the agent itself, or the fallback that it serves."""
+        session = self._http.session(agent.trusted or not agent.base_url)
+        key = await self._key(self._current(agent, holder))
+        return await complete(session, agent.base_url or agent.provider.base_url, key, body, listener)
+
+    async def post(self, agent: HttpAgent, message: str) -> Reply:
+        return await post_message(self._http.session(agent.trusted), agent, message)
+
+    async def run_program(self, agent: CliAgent, message: str) -> Reply:
+        return await run_command(agent, message, self._environment())
 
     def _environment(self) -> dict[str, str]:
         """For a program: ours, without the master key, the role tokens, and the secrets of apps and hubs."""
@@ -45,12 +38,8 @@ class AgentClient:
 
     def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
         """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
-        for live in backends_of(self._catalog.agents.get(holder.id, holder)):
-            if isinstance(live, ModelAgent) and (live.id, live.kind, live.base_url) == (
-                agent.id,
-                agent.kind,
-                agent.base_url,
-            ):
+        for live in self._catalog.agents.get(holder.id, holder).models:
+            if (live.id, live.kind, live.base_url) == (agent.id, agent.kind, agent.base_url):
                 return live
         return agent
 
@@ -68,12 +57,3 @@ class AgentClient:
         if agent.api_key_env or at_provider:
             raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
         return None  # a server of one's own may need none
-
-
-def _filled_in(agent: MockAgent, message: str) -> str:
-    """Measured before it is made, since a template may repeat the message any number of times."""
-    pieces = agent.message_template.split("{msg}")  # so that braces in a name or a message stay text
-    pieces = [piece.replace("{name}", agent.name) for piece in pieces]
-    if sum(map(len, pieces)) + len(message) * (len(pieces) - 1) > limits.OUTPUT_BYTES:
-        raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes")
-    return message.join(pieces)

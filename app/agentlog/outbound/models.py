@@ -10,7 +10,7 @@ from agentlog import limits
 from agentlog.event_stream import EventStreamParser
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, Listener, Reply, quoted
-from agentlog.outbound.completion import Completion
+from agentlog.outbound.chat_completions import Completion
 
 _NO_CREDIT = ("insufficient_quota", "insufficient balance", "billing_hard_limit", "credit_balance")
 _ERROR_BYTES = 64 * limits.KIB

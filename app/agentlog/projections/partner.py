@@ -35,8 +35,8 @@ def public_agent(display: Json) -> Json:
     return {
         "id": display["id"],
         "name": display["name"],
-        "description": display.get("description", ""),
-        "iconUrl": display.get("icon_url"),
+        "description": display["description"],
+        "iconUrl": display["icon_url"],
     }
 
 

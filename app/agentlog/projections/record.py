@@ -23,14 +23,17 @@ from agentlog.log.events.runs import (
     Failure,
     Intent,
     Parts,
-    Pause,
     Request,
     Result,
     RunInput,
     Success,
     Text,
     Verdict,
+    Wait,
 )
+from agentlog.log.origin import Origin
+from agentlog.log.references import expand
+from agentlog.log.upcasting import UnknownEvent
 
 
 @dataclass(slots=True)
@@ -45,22 +48,34 @@ class Attempt:
     def outcome(self) -> Event[Success, Text] | Event[Failure, Detail] | None:
         return self.finished or self.failed
 
+    @property
+    def sent_a_write(self) -> bool:
+        """Or may have. Only a hub's demand for authorization shows that nothing ran."""
+        is_refused = self.failed is not None and self.failed.envelope["reason"] == "unauthorized"
+        return "writes" in self.started.envelope and not is_refused
+
+
+def reaches_the_caller(halt: AnyEvent) -> bool:
+    """Whether a run's pause or end is its caller's result. Any other pause ends by itself, and the caller waits."""
+    return halt.type == RUN_ENDED.name or bool(halt.envelope["wait"] == "authorization")
+
 
 class Record:
     """Streamed fragments are passed over, so a record stays small however long its models talked."""
 
     __slots__ = (
-        "_clock_from", "_worked", "accepted", "ended", "erased", "last", "marks", "paused", "recoveries",
+        "_clock_from", "_worked", "accepted", "ended", "erased", "last", "marks", "origin", "paused", "recoveries",
         "resumed_at", "steps", "stopped", "texts",
     )  # fmt: skip
 
     def __init__(self, accepted: Event[Admission, RunInput]) -> None:
         self.accepted = accepted
+        self.origin = Origin.of(accepted.envelope)
         self.last: AnyEvent = accepted
         self.steps: dict[str, list[Attempt]] = {}  # by name, in the order in which they began
         self.texts: dict[int, AnyEvent] = {1: accepted}  # the events that `Parts` can refer to
         self.stopped: Event[Verdict, Detail] | None = None
-        self.paused: Event[Pause, Nothing] | None = None
+        self.paused: Event[Wait, Nothing] | None = None
         self.ended: Event[Ending, Result] | None = None
         self.marks: tuple[AnyEvent, ...] = ()  # each stop, pause, resumption and recovery
         self.resumed_at = 0  # the `seq` at which it last went on after a pause
@@ -109,6 +124,8 @@ class Record:
         elif kind == RUN_RECOVERED.name:
             self._worked, self._clock_from = self.worked, None
             self.recoveries += 1
+        else:
+            raise UnknownEvent(event.stream, event.seq, f"of the type {kind[:40]!r}")
 
     @property
     def id(self) -> str:
@@ -117,6 +134,11 @@ class Record:
     @property
     def status(self) -> str:
         return self.ended.envelope["status"] if self.ended else "paused" if self.paused else "running"
+
+    @property
+    def needs_caller(self) -> bool:
+        """It is paused until its caller repeats the call."""
+        return self.paused is not None and reaches_the_caller(self.paused)
 
     @property
     def code(self) -> Code | None:
@@ -133,11 +155,12 @@ class Record:
     def text(self, parts: Parts) -> str:
         return "".join([part if isinstance(part, str) else self.texts[part].payload["text"] for part in parts])
 
+    def payloads(self) -> dict[int, Json]:
+        return {seq: event.payload for seq, event in self.texts.items()}
+
     def expand(self, value: Any) -> Any:
         """The value, with the text itself in place of each `{"$text": parts}`."""
-        if isinstance(value, dict):
-            return self.text(value["$text"]) if "$text" in value else {k: self.expand(v) for k, v in value.items()}
-        return [self.expand(item) for item in value] if isinstance(value, list) else value
+        return expand(value, {"events": self.payloads()})
 
     @property
     def answer(self) -> str | None:

@@ -1,10 +1,10 @@
 """A run as the commands print it with `--json`, and what each of its steps sent and got back."""
 
-from collections.abc import Sequence
-
 from agentlog.log.events import Json
+from agentlog.log.references import digest_of
+from agentlog.projections.memory import Turns
 from agentlog.projections.record import Attempt, Record
-from agentlog.projections.requests import exact_request, request_digest
+from agentlog.projections.requests import exact_request
 from agentlog.projections.view import RunView, StepView, summary_json
 
 
@@ -45,12 +45,12 @@ def step_json(step: StepView) -> Json:
     }
 
 
-def exchange(record: Record, attempt: Attempt, memory: Sequence[Json]) -> Json:
+def exchange(record: Record, attempt: Attempt, memory: Turns) -> Json:
     """`exact` says that the request has the digest that was recorded when it was sent. Raises `Erased`."""
     request = exact_request(record, attempt, memory)
     return {
         "request": request,
-        "exact": request_digest(request) == attempt.started.payload["digest"],
+        "exact": digest_of(request) == attempt.started.payload["digest"],
         "response": attempt.finished.payload if attempt.finished else None,
         "error": attempt.failed.payload["detail"] if attempt.failed else None,
     }

@@ -11,6 +11,7 @@ from agentlog.log.event import AnyEvent, Event, iso, now
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Admission, Reason, Result, RunInput
 from agentlog.log.runs import RunRow
+from agentlog.messages import Message
 from agentlog.projections.record import Attempt, Record
 
 _STATUS_BY_SOURCE = {"parent": "reused", "given": "given"}
@@ -153,7 +154,7 @@ def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) ->
         code=Code(state.code) if state.code else None,
         erased=bool(state.erased) or accepted.content is None,
         owner=admission["owner"],
-        app=admission["owner"] if "company" in admission else None,
+        app=admission["owner"] if admission["origin"] == "partner" else None,
         company=admission.get("company"),
         agent_id=admission.get("agent"),
         agent=(setup.get("display") or {}).get("name"),
@@ -239,7 +240,7 @@ def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
         seq=started.seq,
         kind=intent["kind"],
         agent=intent.get("agent"),
-        tool=_tool_name(attempt),
+        tool=attempt.started.content.get("tool") if attempt.started.content else None,
         writes=intent.get("writes", False),
         status=_step_status(attempt),
         failure=effort.get("reason"),
@@ -265,16 +266,9 @@ def _step_status(attempt: Attempt) -> str:
     return attempt.failed.envelope["reason"] if attempt.failed else "running"
 
 
-def _tool_name(attempt: Attempt) -> str | None:
-    content = attempt.started.content
-    return (content and content["request"].get("name")) or None
-
-
 def _called_tools(attempt: Attempt) -> list[str]:
     reply = attempt.finished and attempt.finished.content
-    if not (reply and "data" in reply):
-        return []
-    return [call["function"]["name"] for call in reply["data"].get("message", {}).get("tool_calls") or ()]
+    return [call.name for call in Message.of_reply("", reply.get("data")).calls] if reply else []
 
 
 def _mark(event: AnyEvent, start: int) -> Mark:

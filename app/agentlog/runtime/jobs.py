@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 SESSION_SWEEP_SECONDS = 60  # a session counts as ended from the moment that it expires; the sweep only records that
 LONGEST_RETENTION_INTERVAL = 3600
+WAITS_SECONDS = 1  # so a wait may end this much after its deadline
 
 
 def common_jobs(runtime: "Runtime") -> dict[str, Job]:
@@ -25,7 +26,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "recovery": recovery.keep_recovering,
         "orphaned runs": recovery.watch_for_orphans,
         "cancellations": recovery.hear_cancellations,
-        "paused runs": every(3600, recovery.expire_pauses),
+        "waits": every(WAITS_SECONDS, engine.waits.end_due),
         "hub upkeep": runtime.hubs.keep_up,
         "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
         "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_news, runtime.store, runtime.signer)),

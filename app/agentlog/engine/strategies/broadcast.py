@@ -1,8 +1,8 @@
 """All answer at once. Their replies, together, are the next round's message and at last the answer."""
 
 from agentlog.catalog.agents import AnyAgent
-from agentlog.engine.run import Pieces, Run
-from agentlog.engine.strategies.common import nobody_answered, paragraphs
+from agentlog.engine.run import Pieces, Run, paragraphs
+from agentlog.engine.strategies.common import nobody_answered
 from agentlog.log.events import Json
 
 

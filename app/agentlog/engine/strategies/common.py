@@ -7,27 +7,14 @@ from agentlog.engine.run import Run
 from agentlog.engine.steps import NoAnswer, Outcome
 from agentlog.log.events import Json
 
-SAME_LANGUAGE = "Write in the language of the task."
-SO_FAR = "A team is working on the task given at the end. Its work so far:"
 
-
-def briefing(run: Run, work: Iterable[str], instruction: str) -> list[str]:
-    """The task comes last: small models otherwise carry on the transcript, where they should answer."""
-    return [SO_FAR, *work, f"{instruction} {SAME_LANGUAGE}\n\nThe task: ", run.prompt]
-
-
-def you_are(agent: AnyAgent) -> str:
-    return f"\n\nYou are {agent.name} ({agent.role})." if agent.role else f"\n\nYou are {agent.name}."
+def you_are(run: Run, agent: AnyAgent) -> str:
+    return "".join(run.render("you_are_with_role" if agent.role else "you_are", name=agent.name, role=agent.role or ""))
 
 
 def quoted(run: Run, replies: Iterable[tuple[str, str]]) -> list[str]:
-    """Replies as they are passed on, each under its label."""
-    return [piece for label, text in replies for piece in (f"\n\n[{label}]\n", run.passed_on(text))]
-
-
-def paragraphs(texts: Iterable[str]) -> list[str]:
-    """The texts, with a blank line between each two."""
-    return [piece for text in texts for piece in ("\n\n", text)][1:]
+    """Replies as they are passed on, each under its agent's name."""
+    return [piece for name, text in replies for piece in run.render("reply", name=name, text=[run.passed_on(text)])]
 
 
 def in_order(run: Run) -> list[AnyAgent]:

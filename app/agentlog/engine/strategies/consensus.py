@@ -4,12 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from agentlog.catalog.agents import AnyAgent
 from agentlog.engine.run import Pieces, Run
-from agentlog.engine.strategies.common import briefing, conclusion, judge_of, nobody_answered, quoted, you_are
+from agentlog.engine.strategies.common import conclusion, judge_of, nobody_answered, quoted, you_are
 from agentlog.log.events import Json
 
-VOTE = ' Which proposal is best? Reply with one line, "vote: <name>", where <name> is one of: '
-DECIDE = "\n\nYou are the judge. Choose or combine the proposals above, and give only the answer."
 _DECORATION = " \t\r\n*_`\"'“”‘’「」[]<>.。!！"
 
 
@@ -19,10 +18,14 @@ async def consensus(run: Run) -> Pieces:
     if not (proposals := await run.ask_all("propose", lambda agent: [run.prompt], shown)):
         raise nobody_answered(shown.items())
 
-    proposed, choices = quoted(run, proposals.items()), VOTE + ", ".join(proposals)
-    ballot = ["A team has proposals for this task: ", run.prompt, *proposed]
-    run.rounds.append({"step": "vote", "votes": (shown := {})})
-    replies = await run.ask_all("vote", lambda agent: [*ballot, you_are(agent) + choices], shown)
+    proposed, names = quoted(run, proposals.items()), ", ".join(proposals)
+
+    def ballot(agent: AnyAgent) -> Pieces:
+        return run.render("vote", task=[run.prompt], work=proposed, you_are=you_are(run, agent), names=names)
+
+    shown = {}
+    run.rounds.append({"step": "vote", "votes": shown})
+    replies = await run.ask_all("vote", ballot, shown)
     votes = {voter: read_vote(reply, proposals) for voter, reply in replies.items()}
     run.notes += [
         f"the vote of {voter} names no single proposal, and was not counted" for voter in votes if not votes[voter]
@@ -34,7 +37,7 @@ async def consensus(run: Run) -> Pieces:
         run.rounds.append({"step": "final", "winner": leaders[0], "votes": counts, "response": proposals[leaders[0]]})
         return [proposals[leaders[0]]]
     judge = judge_of(run, proposals)
-    verdict = await run.ask("judge", judge, briefing(run, proposed, DECIDE), answering=True)
+    verdict = await run.ask("judge", judge, run.render("decide", task=[run.prompt], work=proposed), answering=True)
     run.rounds.append({"step": "final", "judge": judge.name, "votes": counts, "response": verdict.shown})
     return conclusion(judge, verdict)
 

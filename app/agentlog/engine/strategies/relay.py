@@ -1,15 +1,12 @@
 """One draft is handed along and rewritten, until a whole round leaves it as it was."""
 
 from agentlog.engine.run import Pieces, Run
-from agentlog.engine.strategies.common import briefing, in_order, nobody_answered, quoted, you_are
+from agentlog.engine.strategies.common import in_order, nobody_answered, you_are
 from agentlog.log.events import Json
-
-ROUNDS = 2
-REWRITE = " Improve the draft. Reply with the whole new draft and nothing else. If it needs no change, repeat it."
 
 
 async def relay(run: Run) -> Pieces:
-    order, rounds = in_order(run), run.setup.rounds or ROUNDS
+    order, rounds = in_order(run), run.setup.rounds or 1
     draft: str | None = None
     for n in range(1, rounds + 1):
         entry: Json = {"round": n, "kind": "relay", "steps": [], "converged": False}
@@ -18,7 +15,8 @@ async def relay(run: Run) -> Pieces:
         for place, agent in enumerate(order, 1):
             step, message = f"round/{n}/{place}/{agent.name}", [run.prompt]
             if draft is not None:
-                message = briefing(run, quoted(run, [("draft", draft)]), you_are(agent) + REWRITE)
+                work = run.render("draft", text=[run.passed_on(draft)])
+                message = run.render("rewrite", task=[run.prompt], work=work, you_are=you_are(run, agent))
             reply = await run.ask(step, agent, message, answering=(n, place) == (rounds, len(order)))
             entry["steps"].append({"step": place, "agent": agent.name, "response": reply.shown})
             if reply.error is None and (reply.text.strip() or draft is None):

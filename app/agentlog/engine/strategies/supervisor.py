@@ -4,21 +4,11 @@ import asyncio
 from itertools import cycle
 
 from agentlog.catalog.agents import AnyAgent
-from agentlog.engine.run import Pieces, Run, together
+from agentlog.engine.run import Pieces, Run, paragraphs, together
 from agentlog.engine.steps import Outcome
-from agentlog.engine.strategies.common import SAME_LANGUAGE, briefing, conclusion, paragraphs, quoted, you_are
+from agentlog.engine.strategies.common import conclusion, you_are
 from agentlog.engine.strategies.plan import Plan, Subtask, read_plan
 from agentlog.log.events import Json
-
-OPENING = "A team is working on this task: "
-PLAN = (
-    "\n\nYou lead these workers. Split the task into a few subtasks that each make sense alone. "
-    "A subtask sees the results of those in its depends_on, and the rest run in parallel. "
-    "Describe them in the language of the task. Reply with JSON only, in this form: "
-    '{"tasks": [{"id": <text>, "description": <text>, "agent": <a worker\'s name>, "depends_on": [<ids>]}]}'
-)
-WORK = f" Do only your subtask, and reply with its result. {SAME_LANGUAGE}\n\nYour subtask:\n"
-REPORT = "\n\nYou lead this team. From the results above, give the final answer. Say so if a part could not be done."
 
 
 async def supervisor(run: Run) -> Pieces:
@@ -26,8 +16,8 @@ async def supervisor(run: Run) -> Pieces:
     leader = agents.get("supervisor") or run.setup.agents[0]
     workers = [agents[name] for name in names or agents if names or name != leader.name] or [leader]
 
-    roster = "\n\nWorkers: " + "; ".join(map(_introduction, workers))
-    planned = await run.ask("plan", leader, [OPENING, run.prompt, roster + PLAN])
+    roster = "; ".join(map(_introduction, workers))
+    planned = await run.ask("plan", leader, run.render("plan", task=[run.prompt], workers=roster))
     run.rounds.append({"step": "plan", "agent": leader.name, "response": planned.shown})
 
     work = Work(run, read_plan(planned.text, run.prompt), workers)
@@ -37,7 +27,9 @@ async def supervisor(run: Run) -> Pieces:
     finally:
         run.rounds.append(work.account())
 
-    report = await run.ask("report", leader, briefing(run, work.results(), REPORT), answering=True)
+    report = await run.ask(
+        "report", leader, run.render("report", task=[run.prompt], work=work.results()), answering=True
+    )
     run.rounds.append({"step": "report", "agent": leader.name, "response": report.shown})
     return conclusion(leader, report)
 
@@ -86,8 +78,12 @@ class Work:
                 self.outcomes[task.id] = Outcome(error=f"it depends on {', '.join(failed)}, which did not succeed")
                 return
             run, worker = self.run, self.assigned[task.id]
-            inputs = quoted(run, ((f"result of {name}", self.outcomes[name].text) for name in task.depends_on))
-            message = [OPENING, run.prompt, *inputs, you_are(worker) + WORK, task.description]
+            inputs = []
+            for name in task.depends_on:
+                inputs += run.render("input", id=name, text=[run.passed_on(self.outcomes[name].text)])
+            message = run.render(
+                "work", task=[run.prompt], work=inputs, you_are=you_are(run, worker), subtask=[task.description]
+            )
             self.outcomes[task.id] = await run.ask(f"task/{n}", worker, message)
         finally:
             self._settled[task.id].set()
@@ -97,8 +93,8 @@ class Work:
         pieces = []
         for task in self.plan.tasks:
             outcome, worker = self.outcomes[task.id], self.assigned[task.id]
-            result = self.run.passed_on(outcome.text) if outcome.error is None else "(This could not be done.)"
-            pieces += [f"\n\n[{task.id}, by {worker.name}: ", task.description, "]\n", result]
+            text = [self.run.passed_on(outcome.text)] if outcome.error is None else self.run.render("no_result")
+            pieces += self.run.render("result", id=task.id, name=worker.name, subtask=[task.description], text=text)
         return pieces
 
     def account(self) -> Json:

@@ -16,6 +16,7 @@ from agentlog.catalog.state import CatalogState
 from agentlog.engine.admission import Admitted, Submission
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.sessions import TeamSession, TeamSessions
+from agentlog.log.origin import Origin
 
 
 def _printable(text: str) -> str:
@@ -88,7 +89,13 @@ class Teams:
         if key and (earlier := await self._engine.admissions.earlier(owner, key, normalized)):
             return earlier
         session = await self.sessions.find(request.session_id) if request.session_id else None
-        submission = Submission(owner, request.prompt, self._setup(request, session), key, normalized)
+        submission = Submission(
+            origin=Origin.operator(owner),
+            message=request.prompt,
+            setup=self._setup(request, session),
+            request_id=key,
+            input=normalized,
+        )
         if request.session_id:
             session = session or await self.sessions.open(request.session_id)
             submission.conversation, submission.session = session.conversation, (session.stream, request.session_id)

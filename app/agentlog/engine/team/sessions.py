@@ -13,7 +13,7 @@ from typing import Literal
 
 from agentlog import limits
 from agentlog.catalog.agents import AGENT, AnyAgent
-from agentlog.catalog.fields import derived_id
+from agentlog.catalog.fields import derived_id, restored
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.sealing import Sealer, vault_names, written
 from agentlog.engine.admission import new_conversation
@@ -66,7 +66,7 @@ class TeamSession:
     @property
     def agents(self) -> dict[str, AnyAgent]:
         latest = {fields["name"]: fields for fields in self.registered}
-        return {name: AGENT.validate_python(fields) for name, fields in latest.items()}
+        return {name: restored(AnyAgent, fields) for name, fields in latest.items()}
 
 
 class TeamSessions:

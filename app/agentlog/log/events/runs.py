@@ -19,23 +19,29 @@ class Usage(TypedDict):
 # A run's stream is named by its id. It begins with RUN_ACCEPTED and has exactly one RUN_ENDED.
 
 
-class Admission(TypedDict):
-    owner: str  # an app's id, or a name with a colon for the operator's own callers
+class OriginFacts(TypedDict):
+    """See `log.origin.Origin`."""
+
+    origin: Literal["partner", "operator", "fork"]
+    owner: str
+    company: NotRequired[str]
+    parent: NotRequired[str]
+    on_behalf: NotRequired[str]  # the app whose hub grants a fork uses
+
+
+class Admission(OriginFacts):
     strategy: str
     conversation: str
     turn: int
     input: NotRequired[str]  # keyed digest of what a retry must repeat; the run's id is that of its requestId
-    company: NotRequired[str]
     agent: NotRequired[str]  # the id of the agent or team that was called
     call: NotRequired[str]  # keyed digest of the MCP session and JSON-RPC id, by which a cancellation names it
     session: NotRequired[str]  # the stream of its team-API session
-    parent: NotRequired[str]  # the run that it was forked from
-    on_behalf: NotRequired[str]  # the app whose hub grants a fork uses
 
 
 class RunInput(TypedDict):
     text: str
-    setup: Json  # the definitions that the run is pinned to: `catalog.setup.Setup`
+    setup: Json  # all that the run is pinned to: `catalog.setup.Setup`. It is stored as `log.definitions` says.
     request_id: NotRequired[str]
     session_id: NotRequired[str]
     memory: NotRequired[list[Json]]  # a fork's own copy of what its parent remembered
@@ -45,8 +51,12 @@ class Verdict(TypedDict):
     code: str
 
 
-class Pause(TypedDict):
-    hub: str
+class Wait(TypedDict):
+    """What a paused run waits for. It holds no task, slot or memory meanwhile; `engine.waits` ends the wait."""
+
+    wait: Literal["authorization", "sleep"]
+    until: int
+    hub: NotRequired[str]  # the one that wants authorization
 
 
 class Ending(TypedDict):
@@ -64,26 +74,39 @@ class Result(TypedDict, total=False):
     detail: str  # why there is no answer
 
 
-RUN_ACCEPTED = EventType[Admission, RunInput]("run.accepted")
+RUN_ACCEPTED = EventType[Admission, RunInput]("run.accepted", 2)
 RUN_RECOVERED = EventType[Nothing, Nothing]("run.recovered")
 RUN_STOPPED = EventType[Verdict, Detail]("run.stopped")  # no step starts after it; the last verdict holds
-RUN_PAUSED = EventType[Pause, Nothing]("run.paused")
+RUN_PAUSED = EventType[Wait, Nothing]("run.paused", 2)
 RUN_RESUMED = EventType[Nothing, Nothing]("run.resumed")
 RUN_ENDED = EventType[Ending, Result]("run.ended")
 
 
 class Intent(TypedDict):
     step: str  # its place in the run, such as `round/2/critic`
-    kind: str  # an agent kind, `cache` or `tool`
+    kind: str  # an agent kind, `cache`, `tools`, `tool` or `sleep`
     attempt: int
     agent: NotRequired[str]  # by name
     writes: NotRequired[bool]  # it may change something elsewhere, and is never sent twice
     source: NotRequired[Literal["parent", "given"]]  # in a fork: nothing was sent, and the outcome came from there
 
 
+class Recollection(TypedDict):
+    """The remembered messages of a request: the last so many of these turns, each cut to `chars`."""
+
+    turns: list[list[int]]  # ranges, each with its first and its last
+    messages: int
+    chars: int | None
+
+
 class Request(TypedDict):
-    request: Json  # with references; `projections.requests` expands it
-    digest: str  # of the expanded request
+    request: Json  # the body as it was sent, with references; `log.references` expands it
+    digest: str  # of that body
+    asked: NotRequired[str]  # for a model, the digest of the request before it was encoded
+    agent: NotRequired[str]  # for a model, the id of the agent or backend
+    memory: NotRequired[Recollection]
+    tool: NotRequired[str]  # the name of the hub's tool
+    recipe: NotRequired[Json]  # never stored: what an event of format 1 has in place of `request`
 
 
 class Fragment(TypedDict):
@@ -109,19 +132,23 @@ class Success(Effort, total=False):
     streamed: int  # for answering steps that stream: characters already given out in fragments
 
 
-# `retry` and `crash` are followed by another attempt, `unauthorized` by a pause. The others are final.
-Reason = Literal["error", "timeout", "stopped", "unknown", "retry", "crash", "unauthorized"]
+# `retry` and `crash` are followed by another attempt, `unauthorized` and `waiting` by a pause. The others are final.
+Reason = Literal["error", "timeout", "stopped", "unknown", "retry", "crash", "unauthorized", "waiting"]
 
 
 class Failure(Effort):
     reason: Reason
     hub: NotRequired[str]  # the one that wants authorization
+    wait: NotRequired[Wait]  # for `waiting`
 
 
-STEP_STARTED = EventType[Intent, Request]("step.started")
+STEP_STARTED = EventType[Intent, Request]("step.started", 2)
 STEP_STREAMED = EventType[Fragment, Text]("step.streamed")
 STEP_FINISHED = EventType[Success, Text]("step.finished")
 STEP_FAILED = EventType[Failure, Detail]("step.failed")
+
+# Streams `definition/{digest}`, of one event each. The digest is the SHA-256 of its payload.
+DEFINITION_STORED = EventType[Nothing, Json]("definition.stored")
 
 # Streams `delivery/{call}`: a retry joined a run under way, which a cancellation of that call now means too.
 DELIVERY_OPENED = EventType[OfRun, Nothing]("delivery.opened")

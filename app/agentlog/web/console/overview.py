@@ -77,7 +77,9 @@ async def overview(ctx: PageContext) -> web.Response:
         table_rows=TABLE_ROWS,
         owners=list(use),
         running=sum(each.running for owner, each in use.items() if app in (None, owner)),
-        progress=None if any(":" not in owner for owner in use) else _progress(ctx.service.runtime.catalog),
+        progress=None
+        if any(owner in ctx.service.runtime.catalog.apps for owner in use)
+        else _progress(ctx.service.runtime.catalog),
     )
 
 

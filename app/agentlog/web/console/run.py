@@ -78,7 +78,7 @@ async def conversation(ctx: PageContext) -> web.Response:
 
 async def events(ctx: PageContext) -> web.Response:
     run, after = await visible_run(ctx), ctx.number("after")
-    page = await ctx.service.runtime.store.read(run.id, after, PAGE_EVENTS)
+    page = [row.event() for row in await ctx.service.runtime.store.rows(run.id, after, PAGE_EVENTS)]
     return ctx.render("run/events", **run_context(run), events=page, after=after, most=PAGE_EVENTS)
 
 

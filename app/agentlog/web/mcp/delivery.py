@@ -27,7 +27,7 @@ class Delivery(RunFeed):
 
     def show(self, event: AnyEvent) -> bytes:
         shown = self.start.seq
-        self.done = bool(self.record.ended or (self.record.paused and event.seq >= shown))
+        self.done = bool(self.record.ended or (self.record.needs_caller and event.seq >= shown))
         if not self._streaming or event.seq <= shown:
             return b""
         if self.done:
@@ -38,8 +38,8 @@ class Delivery(RunFeed):
 
     def result(self) -> Json:
         task = self.record.accepted.content
-        skills = task["setup"].get("skills", ()) if task else ()
-        hubs = [tool["hub"] for skill in skills for tool in skill.get("tools", ())]
+        skills = task["setup"]["skills"] if task else ()
+        hubs = [tool["hub"] for skill in skills for tool in skill["tools"]]
         return tool_result(
             self.record, self._runtime.hubs.requirements(self._app, list(dict.fromkeys(hubs))) if hubs else []
         )

@@ -11,7 +11,8 @@ from agentlog.engine.admission import Admitted
 from agentlog.log.event import AnyEvent, iso
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_RESUMED, RUN_STOPPED
-from agentlog.log.runs import has_result
+from agentlog.log.runs import halts
+from agentlog.projections.record import reaches_the_caller
 from agentlog.web.mcp.cursors import Cursor
 from agentlog.web.mcp.delivery import StatelessDelivery
 from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
@@ -35,7 +36,7 @@ class Tasks:
     async def get(self, app: App, task_id: object) -> Json:
         accepted, start = await self._find(app, task_id)
         last = await self._store.last(accepted.stream)
-        if not await has_result(self._store, accepted.stream, start):
+        if not any(map(reaches_the_caller, await halts(self._store, accepted.stream, start))):
             return self._task(accepted, start, last or accepted, "working")
         delivery = StatelessDelivery(self._runtime, app, Cursor(accepted.stream, start, 0, None), streaming=False)
         while not delivery.done:

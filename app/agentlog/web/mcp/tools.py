@@ -1,7 +1,6 @@
 """Agents as MCP tools: listing them, and turning a call into a run."""
 
 import unicodedata
-from functools import partial
 
 import orjson
 
@@ -11,6 +10,7 @@ from agentlog.catalog.state import Offer
 from agentlog.engine.admission import Admitted, Submission
 from agentlog.errors import Code, Refused
 from agentlog.log.events import Json
+from agentlog.log.origin import Origin
 from agentlog.projections.partner import public_agent, tool_error
 from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
 from agentlog.web.service import Service
@@ -95,9 +95,16 @@ class Tools:
                 self._service.runtime.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
                 raise Refused(Code.AGENT_NOT_AVAILABLE)
             same = f"{name} {conversation or ''} {unicodedata.normalize('NFC', message.strip())}"
-            gate = partial(runtime.hubs.require, app, offer) if offer.setup.hubs else None
             admitted = await runtime.submit(
-                Submission(app.id, message, offer.setup, request_id, same, app, conversation, call, None, gate)
+                Submission(
+                    origin=Origin.partner(app.id, app.company),
+                    message=message,
+                    setup=offer.setup,
+                    request_id=request_id,
+                    input=same,
+                    conversation=conversation,
+                    call=call,
+                )
             )
             joins = not admitted.fresh and listens
             if joins and self._service.streams.listeners[admitted.run_id] >= limits.RETRY_LISTENERS:

@@ -1,13 +1,51 @@
-"""Putting a chat completion together from its chunks, as providers really send them."""
-
-from typing import Any
+"""The Chat Completions protocol: encoding a request, and putting a reply together from its chunks."""
 
 import orjson
 
 from agentlog import limits
+from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
+from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec, tool_name
 from agentlog.outbound.calls import CallFailed, Listener, Reply, quoted
+
+
+def encode(request: ModelRequest, agent: ModelAgent) -> Json:
+    messages = [{"role": "system", "content": request.system}] if request.system else []
+    for message in request.messages:
+        messages += _messages(message, is_own=message.author == agent.id)
+    body = {
+        "model": request.model,
+        "messages": messages,
+        "tools": [_tool(tool) for tool in request.tools] or None,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "temperature": request.temperature,
+        agent.provider.max_tokens_field: request.max_tokens,
+    }
+    return {name: value for name, value in (body | request.extra).items() if value is not None}
+
+
+def _messages(message: Message, *, is_own: bool) -> list[Json]:
+    """A provider gets its own fields back, and nobody else's."""
+    if message.role == "tool":
+        return [{"role": "tool", "tool_call_id": result.call_id, "content": result.text} for result in message.results]
+    if len(message.parts) == 1:
+        return [{"role": message.role, "content": message.text}]
+    own = message.own if is_own and message.own else {}
+    calls = [_call(call) | (call.own if is_own else {}) for call in message.calls]
+    return [{"role": "assistant", "content": message.text or None, **own, "tool_calls": calls}]
+
+
+def _call(call: ToolCall) -> Json:
+    """A provider refuses a broken call even if it is its own, so one is mended."""
+    arguments = "{}" if call.parsed() is None else call.arguments
+    return {"id": call.id, "type": "function", "function": {"name": tool_name(call.name), "arguments": arguments}}
+
+
+def _tool(tool: ToolSpec) -> Json:
+    schema = tool.schema if "properties" in tool.schema else {"properties": {}} | tool.schema  # some insist on them
+    return {"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": schema}}
 
 
 class Completion:
@@ -86,21 +124,17 @@ class Completion:
             self._listener.unseen(call["arguments"][-1])
 
     def reply(self) -> Reply:
-        """`data["message"]` is all of the assistant's message but its text, to be sent back in a tool loop."""
         if not self.done:
             raise CallFailed("the model's stream ended before its answer did", retry=True)
-        message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._strings.items()} | self._extras
-        if self._calls:
-            message["tool_calls"] = [
-                {
-                    "id": call["id"] or f"call_{n}",
-                    "type": "function",
-                    "function": {"name": call["name"], "arguments": "".join(call["arguments"]).strip() or "{}"},
-                    **call["own"],
-                }
-                for n, call in enumerate(self._calls, 1)
-            ]
-        return Reply("".join(self._text), self._facts | ({"message": message} if message else {}), self._usage)
+        text, own = (
+            "".join(self._text),
+            {name: "".join(pieces) for name, pieces in self._strings.items()} | self._extras,
+        )
+        calls = [
+            ToolCall(call["id"] or f"call_{n}", call["name"], "".join(call["arguments"]).strip() or "{}", call["own"])
+            for n, call in enumerate(self._calls, 1)
+        ]
+        return Reply(text, self._facts | Message("assistant", (text, *calls), own).reply_data(), self._usage)
 
 
 def _begins_another(call: Json, call_id: object, function: Json) -> bool:

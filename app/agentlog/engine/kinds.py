@@ -1,0 +1,126 @@
+"""The kinds of agent. Each is a function from a question to the step that asks it, listed in `AGENT_KINDS`.
+
+A `fallback` is not here, since it only stands for its backends.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from agentlog import limits
+from agentlog.catalog.agents import AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent
+from agentlog.engine.cache import ResponseCache
+from agentlog.engine.run import Run, paragraphs
+from agentlog.engine.steps import ModelCall, Step
+from agentlog.engine.tool_loop import Transcript
+from agentlog.log.events import Json
+from agentlog.log.references import joined
+from agentlog.messages import Message, ModelRequest
+from agentlog.outbound import chat_completions
+from agentlog.outbound.calls import CallFailed, Listener, Reply
+
+if TYPE_CHECKING:
+    from agentlog.outbound.agents import AgentClient
+
+
+@dataclass(slots=True)
+class Question:
+    run: Run
+    step: str
+    holder: AnyAgent  # the agent that was asked: the one that answers, or the fallback that it is a backend of
+    message: str
+    transcript: Transcript | None  # in a tool loop
+    client: "AgentClient | None"
+    cache: ResponseCache
+
+    @property
+    def live(self) -> "AgentClient":
+        assert self.client, "only a live run acts"
+        return self.client
+
+    def seconds(self, own: float | None) -> float:
+        """An agent's own timeout can only shorten the run's."""
+        return min(self.run.setup.timeout, own or self.run.setup.timeout)
+
+
+def _echo(question: Question, agent: EchoAgent) -> Step:
+    async def act(body: Json, listener: Listener) -> Reply:
+        return Reply(f"{agent.name} echo: {body['message']}")
+
+    return Step(question.step, agent.kind, {"message": question.message}, act, None, agent, leaves=False)
+
+
+def _mock(question: Question, agent: MockAgent) -> Step:
+    async def act(body: Json, listener: Listener) -> Reply:
+        if agent.delay:
+            await asyncio.sleep(agent.delay)
+        # Splitting keeps braces in a name or a message as text, and lets the reply be measured before it is made.
+        pieces = [piece.replace("{name}", agent.name) for piece in agent.message_template.split("{msg}")]
+        if sum(map(len, pieces)) + len(question.message) * (len(pieces) - 1) > limits.OUTPUT_BYTES:
+            raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes")
+        return Reply(question.message.join(pieces))
+
+    asks = {"template": agent.message_template, "message": question.message}
+    return Step(
+        question.step, agent.kind, asks, act, question.seconds(None) if agent.delay else None, agent, leaves=False
+    )
+
+
+def _http(question: Question, agent: HttpAgent) -> Step:
+    async def act(body: Json, listener: Listener) -> Reply:
+        return await question.live.post(agent, body["message"])
+
+    asks, seconds = {"message": question.message}, question.seconds(agent.timeout)
+    return Step(question.step, agent.kind, asks, act, seconds, agent, writes=not agent.retry_safe)
+
+
+def _cli(question: Question, agent: CliAgent) -> Step:
+    async def act(body: Json, listener: Listener) -> Reply:
+        return await question.live.run_program(agent, body["message"])
+
+    asks = {"command": [agent.command, *agent.args], "message": question.message}
+    return Step(
+        question.step, agent.kind, asks, act, question.seconds(agent.timeout), agent, writes=not agent.retry_safe
+    )
+
+
+def _model(question: Question, agent: ModelAgent) -> Step:
+    async def act(body: Json, listener: Listener) -> Reply:
+        return await question.live.complete(agent, question.holder, body, listener)
+
+    run, holder, transcript = question.run, question.holder, question.transcript
+    instructions = [agent.system_prompt or holder.system_prompt, *(s.instructions for s in run.setup.skills_of(holder))]
+    request = ModelRequest(
+        model=agent.model_name,
+        system=joined(paragraphs(filter(None, instructions))),
+        messages=[
+            *run.memory.messages,
+            Message("user", (question.message,)),
+            *(transcript.turns if transcript else ()),
+        ],
+        tools=transcript.tools if transcript else [],
+        temperature=agent.temperature,
+        max_tokens=agent.max_tokens,
+        extra=agent.extra_body,
+    )
+    encode = partial(chat_completions.encode, agent=agent)
+    call = ModelCall(request, encode, run.memory.recorded, agent.price, transcript.last_step if transcript else None)
+    seconds = question.seconds(agent.timeout)
+    step = Step(question.step, agent.kind, request.identity(), act, seconds, agent, agent.retries, model=call)
+    if not transcript and (agent.cache if run.setup.cache is None else run.setup.cache):
+        admission = run.journal.record.accepted.envelope
+        session = admission["conversation"] if "session" in admission else ""
+        question.cache.serve(step, (admission["owner"], session, agent.id, agent.base_url or agent.kind, step.digest))
+    return step
+
+
+AGENT_KINDS: dict[str, Callable[[Question, Any], Step]] = {
+    "echo": _echo,
+    "mock": _mock,
+    "http": _http,
+    "cli": _cli,
+    "openai": _model,
+    "deepseek": _model,
+}

@@ -1,0 +1,45 @@
+"""Where a run came from."""
+
+from typing import Literal, NamedTuple
+
+from agentlog.log.events.runs import Admission, OriginFacts
+
+FORK_OWNER = "operator:fork"
+
+
+class Origin(NamedTuple):
+    """A `partner` is an app. An `operator` is the team API, the console or the terminal."""
+
+    kind: Literal["partner", "operator", "fork"]
+    owner: str  # an app's id, or else a name with a colon, so that the two never meet
+    app: str | None = None  # whose hub grants the run uses; without one it has no tools
+    company: str | None = None
+    parent: str | None = None  # the run that it was forked from
+
+    @classmethod
+    def partner(cls, app: str, company: str) -> "Origin":
+        return cls("partner", app, app, company)
+
+    @classmethod
+    def operator(cls, caller: str) -> "Origin":
+        return cls("operator", caller)
+
+    @classmethod
+    def fork(cls, parent: str, app: str | None) -> "Origin":
+        return cls("fork", FORK_OWNER, app, parent=parent)
+
+    @classmethod
+    def of(cls, admission: Admission) -> "Origin":
+        kind, owner = admission["origin"], admission["owner"]
+        app = owner if kind == "partner" else admission.get("on_behalf")
+        return cls(kind, owner, app, admission.get("company"), admission.get("parent"))
+
+    def facts(self) -> OriginFacts:
+        facts: OriginFacts = {"origin": self.kind, "owner": self.owner}
+        if self.company:
+            facts["company"] = self.company
+        if self.parent:
+            facts["parent"] = self.parent
+        if self.app and self.kind != "partner":
+            facts["on_behalf"] = self.app
+        return facts

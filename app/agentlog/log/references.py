@@ -1,0 +1,247 @@
+"""Values that refer to what the log already holds, so that text is stored once.
+
+`Packer` puts references into a value, and `expand` takes them out. `expand` knows nothing of providers, prompts or
+defaults, so a request reads the same under any later code. docs/export-format.md describes it for strangers.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+import orjson
+
+from agentlog import limits
+from agentlog.log.events import Json
+from agentlog.log.events.runs import Parts
+
+DIRECTIVES = frozenset(("$at", "$text", "$join", "$each", "$json", "$literal"))
+SHORT_TEXT = 24  # up to this length, an event's number would save nothing
+SHORT_VALUE = 64  # and up to this, neither would a path
+DEEPEST_PATH = 8  # reaches a tool's schema, and a tool call's arguments
+
+Path = tuple[str | int, ...]
+
+
+def digest_of(value: object) -> str:
+    return sha256(orjson.dumps(value)).hexdigest()[:32]
+
+
+def expand(value: Any, sources: Mapping[str, Any]) -> Any:
+    """`sources` are where a path can begin. Raises `ValueError` if the result would be larger than any real one."""
+    room = limits.EXPANDED_BYTES
+
+    def at(path: Sequence[str | int], item: Any) -> Any:
+        nonlocal room
+        found = item if path[0] == "item" else sources[str(path[0])]
+        for key in path[1:]:
+            found = found[key]
+        room -= len(found) if isinstance(found, str) else len(orjson.dumps(found))
+        if room < 0:
+            raise ValueError(f"its references expand to over {limits.EXPANDED_BYTES} bytes")
+        return found
+
+    def whole(node: Any, item: Any = None) -> Any:
+        if isinstance(node, list):
+            return [whole(each, item) for each in node]
+        if not isinstance(node, dict):
+            return node
+        if DIRECTIVES.isdisjoint(node):
+            return {key: whole(each, item) for key, each in node.items()}
+        match node:
+            case {"$at": path}:
+                return at(path, item)
+            case {"$text": parts}:
+                return "".join([at(("events", p, "text"), item) if type(p) is int else whole(p, item) for p in parts])
+            case {"$join": lists}:
+                return [each for one in lists for each in whole(one, item)]
+            case {"$each": [start, stop], "as": shapes} if item is None:
+                items = at(("memory",), None)[start:stop]
+                return [whole(shapes[n % len(shapes)], each) for n, each in enumerate(items)]
+            case {"$json": text}:
+                return orjson.loads(whole(text, item))
+        return node["$literal"]
+
+    return whole(value)
+
+
+# These three pass through any encoder as plain values, and tell the packer where they came from.
+
+
+class Joined(str):
+    pieces: Sequence[str]
+
+
+class Remembered(str):
+    """The text of the remembered message with this `number`."""
+
+    number: int
+
+
+class Parsed(dict[str, Any]):
+    text: str
+
+
+def joined(pieces: Sequence[str]) -> str:
+    if len(pieces) < 2:
+        return pieces[0] if pieces else ""
+    text = Joined("".join(pieces))
+    text.pieces = pieces
+    return text
+
+
+def remembered(content: str, number: int) -> str:
+    text = Remembered(content)
+    text.number = number
+    return text
+
+
+def parsed(value: Json, text: str) -> Json:
+    copy = Parsed(value)
+    copy.text = text
+    return copy
+
+
+class Packer:
+    """Knows what one run's record holds. Whatever it does not find there, it leaves as it is."""
+
+    __slots__ = ("_objects", "_seqs", "_strings", "_unindexed")
+
+    def __init__(self, setup: Json) -> None:
+        self._seqs: dict[str, int] = {}  # the `text` of each event
+        self._strings: dict[str, Path] = {}
+        self._objects: dict[int, Path] = {}  # by `id`, which holds because the record keeps them alive
+        self._unindexed: list[tuple[object, Path]] = [(setup, ("setup",))]  # most runs never need these looked at
+
+    def add(self, seq: int, payload: Mapping[str, Any]) -> None:
+        self._seqs.setdefault(payload["text"], seq)
+        if "data" in payload:
+            self._unindexed.append((payload["data"], ("events", seq, "data")))
+
+    def parts(self, texts: Iterable[str]) -> Parts:
+        """The texts, with its event's `seq` in place of each that is on the record."""
+        return [self._seqs.get(text, text) if len(text) > SHORT_TEXT else text for text in texts]
+
+    def account(self, value: Any) -> Any:
+        """A strategy's `rounds`, which refer to texts only, and may hold `$text` already."""
+        if isinstance(value, str):
+            return {"$text": [self._seqs[value]]} if len(value) > SHORT_TEXT and value in self._seqs else value
+        if isinstance(value, dict):
+            return {key: self.account(item) for key, item in value.items()}
+        return [self.account(item) for item in value] if isinstance(value, list) else value
+
+    def request(self, body: Json, earlier: tuple[int, Json] | None = None) -> Any:
+        """`earlier` is the `seq` and body of a request that this one may repeat and extend, as in a tool loop."""
+        if earlier is None or not DIRECTIVES.isdisjoint(body):
+            return self._pack(body)
+        seq, before = earlier
+        packed = {}
+        for key, value in body.items():
+            old = before.get(key)
+            if old and isinstance(old, list) and isinstance(value, list) and value[: len(old)] == old:
+                same, rest = {"$at": ["requests", seq, key]}, value[len(old) :]
+                packed[key] = {"$join": [same, self._pack(rest)]} if rest else same
+            else:
+                packed[key] = self._pack(value)
+        return packed
+
+    def _pack(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._pack_text(value)
+        if isinstance(value, list):
+            return self._pack_list(value)
+        if not isinstance(value, dict):
+            return value
+        if isinstance(value, Parsed):
+            return {"$json": self._pack_text(value.text)} if len(value.text) > SHORT_VALUE else self._pack(dict(value))
+        if path := self._objects.get(id(value)):
+            return {"$at": path}
+        if not DIRECTIVES.isdisjoint(value):
+            return {"$literal": value}
+        return {key: self._pack(item) for key, item in value.items()}
+
+    def _pack_text(self, text: str) -> Any:
+        if isinstance(text, Remembered):  # however short: no run may hold a copy of another turn's words
+            return {"$at": ["memory", text.number, "content"]}
+        if isinstance(text, Joined):
+            return {"$text": [self._part(piece) for piece in text.pieces]}
+        part = self._part(text)
+        return {"$text": [part]} if isinstance(part, int) else part
+
+    def _part(self, text: str) -> Any:
+        if isinstance(text, Remembered | Joined):
+            return self._pack_text(text)
+        if len(text) <= SHORT_TEXT:
+            return text
+        if seq := self._seqs.get(text):
+            return seq
+        self._catch_up()
+        return {"$at": self._strings[text]} if text in self._strings else text
+
+    def _pack_list(self, items: list[Any]) -> Any:
+        """Remembered messages in a row become one `$each`, so that a request's size does not grow with them."""
+        self._catch_up()
+        lists: list[Any] = []
+        for item in items:
+            last = lists[-1] if lists else None
+            if found := _remembered_shape(item):
+                number, shape = found
+                if not (isinstance(last, dict) and _extend_each(last, number, shape)):
+                    lists.append({"$each": [number, number + 1], "as": [shape]})
+            elif isinstance(last, list):
+                last.append(self._pack(item))
+            else:
+                lists.append([self._pack(item)])
+        return lists[0] if len(lists) == 1 else {"$join": lists} if lists else []
+
+    def _catch_up(self) -> None:
+        while self._unindexed:
+            self._index(*self._unindexed.pop())
+
+    def _index(self, value: object, path: Path) -> None:
+        if isinstance(value, str):
+            if len(value) > SHORT_VALUE:
+                self._strings.setdefault(value, path)
+        elif isinstance(value, dict | list):
+            if isinstance(value, dict):
+                self._objects.setdefault(id(value), path)
+            if len(path) < DEEPEST_PATH:
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    if item:
+                        self._index(item, (*path, key))
+
+
+_HOLE = {"$at": ["item", "content"]}
+
+
+def _remembered_shape(item: Any) -> tuple[int, Any] | None:
+    """If the item is one remembered text in a small frame, that text's number, and the frame with a hole for it."""
+    numbers: list[int] = []
+
+    def frame(value: Any) -> Any:
+        if isinstance(value, Remembered):
+            numbers.append(value.number)
+            return _HOLE
+        if isinstance(value, list):
+            return [frame(each) for each in value]
+        if isinstance(value, dict) and DIRECTIVES.isdisjoint(value):
+            return {key: frame(each) for key, each in value.items()}
+        if isinstance(value, dict | Joined) or (isinstance(value, str) and len(value) > SHORT_VALUE):
+            raise LookupError
+        return value
+
+    try:
+        shape = frame(item)
+    except LookupError:
+        return None
+    return (numbers[0], shape) if len(numbers) == 1 else None
+
+
+def _extend_each(each: Json, number: int, shape: Any) -> bool:
+    """Add the next message to an `$each`, if it fits. Two shapes take turns, as users and assistants do."""
+    (start, stop), shapes = each["$each"], each["as"]
+    if number != stop or (len(shapes) == 2 and shapes[(number - start) % 2] != shape):
+        return False
+    if len(shapes) == 1:
+        shapes.append(shape)
+    each["$each"][1] += 1
+    return True

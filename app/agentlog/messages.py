@@ -1,0 +1,126 @@
+"""What models are asked and what they reply, in no provider's terms. Each protocol's module encodes these."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import orjson
+
+Json = dict[str, Any]
+
+_TOOL_NAME = re.compile(r"[A-Za-z_][\w-]{0,63}", re.ASCII)
+
+
+def tool_name(text: str) -> str:
+    """The nearest name that every provider takes."""
+    return text if _TOOL_NAME.fullmatch(text) else re.sub(r"^(?![A-Za-z_])|[^\w-]", "_", text, flags=re.ASCII)[:64]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the model wrote them
+    own: Json = field(default_factory=dict)  # the provider's own fields, such as a signature
+
+    def parsed(self) -> Json | None:
+        """The arguments, if they are a JSON object that can be sent on unchanged. A number too large cannot."""
+        try:
+            value = json.loads(self.arguments)
+            return value if isinstance(value, dict) and orjson.loads(orjson.dumps(value)) == value else None
+        except (ValueError, TypeError, RecursionError):
+            return None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    text: str
+
+
+Part = str | ToolCall | ToolResult
+
+
+@dataclass(slots=True)
+class Message:
+    """A `tool` message holds the results of all the calls in the message before it."""
+
+    role: Literal["user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    own: Json | None = None  # the provider's own fields, such as its reasoning
+    author: str | None = None  # the id of the agent or backend that replied; `own` fields go back to it alone
+
+    @property
+    def text(self) -> str:
+        first = self.parts[0]
+        return first if isinstance(first, str) else ""
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [part for part in self.parts if isinstance(part, ToolResult)]
+
+    @classmethod
+    def of_reply(cls, text: str, data: Json | None, author: str | None = None) -> "Message":
+        """From the `text` and `data` of a finished step."""
+        own = dict((data or {}).get("message", {}))
+        calls = [
+            ToolCall(
+                call["id"],
+                call["function"]["name"],
+                call["function"]["arguments"],
+                {name: value for name, value in call.items() if name not in ("id", "type", "function")},
+            )
+            for call in own.pop("tool_calls", ())
+        ]
+        return cls("assistant", (text, *calls), own, author)
+
+    def reply_data(self) -> Json:
+        """What a finished step records of this reply beside its text. The shape is the same for every provider."""
+        calls = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}, **c.own}
+            for c in self.calls
+        ]
+        message = (self.own or {}) | ({"tool_calls": calls} if calls else {})
+        return {"message": message} if message else {}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    schema: Json
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    model: str
+    system: str
+    messages: list[Message]
+    tools: list[ToolSpec]
+    temperature: float | None
+    max_tokens: int | None
+    extra: Json  # the agent's `extra_body`
+
+    def identity(self) -> Json:
+        """All that makes this the same question as another. Its digest is on the record, so this shape is frozen.
+
+        A new field may be added only if it is left out while unset.
+        """
+        return {
+            "model": self.model,
+            "system": self.system,
+            "messages": [[message.role, *map(_part_identity, message.parts)] for message in self.messages],
+            "tools": [[tool.name, tool.description, tool.schema] for tool in self.tools],
+            "options": [self.temperature, self.max_tokens, self.extra],
+        }
+
+
+def _part_identity(part: Part) -> str | list[str]:
+    if isinstance(part, str):
+        return part
+    return ["call", part.name, part.arguments] if isinstance(part, ToolCall) else ["result", part.text]
