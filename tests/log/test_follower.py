@@ -96,6 +96,15 @@ async def test_a_span_selects_among_stored_and_recent_runs_alike(store):
         await store.follower.catch_up(*REPORTS)
 
 
+async def test_only_an_operators_completed_run_is_a_success(store):
+    end(accept(store, "partner", origin="partner", company="acme"))
+    end(accept(store, "fork", origin="fork", owner="operator:fork", parent="partner"))
+    end(accept(store, "failed", origin="operator", owner="operator:a"), status="failed")
+    end(accept(store, "completed", origin="operator", owner="operator:a"))
+    await store.flush()
+    assert await successes(store, 0) == [(1, "completed")]
+
+
 async def test_a_commit_from_a_position_that_has_moved_changes_nothing(store, monkeypatch):
     commits, advance = [], store.advance_report
     monkeypatch.setattr(store, "advance_report", lambda *commit: commits.append(commit) or advance(*commit))

@@ -12,7 +12,9 @@ from typing import Any
 
 import orjson
 
-from agentlog.log.event import HOUR
+from agentlog.log.event import HOUR, Row
+from agentlog.log.origin import Origin
+from agentlog.log.upcasting import upcast
 
 Values = Sequence[Any]
 
@@ -102,8 +104,9 @@ HEALTH = Report(
 
 
 def _operators_successes(completed: Iterable[Values]) -> Iterator[Values]:
-    for position, run_id, owner, admission in completed:
-        if ":" in owner and '"parent":' not in admission:
+    for position, run_id, version, admission in completed:
+        accepted = upcast(Row(0, run_id, 1, "run.accepted", version, 0, admission, b"", b"", salt=None, payload=None))
+        if Origin.of(accepted.envelope).kind == "operator":
             yield position, run_id
 
 
@@ -112,7 +115,7 @@ SUCCESSES = Report(
     table="successes",
     key=("number", "position", "run"),
     measures={},
-    reads=("event.position", "event.stream", "runs.owner", "accepted.envelope"),
+    reads=("event.position", "event.stream", "accepted.version", "accepted.envelope"),
     source=f"""{_ENDED_RUNS} JOIN events AS accepted ON accepted.position = runs.position
         WHERE event.type = 'run.ended' AND runs.status = 'completed' AND runs.company IS NULL""",
     fold=_operators_successes,
