@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlog import limits
+from agentlog.audit.checkpoints import Signer
 from agentlog.log.references import DIRECTIVES, Packer, expand, joined, remembered
 from tests.audit import independent
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding
-from agentlog.audit.checkpoints import Signer
 from tests.audit.test_export import sealed
 from tests.hubs.support import ORDER, calls, desk, text
 from tests.support.admin import Admin

@@ -54,8 +54,8 @@ async def open_source(location: Location, source: str) -> AsyncIterator["Source"
         return
 
     from agentlog.audit.chain import Tampered
-    from agentlog.log.upcasting import UnknownEvent
     from agentlog.audit.export_file import MALFORMED, read_export
+    from agentlog.log.upcasting import UnknownEvent
 
     try:
         export = read_export(Path(source))
