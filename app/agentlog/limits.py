@@ -35,6 +35,9 @@ CACHE_CHARS = 8 * MIB
 EXPANDED_BYTES = 8 * RUN_CHARS
 DEFINITION_CACHE_BYTES = 16 * MIB
 
+# Headers of a model agent or a hub
+HEADERS = 32
+
 # Teams
 ROUNDS = 20
 TEAM_AGENTS = 64

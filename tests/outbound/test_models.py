@@ -101,6 +101,33 @@ async def test_only_failures_that_may_pass_are_worth_a_retry(reply_to, status, b
     assert (caught.value.retry, caught.value.wait) == (retry, 3)
 
 
+@pytest.mark.parametrize(
+    ("status", "body", "too_long", "throttled"),
+    [
+        (400, '{"error": {"code": "context_length_exceeded"}}', True, False),
+        (400, "This model's maximum context length is 4096 tokens.", True, False),
+        (400, "prompt is too long: 200251 tokens > 200000 maximum", True, False),
+        (400, "The input token count (1196265) exceeds the maximum number of tokens allowed", True, False),
+        (400, "the request exceeds the available context size", True, False),
+        (413, "", True, False),
+        (429, "Request too large for gpt-6-luna in organization org-1 on tokens per min (TPM)", True, False),
+        (429, "Rate limit reached", False, True),
+        (429, "insufficient_quota: see https://example.com/error-code#token-limit", False, True),
+        (429, "insufficient_quota: Allocated quota exceeded, please increase your quota limit.", False, True),
+        (429, "insufficient_quota: You exceeded your current quota", False, False),
+        (400, "max_tokens is too large", False, False),
+    ],
+)
+async def test_a_long_request_and_a_passing_limit_are_told_apart(reply_to, status, body, too_long, throttled):
+    with pytest.raises(CallFailed) as refused:
+        await reply_to(web.Response(status=status, text=body, headers={"retry-after-ms": "250", "Retry-After": "1"}))
+    with pytest.raises(CallFailed) as reported:
+        await reply_to({"error": {"code": status, "message": body}}, DONE)
+    for error in (refused.value, reported.value):
+        assert (error.too_long, error.throttled, error.retry) == (too_long, throttled, throttled)
+    assert not throttled or refused.value.wait == 0.25
+
+
 @pytest.mark.parametrize("ending", [[], [CUT], [{"error": {"message": "overloaded"}}, DONE], [b"data: <html>\n\n"]])
 async def test_a_broken_answer_is_a_failed_attempt_that_is_neither_joined_nor_cached(serve, model, ending):
     server = await serve(offering(model.agent(cache=True, retries=1)))

@@ -9,6 +9,8 @@ from agentlog import limits
 from agentlog.catalog.fields import (
     Count,
     Definition,
+    Headers,
+    HeaderVariables,
     Id,
     Name,
     Seconds,
@@ -95,6 +97,8 @@ class ModelAgent(BaseAgent):
     base_url: WebAddress | None = None
     api_key: Secret | None = None
     api_key_env: Variable | None = None
+    headers: Headers | None = None
+    headers_env: HeaderVariables | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
     retries: Annotated[int, Field(ge=0, le=10)] = 2

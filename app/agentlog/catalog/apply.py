@@ -16,7 +16,7 @@ from agentlog.catalog.config import Config
 from agentlog.catalog.draft import REMOVED, Draft
 from agentlog.catalog.entries import KINDS
 from agentlog.catalog.problems import Invalid
-from agentlog.catalog.sealing import ADDRESSES, CREDENTIALS, moved_addresses, written
+from agentlog.catalog.sealing import ADDRESSES, credential_addresses, moved_addresses, written
 from agentlog.catalog.state import patched
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import CONFIG_APPLIED
@@ -111,7 +111,7 @@ def _bind_credentials_to_addresses(merged: Json, incoming: Json, current: Json) 
     if "trusted" in incoming and all(merged.get(name) == incoming.get(name) for name in ADDRESSES):
         merged["trusted"] = True
     moved = moved_addresses(current, merged)
-    for credential, address in CREDENTIALS.items():
+    for credential, address in credential_addresses(merged).items():
         if merged.get(address) == incoming.get(address):
             source = incoming if address in moved else merged
         else:  # the address was set over HTTP

@@ -12,7 +12,7 @@ from yarl import URL
 from agentlog.catalog.agents import Agent, ModelAgent
 from agentlog.catalog.document import Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, Team
-from agentlog.catalog.fields import Definition, WebAddress
+from agentlog.catalog.fields import Definition, WebAddress, variables_of
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
 from agentlog.catalog.rules import broken_rules
 from agentlog.errors import UserError
@@ -67,8 +67,8 @@ class Config(Definition):
         """A warning for each secret that the environment should hold and does not."""
         agents = [backend for agent in self.agents for backend in agent.answerers]
         for entry in (*agents, *self.hubs, *self.apps):
-            wanted = [value for field, value in entry if field.endswith("_env") and value]
-            if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.base_url):
+            wanted = variables_of(entry)
+            if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.headers or entry.base_url):
                 wanted = [entry.provider.key_variable]
             for variable in wanted:
                 if entry.enabled and not os.environ.get(variable, "").strip():

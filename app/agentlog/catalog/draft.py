@@ -17,6 +17,8 @@ from agentlog.log.events.catalog import ENTRY_CHANGED, SKILL_PUBLISHED
 REMOVED = "left"  # on the record, marks an entry that a config file once had and no longer has
 _COMMAND_FIELDS = ("command", "args", "cwd", "encoding")  # all that decides what a `cli` agent runs
 _UPDATED_BY_FIELD = ("limits", "budget", "context", "price")
+_BACKEND_SECRETS = ("api_key", "headers")
+_BACKEND_VARIABLES = ("api_key_env", "headers_env")
 _NAMED_KINDS = ("agents", "teams")  # they share one space of names
 
 
@@ -43,9 +45,8 @@ def _without_echoes(agent: Json, backend: Any) -> Any:
     """A given backend, without the read-only fields that a client copied from the stored one."""
     if not isinstance(backend, dict):
         return backend
-    echoes = {"stored_secrets"}
-    if backend.get("api_key_env") == _stored_backend(agent, backend).get("api_key_env"):
-        echoes.add("api_key_env")
+    stored = _stored_backend(agent, backend)
+    echoes = {"stored_secrets", *(name for name in _BACKEND_VARIABLES if backend.get(name) == stored.get(name))}
     return {name: value for name, value in backend.items() if name not in echoes}
 
 
@@ -56,11 +57,13 @@ def _with_stored_keys(agent: Json, given_backends: list[Json], sealed_backends: 
     """
     for n, (backend, sealed) in enumerate(zip(given_backends, sealed_backends, strict=True)):
         stored, given = _stored_backend(agent, backend), _without_echoes(agent, backend)
-        inheritable = [name for name in ("api_key", "api_key_env", "trusted") if name in stored and name not in given]
-        inherited = {name: stored[name] for name in inheritable}
+        inheritable = (*_BACKEND_SECRETS, *_BACKEND_VARIABLES, "trusted")
+        inherited = {name: stored[name] for name in inheritable if name in stored and name not in given}
         fields = without_stale_secrets(stored, sealed | inherited, given) | sealed
-        if backend.get("stored_secrets") and "api_key" not in fields and "api_key" not in given:
-            raise Invalid([Problem(("backends", n, "api_key"), "cannot follow this change: give it again, or null")])
+        expected = backend.get("stored_secrets")
+        for name in _BACKEND_SECRETS:
+            if isinstance(expected, list) and name in expected and name not in fields and name not in given:
+                raise Invalid([Problem(("backends", n, name), "cannot follow this change: give it again, or null")])
         yield fields
 
 

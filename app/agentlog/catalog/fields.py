@@ -1,5 +1,6 @@
 """The kinds of value that definitions are made of."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from functools import cache
@@ -8,8 +9,15 @@ from typing import Annotated, Any, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from yarl import URL
 
+from agentlog import limits
+
 _NAMESPACE = uuid.UUID("0b8f6c0e-6f5c-4c59-9d0a-5a6e1d3c7b42")
 NAME_BYTES = 256  # names go in envelopes, and only a short envelope lets erasure leave no stale bytes in SQLite
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]{1,128}", re.ASCII)
+_TRANSPORT_HEADERS = re.compile(
+    r"accept(-encoding)?|connection|content-(encoding|length|type)|expect|host|te|trailer|transfer-encoding|upgrade"
+    r"|last-event-id|mcp-.*"
+)
 
 
 class Definition(BaseModel):
@@ -50,6 +58,12 @@ def _kinds_of(cls: type[Definition]) -> tuple[str, ...]:
 def _nested_in(cls: type[Definition]) -> dict[str, Any]:
     """The fields that hold definitions themselves, with their annotations."""
     return {name: field.annotation for name, field in cls.model_fields.items() if _classes_in(field.annotation)}
+
+
+def variables_of(entry: Definition) -> list[str]:
+    """The environment variables that the entry takes secrets from."""
+    named = [value for field, value in entry if field.endswith("_env") and value]
+    return [variable for value in named for variable in (value.values() if isinstance(value, dict) else [value])]
 
 
 def derived_id(name: str) -> str:
@@ -95,6 +109,15 @@ def _secret(text: str) -> str:
     return text.strip()
 
 
+def _header_names(headers: dict[str, str]) -> dict[str, str]:
+    for name in headers:
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError("each key must be the name of an HTTP header, such as `api-key`")
+        if _TRANSPORT_HEADERS.fullmatch(name.lower()):
+            raise ValueError(f"cannot set {name}, which belongs to the protocol")
+    return headers
+
+
 def _split_commas(value: Any) -> Any:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
 
@@ -113,6 +136,9 @@ WebAddress = Annotated[
 Variable = Annotated[str, AfterValidator(_variable)]
 # The value itself in a file or a request. In the catalog, and so in every event, a keyed digest of it.
 Secret = Annotated[str, Field(max_length=8192), AfterValidator(_secret)]
+# By the header's name: its value, or the variable that holds it.
+Headers = Annotated[dict[str, Secret], Field(max_length=limits.HEADERS), AfterValidator(_header_names)]
+HeaderVariables = Annotated[dict[str, Variable], Field(max_length=limits.HEADERS), AfterValidator(_header_names)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Words = Annotated[list[str], BeforeValidator(_split_commas)]

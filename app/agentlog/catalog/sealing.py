@@ -16,13 +16,19 @@ from agentlog.redaction import conceal
 APP_SECRET = "secret"  # only ever compared, so only its digest is kept
 # The secrets that the vault holds, and the address that each belongs to.
 CREDENTIALS = {"api_key": "base_url", "token": "url", "client_secret": "url", "callback_secret": "callback_url"}
-SECRETS = (APP_SECRET, *CREDENTIALS)
+HEADERS = "headers"  # a secret for each header's name; they are kept, replaced and dropped together
+SECRETS = (APP_SECRET, *CREDENTIALS, HEADERS)
 ADDRESSES = ("base_url", "url", "callback_url")
 
 
 def written(entry: Definition) -> Json:
     """The entry's fields as someone would write them: without defaults, and not yet sealed."""
     return entry.model_dump(mode="json", exclude_defaults=True)
+
+
+def credential_addresses(fields: Json) -> dict[str, str]:
+    """For each kind of credential, the field with the address that it belongs to in this entry."""
+    return CREDENTIALS | {HEADERS: "url" if "url" in fields else "base_url"}
 
 
 def app_secret_digest(keys: Keys, app_id: str, secret: str) -> str:
@@ -61,7 +67,7 @@ def without_stale_secrets(old: Json, new: Json, given: Json) -> Json:
     stale = {name for name in SECRETS if name in given or old.get(f"{name}_env") != new.get(f"{name}_env")}
     if any(old.get(name) != new.get(name) for name in (*ADDRESSES, "kind")):
         stale.add("trusted")
-        for name, address in CREDENTIALS.items():
+        for name, address in credential_addresses(old).items():
             from_file = old.get("trusted") or f"{name}_env" in old
             if from_file or address in moved_addresses(old, new):
                 stale.add(name)
@@ -79,8 +85,14 @@ def concealed(fields: Json) -> Json:
 
 def vault_names(fields: Json) -> set[str]:
     """The names under which the vault holds the secrets of these sealed fields."""
-    own = {fields[name] for name in CREDENTIALS if fields.get(name)}
+    own = {fields[name] for name in CREDENTIALS if fields.get(name)} | set((fields.get(HEADERS) or {}).values())
     return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
+
+
+def _header_values(fields: Json, from_file: bool) -> dict[str, str]:
+    variables = fields.get(f"{HEADERS}_env") if from_file else None
+    values = {header: os.environ.get(variable, "").strip() for header, variable in (variables or {}).items()}
+    return {header: value for header, value in values.items() if value} | (fields.get(HEADERS) or {})
 
 
 class Sealer:
@@ -93,7 +105,7 @@ class Sealer:
     def seal(self, fields: Json, holder: str, *, from_file: bool) -> Json:
         """`holder` is the entry's id. Only the config file may take a secret from the environment."""
         sealed = dict(fields)
-        for name in SECRETS:
+        for name in (APP_SECRET, *CREDENTIALS):
             value, variable = fields.get(name), fields.get(f"{name}_env")
             if not value and from_file and variable:
                 value = os.environ.get(variable, "").strip()
@@ -102,13 +114,19 @@ class Sealer:
             if name == APP_SECRET:
                 sealed[name] = app_secret_digest(self._keys, holder, conceal(value))
             else:
-                sealed[name] = self._vault.name(holder, conceal(value))
-                self._pending[sealed[name]] = holder, value
+                sealed[name] = self._name(holder, value)
+        if headers := _header_values(fields, from_file):
+            sealed[HEADERS] = {header: self._name(holder, value) for header, value in headers.items()}
         if from_file and any(name in fields for name in ADDRESSES):
             sealed["trusted"] = True
         if fields.get("backends"):
             sealed["backends"] = [self.seal(each, each["id"], from_file=from_file) for each in fields["backends"]]
         return sealed
+
+    def _name(self, holder: str, secret: str) -> str:
+        name = self._vault.name(holder, conceal(secret))
+        self._pending[name] = holder, secret
+        return name
 
     async def store(self, fields: Json) -> None:
         """Put into the vault the new secrets that these sealed fields name."""

@@ -4,11 +4,12 @@ import os
 
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
-from agentlog.catalog.fields import origin
+from agentlog.catalog.fields import origin, variables_of
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
 from agentlog.outbound.endpoint import post_message
+from agentlog.outbound.headers import open_headers
 from agentlog.outbound.http import Http
 from agentlog.outbound.models import complete
 from agentlog.redaction import conceal
@@ -21,8 +22,11 @@ class AgentClient:
     async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Reply:
         """`holder` is the agent itself, or the fallback that it serves."""
         session = self._http.session(agent.trusted or not agent.base_url)
-        key = await self._key(self._current(agent, holder))
-        return await complete(session, agent.base_url or agent.provider.base_url, key, body, listener)
+        live = self._current(agent, holder)
+        headers = await open_headers(self._catalog.vault, live.headers, live.headers_env, f"agent {agent.name!r}")
+        if key := await self._key(live):
+            headers.setdefault("Authorization", f"Bearer {key}")
+        return await complete(session, agent.base_url or agent.provider.base_url, headers, body, listener)
 
     async def post(self, agent: HttpAgent, message: str) -> Reply:
         return await post_message(self._http.session(agent.trusted), agent, message)
@@ -33,7 +37,7 @@ class AgentClient:
     def _environment(self) -> dict[str, str]:
         """For a program: ours, without the master key, the role tokens, and the secrets of apps and hubs."""
         holders = (*self._catalog.apps.values(), *self._catalog.hubs.values())
-        secret = {value for holder in holders for field, value in holder if field.endswith("_env")}
+        secret = {variable for holder in holders for variable in variables_of(holder)}
         return {k: v for k, v in os.environ.items() if k not in secret and not k.startswith(("AGENTLOG_", "DS_"))}
 
     def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:

@@ -27,11 +27,25 @@ class Listener(Protocol):
 
 
 class CallFailed(Exception):
-    """`retry`: trying again may help, after `wait` seconds if given. `unknown`: it may have taken effect."""
+    """A call that brought no result.
 
-    def __init__(self, detail: str, *, retry: bool = False, wait: float | None = None, unknown: bool = False) -> None:
+    `retry`: trying again may help, after `wait` seconds if given. `throttled`: it met a rate limit that will pass.
+    `too_long`: the request exceeds the model's context. `unknown`: it may have taken effect.
+    """
+
+    def __init__(
+        self,
+        detail: str,
+        *,
+        retry: bool = False,
+        wait: float | None = None,
+        unknown: bool = False,
+        throttled: bool = False,
+        too_long: bool = False,
+    ) -> None:
         super().__init__(redact(detail))
         self.retry, self.wait, self.unknown = retry, wait, unknown
+        self.throttled, self.too_long = throttled, too_long
 
 
 class NotAuthorized(Exception):

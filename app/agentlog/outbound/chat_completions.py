@@ -7,7 +7,8 @@ from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
 from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec, tool_name
-from agentlog.outbound.calls import CallFailed, Listener, Reply, quoted
+from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.outbound.model_errors import reported
 
 
 def encode(request: ModelRequest, agent: ModelAgent) -> Json:
@@ -73,7 +74,7 @@ class Completion:
 
     def _chunk(self, chunk: Json) -> None:
         if error := chunk.get("error"):
-            raise CallFailed(f"the model reported an error: {quoted(str(error))}", retry=True)
+            raise reported(error)
         usage = chunk.get("usage") or {}
         counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if all(type(count) is int and 0 <= count < 2**31 for count in counts) and any(counts):

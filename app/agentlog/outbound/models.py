@@ -1,6 +1,7 @@
 """One streamed call to an OpenAI-compatible chat API. Retrying is the journal's business."""
 
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 import aiohttp
@@ -11,16 +12,16 @@ from agentlog.event_stream import EventStreamParser
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, Listener, Reply, quoted
 from agentlog.outbound.chat_completions import Completion
+from agentlog.outbound.model_errors import classified
 
-_NO_CREDIT = ("insufficient_quota", "insufficient balance", "billing_hard_limit", "credit_balance")
 _ERROR_BYTES = 64 * limits.KIB
 _EVENT_BYTES = 8 * limits.OUTPUT_BYTES  # JSON may spend six bytes on a character
 
 
 async def complete(
-    session: aiohttp.ClientSession, base_url: str, key: str | None, body: Json, listener: Listener
+    session: aiohttp.ClientSession, base_url: str, headers: Mapping[str, str] | None, body: Json, listener: Listener
 ) -> Reply:
-    headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+    headers = {"Content-Type": "application/json", **(headers or {})}
     base, mark, query = base_url.partition("?")
     url = f"{base.rstrip('/')}/chat/completions{mark}{query}"
     completion = Completion(listener)
@@ -58,13 +59,6 @@ async def read_up_to(response: aiohttp.ClientResponse, most: int) -> bytes:
     return bytes(body)
 
 
-def _refusal(response: aiohttp.ClientResponse, text: str) -> CallFailed:
-    status = response.status
-    retry = status == 408 or status >= 500 or (status == 429 and not any(sign in text.lower() for sign in _NO_CREDIT))
-    wait = retry_after(response.headers.get("Retry-After", ""))
-    return CallFailed(f"the model answered HTTP {status}: {quoted(text) or response.reason}", retry=retry, wait=wait)
-
-
 def retry_after(header: str) -> float | None:
     """Seconds, from either form of the header."""
     try:
@@ -72,3 +66,13 @@ def retry_after(header: str) -> float | None:
     except (ValueError, OverflowError):
         return None
     return max(0, seconds)
+
+
+def _refusal(response: aiohttp.ClientResponse, text: str) -> CallFailed:
+    milliseconds = response.headers.get("retry-after-ms", "")
+    if milliseconds.replace(".", "", 1).isdecimal():
+        wait: float | None = float(milliseconds) / 1000
+    else:
+        wait = retry_after(response.headers.get("Retry-After", ""))
+    detail = f"the model answered HTTP {response.status}: {quoted(text) or response.reason}"
+    return classified(detail, text, response.status, wait)
