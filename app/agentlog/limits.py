@@ -68,6 +68,9 @@ TICKET_SECONDS = 1800
 NOTICE_SECONDS = 10
 NOTICE_WAITS = (15, 60, 300, 1800, 7200, 18000, 36000)  # seconds from each attempt to the next
 
+# People
+SECRET_OVERLAP_SECONDS = 30 * 86400
+
 # Config files
 CONFIG_BYTES = 4 * MIB
 CONFIG_VALUES = 500_000

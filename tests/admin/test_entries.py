@@ -83,7 +83,8 @@ async def test_what_was_read_can_be_sent_back_and_changes_nothing(serve, model, 
         {"name": "shell", "kind": "cli", "command": "true"},
     ]
     hubs = [{"id": "pos", "url": model.url, "auth": "bearer", "token": "hub-token"}]
-    server = await serve(offering(*agents, hubs=hubs, teams=[{"name": "all", "agents": ["bot"]}]), tokens=TOKENS)
+    teams, people = [{"name": "all", "agents": ["bot"]}], [{"name": "ada", "role": "user", "token": "her-token"}]
+    server = await serve(offering(*agents, hubs=hubs, teams=teams, people=people), tokens=TOKENS)
     admin, before = Admin(server), server.engine.catalog.seq
     for kind in KINDS:
         entries = (await admin.get(kind))[kind]

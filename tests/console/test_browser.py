@@ -7,8 +7,8 @@ import orjson
 import pytest
 from playwright.async_api import expect
 
-from agentlog.catalog.entries import KINDS
 from agentlog.catalog.fields import derived_id
+from agentlog.web.console.forms import FORMS
 from tests.console.support import press, sign_in
 from tests.hubs.support import desk, refund
 from tests.support.admin import TOKENS
@@ -188,7 +188,7 @@ async def test_every_page_keeps_text_as_text_fits_a_phone_and_loads_nothing_from
     for path in (
         *("", "/runs", "/audit", "/playground", f"/runs?q={HOSTILE}", f"/playground?run={run[6:]}"),
         *(f"{run}{tab}" for tab in ("", "/step?seq=2", "/conversation", "/events", "/proof", "/replay")),
-        *(f"{prefix}/{kind}" for kind in KINDS for prefix in ("", "/new")),
+        *(f"{prefix}/{kind}" for kind in FORMS for prefix in ("", "/new")),
         *("/apps/acme-server", "/companies/acme", "/skills/basic", "/hubs/pos", "/hubs/pos/tools", "/teams/all"),
         *(f"/agents/{derived_id(agent['name'])}" for agent in agents[:2]),
     ):

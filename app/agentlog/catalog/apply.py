@@ -32,7 +32,7 @@ def apply_config(draft: Draft, config: Config) -> None:
     new_bases = {}
     for kind in KINDS:
         entries = getattr(config, kind)
-        incoming = {entry.id: draft.sealer.seal(written(entry), entry.id, from_file=True) for entry in entries}
+        incoming = {e.id: draft.sealer.seal(written(e), e.id, from_file=True, kind=kind) for e in entries}
         if changed := _apply_kind(draft, kind, bases.get(kind, {}), incoming):
             new_bases[kind] = changed
     if new_bases:

@@ -10,7 +10,7 @@ from agentlog.catalog.entries import App, Coordinator
 from agentlog.catalog.sealing import Sealer, app_secret_digest, vault_names
 from agentlog.catalog.state import CatalogState
 from agentlog.log.appender import Conflict
-from agentlog.log.event import AnyEvent
+from agentlog.log.event import AnyEvent, now
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
@@ -38,7 +38,11 @@ class Catalog(CatalogState):
     def authenticate(self, app_id: str, secret: str) -> App | None:
         app = self.apps.get(app_id)
         expected = app.secret if app and app.secret else "-" * 32  # so that an unknown app takes as long to refuse
-        return app if compare_digest(app_secret_digest(self.keys, app_id, secret), expected) else None
+        given = app_secret_digest(self.keys, app_id, secret)
+        if compare_digest(given, expected):
+            return app
+        replaced, until = self.old_secrets.get(app_id, (expected, 0))
+        return app if compare_digest(given, replaced) and now() < until else None
 
     async def change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         """Record what `edit` does to a draft. It is called again if another node changes the catalog first."""

@@ -11,7 +11,7 @@ from yarl import URL
 
 from agentlog.catalog.agents import Agent, ModelAgent
 from agentlog.catalog.document import Document
-from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, Team
+from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
 from agentlog.catalog.fields import Definition, WebAddress, variables_of
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
 from agentlog.catalog.rules import broken_rules
@@ -62,11 +62,12 @@ class Config(Definition):
     skills: list[Skill] = []
     companies: list[Company] = []
     apps: list[App] = []
+    people: list[Person] = []
 
     def unset_variables(self) -> Iterator[str]:
         """A warning for each secret that the environment should hold and does not."""
         agents = [backend for agent in self.agents for backend in agent.answerers]
-        for entry in (*agents, *self.hubs, *self.apps):
+        for entry in (*agents, *self.hubs, *self.apps, *self.people):
             wanted = variables_of(entry)
             if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.headers or entry.base_url):
                 wanted = [entry.provider.key_variable]

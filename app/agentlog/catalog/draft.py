@@ -86,7 +86,7 @@ class Draft:
                 raise Taken([Problem(("name",), "is already in use")])
             if entry.id in self.fields[kind]:
                 raise Taken([Problem(("id",), "is already in use")])
-        self.put(kind, self.sealer.seal(written(entry), entry.id, from_file=False))
+        self.put(kind, self.sealer.seal(written(entry), entry.id, from_file=False, kind=kind))
         if kind == "skills" and entry.published:
             self.publish(entry.id)
         return str(entry.id)
@@ -99,12 +99,20 @@ class Draft:
             given = given | {"backends": [_without_echoes(old, backend) for backend in backends]}
         new = self._validate_update(kind, old, given, strict=strict)
         unsealed = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
-        new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False)
+        new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False, kind=kind)
         if backends:
             new["backends"] = list(_with_stored_keys(old, backends, new["backends"]))
         self.put(kind, new)
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)
+
+    def replace_secret(self, app_id: str, secret: str, overlap_until: int | None) -> None:
+        """With `overlap_until`, the app's old secret works until then, and its sessions live on."""
+        had_one = "secret" in self.fields["apps"][app_id]
+        self.update("apps", app_id, {"secret": secret})
+        if overlap_until and had_one:
+            _, envelope, _ = self.events[-1]
+            envelope["overlap_until"] = overlap_until
 
     def _validate_update(self, kind: str, old: Json, given: Json, *, strict: bool) -> Json:
         """The fields after the update. The secrets among the given ones are not sealed yet."""
@@ -123,7 +131,7 @@ class Draft:
 
     def _forbidden_changes(self, kind: str, old: Json, given: Json) -> Iterator[Problem]:
         changes = {name: value for name, value in given.items() if value != old.get(name)}
-        fixed = ("id", "name") if kind in _NAMED_KINDS else ("id",)
+        fixed = ("id", "name") if kind in (*_NAMED_KINDS, "people") else ("id",)
         yield from (Problem((name,), "cannot change") for name in fixed if name in changes)
         checked_even_if_unchanged = {name: given[name] for name in ("trusted", "backends") if name in given}
         yield from file_only_problems(changes | checked_even_if_unchanged)

@@ -1,8 +1,8 @@
-"""The catalog's entries other than agents: teams, hubs, skills, companies and apps."""
+"""The catalog's entries other than agents: teams, hubs, skills, companies, apps and people."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_validator
 
 from agentlog import limits
 from agentlog.catalog.agents import AGENT, Callee
@@ -132,6 +132,22 @@ class App(Definition):
     trusted: bool = False  # set by the catalog: the address came from the config file
 
 
+class Person(Definition):
+    """Someone who acts under their own name, with a token of their own."""
+
+    name: Name
+    id: Name = ""  # always the name, which is what the record shows
+    role: Annotated[Literal["readonly", "user", "operator", "admin"], AnyCase]
+    token: Secret | None = None
+    token_env: Variable | None = None
+    enabled: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _use_name_as_id(cls, data: Any) -> Any:
+        return {**data, "id": data["name"]} if isinstance(data, dict) and isinstance(data.get("name"), str) else data
+
+
 # Each kind of entry refers only to kinds before it.
 KINDS: dict[str, TypeAdapter[Any]] = {
     "hubs": TypeAdapter(Hub),
@@ -140,4 +156,5 @@ KINDS: dict[str, TypeAdapter[Any]] = {
     "teams": TypeAdapter(Team),
     "companies": TypeAdapter(Company),
     "apps": TypeAdapter(App),
+    "people": TypeAdapter(Person),
 }

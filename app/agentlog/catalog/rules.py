@@ -74,6 +74,10 @@ def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
             yield from require_known(("companies", company.id, "agents", n), name, "agent or team", callees)
     for app in entries["apps"].values():
         yield from require_known(("apps", app.id, "company"), app.company, "company", entries["companies"])
+    holders: dict[str, str] = {}
+    for person in entries["people"].values():
+        if person.enabled and person.token and holders.setdefault(person.token, person.name) != person.name:
+            yield Problem(("people", person.id, "token"), f"{holders[person.token]!r} has the same token")
     in_force = {skill.id: skill for skill in entries["skills"].values() if skill.enabled and skill.published}
     for hub_id, companies in contested_hubs(entries, in_force).items():
         for company_id in companies[1:]:

@@ -35,6 +35,11 @@ def app_secret_digest(keys: Keys, app_id: str, secret: str) -> str:
     return keys.digest("app", f"{app_id}:{secret}")
 
 
+def token_digest(keys: Keys, token: str) -> str:
+    """Of a role token, or of a person's. Like an app's secret, it is only ever compared."""
+    return keys.digest("token", token)
+
+
 def file_only_problems(fields: Json, path: Path = ()) -> Iterator[Problem]:
     """A problem for each field that only the config file may set."""
     for name, value in fields.items():
@@ -102,7 +107,7 @@ class Sealer:
         self._keys, self._vault = keys, vault
         self._pending: dict[str, tuple[str, str]] = {}  # the holder and the secret, by its name in the vault
 
-    def seal(self, fields: Json, holder: str, *, from_file: bool) -> Json:
+    def seal(self, fields: Json, holder: str, *, from_file: bool, kind: str = "agents") -> Json:
         """`holder` is the entry's id. Only the config file may take a secret from the environment."""
         sealed = dict(fields)
         for name in (APP_SECRET, *CREDENTIALS):
@@ -113,6 +118,8 @@ class Sealer:
                 continue
             if name == APP_SECRET:
                 sealed[name] = app_secret_digest(self._keys, holder, conceal(value))
+            elif kind == "people":
+                sealed[name] = token_digest(self._keys, conceal(value))
             else:
                 sealed[name] = self._name(holder, value)
         if headers := _header_values(fields, from_file):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlog.catalog.agents import AnyAgent
-from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Skill, SkillVersion, Team
+from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, SkillVersion, Team
 from agentlog.catalog.fields import origin, restored
 from agentlog.catalog.grants import Grants
 from agentlog.catalog.pins import Pins
@@ -12,11 +12,19 @@ from agentlog.catalog.problems import Invalid
 from agentlog.catalog.rules import by_name, contested_hubs
 from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.errors import Code
-from agentlog.log.event import AnyEvent
+from agentlog.log.event import AnyEvent, Event
 from agentlog.log.events import Json
-from agentlog.log.events.catalog import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED
+from agentlog.log.events.catalog import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED, Change, Fields
 
-_SHAPES = {"hubs": Hub, "skills": Skill, "agents": AnyAgent, "teams": Team, "companies": Company, "apps": App}
+_SHAPES = {
+    "hubs": Hub,
+    "skills": Skill,
+    "agents": AnyAgent,
+    "teams": Team,
+    "companies": Company,
+    "apps": App,
+    "people": Person,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +52,8 @@ class CatalogState:
         self.teams: dict[str, Team] = self.entries["teams"]
         self.companies: dict[str, Company] = self.entries["companies"]
         self.apps: dict[str, App] = self.entries["apps"]
+        self.people: dict[str, Person] = self.entries["people"]
+        self.old_secrets: dict[str, tuple[str, int]] = {}  # by app: the replaced secret's digest, and when it dies
         self.published: dict[str, SkillVersion] = {}
         self.pins, self.grants = Pins(), Grants(self.apps)
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
@@ -64,8 +74,7 @@ class CatalogState:
             if kind == "hubs" and ("auth" in changes or origin(old.get("url")) != origin(fields["url"])):
                 self.grants.hub_moved(entry_id)
             self.entries[kind][entry_id] = restored(_SHAPES[kind], fields)
-            if changes.get("enabled") is False or "secret" in changes:
-                self._revoked[kind, entry_id] = event.seq
+            self._note_revocation(event, old)
         elif SKILL_PUBLISHED.matches(event):
             self.published[event.envelope["id"]] = restored(SkillVersion, event.payload["fields"])
         elif CONFIG_APPLIED.matches(event):
@@ -75,6 +84,16 @@ class CatalogState:
         self.pins.fold(event)
         self.grants.fold(event)
         self.head, self._named, self._contested, self._offers = event, None, None, {}
+
+    def _note_revocation(self, change: Event[Change, Fields], old: Json) -> None:
+        kind, entry_id, changes = change.envelope["kind"], change.envelope["id"], change.payload["fields"]
+        if until := change.envelope.get("overlap_until"):
+            self.old_secrets[entry_id] = old["secret"], until
+        elif "secret" in changes:
+            self.old_secrets.pop(entry_id, None)
+            self._revoked[kind, entry_id] = change.seq
+        if changes.get("enabled") is False:
+            self._revoked[kind, entry_id] = change.seq
 
     @property
     def named(self) -> dict[str, AnyAgent | Team]:
@@ -94,8 +113,12 @@ class CatalogState:
         return pinned in (own, own | {"tools": []})
 
     def epoch(self, app: App) -> int:
-        """Rises whenever the app's sessions must die: it or its company is disabled, or its secret changes."""
+        """Rises whenever the app's sessions must die: it or its company is disabled, or its secret dies at once."""
         return max(self._revoked.get(("apps", app.id), 0), self._revoked.get(("companies", app.company), 0))
+
+    def epoch_of_person(self, name: str) -> int:
+        """Rises whenever the person is disabled, so that enabling them again brings back no sign-in."""
+        return self._revoked.get(("people", name), 0)
 
     def barred(self, app: App) -> Code | None:
         if not app.enabled:

@@ -33,10 +33,10 @@ def openapi_document(routes: list[Route]) -> Json:
         if route.body:
             body = _over_http(roots[n, "validation"])
             content = {"application/json": {"schema": _patch_of(body, schemas) if route.method == "PATCH" else body}}
-            operation["requestBody"] = {"required": True, "content": content}
+            operation["requestBody"] = {"required": not path.endswith("/reset-secret"), "content": content}
     security = {
         "app": {"type": "http", "scheme": "basic", "description": "An App ID and its secret."},
-        "token": {"type": "http", "scheme": "bearer", "description": "A role token."},
+        "token": {"type": "http", "scheme": "bearer", "description": "A person's token, or a role token."},
     }
     return {
         "openapi": "3.1.0",
@@ -84,6 +84,7 @@ def _admin_answers() -> tuple[Json, dict[tuple[str, str], tuple[str, Json]]]:
         if secrets := [name for name in SECRETS if fields.pop(name, None)]:
             fields["stored_secrets"] = _list({"enum": secrets})
     shown["ShownApp"]["properties"]["secret"] = {"type": "string", "description": "Only when it is made or reset."}
+    shown["ShownPerson"]["properties"]["token"] = shown["ShownApp"]["properties"]["secret"]
     shown["ShownSkill"]["properties"]["version"] = {"type": ["integer", "null"]}
     text, maybe = {"type": "string"}, {"type": ["string", "null"]}
     event = _object(at=text, type=text, actor=maybe, stream=text, seq={"type": "integer"}, hash=text)
@@ -93,6 +94,7 @@ def _admin_answers() -> tuple[Json, dict[tuple[str, str], tuple[str, Json]]]:
         answers["POST", kind] = "201", entry
         answers["GET", f"{kind}/{{id}}"] = answers["PATCH", f"{kind}/{{id}}"] = "200", entry
     answers["POST", "apps/{id}/reset-secret"] = answers["GET", "apps/{id}"]
+    answers["POST", "people/{id}/reset-token"] = answers["GET", "people/{id}"]
     answers["POST", "skills/{id}/publish"] = answers["GET", "skills/{id}"]
     return shown, answers
 

@@ -1,9 +1,8 @@
-"""The operator's own callers: role tokens, and open mode."""
+"""The operator's own callers: people, role tokens, and open mode."""
 
 import secrets
 from collections.abc import Sequence
 from enum import IntEnum
-from hmac import compare_digest
 from typing import NamedTuple
 
 from aiohttp import web
@@ -11,10 +10,12 @@ from yarl import URL
 
 from agentlog.catalog import demo
 from agentlog.catalog.config import is_loopback
+from agentlog.catalog.sealing import token_digest
 from agentlog.log.keys import write_private
 from agentlog.redaction import conceal
 from agentlog.runtime.runtime import Runtime
 
+PERSON = "person:"
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "Via")
 
 
@@ -28,6 +29,11 @@ class Role(IntEnum):
 class Caller(NamedTuple):
     role: Role
     name: str  # the owner of its runs and the actor of its changes; it has a colon, which no app's id has
+    credential: str = ""  # the digest of its token
+
+    @property
+    def is_person(self) -> bool:
+        return self.name.startswith(PERSON)
 
 
 OPEN_MODE = Caller(Role.admin, "local:open")
@@ -46,12 +52,30 @@ class Tokens:
                     self.admin_token_file, (shared if location.database_url else secrets.token_urlsafe(32)) + "\n"
                 )
             tokens = [(Role.admin, location.admin_token() or "")]
-        digests = {runtime.keys.digest("token", conceal(token)): role for role, token in sorted(tokens) if token}
-        self.callers = {digest: Caller(role, f"{role.name}:{digest[:12]}") for digest, role in digests.items()}
+        digests = {token_digest(runtime.keys, conceal(token)): role for role, token in sorted(tokens) if token}
+        self._roles = {digest: Caller(role, f"{role.name}:{digest[:12]}", digest) for digest, role in digests.items()}
+        self._callers, self._catalog_seq = self._roles, 0
+
+    @property
+    def callers(self) -> dict[str, Caller]:
+        """By the digest of their token. One that is also a role token is shared, so it stands for no person."""
+        catalog = self._runtime.catalog
+        if self._catalog_seq != catalog.seq:
+            people = {
+                person.token: Caller(Role[person.role], PERSON + person.name, person.token)
+                for person in catalog.people.values()
+                if person.enabled and person.token
+            }
+            self._callers, self._catalog_seq = people | self._roles, catalog.seq
+        return self._callers
 
     def by_token(self, token: str) -> Caller | None:
-        digest = self._runtime.keys.digest("token", token)
-        return next((caller for known, caller in self.callers.items() if compare_digest(known, digest)), None)
+        """The digest is keyed, so the time that the look-up takes says nothing about any token."""
+        return self.callers.get(token_digest(self._runtime.keys, token))
+
+    def is_current(self, caller: Caller) -> bool:
+        """False once a person's token is revoked, or their role has changed."""
+        return not caller.is_person or self.callers.get(caller.credential) == caller
 
     def identify(self, request: web.Request, *, open_mode: bool) -> Caller | None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -62,7 +86,7 @@ class Tokens:
     def is_open(self) -> bool:
         catalog = self._runtime.catalog
         demo_only = demo.ACTOR in catalog.applied and all(app_id == demo.APP_ID for app_id in catalog.apps)
-        return self._may_be_open and (demo_only or not catalog.apps)
+        return self._may_be_open and not catalog.people and (demo_only or not catalog.apps)
 
 
 def _is_local(request: web.Request) -> bool:

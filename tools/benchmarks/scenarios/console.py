@@ -8,11 +8,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from agentlog.catalog.config import parse_config
-from agentlog.catalog.entries import KINDS
 from agentlog.engine.team.runs import RunRequest
 from agentlog.log.event import DAY, EventType, now
 from agentlog.log.location import Location
 from agentlog.runtime.runtime import open_runtime
+from agentlog.web.console.forms import FORMS
 from tools.benchmarks.harness import Bench, offering
 from tools.benchmarks.scenarios.scale import TOKEN, get, median_seconds
 
@@ -40,7 +40,7 @@ def run(bench: Bench) -> None:
         *("", "?period=week", "?period=month", "?period=month&app=app-3", "/playground", "/audit", "/sign-in"),
         *(f"/runs?{search}" for search in SEARCHES),
         *(f"/runs/{run_id}{tab}" for run_id in run_ids for tab in TABS),
-        *(f"/{place}" for place in (*KINDS, *ENTRIES, *(f"new/{kind}" for kind in KINDS))),
+        *(f"/{place}" for place in (*FORMS, *ENTRIES, *(f"new/{kind}" for kind in FORMS))),
     ]
     with bench.agentlog(CONFIG, *TOKEN, data_dir=data_dir) as server:
         get(server, f"/admin/v1/runs/{run_ids[-1]}/export")  # it returns once checkpoints cover the log

@@ -1,6 +1,6 @@
 """The events of the catalog: every administrative change."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agentlog.log.event import EventType
 from agentlog.log.events import Actor, Json
@@ -9,8 +9,12 @@ CATALOG = "catalog"  # the stream
 
 
 class Entry(Actor):
-    kind: str  # agents, teams, skills, hubs, companies or apps
+    kind: str  # agents, teams, skills, hubs, companies, apps or people
     id: str
+
+
+class Change(Entry):
+    overlap_until: NotRequired[int]  # an app's replaced secret works until then
 
 
 class Fields(TypedDict):
@@ -21,6 +25,6 @@ class Entries(TypedDict):
     entries: dict[str, dict[str, Json]]  # by kind and id: what the file now says, where that changed
 
 
-ENTRY_CHANGED = EventType[Entry, Fields]("entry.changed")
+ENTRY_CHANGED = EventType[Change, Fields]("entry.changed")
 SKILL_PUBLISHED = EventType[Entry, Fields]("skill.published")
 CONFIG_APPLIED = EventType[Actor, Entries]("config.applied")

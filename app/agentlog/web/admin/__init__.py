@@ -2,12 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Annotated
 
 from aiohttp import web
+from pydantic import Field, TypeAdapter
 
+from agentlog import limits
 from agentlog.catalog.draft import Taken
 from agentlog.catalog.entries import KINDS
-from agentlog.catalog.problems import Invalid
+from agentlog.catalog.fields import Definition
+from agentlog.catalog.problems import Invalid, validate
 from agentlog.log.events import Json
 from agentlog.web.admin.entries import Entries
 from agentlog.web.admin.trail import TrailQuery, read_trail, trail_entry
@@ -17,6 +21,13 @@ from agentlog.web.wire import HttpError, json_response, read_json
 
 ROOT = "/admin/v1"
 Action = Callable[[web.Request, str], Awaitable[Json]]
+
+
+class SecretReset(Definition):
+    overlap_seconds: Annotated[float, Field(ge=0, le=limits.SECRET_OVERLAP_SECONDS)] = 0
+
+
+_RESET = TypeAdapter(SecretReset)
 
 
 def routes(service: Service) -> list[Route]:
@@ -35,7 +46,11 @@ def routes(service: Service) -> list[Route]:
         return await entries.update(actor, kind, request.match_info["id"], await read_json(request))
 
     async def reset_secret(request: web.Request, actor: str) -> Json:
-        return await entries.reset_secret(actor, request.match_info["id"])
+        reset = validate(_RESET, await read_json(request) if request.body_exists else {}, strict=True)
+        return await entries.reset_secret(actor, request.match_info["id"], reset.overlap_seconds)
+
+    async def reset_token(request: web.Request, actor: str) -> Json:
+        return await entries.reset_token(actor, request.match_info["id"])
 
     async def publish(request: web.Request, actor: str) -> Json:
         return await entries.publish(actor, request.match_info["id"])
@@ -45,7 +60,8 @@ def routes(service: Service) -> list[Route]:
         return {"events": [trail_entry(event) for event in events], "next": cursor}
 
     table = [
-        _route("POST", "apps/{id}/reset-secret", reset_secret, "Replace an app's secret, and end its sessions"),
+        _route("POST", "apps/{id}/reset-secret", reset_secret, "Replace an app's secret")._replace(body=_RESET),
+        _route("POST", "people/{id}/reset-token", reset_token, "Replace a person's token, and end their sign-ins"),
         _route("POST", "skills/{id}/publish", publish, "Make a skill's draft its next version"),
         _route("GET", "audit", audit, "The audit trail, newest first")._replace(query=TrailQuery),
     ]

@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.sealing import concealed
+from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.wire import HttpError
 
 T = TypeVar("T")
+
+_OWN_SECRETS = {"apps": "secret", "people": "token"}  # made here, unless they are given
 
 
 class Entries:
@@ -40,13 +43,13 @@ class Entries:
         return entries.get(key, named)
 
     async def create(self, actor: str, kind: str, given: Any) -> Json:
-        """A new app comes back with its secret, which is never shown again."""
-        fields = _mapping(given)
-        if kind == "apps" and fields.get("secret") is None:
-            fields = fields | {"secret": _new_secret()}
+        """A new app comes back with its secret, and a new person with their token. Neither is ever shown again."""
+        fields, own = _mapping(given), _OWN_SECRETS.get(kind)
+        if own and fields.get(own) is None:
+            fields = fields | {own: _new_secret(kind)}
         entry_id = await self._change(actor, lambda draft: draft.create(kind, fields, strict=self._strict))
         created = self.one(kind, entry_id)
-        return created | {"secret": fields["secret"].strip()} if kind == "apps" else created
+        return created | {own: fields[own].strip()} if own else created
 
     async def update(self, actor: str, kind: str, key: str, given: Any) -> Json:
         """Fields that are sent back as they were shown count as not sent, so an entry can be read, edited and sent."""
@@ -62,9 +65,15 @@ class Entries:
         await self._change(actor, edit)
         return self.one(kind, entry_id)
 
-    async def reset_secret(self, actor: str, app_id: str) -> Json:
-        secret = _new_secret()
-        return await self.update(actor, "apps", app_id, {"secret": secret}) | {"secret": secret}
+    async def reset_secret(self, actor: str, app_id: str, overlap_seconds: float = 0) -> Json:
+        self.find("apps", app_id)
+        secret, until = _new_secret("apps"), now() + round(overlap_seconds * SECOND) if overlap_seconds else None
+        await self._change(actor, lambda draft: draft.replace_secret(app_id, secret, until))
+        return self.one("apps", app_id) | {"secret": secret}
+
+    async def reset_token(self, actor: str, name: str) -> Json:
+        token = _new_secret("people")
+        return await self.update(actor, "people", name, {"token": token}) | {"token": token}
 
     async def publish(self, actor: str, skill_id: str) -> Json:
         self.find("skills", skill_id)
@@ -90,8 +99,8 @@ def _same(one: object, other: object) -> bool:
     return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 
-def _new_secret() -> str:
-    return f"als_{secrets.token_urlsafe(32)}"
+def _new_secret(kind: str) -> str:
+    return f"{'alp' if kind == 'people' else 'als'}_{secrets.token_urlsafe(32)}"
 
 
 def _mapping(given: Any) -> Json:

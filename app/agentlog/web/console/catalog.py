@@ -20,7 +20,15 @@ from agentlog.web.console.panels import client_config, panels
 from agentlog.web.tokens import Role
 
 PAGE_ENTRIES = 100
-NOUNS = {"companies": "company", "apps": "app", "agents": "agent", "teams": "team", "skills": "skill", "hubs": "hub"}
+NOUNS = {
+    "companies": "company",
+    "apps": "app",
+    "agents": "agent",
+    "teams": "team",
+    "skills": "skill",
+    "hubs": "hub",
+    "people": "person",
+}
 Action = Callable[[PageContext, Entries, str, Json], Awaitable[web.Response]]
 
 

@@ -106,7 +106,7 @@ async def cancel(ctx: PageContext) -> web.Response:
 
 
 async def stream(ctx: PageContext) -> web.StreamResponse:
-    return await follow(ctx.service, ctx.request, (await _visible_record(ctx)).id)
+    return await follow(ctx.service, ctx.request, ctx.caller, (await _visible_record(ctx)).id)
 
 
 PAGES: list[Page] = [

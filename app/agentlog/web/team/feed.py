@@ -1,5 +1,7 @@
 """A run as server-sent events. An event's id is its `seq`, so a cursor is good on any node and after any restart."""
 
+from functools import partial
+
 from aiohttp import web
 
 from agentlog.log.event import AnyEvent
@@ -8,6 +10,7 @@ from agentlog.log.store import Store
 from agentlog.projections.team import public_event
 from agentlog.web.service import Service
 from agentlog.web.sse import HEADERS, HEARTBEAT, RunFeed, encode
+from agentlog.web.tokens import Caller
 from agentlog.web.wire import HttpError
 
 
@@ -41,7 +44,7 @@ def cursor_of(request: web.Request) -> int:
 
 
 async def follow(
-    service: Service, request: web.Request, run_id: str, headers: dict[str, str] | None = None
+    service: Service, request: web.Request, caller: Caller, run_id: str, headers: dict[str, str] | None = None
 ) -> web.StreamResponse:
     """Stream the run from the request's cursor. At its end the answer is 204, on which an EventSource stops."""
     store, after = service.runtime.store, cursor_of(request)
@@ -54,4 +57,5 @@ async def follow(
     feed = Feed(after)
     frames = feed.take(await store.read(run_id))
     first = service.streams.retry + (frames or HEARTBEAT)
-    return await service.streams.respond(request, run_id, feed, first, headers=HEADERS | (headers or {}))
+    allowed = partial(service.tokens.is_current, caller)
+    return await service.streams.respond(request, run_id, feed, first, allowed, HEADERS | (headers or {}))

@@ -36,7 +36,7 @@ class RunRoutes:
             headers["Location"] = f"/runs/{run_id}" if caller.role >= Role.operator else links["events"]
             return json_response(links, 202, headers | {"Preference-Applied": "respond-async"})
         if streaming:
-            return await follow(self._service, request, run_id, headers)
+            return await follow(self._service, request, caller, run_id, headers)
         feed = Feed(None)
         feed.take(admitted.events)
         await self._service.streams.wait(run_id, feed)
@@ -45,7 +45,7 @@ class RunRoutes:
         return json_response(result(feed.record), http_status(feed.record), headers)
 
     async def events(self, request: web.Request, caller: Caller) -> web.StreamResponse:
-        return await follow(self._service, request, (await self._visible_run(request, caller)).id)
+        return await follow(self._service, request, caller, (await self._visible_run(request, caller)).id)
 
     async def result(self, request: web.Request, caller: Caller) -> web.Response:
         run = await self._visible_run(request, caller)
