@@ -80,18 +80,21 @@ PROMPTS: dict[str, dict[str, str]] = {
 
 
 @lru_cache(maxsize=256)
-def _split(template: str) -> list[str]:
-    """Literal text and the names of placeholders, by turns."""
-    return re.split(r"\$\{(\w+)}", template)
+def _parse(template: str) -> tuple[str, list[tuple[str, str]]]:
+    """The text before the first placeholder, and each placeholder's name with the text after it."""
+    opening, *rest = re.split(r"\$\{(\w+)}", template)
+    return opening, list(zip(rest[::2], rest[1::2], strict=True))
 
 
 def render(template: str, values: dict[str, str | Sequence[str]]) -> list[str]:
     """The text, in pieces. A value that is given as a list keeps its own pieces, so the log can refer to them."""
-    pieces = [""]
-    for n, part in enumerate(_split(template)):
-        value = values[part] if n % 2 else part
+    pieces: list[str] = []
+    text, placeholders = _parse(template)
+    for name, after in placeholders:
+        value = values[name]
         if isinstance(value, str):
-            pieces[-1] += value
+            text = f"{text}{value}{after}"
         else:
-            pieces += [*value, ""]
-    return [piece for piece in pieces if piece]
+            pieces += (text, *value) if text else value
+            text = after
+    return [*pieces, text] if text else pieces

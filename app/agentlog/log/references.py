@@ -46,7 +46,7 @@ def expand(value: Any, sources: Mapping[str, Any]) -> Any:
         if not isinstance(node, dict):
             return node
         if DIRECTIVES.isdisjoint(node):
-            return {key: whole(each, item) for key, each in node.items()}
+            return {key: each if type(each) is str else whole(each, item) for key, each in node.items()}
         match node:
             case {"$at": path}:
                 return at(path, item)
@@ -110,7 +110,9 @@ class Packer:
         self._seqs: dict[str, int] = {}  # the `text` of each event
         self._strings: dict[str, Path] = {}
         self._objects: dict[int, Path] = {}  # by `id`, which holds because the record keeps them alive
-        self._unindexed: list[tuple[object, Path]] = [(setup, ("setup",))]  # most runs never need these looked at
+        self._unindexed: list[tuple[object, Path]] = []  # most runs never need these looked at
+        for name in ("agents", "skills"):
+            self._unindexed.append((setup.get(name, ()), ("setup", name)))
 
     def add(self, seq: int, payload: Mapping[str, Any]) -> None:
         self._seqs.setdefault(payload["text"], seq)
@@ -157,23 +159,28 @@ class Packer:
             return {"$at": path}
         if not DIRECTIVES.isdisjoint(value):
             return {"$literal": value}
-        return {key: self._pack(item) for key, item in value.items()}
+        return {key: self._pack_text(v) if isinstance(v, str) else self._pack(v) for key, v in value.items()}
 
     def _pack_text(self, text: str) -> Any:
         if isinstance(text, Remembered):  # however short: no run may hold a copy of another turn's words
             return {"$at": ["memory", text.number, "content"]}
         if isinstance(text, Joined):
-            return {"$text": [self._part(piece) for piece in text.pieces]}
+            seqs = self._seqs  # most pieces are short or an event's text, which needs no call
+            parts = [
+                (p if len(p) <= SHORT_TEXT else seqs.get(p)) or self._part(p) if type(p) is str else self._pack_text(p)
+                for p in text.pieces
+            ]
+            return {"$text": parts}
         part = self._part(text)
         return {"$text": [part]} if isinstance(part, int) else part
 
     def _part(self, text: str) -> Any:
-        if isinstance(text, Remembered | Joined):
-            return self._pack_text(text)
         if len(text) <= SHORT_TEXT:
             return text
         if seq := self._seqs.get(text):
             return seq
+        if len(text) <= SHORT_VALUE:
+            return text
         self._catch_up()
         return {"$at": self._strings[text]} if text in self._strings else text
 
@@ -197,17 +204,18 @@ class Packer:
         while self._unindexed:
             self._index(*self._unindexed.pop())
 
-    def _index(self, value: object, path: Path) -> None:
-        if isinstance(value, str):
-            if len(value) > SHORT_VALUE:
-                self._strings.setdefault(value, path)
-        elif isinstance(value, dict | list):
-            if isinstance(value, dict):
-                self._objects.setdefault(id(value), path)
-            if len(path) < DEEPEST_PATH:
-                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    if item:
-                        self._index(item, (*path, key))
+    def _index(self, value: Any, path: Path) -> None:
+        if type(value) is dict:
+            self._objects.setdefault(id(value), path)
+        if len(path) < DEEPEST_PATH:
+            for key, item in value.items() if type(value) is dict else enumerate(value):
+                if not item:
+                    continue
+                if type(item) is str:
+                    if len(item) > SHORT_VALUE:
+                        self._strings.setdefault(item, (*path, key))
+                elif type(item) is dict or type(item) is list:
+                    self._index(item, (*path, key))
 
 
 _HOLE = {"$at": ["item", "content"]}

@@ -195,7 +195,8 @@ class Store(ABC):
 
     async def read(self, stream: str, after: int = 0, limit: int = PAGE) -> list[AnyEvent]:
         """One page of a stream."""
-        return await self.decode(await self.rows(stream, after, limit))
+        rows = await self.rows(stream, after, limit)
+        return await decode(rows, self.definitions) if rows else []
 
     async def decode(self, rows: Iterable[Row]) -> list[AnyEvent]:
         """Stored events as today's code reads them."""
