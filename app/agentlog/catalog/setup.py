@@ -76,7 +76,7 @@ class Setup(Definition):
         """The ids of the hubs that its skills use."""
         return list(dict.fromkeys(tool.hub for skill in self.skills for tool in skill.tools))
 
-    @property
+    @cached_property
     def remembers(self) -> int | None:
         """How many earlier messages its agents can see, or None for all. Only models see any."""
         return self.context.window if any(agent.models for agent in self.agents) else 0

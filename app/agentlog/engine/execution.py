@@ -10,7 +10,7 @@ from agentlog.engine.steps import NoAnswer, Paused, Stopped
 from agentlog.engine.strategies import STRATEGIES
 from agentlog.errors import Code
 from agentlog.log.events.runs import Result
-from agentlog.projections.memory import Memory, Turns, recall
+from agentlog.projections.memory import NO_MEMORY, Turns, recall
 from agentlog.projections.record import Record
 
 
@@ -21,7 +21,7 @@ class Conclusion:
 
 
 async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) -> Conclusion | Paused:
-    memory = recall(turns, setup.context) if turns else Memory()
+    memory = recall(turns, setup.context) if turns else NO_MEMORY
     run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory)
     code, result = None, Result()
     try:

@@ -38,7 +38,9 @@ async def store_setup(store: Store, catalog: CatalogState, origin: Origin, setup
 
 
 async def _store(store: Store, definition: Json, digest: str) -> None:
-    appender = store.appender(definition_stream(digest))
-    appender.append(DEFINITION_STORED, Nothing(), definition)
-    with suppress(Conflict):  # another run stored it first
-        await appender.durable()
+    async with store.definitions.storing:  # a burst of first calls would otherwise fill a commit with conflicts
+        if await store.definitions.find(digest) is None:
+            appender = store.appender(definition_stream(digest))
+            appender.append(DEFINITION_STORED, Nothing(), definition)
+            with suppress(Conflict):  # another node stored it first
+                await appender.durable()

@@ -5,6 +5,7 @@ Only what the catalog or the code holds is stored so. Whatever came with a sessi
 inside its run, and is erased with it.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from hashlib import sha256
 
@@ -37,6 +38,7 @@ class Definitions:
         self._fetch = fetch
         self._cache: dict[str, Json] = {}
         self._bytes = 0
+        self.storing = asyncio.Lock()
 
     async def find(self, digest: str) -> Json | None:
         if (definition := self._cache.get(digest)) is None:

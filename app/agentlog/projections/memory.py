@@ -23,6 +23,9 @@ class Memory(NamedTuple):
     recorded: Recollection | None = None  # which they are, for the record
 
 
+NO_MEMORY = Memory()
+
+
 def turns_of(events: Iterable[AnyEvent]) -> Turns:
     """From the events of completed turns, turn by turn."""
     turns: Turns = {}
@@ -47,7 +50,7 @@ def recall(turns: Turns, context: Context) -> Memory:
     """As much of the turns as the run's `context` lets a model see. This is the rule `memory`."""
     kept = _last(flattened(turns), context.window, context.max_chars)
     if not kept:
-        return Memory()
+        return NO_MEMORY
     ranges: list[list[int]] = []
     for turn in turns:
         if ranges and ranges[-1][1] == turn - 1:

@@ -18,6 +18,8 @@ from agentlog.engine.engine import Engine
 from agentlog.engine.team.sessions import TeamSession, TeamSessions
 from agentlog.log.origin import Origin
 
+RECENT_SETUPS = 64
+
 
 def _printable(text: str) -> str:
     if not text.isprintable():
@@ -73,6 +75,7 @@ class Teams:
         self._engine, self.sessions = engine, sessions
         self.definitions: CatalogState = engine.catalog  # a one-off command may put its own in their place
         self._file_order = {agent.id: n for n, agent in enumerate(config.agents)}
+        self._recent: dict[tuple[int, str], Setup] = {}  # by the catalog's `seq` and the request's options
 
     def agents(self, session: TeamSession | None = None) -> dict[str, AnyAgent]:
         """The enabled agents, by name: the config file's in its order, the rest, and over them the session's own."""
@@ -102,6 +105,17 @@ class Teams:
         return await self._engine.submit(submission)
 
     def _setup(self, request: RunRequest, session: TeamSession | None) -> Setup:
+        """Callers repeat their options, and a setup that is used again has its pinned form ready."""
+        if session and session.registered:
+            return self._new_setup(request, session)
+        key = self.definitions.seq, request.model_dump_json(exclude={"prompt", "session_id"}, exclude_unset=True)
+        if key not in self._recent:
+            if len(self._recent) >= RECENT_SETUPS:
+                self._recent.clear()
+            self._recent[key] = self._new_setup(request, None)
+        return self._recent[key]
+
+    def _new_setup(self, request: RunRequest, session: TeamSession | None) -> Setup:
         known, names, display = self.agents(session), request.agents, None
         options: Options = request
         if request.team is not None:
