@@ -55,7 +55,8 @@ CREATE TABLE runs (
     tokens       INTEGER NOT NULL DEFAULT 0,
     cost         REAL NOT NULL DEFAULT 0,
     erased       INTEGER NOT NULL DEFAULT 0,
-    wakes_at     INTEGER               -- while it is paused, the deadline of that wait
+    wakes_at     INTEGER,              -- while it is paused, the deadline of that wait
+    subject      TEXT                  -- keyed digest of whom it is about
 );
 CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
 CREATE INDEX runs_by_time ON runs (started_at);
@@ -64,6 +65,7 @@ CREATE INDEX runs_by_agent ON runs (agent, started_at) WHERE agent IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, started_at) WHERE status <> 'completed';
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at) WHERE strategy <> 'solo';
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
+CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL;
 
 -- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.
 CREATE TABLE quotas (
@@ -114,11 +116,12 @@ BEGIN UPDATE events SET payload = NULL, salt = NULL WHERE stream = new.stream AN
 
 CREATE TRIGGER run_accepted INSTEAD OF INSERT ON projector WHEN new.type = 'run.accepted'
 BEGIN
-    INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, started_at) VALUES (
+    INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, subject, started_at)
+    VALUES (
         new.run, new.stream, json_extract(new.envelope, '$.owner'), json_extract(new.envelope, '$.company'),
         json_extract(new.envelope, '$.agent'), json_extract(new.envelope, '$.strategy'),
         json_extract(new.envelope, '$.conversation'), json_extract(new.envelope, '$.turn'),
-        json_extract(new.envelope, '$.call'), new.at);
+        json_extract(new.envelope, '$.call'), json_extract(new.envelope, '$.subject'), new.at);
     INSERT INTO quotas VALUES (json_extract(new.envelope, '$.owner'), new.at / 86400000000, 1, 1, 1)
     ON CONFLICT DO UPDATE SET
         today = iif(day = excluded.day, today + 1, 1), day = excluded.day, running = running + 1, total = total + 1;

@@ -35,6 +35,12 @@ class Code(StrEnum):
         "The arguments are not valid. Send requestId (up to 128 bytes), message (up to 16 KiB) "
         "and optionally conversationId, all as text.",
     )
+    INVALID_METADATA = (
+        "INVALID_METADATA",
+        "The subject or the labels are not valid. A subject is text of up to 256 characters. A run has up to 16 "
+        "labels, inherited ones included, each a name of up to 64 characters with a text of up to 256.",
+    )
+    SUBJECT_CONFLICT = "SUBJECT_CONFLICT", "A conversation cannot change its subject."
     AGENT_NOT_AVAILABLE = "AGENT_NOT_AVAILABLE", "The agent is not available to this application."
     CONVERSATION_NOT_FOUND = "CONVERSATION_NOT_FOUND", "The conversation was not found."
     IDEMPOTENCY_CONFLICT = "IDEMPOTENCY_CONFLICT", "The requestId was already used with different input."

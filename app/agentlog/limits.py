@@ -37,6 +37,11 @@ DEFINITION_CACHE_BYTES = 16 * MIB
 
 # Headers of a model agent or a hub
 HEADERS = 32
+# Subjects, labels and search
+SUBJECT_CHARS = 256
+LABELS = 16
+LABEL_NAME_CHARS = 64
+LABEL_VALUE_CHARS = 256
 
 # Teams
 ROUNDS = 20

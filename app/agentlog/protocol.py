@@ -13,6 +13,8 @@ CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 TASKS = "io.modelcontextprotocol/tasks"
+SUBJECT = "agentlog/subject"
+LABELS = "agentlog/labels"
 
 # The parameter that the header Mcp-Name repeats, by method.
 NAMED_BY = {"tools/call": "name", "tasks/get": "taskId", "tasks/update": "taskId", "tasks/cancel": "taskId"}

@@ -17,6 +17,7 @@ from agentlog.engine.admission import Submission
 from agentlog.engine.engine import Engine
 from agentlog.engine.live import LiveJournal, Permission
 from agentlog.engine.steps import Outcome, Step, Stopped
+from agentlog.engine.team.runs import Described
 from agentlog.errors import Code, UserError
 from agentlog.log.appender import Appender
 from agentlog.log.events.runs import STEP_FAILED, Failure, Success, Text
@@ -103,6 +104,13 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
         memory=flattened(source.memory),
         journal=partial(ForkJournal, parent=source, changes=changes),
     )
+    if source.foreign:  # its digest of the subject was made with another key
+        about = validate(
+            TypeAdapter(Described), {key: parent.accepted.payload.get(key) for key in Described.model_fields}
+        )
+        submission.subject, submission.labels = about.subject, about.labels
+    else:
+        submission.inherits = parent.accepted
     return (await engine.submit(submission)).run_id
 
 

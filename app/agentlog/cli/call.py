@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import orjson
 
-from agentlog.cli.options import json_option, on_interrupt, with_location
+from agentlog.cli.options import json_option, on_interrupt, subject_options, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.client import AuthorizationRequired, CallFailed, Client, Progress, Rejected, Result, Unreachable
 from agentlog.errors import Code, UserError
@@ -29,6 +29,7 @@ _NO_DEMO = (Code.INVALID_CREDENTIALS, Code.APPLICATION_DISABLED)
 @click.option("--secret", envvar="AGENTLOG_APP_SECRET", show_envvar=True, help="The App Secret.")
 @click.option("--request-id", help="Repeat one to get that call's answer, not a new execution.")
 @click.option("--conversation", help="Continue this conversation.")
+@subject_options
 @click.option("--receipt", "receipt_file", type=FILE, help="Keep the result's receipt in this file.")
 @click.option("--patience", default=120, show_default=True, type=SECONDS, help="Seconds to keep retrying.")
 @click.option("--authorization-wait", default=0, type=SECONDS, help="Seconds to wait for a hub to be authorized.")
@@ -44,6 +45,8 @@ async def call(
     secret: str | None,
     request_id: str | None,
     conversation: str | None,
+    subject: str | None,
+    labels: dict[str, str] | None,
     receipt_file: Path | None,
     patience: float,
     authorization_wait: float,
@@ -65,10 +68,10 @@ async def call(
     request_id, display = request_id or uuid.uuid4().hex, CallDisplay(live=sys.stdout.isatty() and not as_json)
     try:
         message = sys.stdin.buffer.read().decode("utf-8-sig") if message == "-" else message
-        f"{agent}{message}{request_id}{conversation}".encode()  # arguments need not have been UTF-8
+        orjson.dumps([agent, message, request_id, conversation, subject, labels])  # they need not have been UTF-8
         tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
         client = Client(url or _local_url(location), app, secret, patience=patience, tls=tls, on_retry=display.retrying)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, orjson.JSONEncodeError) as error:
         raise UserError(f"cannot make the call: {error}") from None
     try:
         async with client:
@@ -77,6 +80,8 @@ async def call(
                 message,
                 request_id=request_id,
                 conversation_id=conversation,
+                subject=subject,
+                labels=labels,
                 on_progress=display.progress,
                 on_authorization=display.links if authorization_wait else None,
                 authorization_seconds=authorization_wait,

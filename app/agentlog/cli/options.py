@@ -76,3 +76,18 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     import uvloop
 
     return uvloop.new_event_loop()
+
+
+def _parse_labels(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    if not all("=" in label for label in given):
+        raise click.BadParameter("give NAME=VALUE")
+    return dict(label.split("=", 1) for label in given) or None
+
+
+def subject_options(command: Command) -> Command:
+    """For the commands that start a run."""
+    subject = click.option("--subject", help="Whom the run is about, such as a customer's number.")
+    labels = click.option(
+        "--label", "labels", metavar="NAME=VALUE", multiple=True, callback=_parse_labels, help="Repeatable."
+    )
+    return subject(labels(command))

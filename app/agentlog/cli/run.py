@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from agentlog.cli.display import duration, indented, plain
-from agentlog.cli.options import config_option, json_option, on_interrupt, with_location
+from agentlog.cli.options import config_option, json_option, on_interrupt, subject_options, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
@@ -42,6 +42,7 @@ REPLY_CHARS = 2000  # of each step; `agentlog trace` has the rest
 @click.option("--workers", metavar="A,B", help="For supervisor.")
 @click.option("--timeout", type=float, help="Seconds for each call.")
 @click.option("--session", "session_id", help="Remember, and be remembered, in this session.")
+@subject_options
 @click.option("--max-calls", type=int, help="Stop the run past this many calls.")
 @click.option("--max-tokens", type=int, help="Stop the run past this many tokens.")
 @click.option("--max-cost", type=float, help="Stop the run past this cost.")

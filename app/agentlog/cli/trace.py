@@ -100,6 +100,8 @@ def render_header(run: RunView) -> Iterator[Text]:
         f"{run.agent} ({run.strategy})" if run.agent else run.strategy,
         f"fork of {run.parent}" if run.parent else f"called by {run.owner}",
         run.request_id and f"request {run.request_id}",
+        run.subject and f"about {run.subject}",
+        *(f"{name}={value}" for name, value in run.labels.items()),
         run.turn > 1 and f"turn {run.turn} of conversation {run.conversation}",
     )
     yield facts(

@@ -79,7 +79,8 @@ class Call:
             except Rejected as rejected:
                 if rejected.code != Code.INVALID_CURSOR:
                     raise
-        message = connection.new_request("tools/call", {**self._params, "_meta": {"progressToken": "progress"}})
+        meta = self._params["_meta"] | {"progressToken": "progress"}
+        message = connection.new_request("tools/call", {**self._params, "_meta": meta})
         self._sent_as, self._cursor = _SentAs(session, message["id"]), None
         return await connection.post(message, session, f"{JSON}, {STREAM}")
 

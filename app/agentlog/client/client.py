@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import monotonic
 from typing import Self
@@ -11,8 +11,9 @@ from typing import Self
 from agentlog.client.call import Call, invoke
 from agentlog.client.connection import Connection
 from agentlog.client.retry import RetryPolicy
-from agentlog.client.values import Agent, AuthorizationRequired, CallFailed, ClientError, Progress, Result
+from agentlog.client.values import Agent, AuthorizationRequired, CallFailed, ClientError, Json, Progress, Result
 from agentlog.errors import Code
+from agentlog.protocol import LABELS, SUBJECT
 
 AUTHORIZATION_POLL_SECONDS = 1.0
 
@@ -64,6 +65,8 @@ class Client:
         *,
         request_id: str | None = None,
         conversation_id: str | None = None,
+        subject: str | None = None,
+        labels: Mapping[str, str] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
         on_authorization: Callable[[dict[str, str]], object] | None = None,
         authorization_seconds: float = 600,
@@ -77,9 +80,12 @@ class Client:
         arguments = {"requestId": uuid.uuid4().hex if request_id is None else request_id, "message": message}
         if conversation_id:
             arguments["conversationId"] = conversation_id
+        meta: Json = {} if subject is None else {SUBJECT: subject}
+        if labels:
+            meta[LABELS] = dict(labels)
         try:
             agent_id = await self._id_of(agent)
-            params = {"name": f"agent_{agent_id}", "arguments": arguments}
+            params = {"name": f"agent_{agent_id}", "arguments": arguments, "_meta": meta}
             while True:
                 result = await Call(self._connection, params, self._new_retry_policy, on_progress, cancel).result()
                 code = result.content.get("errorCode")

@@ -29,6 +29,7 @@ from agentlog.log.keys import Keys
 from agentlog.log.origin import Origin
 from agentlog.log.runs import last_turn, unfinished_turns
 from agentlog.log.store import Store
+from agentlog.log.subjects import settle_about
 from agentlog.projections.record import Record
 
 
@@ -43,6 +44,9 @@ class Submission:
     call: str | None = None
     session: tuple[str, str] | None = None  # a team-API session's stream and id
     memory: list[Json] | None = None  # a fork's own copy of what its parent remembered
+    subject: str | None = None  # whom it is about, as `checked_subject` gives it; a later turn inherits it without
+    labels: dict[str, str] | None = None
+    inherits: AnyEvent | None = None  # the start of a fork's parent, whose subject and labels it takes
     journal: Callable[[Record, Appender, Budget, Permission], LiveJournal] = LiveJournal
 
 
@@ -113,7 +117,8 @@ class Admissions:
         self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None
     ) -> Admitted | None:
         setup, origin = submission.setup, submission.origin
-        turn = await self._next_turn(submission, conversation) if conversation else 1
+        turn, earlier = await self._next_turn(submission, conversation) if conversation else (1, submission.inherits)
+        about = settle_about(self._keys, origin.app, submission.subject, submission.labels, earlier)
         stored_setup = await store_setup(self._store, self._catalog, origin, setup)
         await self._permissions.require(origin, setup)
         if not await self._clear_to_start(run_id):
@@ -129,6 +134,12 @@ class Admissions:
             admission["call"] = submission.call
         if submission.session:
             admission["session"], given["session_id"] = submission.session
+        if about.digest:
+            admission["subject"] = about.digest
+        if about.subject:
+            given["subject"] = about.subject
+        if about.labels:
+            given["labels"] = about.labels
         if submission.memory:
             given["memory"] = submission.memory
         appender, quota = self._store.appender(run_id), self._permissions.quota(origin, new=True)
@@ -149,7 +160,8 @@ class Admissions:
             raise Unavailable
         return True
 
-    async def _next_turn(self, submission: Submission, conversation: str) -> int:
+    async def _next_turn(self, submission: Submission, conversation: str) -> tuple[int, AnyEvent | None]:
+        """Its number, and the start of the turn before it."""
         last, display = await last_turn(self._store, conversation), submission.setup.display
         if not submission.session and not (
             last and (last.owner, last.agent) == (submission.origin.owner, display and display.id)
@@ -162,7 +174,7 @@ class Admissions:
             and len(await unfinished_turns(self._store, conversation, turn)) >= limits.QUEUED_TURNS
         ):
             raise Refused(Code.RATE_LIMITED, retry_after=5)
-        return turn
+        return turn, (await self._store.read(last.id, limit=1))[0] if last else None
 
     async def _rejoin(self, submission: Submission, events: list[AnyEvent]) -> Admitted | None:
         record = await complete_record(self._store, events)

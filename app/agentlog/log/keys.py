@@ -33,6 +33,10 @@ class Keys:
         """The id of the run that a requestId means. Each reuse after its 90 days is a new generation."""
         return self.digest("run", f"{owner}\0{generation}\0{request_id}")
 
+    def subject(self, app: str | None, subject: str) -> str:
+        """Each app has subjects of its own. The operator's callers, who have no app, share theirs."""
+        return self.digest("subject", f"{app or ''}\0{subject}")
+
     def session_prefix(self, session_id: str) -> str:
         """How the streams of a team-API session are named, up to the generation."""
         return f"session/{self.digest('session', session_id)}/"

@@ -22,6 +22,8 @@ def run_entry(run: RunOutline) -> Json:
         "error": (run.detail or run.code.description) if run.code else None,
         "code": run.code,
         "app": run.app,
+        "subject": run.subject,
+        "labels": run.labels,
         "erased": run.erased,
     }
 

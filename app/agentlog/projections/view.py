@@ -100,6 +100,8 @@ class RunSummary:
     parent: str | None  # the run that it was forked from
     request_id: str | None
     session_id: str | None
+    subject: str | None
+    labels: dict[str, str]
     prompt: str | None
     started_at: int
     finished_at: int | None  # when it ended or, while it is paused, when it paused
@@ -165,6 +167,8 @@ def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) ->
         parent=admission.get("parent"),
         request_id=given.get("request_id"),
         session_id=given.get("session_id"),
+        subject=given.get("subject"),
+        labels=given.get("labels", {}),
         prompt=given.get("text"),
         started_at=accepted.at,
         finished_at=state.finished_at,
@@ -205,6 +209,8 @@ def summary_json(run: RunSummary) -> Json:
         "tokens": run.tokens,
         "cost": run.cost,
         "request_id": run.request_id,
+        "subject": run.subject,
+        "labels": run.labels,
         "started_at": iso(run.started_at),
         "ms": run.duration_ms,
         "erased": run.erased,

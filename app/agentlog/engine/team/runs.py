@@ -10,6 +10,7 @@ from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import Budget, Context, Options, Strategy, Team
+from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, Problem, suggestion, validate
 from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.catalog.state import CatalogState
@@ -17,6 +18,7 @@ from agentlog.engine.admission import Admitted, Submission
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.sessions import TeamSession, TeamSessions
 from agentlog.log.origin import Origin
+from agentlog.log.subjects import checked_labels, checked_subject
 
 RECENT_SETUPS = 64
 
@@ -35,7 +37,12 @@ SessionId = Annotated[
 ]
 
 
-class RunRequest(Options):
+class Described(Definition):
+    subject: Annotated[str, BeforeValidator(checked_subject)] | None = None
+    labels: Annotated[dict[str, str], BeforeValidator(checked_labels)] | None = None
+
+
+class RunRequest(Options, Described):
     type: Literal["run"] = "run"
     prompt: str
     agents: Annotated[list[str], Field(min_length=1, max_length=limits.TEAM_AGENTS)] | None = None
@@ -98,6 +105,8 @@ class Teams:
             setup=self._setup(request, session),
             request_id=key,
             input=normalized,
+            subject=request.subject,
+            labels=request.labels,
         )
         if request.session_id:
             session = session or await self.sessions.open(request.session_id)

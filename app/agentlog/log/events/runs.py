@@ -37,6 +37,7 @@ class Admission(OriginFacts):
     agent: NotRequired[str]  # the id of the agent or team that was called
     call: NotRequired[str]  # keyed digest of the MCP session and JSON-RPC id, by which a cancellation names it
     session: NotRequired[str]  # the stream of its team-API session
+    subject: NotRequired[str]  # keyed digest of whom it is about: `log.subjects`
 
 
 class RunInput(TypedDict):
@@ -44,6 +45,8 @@ class RunInput(TypedDict):
     setup: Json  # all that the run is pinned to: `catalog.setup.Setup`. It is stored as `log.definitions` says.
     request_id: NotRequired[str]
     session_id: NotRequired[str]
+    subject: NotRequired[str]
+    labels: NotRequired[dict[str, str]]
     memory: NotRequired[list[Json]]  # a fork's own copy of what its parent remembered
 
 

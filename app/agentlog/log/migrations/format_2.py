@@ -13,6 +13,8 @@ _BOTH = [
 SQLITE = [
     "DROP TRIGGER IF EXISTS agent_called",
     "ALTER TABLE runs ADD COLUMN wakes_at INTEGER",
+    "ALTER TABLE runs ADD COLUMN subject TEXT",
+    "CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL",
     "CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL)",
     *_BOTH,
@@ -21,6 +23,8 @@ SQLITE = [
 POSTGRES = [
     "DROP FUNCTION project_calls, facts",
     "ALTER TABLE runs ADD COLUMN wakes_at bigint",
+    'ALTER TABLE runs ADD COLUMN subject text COLLATE "C"',
+    "CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL",
     'CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL)',
     'CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL)',
     *_BOTH,

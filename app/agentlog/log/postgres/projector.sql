@@ -8,10 +8,10 @@ RETURN replace(document, '\u0000', '\uffff')::json;
 CREATE FUNCTION project_acceptances(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     WITH accepted AS (
-        INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, started_at)
-        SELECT position, stream, owner, company, agent, strategy, conversation, turn, call, at
-        FROM events, json_to_record(parse_json(envelope))
-            AS (owner text, company text, agent text, strategy text, conversation text, turn bigint, call text)
+        INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, subject, started_at)
+        SELECT position, stream, owner, company, agent, strategy, conversation, turn, call, subject, at
+        FROM events, json_to_record(parse_json(envelope)) AS (
+            owner text, company text, agent text, strategy text, conversation text, turn bigint, call text, subject text)
         WHERE position BETWEEN low AND high AND type = 'run.accepted'
         RETURNING position, owner, started_at / 86400000000 AS day
     )

@@ -40,7 +40,8 @@ CREATE TABLE runs (
     tokens       bigint NOT NULL DEFAULT 0,
     cost         float8 NOT NULL DEFAULT 0,
     erased       bigint NOT NULL DEFAULT 0,
-    wakes_at     bigint
+    wakes_at     bigint,
+    subject      text COLLATE "C"
 );
 CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
 CREATE INDEX runs_by_time ON runs (started_at, position);
@@ -49,6 +50,7 @@ CREATE INDEX runs_by_agent ON runs (agent, started_at, position) WHERE agent IS 
 CREATE INDEX runs_by_status ON runs (status, started_at, position) WHERE status <> 'completed';
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at, position) WHERE strategy <> 'solo';
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
+CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL;
 
 CREATE TABLE quotas (
     owner text COLLATE "C" PRIMARY KEY, day bigint NOT NULL, today bigint NOT NULL, running bigint NOT NULL,

@@ -11,7 +11,9 @@ from agentlog.engine.admission import Admitted, Submission
 from agentlog.errors import Code, Refused
 from agentlog.log.events import Json
 from agentlog.log.origin import Origin
+from agentlog.log.subjects import checked_labels, checked_subject
 from agentlog.projections.partner import public_agent, tool_error
+from agentlog.protocol import LABELS, SUBJECT
 from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
 from agentlog.web.service import Service
 
@@ -95,6 +97,9 @@ class Tools:
                 self._service.runtime.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
                 raise Refused(Code.AGENT_NOT_AVAILABLE)
             same = f"{name} {conversation or ''} {unicodedata.normalize('NFC', message.strip())}"
+            subject, labels = _subject_and_labels(params.get("_meta"))
+            if subject or labels:
+                same = orjson.dumps([subject, labels]).decode() + same
             admitted = await runtime.submit(
                 Submission(
                     origin=Origin.partner(app.id, app.company),
@@ -104,6 +109,8 @@ class Tools:
                     input=same,
                     conversation=conversation,
                     call=call,
+                    subject=subject,
+                    labels=labels,
                 )
             )
             joins = not admitted.fresh and listens
@@ -118,6 +125,16 @@ class Tools:
                 known["authorizationRequirements"] = runtime.hubs.requirements(app, offer.setup.hubs)
             raise CallRefused(tool_error(refusal.code, known)) from None
         return admitted
+
+
+def _subject_and_labels(meta: object) -> tuple[str | None, dict[str, str]]:
+    if not isinstance(meta, dict):
+        return None, {}
+    subject, labels = meta.get(SUBJECT), meta.get(LABELS)
+    try:
+        return None if subject is None else checked_subject(subject), {} if labels is None else checked_labels(labels)
+    except ValueError:
+        raise Refused(Code.INVALID_METADATA) from None
 
 
 def _arguments(given: object) -> tuple[str, str, str | None]:

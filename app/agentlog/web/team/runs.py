@@ -15,6 +15,8 @@ from agentlog.web.team.feed import Feed, cursor_of, existing_run, follow
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError, json_response
 
+_SUBJECT_STATUSES = {Code.INVALID_METADATA: 400, Code.SUBJECT_CONFLICT: 409}
+
 
 class RunRoutes:
     def __init__(self, service: Service) -> None:
@@ -27,6 +29,8 @@ class RunRoutes:
         try:
             admitted = await self._service.operations(caller.name).start(run_request, key)
         except Refused as refusal:
+            if status := _SUBJECT_STATUSES.get(refusal.code):
+                raise HttpError(status, refusal.code.description, code=refusal.code) from None
             if refusal.code != Code.IDEMPOTENCY_CONFLICT:
                 raise
             raise HttpError(409, "the Idempotency-Key was already used with other input", code=refusal.code) from None
