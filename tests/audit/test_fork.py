@@ -124,6 +124,21 @@ async def test_a_file_is_forked_with_local_addresses_keys_and_tools(serve, model
     assert files_holding(laptop.data_dir, "my-own-key") == []
 
 
+@pytest.mark.parametrize("at", ["round/1/bot", "round/1/bot/backend/1"])
+async def test_another_model_applies_to_an_agent_that_the_config_knows_by_another_id(serve, model, tmp_path, at):
+    agent = {"name": "bot", "kind": "fallback", "backends": [model.agent("x")]} if "backend" in at else model.agent()
+    server = await serve(offering(agent | {"id": "made-in-production"}), **WITH_TOKENS)
+    file = await export(server, await team_run(server), tmp_path)
+    laptop, config = Location(tmp_path / "laptop"), tmp_path / "local.yaml"
+    config.write_text(yaml.safe_dump({"agents": [agent]}))
+    await fork(laptop, file, "--at", at, "--config", config, "--model", "big", "--system-prompt", "New.")
+    assert (model.requests[-1]["model"], model.requests[-1]["messages"][0]["content"]) == ("big", "New.")
+
+    config.write_text(yaml.safe_dump({"agents": [{"name": "bot", "kind": "echo"}]}))
+    refused = await cli(laptop, "fork", file, "--at", at, "--config", config, "--model", "big")
+    assert refused.status == 2 and "not among the definitions" in refused.err
+
+
 async def test_a_config_for_a_fork_leaves_the_catalog_alone(server, model, tmp_path):
     run_id = await team_run(server, strategy="sequential")
     await server.stop()

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from agentlog.audit.redefinition import altered, redefined
 from agentlog.audit.source import Source
-from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, FallbackAgent, MockAgent
+from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, MockAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import Budget, SkillVersion
 from agentlog.catalog.fields import Definition
@@ -92,7 +92,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
     """Returns the fork's id once it is on disk. `config` gives changed definitions, and leaves the catalog alone."""
     parent = source.record
     chosen = _chosen_attempt(parent, changes)
-    setup = Setup.restore(parent.accepted.payload["setup"])
+    setup = recorded = Setup.restore(parent.accepted.payload["setup"])
     if source.foreign:  # anyone can write a file, so its definitions are validated like any others that are new here
         setup = _local(engine, validate(TypeAdapter(Setup), setup.recorded), config or Config())
     if config:
@@ -100,7 +100,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
     submission = Submission(
         origin=Origin.fork(parent.id, None if source.foreign else parent.origin.app),
         message=parent.accepted.payload["text"] if changes.prompt is None else changes.prompt,
-        setup=_retuned(setup, chosen, changes),
+        setup=_retuned(setup, recorded, chosen, changes),
         memory=flattened(source.memory),
         journal=partial(ForkJournal, parent=source, changes=changes),
     )
@@ -166,16 +166,20 @@ async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
     return altered(setup, agents=agents)
 
 
-def _retuned(setup: Setup, chosen: Attempt, changes: Changes) -> Setup:
+def _retuned(setup: Setup, recorded: Setup, chosen: Attempt, changes: Changes) -> Setup:
+    """Change the model that answered the chosen step. It is found by name, since a config may give it another id."""
     if not (fields := changes.model_dump(include={"system_prompt", "model"}, exclude_none=True)):
         return setup
     agent_id = chosen.started.payload.get("agent")
-
-    def retuned(agent: AnyAgent) -> AnyAgent:
-        if isinstance(agent, FallbackAgent):
-            return agent.model_copy(update={"backends": [retuned(backend) for backend in agent.backends]})
-        return agent.model_copy(update=fields) if agent.id == agent_id else agent
-
-    if chosen.started.envelope["kind"] not in ("openai", "deepseek", "cache"):
+    places = [(a.name, n) for a in recorded.agents for n, model in enumerate(a.models) if model.id == agent_id]
+    if not places:
         raise UserError(f"step {changes.at} is no call to a model, so it has no model or system prompt to change")
-    return altered(setup, agents=[retuned(agent) for agent in setup.agents])
+    name, number = places[0]
+    holder = setup.by_name.get(name)
+    if holder is None or number >= len(holder.models):
+        raise UserError(f"the model of step {changes.at} is not among the definitions that the fork is given")
+    model = holder.models[number]
+    changed: AnyAgent = model.model_copy(update=fields)
+    if model is not holder:
+        changed = holder.model_copy(update={"backends": [changed if b is model else b for b in holder.answerers]})
+    return altered(setup, agents=[changed if agent is holder else agent for agent in setup.agents])
