@@ -80,6 +80,12 @@ async def test_a_fork_remembers_the_conversation_and_stays_out_of_it(server, mod
     assert asked == [["one", "deux"], ["one", "two", "three"]]
 
 
+async def test_a_fork_is_not_listed_as_a_call_to_its_agent(server):
+    run_id = (await (await server.partner()).call("a"))["runId"]
+    await fork(server, run_id, "--at", "answer")
+    assert [run["run_id"] for run in (await cli(server, "runs", "--agent", "a", "--json")).json["runs"]] == [run_id]
+
+
 async def test_no_write_is_made_unless_it_is_allowed(serve, model, hub):
     server = await serve(desk(model, hub.url), **WITH_TOKENS)
     model.script += [look(), refund("7"), "Done."]

@@ -128,7 +128,7 @@ class Admissions:
         given: RunInput = {"text": submission.message, "setup": setup.recorded}
         if submission.request_id and input_digest:
             admission["input"], given["request_id"] = input_digest, submission.request_id
-        if setup.display:
+        if setup.display and origin.kind != "fork":  # nobody called it, and a file's text must stay out of envelopes
             admission["agent"] = setup.display.id
         if submission.call:
             admission["call"] = submission.call
