@@ -60,8 +60,8 @@ def expand(value, sources, item=None):
         return [inner(each) for each in value]
     if not isinstance(value, dict):
         return value
-    if "$literal" in value:
-        return value["$literal"]
+    if "$object" in value:
+        return {key: inner(each) for key, each in value["$object"].items()}
     if "$at" in value:
         found = sources | {"item": item}
         for key in value["$at"]:

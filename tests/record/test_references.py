@@ -128,8 +128,9 @@ async def test_definitions_of_a_session_a_request_and_a_fork_are_erased_with_the
     assert not any(files_holding(folder, word) for word in words)
 
 
-async def test_a_request_takes_the_same_room_however_long_its_conversation(serve, model):
-    server = await serve(offering(model.agent()))
+@pytest.mark.parametrize("extra_body", [{}, {"$text": "a key that looks like a reference"}])
+async def test_a_request_takes_the_same_room_however_long_its_conversation(serve, model, extra_body):
+    server = await serve(offering(model.agent(extra_body=extra_body)))
     partner, turn, runs = await server.partner(), {}, []
     for n in range(30):
         result = await partner.call("bot", f"Turn {n:02}", **turn)

@@ -14,7 +14,7 @@ from agentlog import limits
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Parts
 
-DIRECTIVES = frozenset(("$at", "$text", "$join", "$each", "$json", "$literal"))
+DIRECTIVES = frozenset(("$at", "$text", "$join", "$each", "$json", "$object"))
 SHORT_TEXT = 24  # up to this length, an event's number would save nothing
 SHORT_VALUE = 64  # and up to this, neither would a path
 DEEPEST_PATH = 8  # reaches a tool's schema, and a tool call's arguments
@@ -59,7 +59,7 @@ def expand(value: Any, sources: Mapping[str, Any]) -> Any:
                 return [whole(shapes[n % len(shapes)], each) for n, each in enumerate(items)]
             case {"$json": text}:
                 return orjson.loads(whole(text, item))
-        return node["$literal"]
+        return {key: whole(each, item) for key, each in node["$object"].items()}
 
     return whole(value)
 
@@ -157,9 +157,8 @@ class Packer:
             return {"$json": self._pack_text(value.text)} if len(value.text) > SHORT_VALUE else self._pack(dict(value))
         if path := self._objects.get(id(value)):
             return {"$at": path}
-        if not DIRECTIVES.isdisjoint(value):
-            return {"$literal": value}
-        return {key: self._pack_text(v) if isinstance(v, str) else self._pack(v) for key, v in value.items()}
+        packed = {key: self._pack_text(v) if isinstance(v, str) else self._pack(v) for key, v in value.items()}
+        return packed if DIRECTIVES.isdisjoint(value) else {"$object": packed}
 
     def _pack_text(self, text: str) -> Any:
         if isinstance(text, Remembered):  # however short: no run may hold a copy of another turn's words
