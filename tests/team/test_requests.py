@@ -164,6 +164,7 @@ async def test_runs_are_filtered_and_paged_newest_first(serve, model):
     for query in ("limit=0", "limit=x", "status=fine", "since=today", "cursor=nope", "app=%00", "strategy=auto"):
         answer = await api.send("GET", f"/runs?{query}")
         assert (answer.status, answer.body["error"].partition(":")[0]) == (400, query.partition("=")[0])
+    assert (await api.send("GET", "/runs?compnay=x")).body["error"].startswith("compnay: unknown key")
     assert (await api.get("/status"))["runs"] == 6
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
+from agentlog.audit.erasure_forks import leftover_forks
 from agentlog.audit.erasure_plan import UNFINISHED, ErasurePlan, Scope, plan_erasure, runs_in
 from agentlog.engine.team.history_file import import_streams, scrub_histories
 from agentlog.engine.team.sessions import erase_session_if_empty
@@ -13,15 +14,18 @@ from agentlog.log.appender import Conflict
 from agentlog.log.event import DAY, now
 from agentlog.log.events import Actor, Nothing
 from agentlog.log.events.audit import ERASURE_COMPLETED, ERASURE_STARTED, ERASURES, STREAM_ERASED, Erasure
+from agentlog.log.events.sessions import SESSION_STREAMS
 from agentlog.log.evidence import kept_runs
-from agentlog.log.runs import RunRow
+from agentlog.log.runs import RunRow, find_run
 from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
 
 RUNS_PER_COMMIT = 64  # few, so that calls are not kept waiting
 SCRUB_TRIES, SCRUB_PAUSE = 3, 0.5
-RETENTION_ACTOR = "operator:retention"
+RETENTION_ACTOR, LEFTOVERS_ACTOR = "operator:retention", "operator:leftover-forks"
+LONGEST_RETENTION_INTERVAL = 3600.0
+LEFTOVERS_SECONDS = 1.0  # between looks at a running fork that holds erased text
 
 
 class Eraser:
@@ -52,6 +56,47 @@ class Eraser:
             if await anext(expired(), None):
                 await self._erase_all(expired(), RETENTION_ACTOR)
 
+    async def keep_retention(self, current_days: Callable[[], float | None]) -> None:
+        """Enforce the period that is in force at each turn, since another node may change it."""
+        while True:
+            interval = LONGEST_RETENTION_INTERVAL
+            if days := current_days():
+                await self.enforce_retention(days)
+                interval = min(interval, max(0.1, days * 86400 / 10))
+            await asyncio.sleep(interval)
+
+    async def repeat(self, streams: Sequence[str], actor: str) -> int:
+        """Erase what another copy of this log has erased. Its runs must have ended here, and its sessions be closed."""
+
+        async def runs() -> AsyncIterator[RunRow]:
+            for stream in streams:
+                if run := await find_run(self._store, stream):
+                    yield run
+
+        async with self._lock:
+            imports = await import_streams(self._store)
+            others = [stream for stream in streams if stream in imports or stream.startswith(SESSION_STREAMS)]
+            return await self._erase_all(runs(), actor, others)
+
+    async def keep_erasing_leftovers(self) -> None:
+        """Erase each fork that was running when its source was erased, on any node, as soon as it ends."""
+        await self._store.next(ERASURES, 0)
+        while True:
+            async with self._lock:
+                last = await self._store.last(ERASURES)
+                running = [fork.status in UNFINISHED async for fork in leftover_forks(self._store)]
+                if not all(running):
+                    await self._erase_all(self._finished_leftovers(), LEFTOVERS_ACTOR)
+            if any(running):
+                await asyncio.sleep(LEFTOVERS_SECONDS)
+            else:
+                await self._next_completion(last.seq if last else 0)
+
+    async def _next_completion(self, after: int) -> None:
+        async for event in self._store.follow(ERASURES, after):
+            if ERASURE_COMPLETED.matches(event):
+                return
+
     async def finish_interrupted(self) -> None:
         """Scrub the files after an erasure that a crash cut short: they may still hold the text that it had erased."""
         async with self._lock:
@@ -59,18 +104,26 @@ class Eraser:
                 logger.warning("an erasure was interrupted: repeat it, unless it was for retention")
                 await self._complete(last.envelope["actor"], 0)
 
-    async def _erase_all(self, runs: AsyncIterator[RunRow], actor: str, imports: Sequence[str] = ()) -> int:
+    async def _erase_all(self, runs: AsyncIterator[RunRow], actor: str, other_streams: Sequence[str] = ()) -> int:
+        """Erase these, and then every finished fork that holds a copy of any erased run."""
         await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), Nothing())
-        await self._erase_streams(list(imports), actor)
+        await self._erase_streams(list(other_streams), actor)
+        count = await self._erase_runs(runs, actor)
+        count += await self._erase_runs(self._finished_leftovers(), actor)
+        await self._complete(actor, count)
+        return count
+
+    def _finished_leftovers(self) -> AsyncIterator[RunRow]:
+        return (fork async for fork in leftover_forks(self._store) if fork.status not in UNFINISHED)
+
+    async def _erase_runs(self, runs: AsyncIterator[RunRow], actor: str) -> int:
         count, batch = 0, []
         async for run in runs:
             batch.append(run.id)
             if len(batch) == RUNS_PER_COMMIT:
                 count += await self._erase_streams(batch, actor)
                 batch = []
-        count += await self._erase_streams(batch, actor)
-        await self._complete(actor, count)
-        return count
+        return count + await self._erase_streams(batch, actor)
 
     async def _erase_streams(self, run_ids: list[str], actor: str) -> int:
         async def erase_stream(run_id: str) -> bool:

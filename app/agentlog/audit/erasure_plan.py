@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-import orjson
 from pydantic import model_validator
 
+from agentlog.audit.erasure_forks import forks_holding
 from agentlog.catalog.fields import Definition
 from agentlog.engine.records import load_record
 from agentlog.errors import UserError
 from agentlog.log.events.catalog import CATALOG
-from agentlog.log.evidence import forks, kept_runs, turns
+from agentlog.log.evidence import kept_runs, turns
 from agentlog.log.runs import RunRow, find_run
 from agentlog.log.store import Store
 from agentlog.projections.record import Record
@@ -49,7 +49,7 @@ class LaterTurn:
 class ErasurePlan:
     runs: int = 0  # forks too
     forks: list[str] = field(default_factory=list)  # they hold copies, so they go too
-    unfinished: list[str] = field(default_factory=list)  # these are left as they are
+    unfinished: list[str] = field(default_factory=list)  # these are left; a fork among them is erased when it ends
     conversation: str | None = None
     later_turns: list[LaterTurn] = field(default_factory=list)
 
@@ -82,20 +82,14 @@ async def plan_erasure(store: Store, scope: Scope) -> ErasurePlan:
 async def runs_in(store: Store, scope: Scope) -> AsyncIterator[tuple[RunRow, bool]]:
     """The runs that still have their text, each with whether it is only here as a copy of another's."""
     one = await find_run(store, scope.run) if scope.run else None
-    remembered = bool(one and one.status == "completed" and not one.erased)  # so forks of later turns copied it
 
-    def holds_text(run: RunRow) -> bool:
+    def is_in_scope(run: RunRow) -> bool:
         if one:
-            return run.id == one.id or (remembered and run.conversation == one.conversation and run.turn > one.turn)
+            return run.id == one.id
         return run.conversation == scope.conversation or (scope.company is not None and run.company == scope.company)
 
-    copies = set()
-    for fork, envelope in await forks(store):  # first, so that an interrupted erasure can still find them
-        parent = await find_run(store, orjson.loads(envelope)["parent"])
-        if parent and (parent.id in copies or holds_text(parent)):
-            copies.add(fork.id)
-            if not fork.erased:
-                yield fork, True
+    async for fork in forks_holding(store, is_in_scope):
+        yield fork, True
     if scope.company is not None:
         async for run in kept_runs(store, company=scope.company):
             yield run, False

@@ -21,7 +21,9 @@ from agentlog.engine.team.runs import Described
 from agentlog.errors import Code, UserError
 from agentlog.log.appender import Appender
 from agentlog.log.events.runs import STEP_FAILED, Failure, Success, Text
+from agentlog.log.evidence import turns
 from agentlog.log.origin import Origin
+from agentlog.log.store import Store
 from agentlog.projections.memory import flattened
 from agentlog.projections.record import Attempt, Record
 
@@ -102,6 +104,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
         message=parent.accepted.payload["text"] if changes.prompt is None else changes.prompt,
         setup=_retuned(setup, recorded, chosen, changes),
         memory=flattened(source.memory),
+        copied_turns=list(source.memory),
         journal=partial(ForkJournal, parent=source, changes=changes),
     )
     if source.foreign:  # its digest of the subject was made with another key
@@ -111,7 +114,16 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
         submission.subject, submission.labels = about.subject, about.labels
     else:
         submission.inherits = parent.accepted
+    await _refuse_erased_text(engine.store, source)
     return (await engine.submit(submission)).run_id
+
+
+async def _refuse_erased_text(store: Store, source: Source) -> None:
+    """An export, or a source that was read a while ago, may hold what this log has erased since."""
+    admission = source.record.accepted.envelope
+    for run in await turns(store, admission["conversation"]):
+        if run.erased and (run.id == source.record.id or run.turn in source.memory):
+            raise UserError(f"run {run.id} has been erased, and the fork would bring its text back")
 
 
 def _would_write(step: str) -> str:

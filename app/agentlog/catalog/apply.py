@@ -19,7 +19,7 @@ from agentlog.catalog.problems import Invalid
 from agentlog.catalog.sealing import ADDRESSES, credential_addresses, moved_addresses, written
 from agentlog.catalog.state import patched
 from agentlog.log.events import Json
-from agentlog.log.events.catalog import CONFIG_APPLIED
+from agentlog.log.events.catalog import CONFIG_APPLIED, RETENTION_CHANGED
 
 _MERGED_BY_MEMBER = ("agents", "skills", "capabilities", "tools")  # any other list is one value
 _MERGED_BY_FIELD = ("limits", "budget", "context")
@@ -37,6 +37,12 @@ def apply_config(draft: Draft, config: Config) -> None:
             new_bases[kind] = changed
     if new_bases:
         draft.add(CONFIG_APPLIED, {"actor": draft.actor}, {"entries": new_bases})
+
+
+def apply_retention(draft: Draft, days: float | None) -> None:
+    """The period is on the record, so that it outlasts a start without the file."""
+    if days != draft.state.retention_days:
+        draft.add(RETENTION_CHANGED, {"actor": draft.actor, "days": days}, {})
 
 
 def _apply_kind(draft: Draft, kind: str, bases: dict[str, Json], incoming: dict[str, Json]) -> dict[str, Json]:

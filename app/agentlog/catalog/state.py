@@ -14,7 +14,14 @@ from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, Event
 from agentlog.log.events import Json
-from agentlog.log.events.catalog import CONFIG_APPLIED, ENTRY_CHANGED, SKILL_PUBLISHED, Change, Fields
+from agentlog.log.events.catalog import (
+    CONFIG_APPLIED,
+    ENTRY_CHANGED,
+    RETENTION_CHANGED,
+    SKILL_PUBLISHED,
+    Change,
+    Fields,
+)
 
 _SHAPES = {
     "hubs": Hub,
@@ -57,6 +64,7 @@ class CatalogState:
         self.published: dict[str, SkillVersion] = {}
         self.pins, self.grants = Pins(), Grants(self.apps)
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
+        self.retention_days: float | None = None
         self._revoked: dict[tuple[str, str], int] = {}
         self._named: dict[str, AnyAgent | Team] | None = None
         self._contested: dict[str, list[str]] | None = None
@@ -81,6 +89,8 @@ class CatalogState:
             applied = self.applied.setdefault(event.envelope["actor"], {})
             for kind, entries in event.payload["entries"].items():
                 applied.setdefault(kind, {}).update(entries)
+        elif RETENTION_CHANGED.matches(event):
+            self.retention_days = event.envelope["days"]
         self.pins.fold(event)
         self.grants.fold(event)
         self.head, self._named, self._contested, self._offers = event, None, None, {}

@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "evidence",
     "erase": "erase",
     "backup": "maintenance",
+    "restore": "restore",
     "rebuild": "maintenance",
     "migrate": "maintenance",
 }

@@ -1,16 +1,19 @@
 """`agentlog erase`."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
 from agentlog.audit.chain import counted
+from agentlog.audit.erasure_list import list_erasures
 from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure
 from agentlog.cli import display
 from agentlog.cli.display import bullets, plain, show
 from agentlog.cli.options import json_option, server_options, with_location
 from agentlog.cli.output import print_json
 from agentlog.cli.selection import resolve_run
+from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.runtime.operations import Target, open_operations
 
@@ -22,6 +25,12 @@ MAX_REMARKS = 20
 @click.option("--conversation", metavar="ID", help="Erase every turn of a conversation.")
 @click.option("--company", metavar="ID", help="Erase every run of a company.")
 @click.option("--imported-history", is_flag=True, help="Erase the records that --history found in its files.")
+@click.option(
+    "--export",
+    "list_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Erase nothing: write the list of all erasures so far, for `restore`.",
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @server_options
@@ -33,6 +42,7 @@ async def erase(
     conversation: str | None,
     company: str | None,
     imported_history: bool,
+    list_file: Path | None,
     dry_run: bool,
     yes: bool,
     token: str | None,
@@ -40,8 +50,10 @@ async def erase(
     as_json: bool,
 ) -> int:
     """Erase, for good, all that was said in finished runs. The log still verifies."""
-    if [run, conversation, company, imported_history or None].count(None) != 3:
-        raise click.UsageError("Give one of RUN, --conversation, --company and --imported-history.")
+    if [run, conversation, company, imported_history or None, list_file].count(None) != 4:
+        raise click.UsageError("Give one of RUN, --conversation, --company, --imported-history and --export.")
+    if list_file:
+        return await _export_list(location, list_file, as_json)
     if as_json and not (yes or dry_run):
         raise click.UsageError("With --json, give --yes or --dry-run.")
     async with location.open(write=False) as store:
@@ -63,8 +75,24 @@ async def erase(
     elif not dry_run:
         erased = "the imported records" if imported_history else counted(plan.runs, "run")
         show(plain(f"\nErased {erased}.", f"bold {display.GOOD}"))
+        if plan.unfinished:
+            show(plain(f"Not erased, because unfinished: {counted(len(plan.unfinished), 'run')}.", display.ODD))
         show(plain("Backups and exports that were made earlier still hold the text.", "dim"))
     return int(bool(plan.unfinished) and not dry_run)
+
+
+async def _export_list(location: Location, file: Path, as_json: bool) -> int:
+    async with location.open(write=False) as store:
+        erasures = await list_erasures(store)
+    try:
+        file.write_text(erasures.model_dump_json(indent=1) + "\n")
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from None
+    if as_json:
+        print_json({"file": str(file), "erasures": len(erasures.erased)})
+    else:
+        show(plain(f"Listed {counted(len(erasures.erased), 'erasure')} in {file}."))
+    return 0
 
 
 def _show_plan(scope: Scope, plan: ErasurePlan) -> None:

@@ -84,7 +84,7 @@ async def backup(location: Location, folder: Path, as_json: bool) -> None:
     advice = [
         f"The master key is not in it, and it cannot be served without. Keep a copy of {key} in another place.",
         f"To check it: agentlog verify {here}",
-        f"To restore it, put the key back as {KEY_FILE} or in AGENTLOG_KEY, then: agentlog serve {here}",
+        f"To restore it: agentlog restore {shlex.quote(str(folder))} --data-dir NEW --erasures-from OLD",
     ]
     show(plain(f"Copied {events:,} events to {folder}.", f"bold {GOOD}"), bullets(plain("•", "dim"), advice))
 

@@ -44,6 +44,7 @@ class Submission:
     call: str | None = None
     session: tuple[str, str] | None = None  # a team-API session's stream and id
     memory: list[Json] | None = None  # a fork's own copy of what its parent remembered
+    copied_turns: list[int] | None = None  # the turns that this came from
     subject: str | None = None  # whom it is about, as `checked_subject` gives it; a later turn inherits it without
     labels: dict[str, str] | None = None
     inherits: AnyEvent | None = None  # the start of a fork's parent, whose subject and labels it takes
@@ -142,6 +143,8 @@ class Admissions:
             given["labels"] = about.labels
         if submission.memory:
             given["memory"] = submission.memory
+        if submission.copied_turns is not None:
+            given["copied_turns"] = submission.copied_turns
         appender, quota = self._store.appender(run_id), self._permissions.quota(origin, new=True)
         record = Record(appender.append(RUN_ACCEPTED, admission, given, quota, {**given, "setup": stored_setup}))
         self._driver.start(submission.journal(record, appender, setup.budget, self._driver.forbidden), setup)

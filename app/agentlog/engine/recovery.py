@@ -32,13 +32,16 @@ class Recovery:
     async def at_start(self) -> None:
         marker = await self._store.last(LOG)
         if marker and BACKUP_TAKEN.matches(marker):
-            for run in await unfinished_runs(self._store):
-                await self._close(run.id, Code.OUTCOME_UNKNOWN, "restored from a backup; the original may have gone on")
-            await self._store.record(LOG, BACKUP_RESTORED, Nothing(), Nothing())
+            await self.end_restored_runs()
         last = await self._store.last(CANCELLATIONS)
         async for event in self._store.events(CANCELLATIONS, max(0, last.seq - RECENT_CANCELLATIONS) if last else 0):
             self._cancelled[event.envelope["run"]], self._cancellations_seen = event.payload["detail"], event.seq
         await self.recover()
+
+    async def end_restored_runs(self) -> None:
+        for run in await unfinished_runs(self._store):
+            await self._close(run.id, Code.OUTCOME_UNKNOWN, "restored from a backup; the original may have gone on")
+        await self._store.record(LOG, BACKUP_RESTORED, Nothing(), Nothing())
 
     async def recover(self) -> None:
         await self._store.flush()

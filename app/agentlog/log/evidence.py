@@ -58,12 +58,18 @@ async def turns(store: Store, conversation: str) -> list[RunRow]:
     return [RunRow(*row) for row in await store.query(sql, conversation)]
 
 
-async def forks(store: Store) -> list[tuple[RunRow, str]]:
-    """Every fork, oldest first, with the envelope of its start."""
-    sql = f"""
-        SELECT forks.*, envelope FROM ({SELECT_RUNS} WHERE owner = ?) AS forks
-        JOIN events ON events.position = forks.position ORDER BY forks.position"""
-    return [(RunRow(*row[:-1]), row[-1]) for row in await store.query(sql, FORK_OWNER)]
+async def kept_forks(store: Store) -> list[RunRow]:
+    """The forks that are not erased, oldest first."""
+    sql = f"{SELECT_RUNS} WHERE owner = ? AND erased = 0 ORDER BY started_at"
+    return [RunRow(*row) for row in await store.query(sql, FORK_OWNER)]
+
+
+async def erased_streams(store: Store) -> AsyncIterator[str]:
+    """In the order of their erasure."""
+    sql = "SELECT stream FROM events WHERE position > ? AND position <= ? AND type = 'stream.erased' ORDER BY position"
+    for after in range(0, await store.settled(), WINDOW):
+        for (stream,) in await store.query(sql, after, after + WINDOW):
+            yield stream
 
 
 async def kept_runs(

@@ -1,11 +1,12 @@
 """What the team API asks of the store: sessions, health, counts, and runs in outline."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
+from agentlog.log.events.sessions import SESSION_STREAMS
 from agentlog.log.reports import HEALTH
-from agentlog.log.store import SELECT_ROWS, Store
+from agentlog.log.store import PAGE, SELECT_ROWS, Store
 
 
 class SessionRow(NamedTuple):
@@ -63,6 +64,17 @@ async def surplus_sessions(store: Store, most: int, limit: int) -> list[str]:
     """The sessions beyond the `most` that were used most recently."""
     sql = "SELECT stream FROM sessions ORDER BY last_active DESC, stream DESC LIMIT ? OFFSET ?"
     return [stream for (stream,) in await store.query(sql, limit, most)]
+
+
+async def closed_sessions(store: Store) -> AsyncIterator[str]:
+    """The streams of those that are not erased."""
+    sql = """
+        SELECT stream FROM events WHERE stream > ? AND stream < 'session0' AND seq > 1
+        AND type = 'session.closed' AND payload IS NOT NULL ORDER BY stream LIMIT ?"""
+    after = SESSION_STREAMS
+    while page := await store.query(sql, after, PAGE):
+        for (after,) in page:
+            yield after
 
 
 async def wholly_erased(store: Store, conversation: str) -> bool:

@@ -34,4 +34,10 @@ class Vault:
 
     async def drop(self, name: str) -> None:
         self._known.pop(name, None)
-        await self._store.execute("DELETE FROM secrets WHERE name = ?", name)
+        await drop_secret(self._store, name)
+
+
+async def drop_secret(store: Store, name: str) -> None:
+    """This needs no key, and writes nothing if the secret is gone already."""
+    if await store.lookup("SELECT 1 FROM secrets WHERE name = ?", name):
+        await store.execute("DELETE FROM secrets WHERE name = ?", name)

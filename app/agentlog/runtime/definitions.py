@@ -4,13 +4,14 @@ A server applies them. A one-off command does so only in a folder that commands 
 keeps its definitions to itself, because applying a file also disables whatever that file lacks.
 """
 
+import logging
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from agentlog.catalog import demo as demo_catalog
 from agentlog.catalog.agents import AGENT
-from agentlog.catalog.apply import apply_config
+from agentlog.catalog.apply import apply_config, apply_retention
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config
 from agentlog.catalog.draft import Draft
@@ -20,6 +21,8 @@ from agentlog.catalog.sealing import Sealer, written
 from agentlog.catalog.state import CatalogState
 from agentlog.engine.engine import Engine
 from agentlog.log.location import Location
+
+logger = logging.getLogger(__name__)
 
 Purpose = Literal["serve", "run", "fork", "maintain", "sign"]  # the last two take no definitions
 
@@ -39,6 +42,8 @@ async def configure(
     if purpose == "serve":
         marker.unlink(missing_ok=True)
         await _apply(catalog, config, demo_config)
+        if config:
+            await _set_retention(catalog, config.server.retention_days)
     elif purpose == "run" and _claim(catalog, location, marker):
         await _apply(catalog, config, demo_config)
     elif purpose == "run" and (given := config or demo_config):
@@ -57,6 +62,12 @@ async def _apply(catalog: Catalog, config: Config | None, demo_config: Config | 
         await catalog.change(demo_catalog.ACTOR, demo_catalog.withdraw_demo)
     if config:
         await catalog.change(CONFIG_ACTOR, partial(apply_config, config=config))
+
+
+async def _set_retention(catalog: Catalog, days: float | None) -> None:
+    if catalog.retention_days and not days:
+        logger.warning("retention is turned off, since the config file no longer has server.retention_days")
+    await catalog.change(CONFIG_ACTOR, partial(apply_retention, days=days))
 
 
 def _claim(catalog: Catalog, location: Location, marker: Path) -> bool:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from agentlog.runtime.runtime import Runtime
 
 SESSION_SWEEP_SECONDS = 60  # a session counts as ended from the moment that it expires; the sweep only records that
-LONGEST_RETENTION_INTERVAL = 3600
+CLOSED_SESSIONS_SECONDS = 86400  # after the start, this is only for what a dead node has left
 WAITS_SECONDS = 1  # so a wait may end this much after its deadline
 
 
@@ -29,15 +29,15 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "waits": every(WAITS_SECONDS, engine.waits.end_due),
         "hub upkeep": runtime.hubs.keep_up,
         "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
+        "closed sessions": every(CLOSED_SESSIONS_SECONDS, runtime.teams.sessions.tidy_closed),
         "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_news, runtime.store, runtime.signer)),
         "refusals": runtime.refusals.keep_recording,
         "interrupted erasure": runtime.eraser.finish_interrupted,
+        "retention": partial(runtime.eraser.keep_retention, lambda: runtime.catalog.retention_days),
+        "erasure of leftover forks": runtime.eraser.keep_erasing_leftovers,
         "erasure from the cache": engine.forget_erased,
         "erasure from history files": partial(follow_erasures, engine),
     }
     if runtime.history:
         jobs["history file"] = runtime.history.keep_file_current
-    if days := runtime.config.server.retention_days:
-        interval = min(LONGEST_RETENTION_INTERVAL, max(0.1, days * 86400 / 10))
-        jobs["retention"] = every(interval, partial(runtime.eraser.enforce_retention, days))
     return jobs

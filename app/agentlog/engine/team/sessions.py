@@ -27,6 +27,7 @@ from agentlog.log.events.sessions import (
     SESSION_CLOSED,
     SESSION_EXTENDED,
     SESSION_OPENED,
+    SESSION_STREAMS,
     Agents,
     Closing,
     OfConversation,
@@ -34,6 +35,7 @@ from agentlog.log.events.sessions import (
 )
 from agentlog.log.runs import last_turn, unfinished_turns
 from agentlog.log.store import PAGE, Store
+from agentlog.log.vault import drop_secret
 
 CloseReason = Literal["deleted", "expired", "evicted"]
 
@@ -62,6 +64,11 @@ class TeamSession:
     def registered(self) -> list[Json]:
         """Every agent definition that was registered in it, sealed, oldest first."""
         return [fields for e in self.events if SESSION_EXTENDED.matches(e) for fields in e.payload["agents"]]
+
+    @property
+    def secrets(self) -> set[str]:
+        """The names under which the vault holds its agents' keys."""
+        return set().union(*map(vault_names, self.registered))
 
     @property
     def agents(self) -> dict[str, AnyAgent]:
@@ -141,6 +148,27 @@ class TeamSessions:
             ended += closed
         return ended + await self._evict()
 
+    async def tidy_closed(self) -> None:
+        """Finish the closings that a stop or a crash cut short."""
+        async for stream in tables.closed_sessions(self._store):
+            session = TeamSession(await self._store.read(stream))
+            if not SESSION_CLOSED.matches(session.events[-1]):  # it has just been erased
+                continue
+            if await self._has_unfinished_runs(session):
+                self._engine.background.spawn(self._drop_secrets(session))
+            else:
+                await self._drop_secrets(session)
+            await asyncio.sleep(0)
+
+    async def close_erased(self, streams: Sequence[str]) -> None:
+        """Close the sessions among these streams, which another copy of the log has erased, and drop their keys."""
+        for stream in streams:
+            if stream.startswith(SESSION_STREAMS) and await self._store.last(stream):
+                await self._close(stream, "deleted")
+                session = TeamSession(await self._store.read(stream))
+                if SESSION_CLOSED.matches(session.events[-1]):
+                    await self._drop_secrets(session)
+
     @staticmethod
     def _cutoff(ttl: float) -> int:
         return int(max(0, now() - ttl * SECOND))
@@ -173,13 +201,16 @@ class TeamSessions:
 
     async def _drop_secrets(self, session: TeamSession) -> None:
         """Drop a closed session's API keys from the vault, once its last runs have ended."""
-        if keys := set().union(*map(vault_names, session.registered)):
-            last = await last_turn(self._store, session.conversation)
-            while last and await unfinished_turns(self._store, session.conversation, last.turn + 1):
+        if keys := session.secrets:
+            while await self._has_unfinished_runs(session):
                 await asyncio.sleep(1)
             for name in keys:
                 await self._engine.catalog.vault.drop(name)
         await erase_session_if_empty(self._store, session.stream, "session:closed")
+
+    async def _has_unfinished_runs(self, session: TeamSession) -> bool:
+        last = await last_turn(self._store, session.conversation)
+        return bool(last and await unfinished_turns(self._store, session.conversation, last.turn + 1))
 
 
 def _sealed(sealer: Sealer, session: TeamSession, agent: AnyAgent) -> Json:
@@ -192,6 +223,8 @@ async def erase_session_if_empty(store: Store, stream: str, actor: str) -> None:
     """Erase a session's name and agents, if it is closed and all of its runs are erased."""
     session = TeamSession(await store.read(stream))
     if SESSION_CLOSED.matches(session.events[-1]) and await tables.wholly_erased(store, session.conversation):
+        for name in session.secrets:  # first, since only this stream names them
+            await drop_secret(store, name)
         appender = store.appender(stream, session.events[-1])
         appender.append(STREAM_ERASED, Actor(actor=actor), Nothing())
         with suppress(Conflict):

@@ -3,7 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from agentlog.log.event import EventType
-from agentlog.log.events import Actor, Json
+from agentlog.log.events import Actor, Json, Nothing
 
 CATALOG = "catalog"  # the stream
 
@@ -25,6 +25,11 @@ class Entries(TypedDict):
     entries: dict[str, dict[str, Json]]  # by kind and id: what the file now says, where that changed
 
 
+class Retention(Actor):
+    days: float | None  # None: runs are kept until someone erases them
+
+
 ENTRY_CHANGED = EventType[Change, Fields]("entry.changed")
 SKILL_PUBLISHED = EventType[Entry, Fields]("skill.published")
 CONFIG_APPLIED = EventType[Actor, Entries]("config.applied")
+RETENTION_CHANGED = EventType[Retention, Nothing]("retention.changed")

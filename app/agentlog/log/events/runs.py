@@ -48,6 +48,7 @@ class RunInput(TypedDict):
     subject: NotRequired[str]
     labels: NotRequired[dict[str, str]]
     memory: NotRequired[list[Json]]  # a fork's own copy of what its parent remembered
+    copied_turns: NotRequired[list[int]]  # the turns that this came from, so that their erasure finds the fork
 
 
 class Verdict(TypedDict):

@@ -19,7 +19,7 @@ MCP_SESSION_USED = EventType[McpSessionFacts, Nothing]("mcp-session.used")  # at
 MCP_SESSION_CLOSED = EventType[McpSessionFacts, Nothing]("mcp-session.closed")
 
 
-# Streams `session/...`: a session of the team API.
+SESSION_STREAMS = "session/"  # how the streams of the team API's sessions begin
 
 
 class OfConversation(TypedDict):

@@ -25,8 +25,11 @@ _ID = re.compile(r"([0-9a-f]{32})(?:\.([1-9][0-9]{0,8}))?")
 class Tasks:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime, self._store = service, service.runtime, service.runtime.store
-        days = service.runtime.config.server.retention_days
-        self._ttl_ms = int(days * 86_400_000) if days else None
+
+    @property
+    def _ttl_ms(self) -> int | None:
+        days = self._runtime.catalog.retention_days
+        return int(days * 86_400_000) if days else None
 
     def created(self, admitted: Admitted) -> Json:
         """It says `working` even of a run that is over, since only `tasks/get` can carry a result."""

@@ -1,4 +1,4 @@
-"""The bodies and queries that the team API takes. Keys that it does not know are passed over."""
+"""The bodies and queries that the team API takes. Except in filters, keys that it does not know are passed over."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -53,6 +53,8 @@ def _has_run(strategy: str) -> str:
 
 
 class RunsQuery(Listing, InSession):
+    model_config = ConfigDict(extra="forbid")  # a filter that was passed over would list everyone's runs
+
     status: Literal["ok", "error", "running", "paused", "completed", "failed", "cancelled"] | None = None
     strategy: Annotated[str, AnyCase, AfterValidator(_has_run)] | None = None
     app: Word | None = None

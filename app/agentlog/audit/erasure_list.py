@@ -1,0 +1,34 @@
+"""The list of all that a log has erased, by which a restored backup erases the same. It holds no text of users."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from agentlog.catalog.fields import Definition
+from agentlog.errors import UserError
+from agentlog.log.events.audit import LOG
+from agentlog.log.evidence import erased_streams
+from agentlog.log.store import Store
+
+
+class ErasureList(Definition):
+    log: str  # see `log_identity`
+    erased: list[str]  # the streams of runs, sessions and imported histories
+
+
+async def log_identity(store: Store) -> str:
+    """The hash of the event that created the log, which all of its copies share."""
+    return "".join(row.hash.hex() for row in await store.rows(LOG, limit=1))
+
+
+async def list_erasures(store: Store) -> ErasureList:
+    return ErasureList(log=await log_identity(store), erased=[stream async for stream in erased_streams(store)])
+
+
+def read_erasure_list(file: Path) -> ErasureList:
+    try:
+        return TypeAdapter(ErasureList).validate_json(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
+    except (ValidationError, UnicodeError):
+        raise UserError(f"{file} is not a whole list from `agentlog erase --export`") from None
