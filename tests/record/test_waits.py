@@ -7,7 +7,7 @@ import pytest
 from agentlog.engine.run import together
 from agentlog.engine.strategies import STRATEGIES
 from agentlog.log.event import HOUR, now
-from tests.audit.support import cli
+from tests.audit.support import WITH_TOKENS, cli
 from tests.support.partner import result_of
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -91,3 +91,20 @@ async def test_a_sleeping_run_is_cancelled_and_a_disabled_app_gets_no_step_after
         return (await server.record(record.id)).code
 
     assert (await until(code), len(model.requests)) == ("AGENT_NOT_AVAILABLE", 2)
+
+
+@pytest.mark.sqlite_only
+async def test_a_command_follows_a_servers_run_through_a_sleep_and_leaves_its_own_to_a_server(serve, monkeypatch):
+    async def nap(run):
+        await run.sleep("nap", 0.2)
+        return ["Awake."]
+
+    monkeypatch.setitem(STRATEGIES, "broadcast", nap)
+    monkeypatch.setattr("agentlog.runtime.jobs.WAITS_SECONDS", 0.02)
+    monkeypatch.setattr("agentlog.cli.run.on_interrupt", lambda cancel: None)  # the command runs in a thread here
+    server = await serve(offering({"name": "a"}), **WITH_TOKENS)
+    ran = await cli(server, "run", "hi", "--quiet", "--token", "admin-token")
+    assert (ran.status, ran.out) == (0, "Awake.\n")
+    await server.stop()
+    ran = await cli(server, "run", "hi", "--quiet")
+    assert ran.status == 2 and "is waiting: only `agentlog serve` can finish it" in ran.err

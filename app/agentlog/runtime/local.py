@@ -37,7 +37,7 @@ class LocalOperations(Queries):
         (accepted,) = await self.store.read(run_id, limit=1)
         record = Record(accepted)
         yield public_event(record, accepted)
-        while not (record.ended or record.paused):
+        while not (record.ended or record.needs_caller):
             for event in await self._next_events(record):
                 record.add(event)
                 yield public_event(record, event)
@@ -68,9 +68,11 @@ class LocalOperations(Queries):
             raise UserError("there are no agents to run: give --config or --demo")
 
     async def _next_events(self, record: Record) -> list[AnyEvent]:
-        """A command recovers nothing, so it must not wait for a run that the driver has dropped."""
+        """A command recovers nothing, so it must not wait for a run that has paused or been dropped."""
         if self._runtime.serving:
             return await self.store.next(record.id, record.last.seq)
+        if record.paused:
+            raise UserError(f"run {record.id} is waiting: only `agentlog serve` can finish it")
         page = asyncio.create_task(self.store.next(record.id, record.last.seq))
         dropped = asyncio.create_task(self._engine.driver.dropped.wait())
         await asyncio.wait([page, dropped], return_when=asyncio.FIRST_COMPLETED)

@@ -36,7 +36,7 @@ class Operations(Protocol):
         """Start a team run. It is on disk when this returns."""
 
     def follow(self, run_id: str) -> AsyncIterator[Json]:
-        """The run's events as followers see them, from its first until it ends or pauses."""
+        """The run's events as followers see them, from its first until it ends or needs a hub's authorization."""
 
     async def cancel(self, run_id: str) -> None:
         """Ask for a run to stop, on whichever node it is."""

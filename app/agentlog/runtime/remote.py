@@ -64,7 +64,7 @@ class RemoteOperations:
                             event = orjson.loads(frame.data)
                             cursor, failures = event["seq"], 0
                             yield event
-                            if event["type"] in (RUN_ENDED.name, RUN_PAUSED.name):
+                            if event["type"] == RUN_ENDED.name or (event["type"] == RUN_PAUSED.name and "hub" in event):
                                 return
             failures += 1
             await asyncio.sleep(1)
