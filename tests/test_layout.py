@@ -25,7 +25,7 @@ def test_imports_point_down_and_only_the_log_holds_sql():
 ENGINE_VALUES = {"Admitted", "RunRequest", "SessionId", "STRATEGIES", "Submission"}
 ENGINE_READS = {"agent_json", "health_by_name", "load_memory", "load_record"}
 ENGINE_PARTS = {"admissions", "background", "driver", "engine", "eraser", "recovery", "signer"}
-BEHIND_OPERATIONS = {"Eraser", "InUse", "cover", "export_lines", "find_runs", "sign_news", "start_fork"}
+BEHIND_OPERATIONS = {"Eraser", "InUse", "cover", "export_lines", "find_runs", "sign_new_events", "start_fork"}
 
 
 def test_handlers_and_commands_act_only_through_operations():

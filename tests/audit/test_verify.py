@@ -10,7 +10,7 @@ import pytest
 
 from agentlog.audit import checkpoints, tree, verify
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.checkpoints import Signer, find_checkpoint, sign_news
+from agentlog.audit.checkpoints import Signer, find_checkpoint, sign_new_events
 from agentlog.audit.verify import verify_log, verify_run
 from agentlog.log.event import GENESIS, Row, event_hash, payload_digest
 from agentlog.log.keys import Keys
@@ -142,7 +142,7 @@ async def test_a_log_signed_anew_with_another_key_is_caught_by_the_key(stopped, 
     copy = unguarded_copy(stopped.location, tmp_path / "copy")
     rewrite(copy, [row for row in rows_of(copy) if row.stream not in ("checkpoints", stopped.ids[0])])
     async with copy.open(write=True) as store:
-        await sign_news(store, Signer(KEYS))
+        await sign_new_events(store, Signer(KEYS))
     assert (await cli(copy, "verify")).status == 0
     ran = await cli(copy, "verify", "--public-key", stopped.kept["key"].upper())
     assert ran.status == 1 and "not the public key that you gave" in ran.out
@@ -193,7 +193,7 @@ async def test_a_server_signs_what_is_new_and_at_shutdown_and_nothing_when_idle(
     await partner.call("echo")
     await until(lambda: _all_signed(store))
     position = await store.settled()
-    await sign_news(store, Signer(server.engine.keys))
+    await sign_new_events(store, Signer(server.engine.keys))
     latest = await Admin(server, "readonly-token").get("checkpoints/latest")
     assert await store.settled() == position
     assert (
@@ -224,7 +224,7 @@ async def test_rival_signers_make_one_chain_of_bounded_checkpoints(tmp_path, mon
             note(appender)
         await appender.durable()
         assert "No checkpoint covers the last 300 events yet." in (await verify_log(store, Anchors())).unproved
-        await asyncio.gather(*(sign_news(store, Signer(KEYS)) for _ in range(3)))
+        await asyncio.gather(*(sign_new_events(store, Signer(KEYS)) for _ in range(3)))
         assert [event.envelope["events"] async for event in store.events("checkpoints")] == [40] * 7 + [20]
         assert (await verify_log(store, Anchors(public_key=Signer(KEYS).key))).ok
 

@@ -13,7 +13,7 @@ from agentlog.log.appender import Conflict
 from agentlog.log.event import GENESIS, now
 from agentlog.log.events import Nothing
 from agentlog.log.events.audit import CHECKPOINT_SIGNED, CHECKPOINTS, Checkpoint
-from agentlog.log.evidence import first_news, last_position
+from agentlog.log.evidence import first_to_sign, last_position
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 
@@ -63,13 +63,13 @@ def as_checkpoint(value: Any) -> Checkpoint:
     return cast(Checkpoint, value)
 
 
-async def sign_news(store: Store, signer: Signer) -> None:
+async def sign_new_events(store: Store, signer: Signer) -> None:
     """Add checkpoints until every settled event is covered. If none is new, write nothing."""
     settled = await store.settled()
     while True:
         last = await store.last(CHECKPOINTS)
         after = last.envelope["until"] if last else 0
-        if (first := await first_news(store, after, settled)) is None:
+        if (first := await first_to_sign(store, after, settled)) is None:
             return
         until = min(settled, first + SPAN - 1)
         hashes = await store.hashes(after, until)
@@ -120,7 +120,7 @@ async def cover(store: Store, signer: Signer | None, stream: str | None = None) 
         async with asyncio.timeout(COVER_TIMEOUT):
             while not await covering(store, position):
                 if signer:
-                    await sign_news(store, signer)
+                    await sign_new_events(store, signer)
                 await asyncio.sleep(0.02)
 
 

@@ -40,7 +40,7 @@ async def last_position(store: Store, stream: str | None = None) -> int:
     return int(found[0][0]) if found else 0
 
 
-async def first_news(store: Store, after: int, until: int) -> int | None:
+async def first_to_sign(store: Store, after: int, until: int) -> int | None:
     """The first position in a range that holds something other than a checkpoint."""
     sql = "SELECT position FROM events WHERE position > ? AND position <= ? AND stream <> ? ORDER BY position LIMIT 1"
     return next((int(position) for (position,) in await store.lookup(sql, after, until, CHECKPOINTS)), None)

@@ -27,27 +27,27 @@ class Follower:
     def __init__(self, store: "Store") -> None:
         self._store = store
         self._turns = {report.table: asyncio.Lock() for report in REPORTS}
-        self._news = asyncio.Event()
+        self._grown = asyncio.Event()
         self.after_round: list[Callable[[], object]] = []
 
     def wake(self) -> None:
         """The log has grown, here or on another node."""
-        self._news.set()
+        self._grown.set()
 
     async def run(self) -> None:
         """Keep every report current, for ever. While the log does not grow, it does nothing."""
         if self._store.format < FORMAT_VERSION:  # it was opened only to sign, and its tables are not today's
             return
         while True:
-            self._news.clear()
+            self._grown.clear()
             try:
                 await self.catch_up(*REPORTS)
             except Unavailable:
-                self._news.set()
+                self._grown.set()
             for listener in self.after_round:
                 listener()
             await asyncio.sleep(REST_SECONDS)
-            await self._news.wait()
+            await self._grown.wait()
 
     async def catch_up(self, *reports: Report) -> None:
         """Store the rows of every event that has been committed so far."""

@@ -40,7 +40,7 @@ class RunFilter:
         return (self.request_id, self.session_id, self.any_id) != (None, None, None)
 
 
-class Callee(Protocol):
+class HasId(Protocol):
     """An agent or a team of the catalog, which this layer cannot import."""
 
     @property
@@ -65,7 +65,7 @@ async def find_runs(
     before: RunRow | None = None,
     *,
     keys: Keys | None = None,
-    callees: Mapping[str, Callee] | None = None,
+    callees: Mapping[str, HasId] | None = None,
 ) -> RunPage:
     """Newest first. To page on, pass the last run of the previous page as `before`.
 
@@ -86,7 +86,7 @@ async def owners(store: Store) -> list[str]:
     return [owner for (owner,) in await store.query("SELECT owner FROM quotas")]
 
 
-def _column_conditions(only: RunFilter, callees: Mapping[str, Callee]) -> list[_Condition]:
+def _column_conditions(only: RunFilter, callees: Mapping[str, HasId]) -> list[_Condition]:
     callee = callees.get(only.agent or "")
     values = {
         "owner = ?": only.owner,

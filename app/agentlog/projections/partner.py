@@ -57,11 +57,11 @@ def tool_result(record: Record, requirements: Sequence[Json]) -> Json:
     assert final, "the run is still going"
     accepted = record.accepted
     known: Json = {"conversationId": accepted.envelope["conversation"], "runId": accepted.stream}
-    if (task := accepted.content) is None or final.content is None:
+    if (run_input := accepted.content) is None or final.content is None:
         result = tool_error(Code.RESULT_ERASED, known)
     else:
-        known["requestId"] = task["request_id"]
-        known["agent"] = public_agent(task["setup"]["display"])
+        known["requestId"] = run_input["request_id"]
+        known["agent"] = public_agent(run_input["setup"]["display"])
         known["authorizationRequirements"] = requirements
         if (answer := record.answer) is not None:
             content = {"status": "COMPLETED", "answer": answer, **known}

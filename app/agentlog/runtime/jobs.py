@@ -30,7 +30,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "hub upkeep": runtime.hubs.keep_up,
         "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
         "closed sessions": every(CLOSED_SESSIONS_SECONDS, runtime.teams.sessions.tidy_closed),
-        "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_news, runtime.store, runtime.signer)),
+        "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_new_events, runtime.store, runtime.signer)),
         "refusals": runtime.refusals.keep_recording,
         "interrupted erasure": runtime.eraser.finish_interrupted,
         "retention": partial(runtime.eraser.keep_retention, lambda: runtime.catalog.retention_days),

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlog.audit.checkpoints import Signer, sign_news
+from agentlog.audit.checkpoints import Signer, sign_new_events
 from agentlog.audit.erasure import Eraser
 from agentlog.audit.refusals import Refusals
 from agentlog.catalog.config import Config
@@ -63,7 +63,7 @@ class Runtime:
         await self.engine.close()
         await self.refusals.record()
         with suppress(Unavailable):  # the next process that writes will sign them
-            await sign_news(self.store, self.signer)
+            await sign_new_events(self.store, self.signer)
 
 
 @asynccontextmanager

@@ -72,7 +72,7 @@ def _named(entry: App | Hub) -> str:
     return entry.name or entry.id
 
 
-class Pages:
+class AuthorizationPages:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime, self._authorization = service, service.runtime, service.runtime.hubs.authorization
 
@@ -142,7 +142,7 @@ class Pages:
 
 
 def routes(service: Service) -> list[Route]:
-    pages = Pages(service)
+    pages = AuthorizationPages(service)
     return [
         Route("GET", START_PATH, pages.show, "public", summary="Show whom an authorization ticket is for."),
         Route("POST", START_PATH, pages.start, "public", summary="Go on to the hub's provider."),

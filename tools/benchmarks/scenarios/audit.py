@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agentlog.audit.checkpoints import Signer, sign_news
+from agentlog.audit.checkpoints import Signer, sign_new_events
 from agentlog.log.event import AnyEvent, EventType
 from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
@@ -61,7 +61,7 @@ async def grow(data_dir: Path, events: int) -> tuple[str, int, float]:
                 await store.flush()
             ids.append(appenders[0].stream)
         began = time.thread_time()
-        await sign_news(store, signer)
+        await sign_new_events(store, signer)
         return ids[len(ids) // 2], await store.settled(), (time.thread_time() - began) * 1e6 / (len(ids) * AT_ONCE)
 
 

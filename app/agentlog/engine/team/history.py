@@ -94,7 +94,7 @@ class History:
         return self._imported["index"] - self._earlier
 
     def _on_run_ended(self, ended: Record) -> None:
-        if "company" not in ended.accepted.envelope:
+        if ended.origin.kind == "operator":
             self._due.set()
 
     async def _run_record(self, run_id: str, index: int) -> Json:

@@ -32,13 +32,13 @@ class Delivery(RunFeed):
             return b""
         if self.done:
             return self._frame(event.seq, self._fitted_result())
-        if self.start.progress_token is not None and (news := progress(event)):
-            return self._frame(event.seq, encode(self._notification(event.seq, news)))
+        if self.start.progress_token is not None and (update := progress(event)):
+            return self._frame(event.seq, encode(self._notification(event.seq, update)))
         return b""
 
     def result(self) -> Json:
-        task = self.record.accepted.content
-        skills = task["setup"]["skills"] if task else ()
+        run_input = self.record.accepted.content
+        skills = run_input["setup"]["skills"] if run_input else ()
         hubs = [tool["hub"] for skill in skills for tool in skill["tools"]]
         return tool_result(
             self.record, self._runtime.hubs.requirements(self._app, list(dict.fromkeys(hubs))) if hubs else []
@@ -52,12 +52,12 @@ class Delivery(RunFeed):
             chars = int(chars * 0.95 * limits.SSE_EVENT_BYTES / len(data))
         return data
 
-    def _notification(self, seq: int, news: Progress) -> Json:
-        facts = {"status": news.status} if news.text is None else {"status": news.status, "offset": news.offset}
+    def _notification(self, seq: int, update: Progress) -> Json:
+        facts = {"status": update.status} if update.text is None else {"status": update.status, "offset": update.offset}
         params = {
             "progressToken": self.start.progress_token,
             "progress": seq,
-            "message": news.text or news.status,
+            "message": update.text or update.status,
             "_meta": {"agentlog/progress": facts},
         }
         return {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}

@@ -85,10 +85,10 @@ class Endpoint:
         events = await self._runtime.store.read(cursor.run_id)
         if not events:
             raise Refused(Code.INVALID_CURSOR)
-        agent_id, task = events[0].envelope["agent"], events[0].content
+        agent_id, run_input = events[0].envelope["agent"], events[0].content
         request_id = headers.get("EasyPOS-Agent-Request-Id", "").strip()
         if headers.get("EasyPOS-Agent-Id", agent_id) != agent_id or (
-            request_id and task and request_id != task["request_id"]
+            request_id and run_input and request_id != run_input["request_id"]
         ):
             raise Refused(Code.INVALID_CURSOR)
         delivery = Delivery(self._runtime, app, cursor, self._streams.retry)
