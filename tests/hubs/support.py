@@ -123,6 +123,7 @@ class Hub:
             "refund": {"description": "Refund an order.", "inputSchema": ORDER},
         }
         self.script, self.calls, self.methods, self.headers = [], [], [], []
+        self.metas = []  # the `_meta` of each call
         self.before = {}  # by method: a reply in place of the usual one, or an event to wait for
         self.announcements = []  # notifications that go out with the next answer
         self.sessions = set()
@@ -158,6 +159,7 @@ class Hub:
             result = {"tools": listed[start : start + 2], **more}
         else:
             self.calls.append((params["name"], params["arguments"]))
+            self.metas.append(params.get("_meta"))
             reply = self.script.pop(0) if self.script else None
             result = text(f"{params['name']} {params['arguments'].get('order')}: done")
         reply = reply(params) if callable(reply) else reply

@@ -85,6 +85,7 @@ class SkillTool(Definition):
     hub: Id
     name: Annotated[str, Field(min_length=1, max_length=128)]
     risk: Annotated[Literal["read", "write", "high"], AnyCase] = "write"
+    retry_safe: bool = False  # a write that its hub deduplicates by the idempotency key
 
 
 class Skill(Definition):

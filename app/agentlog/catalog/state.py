@@ -130,6 +130,9 @@ class CatalogState:
         """Rises whenever the person is disabled, so that enabling them again brings back no sign-in."""
         return self._revoked.get(("people", name), 0)
 
+    def company_of(self, app_id: str | None) -> str | None:
+        return self.apps[app_id].company if app_id in self.apps else None
+
     def barred(self, app: App) -> Code | None:
         if not app.enabled:
             return Code.APPLICATION_DISABLED

@@ -132,6 +132,7 @@ class Driver:
         worked = journal.record.worked / 1e6
         journal.close_open_steps()
         journal.stop(code, detail)
+        journal.stop_if_in_doubt()
         verdict = journal.record.stopped
         assert verdict
         self._end(journal, Conclusion(Code(verdict.envelope["code"]), {"detail": verdict.payload["detail"]}), worked)

@@ -33,6 +33,7 @@ async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) ->
             return pause
     except Stopped:
         pass
+    journal.stop_if_in_doubt()
     if verdict := journal.record.stopped:
         code, result = Code(verdict.envelope["code"]), {"detail": verdict.payload["detail"]}
     if run.rounds:

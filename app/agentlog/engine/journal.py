@@ -44,6 +44,12 @@ class Journal(ABC):
     def stop(self, code: Code, detail: str) -> None:
         """Give the verdict that ends the run. No step starts after it."""
 
+    def stop_if_in_doubt(self) -> None:
+        """Before a run ends: whatever kept a lost write from being sent again must not hide it."""
+        for name in self.record.steps:
+            if self.record.is_in_doubt(name):
+                self.stop(Code.OUTCOME_UNKNOWN, f"step {name} may have taken effect: its answer was lost")
+
     def outcome_of(self, attempt: Attempt) -> Outcome | None:
         """What an attempt means to its strategy, or None if the step is to be tried again."""
         if finished := attempt.finished:

@@ -76,7 +76,8 @@ class LiveJournal(Journal):
         """Account for the attempts that were under way when the run's last driver vanished."""
         for name, attempts in self.record.steps.items():
             if not attempts[-1].outcome:
-                reason: Reason = "unknown" if attempts[-1].started.envelope.get("writes") else "crash"
+                intent = attempts[-1].started.envelope
+                reason: Reason = "lost" if "retry_safe" in intent else "unknown" if "writes" in intent else "crash"
                 self._fail({"step": name, "ms": 0}, reason, "the server stopped during this step")
 
     async def until_stopped(self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0) -> T:
@@ -90,7 +91,7 @@ class LiveJournal(Journal):
 
     async def unrecorded(self, step: Step) -> Outcome:
         attempts, body = self.record.steps.get(step.name, []), step.body()
-        retries = step.retries - sum(a.failed is not None and a.failed.envelope["reason"] == "retry" for a in attempts)
+        retries = step.retries - sum(attempt.reason in ("retry", "lost") for attempt in attempts)
         deadline = monotonic() + step.timeout if step.timeout else None
         while True:
             delay = await self._attempt(step, body, deadline, retries)
@@ -147,13 +148,8 @@ class LiveJournal(Journal):
         except CallFailed as error:
             reason, detail = "unknown" if step.writes and error.unknown else "error", str(error)
             delay = error.wait if error.wait is not None else random.uniform(0.25, 0.5) * 2 ** (step.retries - retries)
-            if (
-                error.retry
-                and retries > 0
-                and not step.writes
-                and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic())
-            ):
-                reason = "retry"
+            if retries > 0 and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic()):
+                reason = step.reason_to_repeat(error) or reason
         except Paused as pause:
             reason, detail, wait = "waiting", f"waiting until {iso(pause.wait['until'])}", pause.wait
         except NotAuthorized as error:
@@ -219,6 +215,8 @@ class LiveJournal(Journal):
     def _fail(
         self, effort: Effort, reason: Reason, detail: str, hub: str | None = None, wait: Wait | None = None
     ) -> None:
+        if reason in ("error", "timeout", "stopped", "unauthorized") and self.record.is_in_doubt(effort["step"]):
+            reason, detail, hub = "unknown", f"its answer was lost, and then: {detail}", None
         failure = cast(Failure, {**effort, "reason": reason})
         if hub:
             failure["hub"] = hub

@@ -14,7 +14,7 @@ from agentlog.engine.steps import Halt, Outcome, Paused, Step
 from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Wait
-from agentlog.outbound.calls import Listener, Reply
+from agentlog.outbound.calls import CallFacts, Listener, Reply
 from agentlog.projections.memory import Memory
 
 T = TypeVar("T")
@@ -73,6 +73,11 @@ class Run:
             return Reply("")
 
         await self.journal.step(Step(step, "sleep", {"seconds": seconds}, act, leaves=False))
+
+    def call_facts(self, step: str) -> CallFacts:
+        record = self.journal.record
+        conversation = record.accepted.envelope["conversation"]
+        return CallFacts(record.id, conversation, record.origin.app, record.idempotency_key(step))
 
     def render(self, prompt: str, **values: str | Pieces) -> list[str]:
         """One of the prompts that the run is pinned to. Give text that is on the record as a list, so it is not copied.

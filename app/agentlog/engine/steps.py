@@ -7,10 +7,10 @@ from typing import Any
 from agentlog.catalog.agents import AnyAgent, Price
 from agentlog.log import format1
 from agentlog.log.events import Json
-from agentlog.log.events.runs import Intent, Recollection, Wait
+from agentlog.log.events.runs import Intent, Reason, Recollection, Wait
 from agentlog.log.references import digest_of
 from agentlog.messages import ModelRequest
-from agentlog.outbound.calls import Listener, Reply
+from agentlog.outbound.calls import CallFailed, Listener, Reply
 from agentlog.projections.record import Attempt
 
 Act = Callable[[Json, Listener], Coroutine[Any, Any, Reply]]  # it is given the step's `body()`
@@ -36,7 +36,8 @@ class Step:
     timeout: float | None = None  # for all of its attempts together; None if it waits for nothing
     agent: AnyAgent | None = None
     retries: int = 0
-    writes: bool = False  # it may change something elsewhere, so it is never sent twice
+    writes: bool = False  # it may change something elsewhere, so it is not sent again once it may have run
+    retry_safe: bool = False  # unless this is set: its receiver deduplicates it by `Run.call_facts(name).key`
     leaves: bool = True  # it leaves the process, so its intent must be on disk first
     answering: bool = False  # its text is the run's answer, which partners may watch
     model: ModelCall | None = None
@@ -59,12 +60,22 @@ class Step:
             )
         return self.digest == recorded.get("asked", recorded["digest"])
 
+    def reason_to_repeat(self, error: CallFailed) -> Reason | None:
+        """What to record of a failed attempt that another may follow. None if none may."""
+        if not self.writes:
+            return "retry" if error.retry else None
+        if error.unknown:
+            return "lost" if self.retry_safe else None
+        return "retry" if error.retry and (error.unsent or self.retry_safe) else None
+
     def intent(self, attempt: int) -> Intent:
         intent: Intent = {"step": self.name, "kind": self.kind, "attempt": attempt}
         if self.agent:
             intent["agent"] = self.agent.name
         if self.writes:
             intent["writes"] = True
+            if self.retry_safe:
+                intent["retry_safe"] = True
         return intent
 
 

@@ -168,9 +168,9 @@ class ToolLoop:
         That one can be retried, and a crash in it leaves nothing in doubt.
         """
         caller, target, which = self._caller, self._target(tool), {"hub": tool.hub, "name": tool.name}
-        asks = which | {"arguments": arguments}
-        step = self._hub_step(name, "tool", asks, lambda hubs: hubs.call(caller, target, arguments))
-        step.writes, step.tool = target.writes, tool.name
+        asks, facts = which | {"arguments": arguments}, self._run.call_facts(name)
+        step = self._hub_step(name, "tool", asks, lambda hubs: hubs.call(caller, target, arguments, facts))
+        step.writes, step.retry_safe, step.tool = target.writes, target.retry_safe, tool.name
         if not target.writes:
             return None, step
         check = self._hub_step(f"{name}/check", "tools", which, lambda hubs: hubs.check(caller, target))
@@ -186,9 +186,18 @@ class ToolLoop:
         )
 
     def _target(self, tool: Tool) -> Target:
-        given = [(s, t.risk) for s in self._skills for t in s.tools if (t.hub, t.name) == (tool.hub, tool.name)]
+        given = [(s, t) for s in self._skills for t in s.tools if (t.hub, t.name) == (tool.hub, tool.name)]
         shapes = {other.name: other.shape for other in self._tools.values() if other.hub == tool.hub}
-        return Target(tool.hub, tool.name, any(risk != "read" for _, risk in given), [s for s, _ in given], shapes)
+        writes = [entry for _, entry in given if entry.risk != "read"]
+        return Target(
+            tool.hub,
+            tool.name,
+            writes=bool(writes),
+            retry_safe=bool(writes) and all(entry.retry_safe for entry in writes),
+            agent=None if self._journal.record.origin.kind == "fork" else self._agent.id,
+            skills=[skill for skill, _ in given],
+            shapes=shapes,
+        )
 
     def _hub_step(
         self, name: str, kind: str, asks: Json, work: Callable[["Dispatcher"], Coroutine[Any, Any, Reply]]

@@ -94,9 +94,9 @@ class HubClient:
         except CallFailed as error:
             raise CallFailed(str(error), retry=error.retry) from None  # a listing has no outcome to doubt
 
-    async def call(self, link: Link, name: str, arguments: Json) -> Reply:
+    async def call(self, link: Link, name: str, arguments: Json, meta: Json | None = None) -> Reply:
         async with self._using(link) as pooled:
-            return await (await pooled.session()).call(name, arguments)
+            return await (await pooled.session()).call(name, arguments, meta)
 
     async def close_idle(self) -> None:
         for pooled in list(self._current.values()):

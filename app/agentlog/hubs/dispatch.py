@@ -8,7 +8,7 @@ from agentlog.hubs.grants import HubGrants, Link
 from agentlog.hubs.pins import Pinner
 from agentlog.hubs.target import Caller, Drifted, Target
 from agentlog.log.events import Json
-from agentlog.outbound.calls import CallFailed, Reply
+from agentlog.outbound.calls import CallFacts, CallFailed, Reply
 
 
 class Dispatcher:
@@ -39,10 +39,16 @@ class Dispatcher:
             await self._require_callable(caller, target, link)
         return Reply("")
 
-    async def call(self, caller: Caller, target: Target, arguments: Json) -> Reply:
+    async def call(self, caller: Caller, target: Target, arguments: Json, facts: CallFacts) -> Reply:
+        meta = {
+            "agentlog/runId": facts.run,
+            "agentlog/appId": facts.app,
+            "agentlog/companyId": self._catalog.company_of(facts.app),
+            "agentlog/idempotencyKey": facts.key,
+        }
         async with self._grants.linked(caller.app, target.hub) as link:
             await self._require_callable(caller, target, link)
-            return await self._client.call(link, target.name, arguments)
+            return await self._client.call(link, target.name, arguments, {k: v for k, v in meta.items() if v})
 
     async def _require_callable(self, caller: Caller, target: Target, link: Link) -> None:
         """Compares with a listing taken after the run was accepted, so that no earlier change of a tool is missed."""
@@ -57,7 +63,13 @@ class Dispatcher:
             raise CallFailed("the run was stopped before this call was sent")
 
     def _permitted(self, target: Target) -> bool:
-        """A skill of the run must still give the tool. One that the run takes for a read must still be a read."""
-        versions = filter(None, (self._catalog.in_force(skill.id) for skill in target.skills))
-        risks = [t.risk for version in versions for t in version.tools if (t.hub, t.name) == (target.hub, target.name)]
-        return bool(risks) and (target.writes or set(risks) == {"read"})
+        """A skill of the run that the agent still has must still give the tool, as safe to repeat as the run thinks."""
+        catalog, skill_ids = self._catalog, {skill.id for skill in target.skills}
+        if target.agent is not None:
+            skill_ids &= set(catalog.agents[target.agent].skills)
+        versions = filter(None, map(catalog.in_force, skill_ids))
+        given = [t for version in versions for t in version.tools if (t.hub, t.name) == (target.hub, target.name)]
+        writes = [tool for tool in given if tool.risk != "read"]
+        if target.retry_safe:
+            return bool(given) and all(tool.retry_safe for tool in writes)
+        return bool(given) and (target.writes or not writes)

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any, cast
 
 import aiohttp
 import httpx2
@@ -96,11 +97,11 @@ class HubSession:
             params = types.PaginatedRequestParams(cursor=page.next_cursor)
         raise CallFailed(f"hub {self._link.hub.id!r} lists too many tools")
 
-    async def call(self, name: str, arguments: Json) -> Reply:
+    async def call(self, name: str, arguments: Json, meta: Json | None) -> Reply:
         with _translate_errors(self._link):
-            result = await self._session.call_tool(name, arguments, allow_input_required=True)
+            result = await self._session.call_tool(name, arguments, meta=cast(Any, meta), allow_input_required=True)
         if not isinstance(result, types.CallToolResult):
-            return Reply("The tool asked for input from a person, and there is none to ask.", {"isError": True})
+            raise CallFailed("The tool asked for input from a person, and there is none to ask.")
         pieces = [_as_text(block) for block in result.content]
         if result.structured_content is not None and not any(block.type == "text" for block in result.content):
             pieces.append(to_json(result.structured_content).decode())

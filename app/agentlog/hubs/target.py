@@ -15,6 +15,8 @@ class Target:
     hub: str
     name: str
     writes: bool
+    retry_safe: bool
+    agent: str | None  # the id of the agent that must still have one of the skills; None in a fork
     skills: Sequence[SkillVersion]  # the run's skills that give this tool
     shapes: Mapping[str, Shape]  # of all the agent's tools at its hub
 

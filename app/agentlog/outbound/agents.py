@@ -6,9 +6,9 @@ from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.fields import origin, variables_of
 from agentlog.log.events import Json
-from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.outbound.calls import CallFacts, CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
-from agentlog.outbound.endpoint import post_message
+from agentlog.outbound.endpoint import fact_headers, post_message
 from agentlog.outbound.headers import open_headers
 from agentlog.outbound.http import Http
 from agentlog.outbound.models import complete
@@ -28,8 +28,9 @@ class AgentClient:
             headers.setdefault("Authorization", f"Bearer {key}")
         return await complete(session, agent.base_url or agent.provider.base_url, headers, body, listener)
 
-    async def post(self, agent: HttpAgent, message: str) -> Reply:
-        return await post_message(self._http.session(agent.trusted), agent, message)
+    async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:
+        headers = fact_headers(facts, self._catalog.company_of(facts.app))
+        return await post_message(self._http.session(agent.trusted), agent, message, headers)
 
     async def run_program(self, agent: CliAgent, message: str) -> Reply:
         return await run_command(agent, message, self._environment())

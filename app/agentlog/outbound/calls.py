@@ -1,7 +1,7 @@
 """What every call to something else has in common: how it reports progress, success and failure."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
@@ -15,6 +15,15 @@ class Reply:
     text: str
     data: Json | None = None
     usage: Usage | None = None
+
+
+class CallFacts(NamedTuple):
+    """What the receiver of a call is told about the run that makes it."""
+
+    run: str
+    conversation: str
+    app: str | None
+    key: str  # the step's idempotency key
 
 
 class Listener(Protocol):
@@ -31,6 +40,7 @@ class CallFailed(Exception):
 
     `retry`: trying again may help, after `wait` seconds if given. `throttled`: it met a rate limit that will pass.
     `too_long`: the request exceeds the model's context. `unknown`: it may have taken effect.
+    `unsent`: something proves that nothing ran, so even a write may be retried.
     """
 
     def __init__(
@@ -42,9 +52,10 @@ class CallFailed(Exception):
         unknown: bool = False,
         throttled: bool = False,
         too_long: bool = False,
+        unsent: bool = False,
     ) -> None:
         super().__init__(redact(detail))
-        self.retry, self.wait, self.unknown = retry, wait, unknown
+        self.retry, self.wait, self.unknown, self.unsent = retry, wait, unknown, unsent
         self.throttled, self.too_long = throttled, too_long
 
 

@@ -5,15 +5,28 @@ import orjson
 
 from agentlog import limits
 from agentlog.catalog.agents import HttpAgent
-from agentlog.outbound.calls import CallFailed, Reply
+from agentlog.outbound.calls import CallFacts, CallFailed, Reply
 from agentlog.outbound.command import decoded
 from agentlog.outbound.models import read_up_to
 
 _LOST_BY_A_GATEWAY = (502, 504)
 
 
-async def post_message(session: aiohttp.ClientSession, agent: HttpAgent, message: str) -> Reply:
-    headers = {"Content-Type": "application/json"}
+def fact_headers(facts: CallFacts, company: str | None) -> dict[str, str]:
+    headers = {
+        "Agentlog-Run-Id": facts.run,
+        "Agentlog-Conversation-Id": facts.conversation,
+        "Agentlog-App-Id": facts.app,
+        "Agentlog-Company-Id": company,
+        "Idempotency-Key": facts.key,
+    }
+    return {name: value for name, value in headers.items() if value}
+
+
+async def post_message(
+    session: aiohttp.ClientSession, agent: HttpAgent, message: str, headers: dict[str, str]
+) -> Reply:
+    headers = headers | {"Content-Type": "application/json"}
     if not agent.retry_safe:  # a kept connection may be closed just as it is reused, which would look like a lost write
         headers["Connection"] = "close"
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from agentlog.errors import Code
@@ -23,6 +24,7 @@ from agentlog.log.events.runs import (
     Failure,
     Intent,
     Parts,
+    Reason,
     Request,
     Result,
     RunInput,
@@ -50,9 +52,13 @@ class Attempt:
 
     @property
     def sent_a_write(self) -> bool:
-        """Or may have. Only a hub's demand for authorization shows that nothing ran."""
-        is_refused = self.failed is not None and self.failed.envelope["reason"] == "unauthorized"
-        return "writes" in self.started.envelope and not is_refused
+        """Or may have. Only a demand for authorization, or a failure that allowed a retry, shows that nothing ran."""
+        return "writes" in self.started.envelope and self.reason not in ("unauthorized", "retry")
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why it failed, if it did."""
+        return self.failed.envelope["reason"] if self.failed else None
 
 
 def reaches_the_caller(halt: AnyEvent) -> bool:
@@ -149,6 +155,15 @@ class Record:
     def worked(self) -> int:
         """Microseconds at work up to the last event. Time spent queued, paused or down does not count."""
         return self._worked + (max(0, self.last.at - self._clock_from) if self._clock_from else 0)
+
+    def is_in_doubt(self, step: str) -> bool:
+        """Whether the answer to the step's write was lost, and no later attempt has brought it."""
+        attempts = self.steps.get(step)
+        return bool(attempts and not attempts[-1].finished and any(a.reason == "lost" for a in attempts))
+
+    def idempotency_key(self, step: str) -> str:
+        """The same on every attempt. Runs in flight during an upgrade rely on this formula, so it must not change."""
+        return sha256(f"{self.id}/{step}".encode()).hexdigest()[:32]
 
     # These raise `Erased` once the run is.
 

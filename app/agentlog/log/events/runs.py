@@ -91,7 +91,8 @@ class Intent(TypedDict):
     kind: str  # an agent kind, `cache`, `tools`, `tool` or `sleep`
     attempt: int
     agent: NotRequired[str]  # by name
-    writes: NotRequired[bool]  # it may change something elsewhere, and is never sent twice
+    writes: NotRequired[bool]  # it may change something elsewhere, and must not take effect twice
+    retry_safe: NotRequired[bool]  # a write that its receiver deduplicates by the step's idempotency key
     source: NotRequired[Literal["parent", "given"]]  # in a fork: nothing was sent, and the outcome came from there
 
 
@@ -136,8 +137,9 @@ class Success(Effort, total=False):
     streamed: int  # for answering steps that stream: characters already given out in fragments
 
 
-# `retry` and `crash` are followed by another attempt, `unauthorized` and `waiting` by a pause. The others are final.
-Reason = Literal["error", "timeout", "stopped", "unknown", "retry", "crash", "unauthorized", "waiting"]
+# `retry`, `crash` and `lost` are followed by another attempt, `unauthorized` and `waiting` by a pause. The others are
+# final. `lost` is for a `retry_safe` write that may have taken effect, and `retry` for any write only if it did not.
+Reason = Literal["error", "timeout", "stopped", "unknown", "retry", "crash", "lost", "unauthorized", "waiting"]
 
 
 class Failure(Effort):

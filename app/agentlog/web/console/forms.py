@@ -120,7 +120,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
     },
     "skills": {
         "Skill": (*_NAMED, Input("instructions", "Instructions", "area", "Added to the system prompt of its agents.")),
-        "Tools": (Input("tools", "Tools", "tools", "Only a tool marked read is ever sent twice."),),
+        "Tools": (Input("tools", "Tools", "tools", "Only a tool marked read, or retry_safe, is ever sent twice."),),
     },
     "hubs": {
         "Hub": (
@@ -182,6 +182,9 @@ def submitted(kind: str, form: MultiDict[str], entry: Json | None) -> Json:
         elif value != (before and _value(each, before)) or (entry and not before and each.widget != "secret"):
             group, _, field = each.name.rpartition(".")
             (fields.setdefault(group, {}) if group else fields)[field] = value
+    if entry and fields.get("tools"):  # a tool keeps the fields that the form does not show
+        stored = {(tool["hub"], tool["name"]): tool for tool in entry["tools"]}
+        fields["tools"] = [stored.get((tool["hub"], tool["name"]), {}) | tool for tool in fields["tools"]]
     if "price" in fields and not (form.get("price.input") or form.get("price.output")):
         fields["price"] = None
     return fields
