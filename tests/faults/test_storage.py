@@ -40,7 +40,9 @@ async def test_a_full_disk_gives_503_and_service_returns_by_itself(serve):
     acknowledged, refused = await call_until_refused(partner)
     assert {run.id for run in await server.runs()} == {result["runId"] for result in acknowledged}
     assert await partner.call("echo", "x" * 4000, "r0") == acknowledged[0]
+    assert not await server.is_ready()
     await store.execute("PRAGMA max_page_count = 1000000")
+    await until(server.is_ready)  # with no call in between, as behind a load balancer
     assert (await partner.call("echo", "other input", refused))["status"] == "COMPLETED"
 
 
@@ -58,6 +60,7 @@ async def test_a_run_whose_writes_fail_in_the_middle_ends_once_they_work_again(s
         result = asyncio.create_task(result_of(response))
         assert not (await asyncio.wait([result], timeout=1.2))[0]
         assert len(model.requests) == 1
+        assert not await server.is_ready()
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         assert (await result)["structuredContent"]["answer"] == "Hello again"
     await server.restart()

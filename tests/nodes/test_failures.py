@@ -124,6 +124,7 @@ async def test_without_the_database_nothing_is_acknowledged_and_service_returns_
         async with partner.start("bot", "too late", "r2") as response:
             assert (response.status, response.headers["Retry-After"]) == (503, "1")
         await until(lambda: not a.engine.store.available)
+        assert not await a.is_ready()
         await asyncio.to_thread(own.start)
         await until(lambda: answers(partner, 200))
         assert (await partner.call("bot", "under way", "r1"))["answer"] == "re: under way"

@@ -87,6 +87,10 @@ class Running:
     async def command(self, *arguments, **options):
         return await agentlog(*arguments, *location_flags(self.location), **options)
 
+    async def is_ready(self):
+        async with self.http.get(f"{self.url}/readyz") as response:
+            return {200: True, 503: False}[response.status]
+
     async def runs(self):
         async with self.location.open(write=False) as store:
             return (await find_runs(store, RunFilter(), 100_000)).runs

@@ -51,6 +51,7 @@ class Server(Definition):
     sse_retry_seconds: Annotated[float, Field(gt=0, le=600)] = 5
     heartbeat_seconds: Annotated[float, Field(gt=0, le=600)] = 15
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
+    text_memory_mb: Annotated[float, Field(ge=1, le=1_000_000)] = 128
 
 
 class Config(Definition):

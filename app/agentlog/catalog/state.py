@@ -1,6 +1,7 @@
 """The catalog as it stands: its stream, folded."""
 
 from dataclasses import dataclass
+from operator import is_
 from typing import Any
 
 from agentlog.catalog.agents import AnyAgent
@@ -22,6 +23,7 @@ from agentlog.log.events.catalog import (
     Change,
     Fields,
 )
+from agentlog.log.events.hubs import TOOLS_PINNED
 
 _SHAPES = {
     "hubs": Hub,
@@ -41,6 +43,11 @@ class Offer:
     display: Display
     setup: Setup
     drifted: bool = False  # it is not listed, and a new call gets SKILL_DRIFTED
+
+
+def _may_change_offers(event: AnyEvent) -> bool:
+    """Events about an app are its settings, grants and notices. None moves it to another company."""
+    return event.envelope.get("kind") != "apps" and event.type not in (CONFIG_APPLIED.name, TOOLS_PINNED.name)
 
 
 def patched(fields: Json, changes: Json) -> Json:
@@ -68,7 +75,10 @@ class CatalogState:
         self._revoked: dict[tuple[str, str], int] = {}
         self._named: dict[str, AnyAgent | Team] | None = None
         self._contested: dict[str, list[str]] | None = None
-        self._offers: dict[str, dict[str, Offer]] = {}
+        # Apps share their offers, so that memory grows with the catalog and not with apps times agents.
+        self._offers_by_app: dict[str, dict[str, Offer]] = {}
+        self._offers_by_assignment: dict[tuple[tuple[str, ...], frozenset[str]], dict[str, Offer]] = {}
+        self._made: dict[tuple[object, ...], tuple[tuple[object, ...], Offer]] = {}  # each with what it was made from
 
     @property
     def seq(self) -> int:
@@ -93,7 +103,9 @@ class CatalogState:
             self.retention_days = event.envelope["days"]
         self.pins.fold(event)
         self.grants.fold(event)
-        self.head, self._named, self._contested, self._offers = event, None, None, {}
+        self.head = event
+        if _may_change_offers(event):
+            self._named, self._contested, self._offers_by_app, self._offers_by_assignment = None, None, {}, {}
 
     def _note_revocation(self, change: Event[Change, Fields], old: Json) -> None:
         kind, entry_id, changes = change.envelope["kind"], change.envelope["id"], change.payload["fields"]
@@ -139,19 +151,25 @@ class CatalogState:
         return None if self.companies[app.company].enabled else Code.COMPANY_INACTIVE
 
     def offers(self, app: App) -> dict[str, Offer]:
-        """What the app may call, by id. The same object is returned until the catalog changes."""
-        if (offers := self._offers.get(app.id)) is None:
-            assigned = (self.named[name] for name in self.companies[app.company].agents if name in self.named)
-            found = (self.offer(app, callee) for callee in assigned)
-            offers = self._offers[app.id] = {o.display.id: o for o in found if isinstance(o, Offer)}
+        """What the app may call, by id. The result is shared, and must not be changed."""
+        if (offers := self._offers_by_app.get(app.id)) is None:
+            names = tuple(self.companies[app.company].agents)
+            assignment = names, frozenset(skill for skill in self.published if self.pins.drifted(skill, app.id))
+            if (offers := self._offers_by_assignment.get(assignment)) is None:
+                found = (self._assigned_offer(app, self.named[name]) for name in names if name in self.named)
+                offers = {offer.display.id: offer for offer in found if isinstance(offer, Offer)}
+            self._offers_by_app[app.id] = self._offers_by_assignment[assignment] = offers
         return offers
 
     def offer(self, app: App, callee: AnyAgent | Team) -> Offer | str:
         """The offer or, in words, why there is none."""
+        if callee.enabled and callee.name not in self.companies[app.company].agents:
+            return "it is not assigned to the app's company"
+        return self._assigned_offer(app, callee)
+
+    def _assigned_offer(self, app: App, callee: AnyAgent | Team) -> Offer | str:
         if not callee.enabled:
             return "it is disabled"
-        if callee.name not in self.companies[app.company].agents:
-            return "it is not assigned to the app's company"
         if not isinstance(callee, Team) and callee.general:
             return "it is the general assistant"
         try:
@@ -160,11 +178,22 @@ class CatalogState:
             if not skills:
                 return "it has no valid published skill"
             valid = [skill for skill in skills if not self.pins.drifted(skill.id, app.id)]
-            display = Display(id=callee.id, name=callee.name, description=callee.description, icon_url=callee.icon_url)
-            options = callee if isinstance(callee, Team) else None
-            return Offer(display, make_setup(members, options, self.defaults, valid or skills, display), not valid)
+            return self._shared_offer(callee, members, valid or skills, drifted=not valid)
         except (Invalid, LookupError) as error:
             return str(error)
+
+    def _shared_offer(
+        self, callee: AnyAgent | Team, members: list[AnyAgent], skills: list[SkillVersion], *, drifted: bool
+    ) -> Offer:
+        """The same object for every app, until one of the definitions that it is made from changes."""
+        variant, sources = (callee.id, drifted, *(skill.id for skill in skills)), (callee, *members, *skills)
+        made = self._made.get(variant)
+        if made is None or len(made[0]) != len(sources) or not all(map(is_, made[0], sources)):
+            display = Display(id=callee.id, name=callee.name, description=callee.description, icon_url=callee.icon_url)
+            options = callee if isinstance(callee, Team) else None
+            offer = Offer(display, make_setup(members, options, self.defaults, skills, display), drifted)
+            made = self._made[variant] = sources, offer
+        return made[1]
 
     def members(self, callee: AnyAgent | Team) -> list[AnyAgent]:
         """Raises `LookupError` if one is disabled."""

@@ -117,12 +117,19 @@ class Admissions:
     async def _accept(
         self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None
     ) -> Admitted | None:
+        """An owner's burst is taken a part at a time, so that others get in between and the node can tell its load."""
+        async with self._driver.capacity.use(submission.origin.owner).starting:
+            return await self._start(submission, run_id, input_digest, conversation)
+
+    async def _start(
+        self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None
+    ) -> Admitted | None:
         setup, origin = submission.setup, submission.origin
         turn, earlier = await self._next_turn(submission, conversation) if conversation else (1, submission.inherits)
         about = settle_about(self._keys, origin.app, submission.subject, submission.labels, earlier)
         stored_setup = await store_setup(self._store, self._catalog, origin, setup)
         await self._permissions.require(origin, setup)
-        if not await self._clear_to_start(run_id):
+        if not await self._clear_to_start(run_id, origin):
             return None
         place = {"strategy": setup.strategy, "conversation": conversation or new_conversation(run_id), "turn": turn}
         admission = cast(Admission, {**origin.facts(), **place})
@@ -150,17 +157,18 @@ class Admissions:
         self._driver.start(submission.journal(record, appender, setup.budget, self._driver.forbidden), setup)
         return Admitted(await appender.durable())
 
-    async def _clear_to_start(self, run_id: str) -> bool:
+    async def _clear_to_start(self, run_id: str, origin: Origin) -> bool:
         """False, once its commit is through, if a twin of this request has just started the run on this node.
 
-        Raises `Unavailable` if this node is stopping, or full.
+        Raises `Refused` if this node is stopping, or has no room for this owner.
         """
         if twin := self._driver.journals.get(run_id):
             await twin.appender.durable()
             await asyncio.sleep(0)
             return False
-        if not self.open or len(self._driver.journals) >= limits.LIVE_RUNS:
+        if not self.open:
             raise Unavailable
+        self._driver.capacity.require_room(origin.owner)
         return True
 
     async def _next_turn(self, submission: Submission, conversation: str) -> tuple[int, AnyEvent | None]:
@@ -192,7 +200,7 @@ class Admissions:
 
     async def resume(self, record: Record) -> bool:
         """Drive a paused run on. False if it is being driven here already. Raises `Conflict` or `Refused`."""
-        if not await self._clear_to_start(record.id):
+        if not await self._clear_to_start(record.id, record.origin):
             return False
         setup, appender = Setup.restore(record.accepted.payload["setup"]), self._store.appender(record.id, record.last)
         quota = self._permissions.quota(record.origin, new=False)

@@ -11,6 +11,7 @@ from typing import Literal
 from agentlog.catalog.entries import Budget
 from agentlog.catalog.setup import Setup
 from agentlog.diagnostics import current_run
+from agentlog.engine.capacity import Capacity
 from agentlog.engine.execution import Conclusion, execute, unmatched_write
 from agentlog.engine.live import LiveJournal
 from agentlog.engine.permissions import Permissions
@@ -29,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 class Driver:
-    def __init__(self, store: Store, permissions: Permissions, asker: Asker) -> None:
+    def __init__(self, store: Store, permissions: Permissions, asker: Asker, capacity: Capacity) -> None:
+        self.capacity = capacity
         self._store, self._permissions, self._asker = store, permissions, asker
         self.journals: dict[str, LiveJournal] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
@@ -43,6 +45,8 @@ class Driver:
         """Drive the run from where its record stands. If its appender is refused, it vanishes without acting."""
         run_id = journal.record.id
         self.journals[run_id], self._store.held[run_id] = journal, journal.appender
+        journal.capacity, journal.holding = self.capacity, self.capacity.add_run(journal.record.origin.owner)
+        self.capacity.hold(journal.holding, journal.record.reply_chars)
         self.tasks[run_id] = task = asyncio.create_task(self._drive(journal, setup, recovered))
         journal.appender.on_failure = partial(self._abandon, journal, task)
 
@@ -169,5 +173,6 @@ class Driver:
         journal.appender.on_failure = None
         if self.journals.get(run_id) is journal:
             del self.journals[run_id], self.tasks[run_id], self._store.held[run_id]
+            self.capacity.remove_run(journal.holding)
             if journal.appender.failure:
                 self._store.wake(run_id)  # the stream may have gone on without this node

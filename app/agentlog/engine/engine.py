@@ -2,11 +2,13 @@
 
 import asyncio
 
+from agentlog import limits
 from agentlog.background import Background
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
+from agentlog.engine.capacity import Capacity
 from agentlog.engine.driver import Driver
 from agentlog.engine.permissions import Permissions
 from agentlog.engine.recovery import Recovery
@@ -29,7 +31,8 @@ class Engine:
         self.hubs = HubAccess(self.catalog, self.http, lambda: self.public_url)
         self.agent_steps = AgentSteps(AgentClient(self.http, self.catalog), self.hubs.dispatcher)
         permissions = Permissions(self.catalog, self.hubs)
-        self.driver = Driver(store, permissions, self.agent_steps)
+        self.capacity = Capacity(store, int(config.server.text_memory_mb * limits.MIB))
+        self.driver = Driver(store, permissions, self.agent_steps, self.capacity)
         self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)
         self.waits = Waits(store, self.driver, self.admissions)
         self.recovery = Recovery(store, self.driver)
@@ -49,6 +52,7 @@ class Engine:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self.capacity.pacer.close()
         await self.store.flush()
         await self.hubs.client.close()
         await self.http.close()

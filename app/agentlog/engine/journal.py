@@ -28,6 +28,12 @@ class Journal(ABC):
         """The step's outcome. Raises `Halt` if the run cannot go on."""
         return self.recorded(step) or await self.unrecorded(step)
 
+    async def reserve(self, chars: int) -> None:  # noqa: B027
+        """Wait until the node has room for a message of this size. Only a live run is counted."""
+
+    def release(self, chars: int) -> None:  # noqa: B027
+        """The message has been answered."""
+
     def recorded(self, step: Step) -> Outcome | None:
         """The step's outcome, if the record has it. Raises `Halt` if the run went no further."""
         attempts = self.record.steps.get(step.name)

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Literal, TypeVar, cast
 
 from agentlog.catalog.entries import Budget
 from agentlog.engine.budget import FREE_KINDS, Spending
+from agentlog.engine.capacity import Capacity, Holding
 from agentlog.engine.journal import Journal
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
 from agentlog.engine.streaming import Streaming
@@ -48,6 +50,9 @@ Permission = Callable[[Record, Step], str | None]  # says why a step may not be 
 
 
 class LiveJournal(Journal):
+    capacity: Capacity  # the driver sets both when it starts the run
+    holding: Holding
+
     def __init__(self, record: Record, appender: Appender, budget: Budget, forbidden: Permission) -> None:
         super().__init__(record)
         self.appender = appender
@@ -89,6 +94,15 @@ class LiveJournal(Journal):
             finally:
                 del self._waits[scope]
 
+    async def reserve(self, chars: int) -> None:
+        if self.capacity.must_wait(self.holding, chars) and not self.record.stopped:
+            with suppress(TimeoutError):  # the run was stopped, which its step is about to find
+                await self.until_stopped(self.capacity.wait_for_room(self.holding, chars))
+        self.capacity.hold(self.holding, chars)
+
+    def release(self, chars: int) -> None:
+        self.capacity.hold(self.holding, -chars)
+
     async def unrecorded(self, step: Step) -> Outcome:
         attempts, body = self.record.steps.get(step.name, []), step.body()
         retries = step.retries - sum(attempt.reason in ("retry", "lost") for attempt in attempts)
@@ -122,10 +136,11 @@ class LiveJournal(Journal):
 
     def record_reply(self, success: Success, text: Text) -> None:
         self.packer.add(self.append(STEP_FINISHED, success, text).seq, text)
+        self.capacity.hold(self.holding, len(text["text"]))
 
     async def _attempt(self, step: Step, body: Json, deadline: float | None, retries: int) -> float:
         """Record one attempt and its outcome. If it is to be retried, returns the seconds to wait first."""
-        streaming = Streaming(step, self._fragment, self._meter if self.spending.metered else None)
+        streaming = Streaming(step, self.capacity.pacer, self._fragment, self._meter if self.spending.metered else None)
         self._begin(step, body, streaming)
         began, delay, sent, hub, wait = monotonic(), 0.0, False, None, None
         reason: Reason

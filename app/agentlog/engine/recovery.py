@@ -9,6 +9,7 @@ from agentlog.catalog.setup import Setup
 from agentlog.engine.driver import Driver
 from agentlog.engine.live import LiveJournal
 from agentlog.engine.records import load_record
+from agentlog.engine.run import together
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Conflict
 from agentlog.log.events import Detail, Nothing, OfRun
@@ -20,6 +21,7 @@ from agentlog.log.store import Store
 logger = logging.getLogger(__name__)
 
 RECENT_CANCELLATIONS = 1000
+RECOVERED_AT_ONCE = 64  # their reads share a trip to the database, which on a busy node is slow
 
 
 class Recovery:
@@ -45,13 +47,17 @@ class Recovery:
 
     async def recover(self) -> None:
         await self._store.flush()
-        for run_id in await self._store.adopt():
-            try:
-                await self._recover(run_id)
-            except Unavailable:
-                raise
-            except Exception:  # one damaged run must not keep the others, or the server, from going on
-                logger.exception("the run's record cannot be read", extra={"run_id": run_id})
+        orphans = [run_id for run_id in await self._store.adopt() if run_id not in self._driver.journals]
+        for start in range(0, len(orphans), RECOVERED_AT_ONCE):
+            await together(map(self._recover_if_readable, orphans[start : start + RECOVERED_AT_ONCE]))
+
+    async def _recover_if_readable(self, run_id: str) -> None:
+        try:
+            await self._recover(run_id)
+        except Unavailable:
+            raise
+        except Exception:  # one damaged run must not keep the others, or the server, from going on
+            logger.exception("the run's record cannot be read", extra={"run_id": run_id})
 
     async def _recover(self, run_id: str) -> None:
         driver = self._driver

@@ -40,9 +40,15 @@ class Run:
 
     async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
         """`answering` says that this reply will be the run's answer, so that partners may watch it arrive."""
-        if sum(map(len, message)) > limits.PROMPT_CHARS:
+        if (chars := sum(map(len, message))) > limits.PROMPT_CHARS:
             return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
-        return await self.asker.ask(self, step, agent, message, answering)
+        if agent.models:
+            chars += sum(len(remembered.text) for remembered in self.memory.messages)
+        await self.journal.reserve(chars)
+        try:
+            return await self.asker.ask(self, step, agent, message, answering)
+        finally:
+            self.journal.release(chars)
 
     async def ask_all(
         self, place: str, message: Callable[[AnyAgent], Pieces], shown: Json, *, answering: bool = False

@@ -1,4 +1,4 @@
-"""Hearing one attempt's output: it is metered, and recorded in about ten fragments a second at most."""
+"""Hearing one attempt's output: it is metered, and recorded in fragments: the first at once, the rest in turns."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,37 +6,65 @@ from collections.abc import Callable
 import orjson
 
 from agentlog.engine.budget import priced
+from agentlog.engine.pacing import Pacer
 from agentlog.engine.steps import Step
 from agentlog.log.events.runs import Fragment, Usage
 from agentlog.outbound.calls import estimate_tokens
 
-INTERVAL = 0.1
 FRAGMENT_CHARS = 100_000  # small enough for one SSE event, however it is escaped
 
 
 class Streaming:
-    __slots__ = ("_on_output", "_output_bytes", "_pending", "_prompt_tokens", "_record", "_step", "_timer", "offset")
+    __slots__ = (
+        "_on_output", "_output_bytes", "_pacer", "_pending", "_prompt_tokens", "_record", "_resume", "_scheduled",
+        "_step", "offset",
+    )  # fmt: skip
 
     def __init__(
-        self, step: Step, record: Callable[[Fragment, str], None], on_output: Callable[["Streaming"], None] | None
+        self,
+        step: Step,
+        pacer: Pacer,
+        record: Callable[[Fragment, str], None],
+        on_output: Callable[["Streaming"], None] | None,
     ) -> None:
-        self._step, self._record, self._on_output = step, record, on_output
+        self._step, self._pacer, self._record, self._on_output = step, pacer, record, on_output
         self._pending: list[str] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._scheduled = False  # it has a turn coming
+        self._resume: Callable[[], None] | None = None
         self._output_bytes = 0
         self._prompt_tokens: int | None = None
         self.offset = 0  # characters recorded so far
 
     def text(self, fragment: str) -> None:
         if fragment:
+            if self.offset:
+                self._schedule()
+            elif not self._pending:  # not at once, so that it takes along the rest of what the same read brought
+                asyncio.get_running_loop().call_soon(self._flush)
             self._pending.append(fragment)
-            self._timer = self._timer or asyncio.get_running_loop().call_later(INTERVAL, self._flush)
             self.unseen(fragment)
 
     def unseen(self, fragment: str) -> None:
         self._output_bytes += len(fragment.encode())
         if self._on_output:
             self._on_output(self)
+
+    def read_later(self, resume: Callable[[], None]) -> bool:
+        if self._step.answering and not self.offset:  # someone may be waiting for its first word
+            return False
+        self._resume = resume
+        self._schedule()
+        return True
+
+    def begin_turn(self) -> None:
+        if resume := self._resume:
+            self._resume = None
+            resume()
+
+    def end_turn(self) -> bool:
+        self._flush()
+        self._scheduled = self._resume is not None
+        return self._scheduled
 
     @property
     def step(self) -> str:
@@ -61,13 +89,17 @@ class Streaming:
 
     def close(self) -> None:
         """What is still pending goes out with the step's outcome, unless it is too much for one event."""
-        if self._timer:
-            self._timer.cancel()
-            if sum(map(len, self._pending)) > FRAGMENT_CHARS:
-                self._flush()
+        if self._pending and sum(map(len, self._pending)) > FRAGMENT_CHARS:
+            self._flush()
+        self._pending, self._resume = [], None
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._pacer.schedule(self)
 
     def _flush(self) -> None:
-        text, self._pending, self._timer = "".join(self._pending), [], None
+        text, self._pending = "".join(self._pending), []
         for start in range(0, len(text), FRAGMENT_CHARS):
             piece = text[start : start + FRAGMENT_CHARS]
             self._record({"step": self._step.name, "offset": self.offset, "answering": self._step.answering}, piece)

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import aiosqlite
 import filelock
@@ -49,6 +50,15 @@ WRITER_SETTINGS = """
 
 class InUse(UserError):
     """Another process holds the folder's lock."""
+
+
+class WriterConnection(sqlite3.Connection):
+    def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
+        """As one transaction, and so in one trip to the thread: each trip waits for a whole pass of the event loop."""
+        self.execute("BEGIN")
+        cursor = super().executemany(sql, parameters)
+        self.execute("COMMIT")
+        return cursor
 
 
 @cache
@@ -98,7 +108,7 @@ class SqliteStore(Store):
         if write:
             if before_upgrade and self.format < FORMAT_VERSION:
                 await before_upgrade()  # before the writer connects, since closing that rewrites the file
-            self._writing = await enter(aiosqlite.connect(self.path, isolation_level=None))
+            self._writing = await enter(aiosqlite.connect(self.path, isolation_level=None, factory=WriterConnection))
             await self._writing.executescript(WRITER_SETTINGS)
             if before_upgrade and self.format < FORMAT_VERSION:
                 await sqlite_file.upgrade(self._writing, self.format)
@@ -151,13 +161,11 @@ class SqliteStore(Store):
         size = rows * len(COLUMNS)
         values += [0] * (-len(values) % size)
         async with self._writer_connection() as db:
-            if len(values) == size:  # one statement is one transaction, and one trip to the thread
+            if len(values) == size:  # one statement is one transaction
                 await db.execute_fetchall(insert_statement(rows), values)
             else:
-                await db.execute_fetchall("BEGIN")
-                for start in range(0, len(values), size):
-                    await db.execute_fetchall(insert_statement(rows), values[start : start + size])
-                await db.commit()
+                statements = [values[start : start + size] for start in range(0, len(values), size)]
+                await db.executemany(insert_statement(rows), statements)
         return batch
 
     async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:

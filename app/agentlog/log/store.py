@@ -9,13 +9,15 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import Context
+from time import monotonic
 from typing import Any
 
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
 from agentlog.log.definitions import Definitions, definition_stream
-from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row
+from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row, now
 from agentlog.log.follower import Follower
 from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
@@ -25,6 +27,8 @@ from agentlog.log.upcasting import decode
 logger = logging.getLogger(__name__)
 
 PAGE = 256
+PROBE_SECONDS = 1.0
+PROBE = "INSERT INTO reports VALUES ('probe', ?) ON CONFLICT (name) DO UPDATE SET position = excluded.position"
 SELECT_ROWS = f"SELECT position, {', '.join(COLUMNS)} FROM events"
 SELECT_HASHES = "SELECT hash FROM events WHERE position > ? AND position <= ? ORDER BY position"
 
@@ -48,6 +52,9 @@ class Store(ABC):
         self._queue: list[Append] = []
         self._flushes: list[asyncio.Event] = []
         self._writer: asyncio.Task[None] | None = None
+        self._queued_at = 0.0  # when the first append in the queue was made
+        self._oldest_at: float | None = None  # the same for the batch that is being committed
+        self._failed_at: float | None = None  # when the last write failed, unless one has succeeded since
         self._subscribers: dict[str, set[asyncio.Future[list[AnyEvent]]]] = {}
         self.held: dict[str, Appender] = {}  # streams that only this process appends to for now
 
@@ -134,7 +141,23 @@ class Store(ABC):
             self._flushes.append(flushed)
             await flushed.wait()
 
+    @property
+    def lag(self) -> float:
+        """Seconds for which the oldest append in the commit under way has waited."""
+        return monotonic() - self._oldest_at if self._oldest_at else 0
+
+    async def takes_writes(self) -> bool:
+        """After a failed commit it tries a small write itself, since a node that gets no calls would never find out."""
+        if self._failed_at and monotonic() - self._failed_at > PROBE_SECONDS:
+            self._failed_at = monotonic()
+            with suppress(Unavailable):
+                await self.execute(PROBE, now())
+                self._failed_at = None
+        return self.available and not self._failed_at
+
     def _enqueue(self, append: Append) -> None:
+        if not self._queue:
+            self._queued_at = monotonic()
         self._queue.append(append)
         if self._writer is None:
             self._writer = asyncio.create_task(self._write(), context=Context())  # or its log lines would name this run
@@ -143,6 +166,7 @@ class Store(ABC):
         try:
             while self._queue or self._flushes:
                 batch, flushes, self._queue, self._flushes = self._queue, self._flushes, [], []
+                self._oldest_at = self._queued_at if batch else None
                 await asyncio.sleep(0)  # lets a run that was just accepted add its next events to this commit
                 for append in batch:
                     append.appender.queued = None
@@ -150,7 +174,7 @@ class Store(ABC):
                 for flushed in flushes:
                     flushed.set()
         finally:
-            self._writer = None
+            self._writer = self._oldest_at = None
 
     async def _commit(self, batch: list[Append]) -> None:
         sound = []
@@ -166,11 +190,15 @@ class Store(ABC):
                 await self._commit(sound[: len(sound) // 2])
                 await self._commit(sound[len(sound) // 2 :])
             else:
-                if not isinstance(error, Conflict | Unavailable):
+                if isinstance(error, Unavailable):
+                    self._failed_at = monotonic()
+                elif not isinstance(error, Conflict):
                     logger.error("the store refused events of %s: %r", sound[0].appender.stream, error)
                 for append in sound:
                     append.appender.settle(append, error)
             return
+        if committed:
+            self._failed_at = None
         self.follower.wake()
         for append in committed:
             append.appender.settle(append, None)

@@ -165,6 +165,10 @@ class Record:
         """The same on every attempt. Runs in flight during an upgrade rely on this formula, so it must not change."""
         return sha256(f"{self.id}/{step}".encode()).hexdigest()[:32]
 
+    @property
+    def reply_chars(self) -> int:
+        return sum([len(event.content["text"]) for seq, event in self.texts.items() if seq > 1 and event.content])
+
     # These raise `Erased` once the run is.
 
     def text(self, parts: Parts) -> str:

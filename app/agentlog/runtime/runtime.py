@@ -39,7 +39,7 @@ class Runtime:
         self.store, self.keys, self.catalog, self.hubs = engine.store, engine.keys, engine.catalog, engine.hubs
         self.signer, self.eraser, self.refusals = Signer(self.keys), Eraser(self.store), Refusals(self.store)
         self.submit = engine.admissions.submit  # a partner's call; not wrapped, because every call takes this path
-        self.on_run_end = engine.driver.on_end
+        self.on_run_end, self.capacity = engine.driver.on_end, engine.capacity
         self.serving = False
 
     @property
@@ -54,6 +54,10 @@ class Runtime:
         await self.engine.recovery.at_start()
         for name, job in server_jobs(self).items():
             self.engine.background.supervise(name, job)
+
+    async def is_ready(self) -> bool:
+        """Whether a new call would be taken. One owner's being held back does not count: it would be on any node."""
+        return self.engine.admissions.open and not self.capacity.full and await self.store.takes_writes()
 
     async def drain(self) -> None:
         await self.engine.drain(self.config.server.drain_seconds)

@@ -72,6 +72,8 @@ class Metrics:
 
     def _of_this_node(self) -> list[tuple[str, str, list[str], Samples]]:
         refusals, streams = self._service.runtime.refusals, self._service.streams
+        capacity = self._service.runtime.capacity
+        held_back = {(shortage,): count for shortage, count in capacity.refused.items()}
         return [
             (
                 "refusals_total",
@@ -80,6 +82,9 @@ class Metrics:
                 refusals.totals,
             ),
             ("open_streams", "Clients that follow a run on this node", [], {(): streams.listeners.total()}),
+            ("lag_seconds", "How far this node is behind with its streams or commits", [], {(): capacity.lag}),
+            ("held_text_chars", "Text that runs and responses keep in memory", [], {(): capacity.chars}),
+            ("overload_refusals_total", "New runs refused for lack of room", ["shortage"], held_back),
         ]
 
 

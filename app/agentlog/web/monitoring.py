@@ -1,4 +1,4 @@
-"""Liveness, metrics and the OpenAPI document."""
+"""Liveness, readiness, metrics and the OpenAPI document."""
 
 from functools import cache
 
@@ -22,6 +22,11 @@ def routes(service: Service, others: list[Route]) -> list[Route]:
     async def livez(request: web.Request) -> web.Response:
         return json_response({"status": "ok"})
 
+    async def readyz(request: web.Request) -> web.Response:
+        if await service.runtime.is_ready():
+            return json_response({"status": "ok"})
+        return json_response({"status": "unavailable"}, 503, {"Retry-After": "1"})
+
     async def openapi(request: web.Request, caller: Caller) -> web.Response:
         return json_response(document())
 
@@ -31,6 +36,7 @@ def routes(service: Service, others: list[Route]) -> list[Route]:
 
     own = [
         Route("GET", "/livez", livez, "public", summary="Whether the process is up"),
+        Route("GET", "/readyz", readyz, "public", summary="Whether this node takes new runs"),
         Route("GET", "/openapi.json", openapi, "team", Role.readonly, "This document"),
         Route("GET", "/metrics", metrics, "team", Role.readonly, "Metrics for Prometheus"),
     ]

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 
 import orjson
@@ -18,6 +18,7 @@ from agentlog.runtime.runtime import Runtime
 
 HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 HEARTBEAT = b": keep-alive\n\n"
+SLICE_BYTES = 256 * limits.KIB
 # JSON allows these raw, and some clients split lines on them.
 _SEPARATORS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\u2028\u2029\u0085"]
 
@@ -76,6 +77,7 @@ class Streams:
     def __init__(self, runtime: Runtime) -> None:
         self._store, self._heartbeat = runtime.store, runtime.config.server.heartbeat_seconds
         self.retry = b"retry: %d\n" % (runtime.config.server.sse_retry_seconds * 1000)  # a field, to go inside a frame
+        self._capacity = runtime.capacity
         self.listeners: Counter[str] = Counter()
         self._open: dict[asyncio.Task[object], Callable[[], bool]] = {}
         runtime.catalog.listeners.append(self._cut_revoked)
@@ -91,7 +93,7 @@ class Streams:
     ) -> web.StreamResponse:
         """Send `first`, then the feed's frames until it is done, the client leaves, or it is no longer `allowed`."""
         if feed.done:
-            return web.Response(body=first, headers=headers)
+            return await self.whole(request, feed.record, first, 200, headers)
         response, loop = web.StreamResponse(headers=headers), asyncio.get_running_loop()
         with self._listening(stream, allowed):
             try:
@@ -99,7 +101,7 @@ class Streams:
                 frames, quiet_until = first or HEARTBEAT, 0.0
                 while True:
                     if frames:
-                        await response.write(frames)
+                        await self._write(response, feed.record, frames)
                         quiet_until = loop.time() + self._heartbeat
                     if feed.done:
                         break
@@ -113,6 +115,28 @@ class Streams:
             except (ConnectionError, Unavailable):
                 pass  # the client resumes from its cursor
         return response
+
+    async def whole(
+        self, request: web.Request, record: Record, body: bytes, status: int, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        """A response that is made from a run's record, and may be as large."""
+        if len(body) <= SLICE_BYTES:
+            return web.Response(body=body, status=status, headers=headers)
+        response = web.StreamResponse(status=status, headers=headers)
+        response.content_length = len(body)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await self._write(response, record, body)
+        return response
+
+    async def _write(self, response: web.StreamResponse, record: Record, data: bytes) -> None:
+        """Much data goes out in slices, so that it is not copied whole, and counts as held until the client has it."""
+        if len(data) <= SLICE_BYTES:
+            await response.write(data)
+            return
+        with self._capacity.sending(record.origin.owner, len(data) + record.reply_chars):
+            for start in range(0, len(data), SLICE_BYTES):
+                await response.write(data[start : start + SLICE_BYTES])
 
     async def wait(self, stream: str, feed: RunFeed, allowed: Callable[[], bool] = lambda: True) -> None:
         """Let the feed take events until it is done, for a client that wants only the end."""

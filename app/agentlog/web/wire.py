@@ -10,6 +10,8 @@ from aiohttp import web
 from agentlog import limits
 from agentlog.errors import Code, Refused
 
+JSON_HEADERS = {"Content-Type": "application/json; charset=utf-8"}
+
 
 class HttpError(Exception):
     """An error of the team and admin APIs: `{"error": text}`, and any other fields."""
@@ -26,9 +28,7 @@ class BadJson(Refused):
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
     body = value if isinstance(value, bytes) else orjson.dumps(value)
-    return web.Response(
-        body=body, status=status, headers={"Content-Type": "application/json; charset=utf-8", **(headers or {})}
-    )
+    return web.Response(body=body, status=status, headers={**JSON_HEADERS, **(headers or {})})
 
 
 async def read_body(request: web.Request) -> bytes:

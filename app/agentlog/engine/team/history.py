@@ -9,9 +9,11 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from agentlog import limits
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.history_file import (
     append_record,
@@ -39,6 +41,7 @@ from agentlog.projections.team import history_record, without_text
 logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
+IMPORT_RECORDS, IMPORT_BYTES = 2048, limits.MIB  # in one commit
 
 
 class History:
@@ -109,28 +112,39 @@ class History:
         """Put the file's records on the log. Of a run that is there already, no text is copied."""
         path = events.HistoryPath(file=str(self._path))
         await self._store.record(events.HISTORIES, events.HISTORY_LISTED, events.HistoryName(name=self._name), path)
-        appender, index = self._store.appender(f"{self._stream}/imported"), 0
-        file.seek(0)
-        known: list[tuple[events.ImportedAs, Json]] = []
-        for record in filter(None, map(parse_record, file)):
-            given, run_id = record.get("index"), record.get("run_id")
-            index = given if type(given) is int and index < given < 2**53 else index + 1
-            run = await find_run(self._store, run_id) if isinstance(run_id, str) and run_id.isalnum() else None
-            if run and run.status == "completed":
-                known.append((events.ImportedAs(index=index, run=run.id), {}))
-            else:
-                known.append((events.ImportedAs(index=index), record | {"index": index}))
-        for envelope, record in known:  # with no wait in between, so all are committed or none
-            appender.append(events.HISTORY_IMPORTED, envelope, events.Imported(record=record))
-        with suppress(Conflict):  # an earlier start, or another node, has done it
-            await appender.durable()
-        last, appender = await self._store.last(appender.stream), self._store.appender(self._stream)
+        imported = f"{self._stream}/imported"
+        while not await self._store.last(self._stream):
+            with suppress(Conflict):  # another node is importing too, so go on from where it has come
+                await self._import_rest(file, imported)
+                break
+        last, appender = await self._store.last(imported), self._store.appender(self._stream)
         if last and STREAM_ERASED.matches(last):  # an earlier start died here, and the imports were erased since
             (last,) = await self._store.read(last.stream, last.seq - 2, limit=1)
         numbering = events.Numbering(records=last.seq if last else 0, index=last.envelope["index"] if last else 0)
         appender.append(events.HISTORY_OPENED, numbering, Nothing())
         with suppress(Conflict):
             await appender.durable()
+
+    async def _import_rest(self, file: BinaryIO, stream: str) -> None:
+        """Commit a part at a time. The nth record is the nth event, so an import that was cut short can go on."""
+        last = await self._store.last(stream)
+        if last and STREAM_ERASED.matches(last):
+            return
+        appender, index = self._store.appender(stream, last), last.envelope["index"] if last else 0
+        committed_to = file.seek(0)
+        for record in islice(filter(None, map(parse_record, file)), appender.seq, None):
+            given, run_id = record.get("index"), record.get("run_id")
+            index = given if type(given) is int and index < given < 2**53 else index + 1
+            run = await find_run(self._store, run_id) if isinstance(run_id, str) and run_id.isalnum() else None
+            if run and run.status == "completed":
+                envelope, kept = events.ImportedAs(index=index, run=run.id), {}
+            else:
+                envelope, kept = events.ImportedAs(index=index), record | {"index": index}
+            appender.append(events.HISTORY_IMPORTED, envelope, events.Imported(record=kept))
+            if appender.seq - appender.committed >= IMPORT_RECORDS or file.tell() - committed_to >= IMPORT_BYTES:
+                await appender.durable()
+                committed_to = file.tell()
+        await appender.durable()
 
     async def keep_file_current(self) -> None:
         while True:
@@ -160,7 +174,7 @@ class History:
                 repair_last_line(file)
                 if not file.seek(0, os.SEEK_END):
                     async for event in self._store.events(f"{self._stream}/imported"):
-                        if not STREAM_ERASED.matches(event):
+                        if event.seq <= self._imported["records"]:
                             append_record(file, await self._imported_record(event))
                 number = await self._last_success_in(lines_backwards(file))
                 while page := await successes(self._store, number):

@@ -55,18 +55,19 @@ class CallRefused(Exception):
 class Tools:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime = service, service.runtime
-        self._described: dict[str, tuple[dict[str, Offer], list[bytes | Offer]]] = {}
+        self._described: dict[str, tuple[Offer, bytes]] = {}  # by id, for offers that look the same to every app
 
     def listing(self, app: App) -> orjson.Fragment:
-        """The app's tools, as a JSON array. Those with no hubs change only when the catalog does."""
-        offers = self._runtime.catalog.offers(app)
-        known = self._described.get(app.id)
-        if known is None or known[0] is not offers:
-            listed = (offer for offer in offers.values() if not offer.drifted)
-            known = self._described[app.id] = offers, [o if o.setup.hubs else self._describe(app, o) for o in listed]
-        return orjson.Fragment(
-            b"[%b]" % b",".join([t if isinstance(t, bytes) else self._describe(app, t) for t in known[1]])
-        )
+        """The app's tools, as a JSON array. Only those with hubs are described anew each time."""
+        tools = []
+        for offer_id, offer in self._runtime.catalog.offers(app).items():
+            if (known := self._described.get(offer_id)) and known[0] is offer:
+                tools.append(known[1])
+            elif not offer.drifted:
+                tools.append(self._describe(app, offer))
+                if not offer.setup.hubs:
+                    self._described[offer_id] = offer, tools[-1]
+        return orjson.Fragment(b"[%b]" % b",".join(tools))
 
     def _describe(self, app: App, offer: Offer) -> bytes:
         display = offer.display

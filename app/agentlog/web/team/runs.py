@@ -1,5 +1,6 @@
 """Starting, following and cancelling runs. A run goes on when its caller leaves."""
 
+import orjson
 from aiohttp import web
 
 from agentlog import limits
@@ -8,12 +9,13 @@ from agentlog.engine.team.runs import RunRequest
 from agentlog.errors import Code, Refused
 from agentlog.log.events import Json
 from agentlog.log.runs import RunRow
+from agentlog.projections.record import Record
 from agentlog.projections.team import http_status, result
 from agentlog.web.service import Service
 from agentlog.web.sse import wants_stream
 from agentlog.web.team.feed import Feed, cursor_of, existing_run, follow
 from agentlog.web.tokens import Caller, Role
-from agentlog.web.wire import HttpError, json_response
+from agentlog.web.wire import JSON_HEADERS, HttpError, json_response
 
 _SUBJECT_STATUSES = {Code.INVALID_METADATA: 400, Code.SUBJECT_CONFLICT: 409}
 
@@ -46,18 +48,22 @@ class RunRoutes:
         await self._service.streams.wait(run_id, feed)
         if self._history:
             await self._history.catch_up()
-        return json_response(result(feed.record), http_status(feed.record), headers)
+        return await self._result(request, feed.record, headers)
 
     async def events(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         return await follow(self._service, request, caller, (await self._visible_run(request, caller)).id)
 
-    async def result(self, request: web.Request, caller: Caller) -> web.Response:
+    async def result(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         run = await self._visible_run(request, caller)
         if run.status in ("running", "paused"):
             return json_response(_links(run.id) | {"status": run.status}, 202, {"Retry-After": "1"})
         record = await load_record(self._store, run.id)
         assert record
-        return json_response(result(record), http_status(record))
+        return await self._result(request, record, {})
+
+    async def _result(self, request: web.Request, record: Record, headers: dict[str, str]) -> web.StreamResponse:
+        body = orjson.dumps(result(record))
+        return await self._service.streams.whole(request, record, body, http_status(record), JSON_HEADERS | headers)
 
     async def cancel(self, request: web.Request, caller: Caller) -> web.Response:
         run = await self._visible_run(request, caller)

@@ -1,0 +1,171 @@
+"""A node's room for runs and for their text, and whose work gives way when that runs short.
+
+While there is room, nobody is held back. When there is not, only owners that have a large share are: their new runs
+are refused, and their steps wait. A run that was accepted never fails for lack of room.
+"""
+
+import asyncio
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
+
+from agentlog import limits
+from agentlog.engine.pacing import Pacer
+from agentlog.errors import Code, Refused, Unavailable
+from agentlog.log.store import Store
+
+RESERVED_SHARE = 0.1  # of `LIVE_RUNS`, for owners with few runs
+RETRY_SECONDS = 2, 8  # chosen at random, so that those who were refused together do not return together
+REVIEW_SECONDS, WOKEN_AT_ONCE = 0.01, 64
+LARGE_CHARS = 256 * limits.KIB  # hashing and encoding this much takes about a millisecond
+
+Shortage = Literal["lag", "runs", "text"]
+
+
+@dataclass(slots=True)
+class Use:
+    """What one owner has on this node."""
+
+    runs: int = 0
+    chars: int = 0
+    starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(limits.STARTING_RUNS))
+
+
+@dataclass(slots=True, eq=False)
+class Holding:
+    """The text that one run, or one response on its way out, keeps in memory."""
+
+    use: Use
+    chars: int = 0
+
+
+class Capacity:
+    def __init__(self, store: Store, text_chars: int) -> None:
+        self._store, self._text_chars = store, text_chars
+        self.pacer = Pacer(store)
+        self.runs = self.chars = 0
+        self.refused: dict[Shortage, int] = {"lag": 0, "runs": 0, "text": 0}
+        self._uses: dict[str, Use] = {}  # owners are apps and tokens, so there are only so many
+        self._active = 0  # owners that have a run
+        self._holdings: dict[Holding, None] = {}  # oldest first
+        self._waiting: dict[Holding, asyncio.Event] = {}
+        self._largest: Holding | None = None  # as of the last review
+        self._review_due = False
+        self._large_step = asyncio.Lock()
+
+    @property
+    def lag(self) -> float:
+        """Seconds by which the node is behind with its streams or its commits."""
+        return max(self.pacer.lag, self._store.lag)
+
+    @property
+    def full(self) -> bool:
+        return self.runs >= limits.LIVE_RUNS
+
+    def use(self, owner: str) -> Use:
+        return self._uses.get(owner) or self._uses.setdefault(owner, Use())
+
+    # Runs
+
+    def require_room(self, owner: str) -> None:
+        """Raises `Refused` unless this owner may start another run now."""
+        if self.full:
+            raise Unavailable
+        if shortage := self._shortage(self.use(owner)):
+            self.refused[shortage] += 1
+            raise Refused(Code.RATE_LIMITED, retry_after=random.randint(*RETRY_SECONDS))
+
+    def _shortage(self, use: Use) -> Shortage | None:
+        if self._lacks_text_room(use):
+            return "text"
+        if use.runs < limits.FEW_RUNS:
+            return None
+        if self.runs >= limits.LIVE_RUNS * (1 - RESERVED_SHARE):
+            return "runs"
+        return "lag" if self.lag > limits.LAG_SECONDS and self._is_large_share(use.runs, self.runs) else None
+
+    def _is_large_share(self, part: int, whole: int) -> bool:
+        """Half of an equal share. If only the very largest gave way, two owners would overtake each other for ever."""
+        return part * 2 * max(1, self._active) >= whole
+
+    def add_run(self, owner: str) -> Holding:
+        holding = self._open(owner)
+        self._active += not holding.use.runs
+        holding.use.runs += 1
+        self.runs += 1
+        return holding
+
+    def remove_run(self, holding: Holding) -> None:
+        self.runs -= 1
+        holding.use.runs -= 1
+        self._active -= not holding.use.runs
+        self._close(holding)
+
+    # Text
+
+    def hold(self, holding: Holding, chars: int) -> None:
+        """Count more text or, with a negative number, less."""
+        if holding in self._holdings:  # a dropped run's steps unwind after it has been removed
+            holding.chars += chars
+            holding.use.chars += chars
+            self.chars += chars
+            self._review_soon()
+
+    @contextmanager
+    def sending(self, owner: str, chars: int) -> Iterator[None]:
+        """Count a response against its run's owner for as long as its client takes to read it."""
+        holding = self._open(owner)
+        self.hold(holding, chars)
+        try:
+            yield
+        finally:
+            self._close(holding)
+
+    def must_wait(self, holding: Holding, chars: int) -> bool:
+        return chars > LARGE_CHARS or self._lacks_text_room(holding.use)
+
+    async def wait_for_room(self, holding: Holding, chars: int) -> None:
+        """Return when a step may build a message of this size. The caller must `hold` it before it awaits again.
+
+        The largest holding never waits, so some run always reaches its end and makes room.
+        """
+        while True:
+            if chars > LARGE_CHARS:  # one at a time, each after the last one's events have left the queue
+                async with self._large_step:
+                    await asyncio.sleep(0)
+                    await self._store.flush()
+            if not self._lacks_text_room(holding.use) or holding is self._largest:
+                return
+            woken = self._waiting.setdefault(holding, asyncio.Event())
+            self._review_soon()
+            await woken.wait()
+
+    def _lacks_text_room(self, use: Use) -> bool:
+        return self.chars >= self._text_chars and self._is_large_share(use.chars, self._text_chars)
+
+    def _open(self, owner: str) -> Holding:
+        holding = Holding(self.use(owner))
+        self._holdings[holding] = None
+        return holding
+
+    def _close(self, holding: Holding) -> None:
+        self.hold(holding, -holding.chars)
+        del self._holdings[holding]
+        self._waiting.pop(holding, None)
+
+    def _review_soon(self) -> None:
+        if self._waiting and not self._review_due:
+            self._review_due = True
+            asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review)
+
+    def _review(self) -> None:
+        """Wake some of those that may go on. It looks at every holding, so it is not done at each change."""
+        self._review_due = False
+        self._largest = max(self._holdings, key=lambda holding: holding.chars, default=None)
+        free = (h for h in self._waiting if h is self._largest or not self._lacks_text_room(h.use))
+        for holding in list(islice(free, WOKEN_AT_ONCE)):
+            self._waiting.pop(holding).set()
+            self._review_soon()
