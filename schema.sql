@@ -100,6 +100,14 @@ CREATE TABLE health (
 CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL);
 CREATE INDEX successes_by_position ON successes (position);
 
+-- Calls to models, by the day on which they ended, counted from 1970. `app` is the run's owner, and `agent` an id. The
+-- cost is `millis` thousandths and `picos` trillionths: integers, so that sums are exact, and two, so that they fit.
+CREATE TABLE spending (
+    day INTEGER, app TEXT, company TEXT, agent TEXT, model TEXT, calls INTEGER NOT NULL, prompt_tokens INTEGER NOT NULL,
+    completion_tokens INTEGER NOT NULL, millis INTEGER NOT NULL, picos INTEGER NOT NULL,
+    PRIMARY KEY (day, app, company, agent, model)
+) WITHOUT ROWID;
+
 -- The projector: whatever is inserted here sets off the triggers below. `run` is the position of the stream's start.
 CREATE VIEW projector (run, stream, type, at, envelope) AS
 SELECT (SELECT position FROM events WHERE stream = e.stream AND seq = 1), stream, type, at, envelope

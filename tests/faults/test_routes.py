@@ -40,6 +40,7 @@ RULES = {
     "operator": [
         "GET /(runs|runs/:|history|sessions)",
         "POST /sessions/cleanup",
+        "GET /admin/v1/usage",
         "DELETE /sessions/:",
         f"GET /(admin/v1|console)/(audit|runs/:/export|{KIND}|{KIND}/:)",
         "GET /admin/v1/people(/:)?",

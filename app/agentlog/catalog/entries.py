@@ -106,14 +106,19 @@ class SkillVersion(Definition):
     tools: list[SkillTool] = []
 
 
+class CompanyLimits(Definition):
+    cost_per_month: Annotated[float, Field(ge=0, le=1e15)] | None = None  # in the unit of the agents' prices
+
+
 class Company(Definition):
     id: Id
     name: str = ""
     agents: list[Name] = []  # agents and teams
+    limits: CompanyLimits = Field(default_factory=CompanyLimits)
     enabled: bool = True
 
 
-class Limits(Definition):
+class Limits(CompanyLimits):
     requests_per_minute: Annotated[Count, Field(gt=0)] | None = None
     concurrent_runs: Count = limits.LIVE_RUNS // 2
     runs_per_day: Count | None = None

@@ -20,6 +20,7 @@ COMMANDS = {
     "runs": "browse",
     "trace": "trace",
     "tail": "browse",
+    "usage": "usage",
     "replay": "debug",
     "fork": "debug",
     "diff": "debug",

@@ -9,6 +9,7 @@ from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.capacity import Capacity
+from agentlog.engine.allowances import Allowances
 from agentlog.engine.driver import Driver
 from agentlog.engine.permissions import Permissions
 from agentlog.engine.recovery import Recovery
@@ -33,6 +34,8 @@ class Engine:
         permissions = Permissions(self.catalog, self.hubs)
         self.capacity = Capacity(store, int(config.server.text_memory_mb * limits.MIB))
         self.driver = Driver(store, permissions, self.agent_steps, self.capacity)
+        permissions = Permissions(self.catalog, self.hubs, Allowances(store, self.catalog))
+        self.driver = Driver(store, permissions, self.agent_steps)
         self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)
         self.waits = Waits(store, self.driver, self.admissions)
         self.recovery = Recovery(store, self.driver)

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, Literal, TypeVar, cast
 
 from agentlog.catalog.entries import Budget
+from agentlog.engine.allowances import Allowances
 from agentlog.engine.budget import FREE_KINDS, Spending
 from agentlog.engine.capacity import Capacity, Holding
 from agentlog.engine.journal import Journal
@@ -57,6 +58,7 @@ class LiveJournal(Journal):
         super().__init__(record)
         self.appender = appender
         self.spending = Spending(budget, record)
+        self.allowances: Allowances | None = None  # set by the driver
         self._forbidden = forbidden
         self._waits: dict[asyncio.Timeout, float] = {}  # what a stop interrupts, and after how long
         self._sent: dict[str, tuple[int, Json]] = {}  # the turns of tool loops: each one's `seq` and body
@@ -147,6 +149,7 @@ class LiveJournal(Journal):
         try:
             if step.leaves:
                 await self.appender.durable()
+                await self._check_allowance(step)
                 self._check(step)
             sent = True
             work = step.act(body, streaming)
@@ -190,6 +193,12 @@ class LiveJournal(Journal):
         if self.record.stopped:
             raise Stopped
 
+    async def _check_allowance(self, step: Step) -> None:
+        if self.allowances and step.model and step.model.price:
+            why = await self.allowances.used_up(self.record.origin)
+            if why:
+                self.stop(Code.QUOTA_EXCEEDED, why)
+
     def _begin(self, step: Step, body: Json, streaming: Streaming) -> None:
         if limit := self.spending.claim(step.name, step.kind):
             self.stop(Code.BUDGET_EXCEEDED, limit)
@@ -214,6 +223,8 @@ class LiveJournal(Journal):
             effort["agent_id"] = step.agent.id
         if usage:
             effort["usage"] = usage
+        if usage and step.model:
+            effort["model"] = step.model.request.model
         return effort
 
     def _finish(self, step: Step, effort: Effort, reply: Reply, streaming: Streaming) -> None:

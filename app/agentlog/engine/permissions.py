@@ -3,6 +3,7 @@
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.setup import Setup
+from agentlog.engine.allowances import Allowances
 from agentlog.errors import Code, Refused
 from agentlog.hubs.access import HubAccess
 from agentlog.log.origin import Origin
@@ -10,8 +11,8 @@ from agentlog.log.quotas import Quota
 
 
 class Permissions:
-    def __init__(self, catalog: Catalog, hubs: HubAccess) -> None:
-        self._catalog, self._hubs = catalog, hubs
+    def __init__(self, catalog: Catalog, hubs: HubAccess, allowances: Allowances) -> None:
+        self._catalog, self._hubs, self.allowances = catalog, hubs, allowances
 
     def denial(self, origin: Origin, callee: str | None, agent: AnyAgent | None = None) -> str | None:
         """Why a call to the agent or team `callee` may not go on, with a step by `agent`, if it may not."""
@@ -31,6 +32,8 @@ class Permissions:
         callee = setup.display.id if setup.display else ""
         if self.denial(origin, callee):
             raise Refused(Code.AGENT_NOT_AVAILABLE)
+        if await self.allowances.used_up(origin):
+            raise Refused(Code.QUOTA_EXCEEDED)
         if origin.kind == "partner" and setup.hubs:
             app = self._catalog.apps[origin.owner]
             await self._hubs.require(app, self._catalog.offers(app)[callee])

@@ -66,6 +66,11 @@ class Follower:
         store = self._store
         if store.format == 1:  # where triggers keep the tables, in the commit
             return list(await store.query(sql, *params)), []
+        return (await self.snapshot(report, sql, *params))[:2]
+
+    async def snapshot(self, report: Report, sql: str, *params: object) -> tuple[list[Values], list[Values], int]:
+        """As `read`, with the position up to which the rows reach."""
+        store = self._store
         settled = await store.settled()
         if store.writable and settled - (await self._progress(report))[0] > STRIDE:
             with suppress(Unavailable):  # far behind, as in a rebuild: fold once, and not once for each reader
@@ -74,13 +79,13 @@ class Follower:
         found = await store.query(together, *params)  # one statement, so that the position is that of these rows
         position, last_number = found[0][:2]
         stored: list[Values] = [row[2:] for row in found if row[2] is not None]
-        return stored, await self._fold(report, position, settled, last_number)
+        return stored, await self.fold(report, position, settled, last_number), max(position, settled)
 
     async def _advance(self, report: Report, settled: int) -> bool:
         """Make at most one commit. False if there was nothing to store."""
         position, last_number = await self._progress(report)
         until = min(settled, position + STRIDE)
-        rows = await self._fold(report, position, until, last_number)
+        rows = await self.fold(report, position, until, last_number)
         if not rows and until - position < PAGE:  # reading these few again costs less than a commit
             return False
         if not position:
@@ -92,7 +97,8 @@ class Follower:
     async def _progress(self, report: Report) -> Values:
         return (await self._store.lookup(_select_progress(report)))[0]
 
-    async def _fold(self, report: Report, after: int, until: int, last_number: int) -> list[Values]:
+    async def fold(self, report: Report, after: int, until: int, last_number: int = 0) -> list[Values]:
+        """The report's rows for the events in a range of positions."""
         source = f"{report.source} AND event.position > ? AND event.position <= ? ORDER BY event.position"
         rows: list[Values] = []
         for start in range(after, until, PAGE):

@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from agentlog.log.event import HOUR, Row
+from agentlog.log.event import DAY, HOUR, Row
 from agentlog.log.origin import Origin
 from agentlog.log.upcasting import upcast
 
@@ -56,7 +56,7 @@ class Report:
         ]
 
 
-_ENDED_RUNS = """events AS event
+EVENTS_OF_RUNS = """events AS event
     JOIN runs ON runs.position = (SELECT position FROM events WHERE stream = event.stream AND seq = 1)"""
 
 
@@ -76,7 +76,7 @@ TALLIES = Report(
     key=("hours", "period", "owner", "agent"),
     measures={"runs": sum, "errors": sum, "ms": sum, "slowest_ms": max, "tokens": sum, "cost": sum},
     reads=(f"event.at / {HOUR}", "runs.owner", "coalesce(runs.agent, '')", "event.envelope"),
-    source=f"{_ENDED_RUNS} WHERE event.type = 'run.ended'",
+    source=f"{EVENTS_OF_RUNS} WHERE event.type = 'run.ended'",
     fold=_tally,
 )
 
@@ -116,10 +116,37 @@ SUCCESSES = Report(
     key=("number", "position", "run"),
     measures={},
     reads=("event.position", "event.stream", "accepted.version", "accepted.envelope"),
-    source=f"""{_ENDED_RUNS} JOIN events AS accepted ON accepted.position = runs.position
+    source=f"""{EVENTS_OF_RUNS} JOIN events AS accepted ON accepted.position = runs.position
         WHERE event.type = 'run.ended' AND runs.status = 'completed' AND runs.company IS NULL""",
     fold=_operators_successes,
     numbered=True,
 )
 
-REPORTS = (TALLIES, HEALTH, SUCCESSES)
+PICOS_PER_MILLI = 10**9
+
+
+def to_picos(cost: float) -> int:
+    """Costs are summed as whole trillionths, so that no sum depends on the order of its terms."""
+    return round(cost * 10**12)
+
+
+def _spend(outcomes: Iterable[Values]) -> Iterator[Values]:
+    for day, app, company, envelope in outcomes:
+        facts = orjson.loads(envelope)
+        if usage := facts.get("usage"):
+            key = day, app, company, facts.get("agent_id", ""), facts.get("model", "")
+            cost = divmod(to_picos(usage.get("cost", 0)), PICOS_PER_MILLI)
+            yield *key, 1, usage["prompt_tokens"], usage["completion_tokens"], *cost
+
+
+SPENDING = Report(
+    table="spending",
+    key=("day", "app", "company", "agent", "model"),
+    measures=dict.fromkeys(("calls", "prompt_tokens", "completion_tokens", "millis", "picos"), sum),
+    reads=(f"event.at / {DAY}", "runs.owner", "coalesce(runs.company, '')", "event.envelope"),
+    source=f"""{EVENTS_OF_RUNS}
+        WHERE event.type IN ('step.finished', 'step.failed') AND event.envelope LIKE '%usage%'""",
+    fold=_spend,
+)
+
+REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING)

@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agentlog.errors import UserError
 from agentlog.log.keys import Keys, load_keys
 from agentlog.log.location import Location
 from agentlog.log.runs import RunRow
-from agentlog.log.search import RunFilter, RunPage, find_runs
+from agentlog.log.search import RunFilter, RunPage, find_runs, owners
+from agentlog.log.spending import UsageQuery, UsageRow, usage_by
 from agentlog.log.store import Store
 from agentlog.projections.view import RunSummary, run_summary
 
@@ -41,6 +43,18 @@ class Queries:
 
         async for line in export_lines(self.store, await self.keys(), run_id):
             yield line
+
+    async def usage(self, query: UsageQuery) -> list[UsageRow]:
+        """A fallback's backends go by its name. Raises `UserError` for an app or a company that does not exist."""
+        await self._require_known(query.app, query.company)
+        agents = (await self.catalog()).agents.values()
+        return await usage_by(self.store, query, {one.id: agent.name for agent in agents for one in agent.answerers})
+
+    async def _require_known(self, app: str | None, company: str | None) -> None:
+        if app is not None and app not in await owners(self.store) and app not in (await self.catalog()).apps:
+            raise UserError(f"there is no app {app!r}")
+        if company is not None and company not in (await self.catalog()).companies:
+            raise UserError(f"there is no company {company!r}")
 
     async def keys(self) -> Keys:
         if self._keys is None:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from agentlog.web import admin, authorization, console, evidence, monitoring, team
+from agentlog.web import admin, authorization, console, evidence, monitoring, team, usage
 from agentlog.web.mcp import endpoint
 from agentlog.web.service import Route, Service
 from agentlog.web.wire import json_response
@@ -10,7 +10,7 @@ from agentlog.web.wire import json_response
 
 def all_routes(service: Service) -> list[Route]:
     routes = []
-    for area in (endpoint, authorization, team, evidence, admin, console):
+    for area in (endpoint, authorization, team, evidence, usage, admin, console):
         routes += area.routes(service)
     return routes + monitoring.routes(service, routes)
 

@@ -130,6 +130,7 @@ class Effort(TypedDict):
     ms: float
     agent_id: NotRequired[str]
     usage: NotRequired[Usage]
+    model: NotRequired[str]  # beside `usage`: here, so that sums by model outlive erasure
 
 
 class Success(Effort, total=False):

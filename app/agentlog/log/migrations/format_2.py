@@ -17,6 +17,10 @@ SQLITE = [
     "CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL",
     "CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL)",
+    """CREATE TABLE spending (
+        day INTEGER, app TEXT, company TEXT, agent TEXT, model TEXT, calls INTEGER NOT NULL,
+        prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL, millis INTEGER NOT NULL,
+        picos INTEGER NOT NULL, PRIMARY KEY (day, app, company, agent, model)) WITHOUT ROWID""",
     *_BOTH,
 ]
 
@@ -27,5 +31,9 @@ POSTGRES = [
     "CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL",
     'CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL)',
     'CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL)',
+    """CREATE TABLE spending (
+        day bigint, app text COLLATE "C", company text COLLATE "C", agent text COLLATE "C", model text COLLATE "C",
+        calls bigint NOT NULL, prompt_tokens bigint NOT NULL, completion_tokens bigint NOT NULL,
+        millis bigint NOT NULL, picos bigint NOT NULL, PRIMARY KEY (day, app, company, agent, model))""",
     *_BOTH,
 ]

@@ -1,4 +1,4 @@
--- The agentlog store, on PostgreSQL. The tables up to `successes` are those of schema.sql, which explains them.
+-- The agentlog store, on PostgreSQL. The tables before `format` are those of schema.sql, which explains them.
 -- Text is compared by its bytes, as in SQLite, and payloads are `bytea`: `jsonb` would rewrite what was hashed.
 
 -- IF NOT EXISTS would ask for the right to create a schema even of a user who has been given one.
@@ -79,6 +79,13 @@ CREATE TABLE health (
 
 CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL);
 CREATE INDEX successes_by_position ON successes (position);
+
+CREATE TABLE spending (
+    day bigint, app text COLLATE "C", company text COLLATE "C", agent text COLLATE "C", model text COLLATE "C",
+    calls bigint NOT NULL, prompt_tokens bigint NOT NULL, completion_tokens bigint NOT NULL, millis bigint NOT NULL,
+    picos bigint NOT NULL,
+    PRIMARY KEY (day, app, company, agent, model)
+);
 
 -- One row: the format version, and whether `agentlog migrate` has yet to finish.
 CREATE TABLE format (version bigint NOT NULL, migrating boolean NOT NULL);
