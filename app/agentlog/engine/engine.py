@@ -8,8 +8,8 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
-from agentlog.engine.capacity import Capacity
 from agentlog.engine.allowances import Allowances
+from agentlog.engine.capacity import Capacity
 from agentlog.engine.driver import Driver
 from agentlog.engine.permissions import Permissions
 from agentlog.engine.recovery import Recovery
@@ -31,11 +31,9 @@ class Engine:
         self.http = Http(config.server.allowed_private_hosts)
         self.hubs = HubAccess(self.catalog, self.http, lambda: self.public_url)
         self.agent_steps = AgentSteps(AgentClient(self.http, self.catalog), self.hubs.dispatcher)
-        permissions = Permissions(self.catalog, self.hubs)
+        permissions = Permissions(self.catalog, self.hubs, Allowances(store, self.catalog))
         self.capacity = Capacity(store, int(config.server.text_memory_mb * limits.MIB))
         self.driver = Driver(store, permissions, self.agent_steps, self.capacity)
-        permissions = Permissions(self.catalog, self.hubs, Allowances(store, self.catalog))
-        self.driver = Driver(store, permissions, self.agent_steps)
         self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)
         self.waits = Waits(store, self.driver, self.admissions)
         self.recovery = Recovery(store, self.driver)
