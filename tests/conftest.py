@@ -26,6 +26,9 @@ def clean_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_")):
             monkeypatch.delenv(name)
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.lower(), raising=False)
 
 
 @pytest.fixture

@@ -49,6 +49,7 @@ class Code(StrEnum):
     MCP_AUTHORIZATION_REQUIRED = "MCP_AUTHORIZATION_REQUIRED", "A downstream system requires authorization."
     SKILL_DRIFTED = "SKILL_DRIFTED", "A tool has changed since its skill was published."
     BUDGET_EXCEEDED = "BUDGET_EXCEEDED", "The execution exceeded its budget."
+    CONTEXT_TOO_LONG = "CONTEXT_TOO_LONG", "The message is too long for the model, even with no earlier turns."
     EXECUTION_CANCELLED = "EXECUTION_CANCELLED", "The execution was cancelled."
     EXECUTION_FAILED = "EXECUTION_FAILED", "The execution failed."
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN", "An action may or may not have taken effect. It was not repeated."

@@ -79,6 +79,26 @@ def expand(value, sources, item=None):
     return {key: inner(each) for key, each in value.items()}
 
 
+def past_call(place, events):
+    function = events[place["reply"]]["data"]["message"]["tool_calls"][place["index"]]["function"]
+    outcome = events[place["outcome"]]
+    return function | {"outcome": place["outcome"], "result": outcome.get("text", outcome.get("detail"))}
+
+
+def recollected(memory, turns):
+    """The sources `memory` and `calls` of a step."""
+    said, calls = [], []
+    for turn in (turns[n] for first, last in memory["turns"] for n in range(first, last + 1) if n in turns):
+        answer = turn["answer"] or ""
+        answer = answer if answer.strip(" \t\r\n") else memory.get("no_answer", answer)
+        said += [("user", turn["question"]), ("assistant", answer)]
+    for number, outcome in memory.get("calls", ()):
+        (call,) = (call for call in turns[number]["calls"] if call["outcome"] == outcome)
+        calls.append(call | {"result": call["result"][: memory["result_chars"]]})
+    kept = said[-memory["messages"] :]
+    return {"memory": [{"role": role, "content": text[: memory["chars"]]} for role, text in kept], "calls": calls}
+
+
 def requests(data):
     """The kind and the exact bytes of each request in an export of runs that are not erased."""
     definitions, turns, streams, found = {}, {}, {}, []
@@ -95,19 +115,20 @@ def requests(data):
         setup = whole(events[1]["setup"])
         setup = setup | {name: list(map(whole, setup[name])) for name in ("agents", "skills")}
         sources = {"setup": setup | {"prompts": whole(setup["prompts"])}, "events": events, "requests": {}}
-        turns[0] = events[1].get("memory")
+        turns |= {copy["turn"]: copy for copy in events[1].get("turns", ())}
         for line in lines:
             payload = events[line["seq"]]
             if line["type"] == "step.started":
                 if memory := payload.get("memory"):
-                    said = [m for first, last in memory["turns"] for n in range(first, last + 1) for m in turns[n]]
-                    sources["memory"] = [m | {"content": m["content"][: memory["chars"]]} for m in said]
-                    del sources["memory"][: -memory["messages"]]
+                    sources |= recollected(memory, turns)
                 request = sources["requests"][line["seq"]] = expand(payload["request"], sources)
                 body = json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode()
                 assert sha256(body).hexdigest()[:32] == payload["digest"]
                 found.append((json.loads(line["envelope"])["kind"], body))
-            elif line["type"] == "run.ended" and "answer" in payload:
-                answer = expand({"$text": payload["answer"]}, sources)
-                turns[turn] = [{"role": "user", "content": events[1]["text"]}, {"role": "assistant", "content": answer}]
+            elif line["type"] == "run.ended":
+                ending = json.loads(line["envelope"])
+                if ending["status"] == "completed" or ending.get("wrote"):
+                    answer = expand({"$text": payload.get("answer", [])}, sources)
+                    calls = [past_call(place, events) for place in ending.get("calls", ())]
+                    turns[turn] = {"question": events[1]["text"], "answer": answer, "calls": calls}
     return found

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import re
 import site
 import subprocess
@@ -15,6 +16,7 @@ from tests.support.partner import Partner
 from tests.support.programs import need
 from tests.support.servers import ROOT, environment
 
+PIP_ENVIRONMENT = dict(os.environ)  # with any proxy that pip needs, which each test is rid of
 PARTNER_PROGRAM = """
 import asyncio, sys
 from agentlog.client import Client
@@ -32,7 +34,7 @@ def install(source, tmp_path):
     """Returns the folder of a new environment that has agentlog."""
     pip = [sys.executable, "-m", "pip", "--quiet"]
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True, env=PIP_ENVIRONMENT)
         (target,) = tmp_path.glob("*.whl")
     else:
         need("git")
@@ -41,7 +43,9 @@ def install(source, tmp_path):
         target = f"git+{ROOT.as_uri()}"
     prefix = tmp_path / "env"
     venv.create(prefix)
-    subprocess.run([*pip, "--python", prefix / "bin/python", "install", "--no-deps", target], check=True)
+    subprocess.run(
+        [*pip, "--python", prefix / "bin/python", "install", "--no-deps", target], check=True, env=PIP_ENVIRONMENT
+    )
     # It borrows the dependencies from here. A folder named in a .pth file does not bring its editable installs along.
     (next(prefix.glob("lib/*/site-packages")) / "dependencies.pth").write_text(site.getsitepackages()[0])
     return prefix

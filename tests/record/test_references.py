@@ -20,7 +20,9 @@ from tests.team.support import Api
 
 LONG = ["a reply that is long enough for a reference", "a system prompt " * 10]
 MEMORY = [{"role": "user", "content": content} for content in ("user", "", "what was said before", "user")]
-texts = st.sampled_from([*LONG, "short", ""]) | st.integers(0, 3).map(lambda n: remembered(MEMORY[n]["content"], n))
+texts = st.sampled_from([*LONG, "short", ""]) | st.integers(0, 3).map(
+    lambda n: remembered(MEMORY[n]["content"], "memory", n, "content")
+)
 values = st.recursive(
     texts | st.lists(texts, max_size=3).map(joined) | st.none() | st.integers(0, 3),
     lambda inner: (

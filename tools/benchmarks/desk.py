@@ -28,17 +28,38 @@ async def refund(order: str) -> str:
     return f"order {order} is refunded"
 
 
+@hub.tool(structured_output=False)
+async def ledger() -> str:
+    """Read the whole ledger."""
+    return "order 7 is paid\n" * 12_500
+
+
+@hub.custom_route("/reader/chat/completions", methods=["POST"])
+async def read(request: Request) -> Response:
+    """Another model, which reads the ledger in every turn, and answers with the size of its request before that."""
+    *messages, last = orjson.loads(await request.body())["messages"]
+    return (
+        calling("ledger", "{}", 0) if last["role"] == "user" else reply({"content": f"{len(orjson.dumps(messages))}"})
+    )
+
+
 @hub.custom_route("/v1/chat/completions", methods=["POST"])
 async def complete(request: Request) -> Response:
     body = orjson.loads(await request.body())
     await asyncio.sleep(int(body["model"]) / 1000)
     results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
     if (n := len(results)) < CALLS:
-        function = {"name": "refund" if n % 2 else "look", "arguments": f'{{"order": "{n // 2}"}}'}
-        delta = {"tool_calls": [{"index": 0, "id": f"call-{n}", "type": "function", "function": function}]}
-    else:
-        delta = {"content": f"{sum(result.startswith('order') for result in results)} calls succeeded"}
-    choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if n < CALLS else "stop"}
+        return calling("refund" if n % 2 else "look", f'{{"order": "{n // 2}"}}', n)
+    return reply({"content": f"{sum(result.startswith('order') for result in results)} calls succeeded"})
+
+
+def calling(name: str, arguments: str, n: int) -> Response:
+    function = {"name": name, "arguments": arguments}
+    return reply({"tool_calls": [{"index": 0, "id": f"call-{n}", "type": "function", "function": function}]})
+
+
+def reply(delta: dict[str, object]) -> Response:
+    choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if "tool_calls" in delta else "stop"}
     chunk = {"id": "1", "object": "chat.completion.chunk", "created": 0, "model": "stub", "choices": [choice]}
     return Response(b"data: %b\n\ndata: [DONE]\n\n" % orjson.dumps(chunk), media_type="text/event-stream")
 

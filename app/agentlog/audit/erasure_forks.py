@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from agentlog.log.event import AnyEvent
+from agentlog.log.events.runs import RUN_ENDED
 from agentlog.log.evidence import kept_forks, last_position, turns
 from agentlog.log.origin import FORK_OWNER
-from agentlog.log.runs import RunRow, find_run
+from agentlog.log.runs import RunRow, find_run, halts
 from agentlog.log.store import Store
+from agentlog.projections.turns import copied_turns, is_remembered
 
 Selector = Callable[[RunRow], bool]
 
@@ -41,6 +43,7 @@ async def _holds_copy(store: Store, fork: RunRow, selected: Selector) -> bool:
 
 async def _copied(store: Store, fork: RunRow, accepted: AnyEvent, turn: RunRow) -> bool:
     """A fork lists the turns that it copied. If it is erased or of format 1, the order of events has to tell."""
-    if accepted.content and "copied_turns" in accepted.content:
-        return turn.turn in accepted.content["copied_turns"]
-    return turn.status == "completed" and (not turn.erased or await last_position(store, turn.id) > fork.position)
+    if accepted.content and "memory" not in accepted.content:
+        return turn.turn in copied_turns(accepted.payload)
+    remembered = any(is_remembered(halt.envelope) for halt in await halts(store, turn.id, 0) if RUN_ENDED.matches(halt))
+    return remembered and (not turn.erased or await last_position(store, turn.id) > fork.position)

@@ -16,7 +16,9 @@ from agentlog.log.events.catalog import CATALOG
 from agentlog.log.evidence import kept_runs, turns
 from agentlog.log.runs import RunRow, find_run
 from agentlog.log.store import Store
+from agentlog.projections.memory import holds
 from agentlog.projections.record import Record
+from agentlog.projections.turns import CALL_CHARS, is_remembered
 
 PASSAGES, PASSAGE_BYTES = 200, 12  # a turn's first sentences are looked for in later ones, unless they are shorter
 UNFINISHED = ("running", "paused")
@@ -102,16 +104,18 @@ async def runs_in(store: Store, scope: Scope) -> AsyncIterator[tuple[RunRow, boo
 async def _later_turns(store: Store, run: RunRow) -> list[LaterTurn]:
     """Those that erasing this turn would affect, or would leave its words in."""
     record = await load_record(store, run.id)
-    if not record or record.erased or run.status != "completed":
+    if not record or record.erased or not record.ended or not is_remembered(record.ended.envelope):
         return []
-    said = f"{record.accepted.payload['text']}\n{record.answer}"
+    results = [record.texts.get(place["outcome"]) for place in record.ended.envelope.get("calls", ())]
+    texts = [result.payload["text"][:CALL_CHARS] for result in results if result]
+    said = "\n".join([record.accepted.payload["text"], record.answer or "", *texts])
     sentences = dict.fromkeys(sentence.strip() for sentence in re.split(r"[\n。！？]|[.!?](?:\s|$)", said))
     passages = [text for text in sentences if len(text.encode()) >= PASSAGE_BYTES][:PASSAGES]
     affected, newer = [], 0  # how many remembered messages are newer than this turn's
     for turn in await turns(store, run.conversation):
         if turn.turn > run.turn and not turn.erased and (later := await load_record(store, turn.id)):
             quotes = await asyncio.to_thread(_quotes, later, passages)
-            saw_it = _most_remembered(later) > newer
+            saw_it = _saw(later, run, newer)
             if quotes or saw_it:
                 affected.append(LaterTurn(turn.id, turn.turn, quotes, not saw_it))
             newer += 2 * (turn.status == "completed")
@@ -122,6 +126,10 @@ def _quotes(record: Record, passages: list[str]) -> bool:
     return any(passage in event.payload["text"] for event in record.texts.values() for passage in passages)
 
 
-def _most_remembered(record: Record) -> int:
-    recalled = (attempts[-1].started.payload.get("memory") for attempts in record.steps.values())
-    return max((memory["messages"] for memory in recalled if memory), default=0)
+def _saw(record: Record, earlier: RunRow, newer: int) -> bool:
+    """A step of format 1 names no turns. It says only how many messages of completed turns it remembered."""
+    recalled = filter(None, (attempts[-1].started.payload.get("memory") for attempts in record.steps.values()))
+    return any(
+        holds(memory, earlier.turn) if memory["turns"] else earlier.status == "completed" and memory["messages"] > newer
+        for memory in recalled
+    )

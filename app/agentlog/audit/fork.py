@@ -24,7 +24,6 @@ from agentlog.log.events.runs import STEP_FAILED, Failure, Success, Text
 from agentlog.log.evidence import turns
 from agentlog.log.origin import Origin
 from agentlog.log.store import Store
-from agentlog.projections.memory import flattened
 from agentlog.projections.record import Attempt, Record
 
 
@@ -87,7 +86,10 @@ class ForkJournal(LiveJournal):
         if attempt.finished:
             self.record_reply(Success(step=step.name, ms=0), attempt.finished.payload)
         elif failed := attempt.failed:
-            self.append(STEP_FAILED, Failure(step=step.name, ms=0, reason=failed.envelope["reason"]), failed.payload)
+            failure = Failure(step=step.name, ms=0, reason=failed.envelope["reason"])
+            if "too_long" in failed.envelope:
+                failure["too_long"] = True
+            self.append(STEP_FAILED, failure, failed.payload)
 
 
 async def start_fork(engine: Engine, source: Source, changes: Changes, config: Config | None = None) -> str:
@@ -103,8 +105,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
         origin=Origin.fork(parent.id, None if source.foreign else parent.origin.app),
         message=parent.accepted.payload["text"] if changes.prompt is None else changes.prompt,
         setup=_retuned(setup, recorded, chosen, changes),
-        memory=flattened(source.memory),
-        copied_turns=list(source.memory),
+        turns=[turn for turn in source.memory.values() if turn],
         journal=partial(ForkJournal, parent=source, changes=changes),
     )
     if source.foreign:  # its digest of the subject was made with another key
@@ -122,7 +123,7 @@ async def _refuse_erased_text(store: Store, source: Source) -> None:
     """An export, or a source that was read a while ago, may hold what this log has erased since."""
     admission = source.record.accepted.envelope
     for run in await turns(store, admission["conversation"]):
-        if run.erased and (run.id == source.record.id or run.turn in source.memory):
+        if run.erased and (run.id == source.record.id or source.memory.get(run.turn)):
             raise UserError(f"run {run.id} has been erased, and the fork would bring its text back")
 
 

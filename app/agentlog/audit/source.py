@@ -9,8 +9,8 @@ from agentlog.log.event import AnyEvent, Row
 from agentlog.log.evidence import turns
 from agentlog.log.store import Store
 from agentlog.log.upcasting import decode
-from agentlog.projections.memory import FORKED, Turns, turns_of
 from agentlog.projections.record import Record
+from agentlog.projections.turns import TurnChooser, Turns, copied_turns
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Source:
             return cls(record, {})
         source, admission = cls(record, await load_memory(store, record)), record.accepted.envelope
         for run in await turns(store, admission["conversation"]) if admission["turn"] > 1 else ():
-            if run.erased and run.status == "completed" and run.turn < admission["turn"]:
+            if run.turn in source.memory and source.memory[run.turn] is None:
                 source._note_erasure(run.turn, await store.last(run.id))
         return source
 
@@ -42,15 +42,16 @@ class Source:
         known = Definitions(fetch)
         *earlier, events = [await decode(rows, known) for rows in streams]
         source = cls(Record.of(events), {}, foreign=True)
-        if not source.record.erased:
-            if copied := source.record.accepted.payload.get("memory"):
-                source.memory[FORKED] = copied
-            for turn, told in enumerate(earlier, 1):
-                record = Record.of(told)
-                if record.status == "completed" and record.erased:
-                    source._note_erasure(turn, record.last)
-                elif record.status == "completed":
-                    source.memory |= turns_of(told)
+        if source.record.erased:
+            return source
+        chooser, source.memory = TurnChooser(source.record), copied_turns(source.record.accepted.payload)
+        for told in reversed(earlier):
+            record = Record.of(told)
+            if record.ended and (turn := chooser.choose(record.accepted, record.ended)):
+                source.memory = {turn.number: turn.read({event.seq: event for event in told})} | source.memory
+                if record.erased:
+                    source._note_erasure(turn.number, record.last)
+        source.lost.sort()
         return source
 
     def _note_erasure(self, turn: int, erasure: AnyEvent | None) -> None:

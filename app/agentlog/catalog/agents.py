@@ -102,6 +102,7 @@ class ModelAgent(BaseAgent):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
     retries: Annotated[int, Field(ge=0, le=10)] = 2
+    max_concurrent: Annotated[Count, Field(gt=0)] | None = None
     timeout: Seconds | None = None
     cache: bool = False
     price: Price | None = None

@@ -10,7 +10,7 @@ from functools import lru_cache
 # What shapes a request and is code, not data. To change one, raise its number, and keep the old behaviour for runs
 # that pinned the old number. Safety checks are no rule: they apply to every new step, as they are today.
 RULES = {
-    "memory": 1,  # which earlier turns a model sees
+    "memory": 2,  # which earlier turns a model sees
     "tools": 1,  # how tools are named, and how a tool loop's turns follow each other
     "strategy": 1,  # which steps the run's strategy takes, and how it reads votes and plans
 }
@@ -27,7 +27,13 @@ def _briefing(instruction: str) -> str:
     return f"{opening}${{work}}{instruction} {_LANGUAGE}\n\nThe task: ${{task}}"
 
 
-_EVERY_RUN = {"tool_error": "Error: ${error}"}
+_EVERY_RUN = {
+    "tool_error": "Error: ${error}",
+    "tool_unknown": "This call may or may not have taken effect: ${error}",
+    "long_arguments": '{"omitted": "The arguments are too long to repeat here."}',
+    "long_result": "${result}\n[The rest of this result is left out.]",
+    "no_answer": "[This turn ended with no reply. Any action that it took still stands.]",
+}
 _MEMBERS = _EVERY_RUN | {"you_are": "\n\nYou are ${name}.", "you_are_with_role": "\n\nYou are ${name} (${role})."}
 _REPLY = "\n\n[${name}]\n${text}"
 

@@ -23,8 +23,8 @@ from agentlog.engine.setups import store_setup
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Appender, Conflict
 from agentlog.log.event import DAY, AnyEvent, now
-from agentlog.log.events import Json, Nothing, OfRun
-from agentlog.log.events.runs import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, RunInput
+from agentlog.log.events import Nothing, OfRun
+from agentlog.log.events.runs import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, RunInput, Turn
 from agentlog.log.keys import Keys
 from agentlog.log.origin import Origin
 from agentlog.log.runs import last_turn, unfinished_turns
@@ -43,11 +43,10 @@ class Submission:
     conversation: str | None = None  # to continue; without a `session` it must be this owner's, with this agent
     call: str | None = None
     session: tuple[str, str] | None = None  # a team-API session's stream and id
-    memory: list[Json] | None = None  # a fork's own copy of what its parent remembered
-    copied_turns: list[int] | None = None  # the turns that this came from
     subject: str | None = None  # whom it is about, as `checked_subject` gives it; a later turn inherits it without
     labels: dict[str, str] | None = None
     inherits: AnyEvent | None = None  # the start of a fork's parent, whose subject and labels it takes
+    turns: list[Turn] | None = None  # a fork's own copy of what its parent remembered
     journal: Callable[[Record, Appender, Budget, Permission], LiveJournal] = LiveJournal
 
 
@@ -148,10 +147,8 @@ class Admissions:
             given["subject"] = about.subject
         if about.labels:
             given["labels"] = about.labels
-        if submission.memory:
-            given["memory"] = submission.memory
-        if submission.copied_turns is not None:
-            given["copied_turns"] = submission.copied_turns
+        if submission.turns:
+            given["turns"] = submission.turns
         appender, quota = self._store.appender(run_id), self._permissions.quota(origin, new=True)
         record = Record(appender.append(RUN_ACCEPTED, admission, given, quota, {**given, "setup": stored_setup}))
         self._driver.start(submission.journal(record, appender, setup.budget, self._driver.forbidden), setup)

@@ -29,6 +29,8 @@ class Spending:
             for attempt in attempts:
                 if attempt.started.envelope["kind"] not in FREE_KINDS:
                     self._calls.add(name)
+                if attempt.failed and "too_long" in attempt.failed.envelope:
+                    self.release(name)
                 if attempt.outcome:
                     self.settle(name, attempt.outcome.envelope.get("usage"))
 
@@ -39,6 +41,10 @@ class Spending:
                 return f"max_calls of {self.budget.max_calls} reached"
             self._calls.add(step)
         return f"the run has produced over {limits.RUN_CHARS} characters" if self.chars > limits.RUN_CHARS else None
+
+    def release(self, step: str) -> None:
+        """A request that was too long is no call: the shorter one that follows takes its place."""
+        self._calls.discard(step)
 
     def estimate(self, step: str, usage: Usage) -> None:
         self._in_flight[step] = usage

@@ -24,7 +24,9 @@ from agentlog.log.events import Nothing
 from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending
 from agentlog.log.runs import unfinished_turns
 from agentlog.log.store import Store
+from agentlog.projections.memory import Memory
 from agentlog.projections.record import Record
+from agentlog.projections.turns import call_places, is_remembered
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +103,7 @@ class Driver:
         if recovered:
             recovered()
             await journal.appender.durable()  # so that a run which kills its server is counted
-        memory = await load_memory(self._store, record, setup.remembers)
+        memory = await load_memory(self._store, record, setup)
         step = await unmatched_write(record, setup, memory) if record.steps and not record.stopped else None
         if step:
             journal.stop(Code.EXECUTION_FAILED, f"step {step} sent a write, and now has another name or request")
@@ -151,6 +153,7 @@ class Driver:
             logger.log(logging.WARNING if status == "failed" else logging.INFO, "the run ended with %s", code)
         else:
             logger.info("the run completed")
+        _note_for_later_turns(ending, journal.record, conclusion.memory)
         journal.append(RUN_ENDED, ending, conclusion.result)
 
     def _abandon(self, journal: LiveJournal, task: asyncio.Task[None]) -> None:
@@ -176,3 +179,14 @@ class Driver:
             self.capacity.remove_run(journal.holding)
             if journal.appender.failure:
                 self._store.wake(run_id)  # the stream may have gone on without this node
+
+
+def _note_for_later_turns(ending: Ending, record: Record, memory: Memory | None) -> None:
+    if ending["status"] != "completed" and record.side_effects != "none":
+        ending["wrote"] = True
+    if is_remembered(ending) and (calls := call_places(record)):
+        ending["calls"] = calls
+    if memory and memory.omitted:
+        ending["omitted"] = memory.omitted
+    if memory and (memory.rooms or memory.learned):
+        ending["rooms"] = memory.rooms_to_hand_on()

@@ -10,24 +10,28 @@ from agentlog.engine.steps import NoAnswer, Paused, Stopped
 from agentlog.engine.strategies import STRATEGIES
 from agentlog.errors import Code
 from agentlog.log.events.runs import Result
-from agentlog.projections.memory import NO_MEMORY, Turns, recall
+from agentlog.projections.memory import Memory
 from agentlog.projections.record import Record
+from agentlog.projections.turns import Turns
 
 
 @dataclass(slots=True)
 class Conclusion:
     code: Code | None  # None: there is an answer
     result: Result
+    memory: Memory | None = None
 
 
 async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) -> Conclusion | Paused:
-    memory = recall(turns, setup.context) if turns else NO_MEMORY
+    memory = Memory(turns, setup)
     run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory)
     code, result = None, Result()
     try:
         result["answer"] = journal.packer.parts(await STRATEGIES[setup.strategy](run))
     except NoAnswer as error:
         code, result = Code.EXECUTION_FAILED, {"detail": str(error)}
+        if run.failures and all(failure.too_long for failure in run.failures):
+            code = Code.CONTEXT_TOO_LONG
     except Paused as pause:
         if not journal.record.stopped:
             return pause
@@ -40,7 +44,7 @@ async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) ->
         result["rounds"] = journal.packer.account(run.rounds)
     if run.notes:
         result["notes"] = run.notes
-    return Conclusion(code, result)
+    return Conclusion(code, result, memory)
 
 
 async def unmatched_write(record: Record, setup: Setup, turns: Turns) -> str | None:

@@ -64,7 +64,7 @@ class Journal(ABC):
             return None
         facts, reason = failed.envelope, failed.envelope["reason"]
         if reason in ("error", "timeout"):
-            return Outcome(error=failed.payload["detail"], ms=facts["ms"])
+            return Outcome(error=failed.payload["detail"], ms=facts["ms"], too_long="too_long" in facts)
         if reason in ("stopped", "unknown"):
             raise Stopped
         if failed.seq > self.record.resumed_at:

@@ -20,6 +20,7 @@ from agentlog.log.references import joined
 from agentlog.messages import Message, ModelRequest
 from agentlog.outbound import chat_completions
 from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.projections.memory import Recalled
 
 if TYPE_CHECKING:
     from agentlog.outbound.agents import AgentClient
@@ -34,6 +35,7 @@ class Question:
     transcript: Transcript | None  # in a tool loop
     client: "AgentClient | None"
     cache: ResponseCache
+    recalled: Recalled  # the earlier turns that a model is to see
 
     @property
     def live(self) -> "AgentClient":
@@ -96,7 +98,7 @@ def _model(question: Question, agent: ModelAgent) -> Step:
         model=agent.model_name,
         system=joined(paragraphs(filter(None, instructions))),
         messages=[
-            *run.memory.messages,
+            *question.recalled.messages,
             Message("user", (question.message,)),
             *(transcript.turns if transcript else ()),
         ],
@@ -106,7 +108,9 @@ def _model(question: Question, agent: ModelAgent) -> Step:
         extra=agent.extra_body,
     )
     encode = partial(chat_completions.encode, agent=agent)
-    call = ModelCall(request, encode, run.memory.recorded, agent.price, transcript.last_step if transcript else None)
+    call = ModelCall(
+        request, encode, question.recalled.recorded, agent.price, transcript.last_step if transcript else None
+    )
     seconds = question.seconds(agent.timeout)
     step = Step(question.step, agent.kind, request.identity(), act, seconds, agent, agent.retries, model=call)
     if not transcript and (agent.cache if run.setup.cache is None else run.setup.cache):

@@ -5,6 +5,7 @@ import logging
 import random
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Literal, TypeVar, cast
 
@@ -34,7 +35,6 @@ from agentlog.log.events.runs import (
     Text,
     Usage,
     Verdict,
-    Wait,
 )
 from agentlog.log.references import digest_of
 from agentlog.outbound.calls import CallFailed, NotAuthorized, Reply
@@ -48,6 +48,16 @@ WRITE_GRACE = 2.0  # a stop lets a write in flight finish for this long, since i
 LONGEST_WAIT = 60.0
 
 Permission = Callable[[Record, Step], str | None]  # says why a step may not be taken now, if it may not
+
+
+@dataclass(slots=True)
+class Sending:
+    """How far an attempt has come."""
+
+    began: float
+    sent: bool = False
+    held_by: str = ""  # what it waited for last
+    throttled: int = 0
 
 
 class LiveJournal(Journal):
@@ -144,15 +154,15 @@ class LiveJournal(Journal):
         """Record one attempt and its outcome. If it is to be retried, returns the seconds to wait first."""
         streaming = Streaming(step, self.capacity.pacer, self._fragment, self._meter if self.spending.metered else None)
         self._begin(step, body, streaming)
-        began, delay, sent, hub, wait = monotonic(), 0.0, False, None, None
+        sending, delay = Sending(monotonic()), 0.0
+        facts: Json = {}
         reason: Reason
         try:
             if step.leaves:
                 await self.appender.durable()
                 await self._check_allowance(step)
                 self._check(step)
-            sent = True
-            work = step.act(body, streaming)
+            work = self._send(step, body, streaming, sending, deadline)
             if deadline:
                 work = self.until_stopped(work, deadline - monotonic(), WRITE_GRACE * step.writes)
             reply = await work
@@ -162,16 +172,21 @@ class LiveJournal(Journal):
                 if self.record.stopped
                 else ("timeout", f"timed out after {step.timeout:g} s")
             )
-            reason = "unknown" if step.writes and sent else reason
+            if sending.held_by and not sending.sent:
+                detail += f" while waiting for {sending.held_by}"
+            reason = "unknown" if step.writes and sending.sent else reason
         except CallFailed as error:
             reason, detail = "unknown" if step.writes and error.unknown else "error", str(error)
+            if error.too_long:
+                facts["too_long"] = True
+                self.spending.release(step.name)
             delay = error.wait if error.wait is not None else random.uniform(0.25, 0.5) * 2 ** (step.retries - retries)
             if retries > 0 and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic()):
                 reason = step.reason_to_repeat(error) or reason
         except Paused as pause:
-            reason, detail, wait = "waiting", f"waiting until {iso(pause.wait['until'])}", pause.wait
+            reason, detail, facts = "waiting", f"waiting until {iso(pause.wait['until'])}", {"wait": pause.wait}
         except NotAuthorized as error:
-            reason, detail, hub = "unauthorized", str(error), error.hub
+            reason, detail, facts = "unauthorized", str(error), {"hub": error.hub}
         except Exception as error:
             if self.appender.failure or isinstance(error, Unavailable):
                 raise
@@ -179,13 +194,38 @@ class LiveJournal(Journal):
             reason, detail = "unknown" if step.writes else "error", f"internal error: {type(error).__name__}"
         else:
             streaming.close()
-            self._finish(step, self._effort(step, began, streaming.usage(reply.usage)), reply, streaming)
+            self._finish(step, self._effort(step, sending, streaming.usage(reply.usage)), reply, streaming)
             return 0
         finally:
             streaming.close()
-        paid = streaming.heard or (sent and reason in ("timeout", "stopped"))
-        self._fail(self._effort(step, began, streaming.usage() if paid else None), reason, detail, hub, wait)
+        paid = streaming.heard or (sending.sent and reason in ("timeout", "stopped"))
+        self._fail(self._effort(step, sending, streaming.usage() if paid else None), reason, detail, **facts)
         return delay
+
+    async def _send(
+        self, step: Step, body: Json, streaming: Streaming, sending: Sending, deadline: float | None
+    ) -> Reply:
+        """Act, in turn. A request that a rate limit turns away did nothing, so it is sent again as the same attempt."""
+        if not step.gate:
+            sending.sent = True
+            return await step.act(body, streaming)
+        owner, sending.held_by = self.record.origin.owner, "a place under max_concurrent"
+        async with step.gate.place(owner):
+            while True:
+                self._check(step)
+                sending.sent = True
+                try:
+                    reply = await step.act(body, streaming)
+                except CallFailed as error:
+                    left = (deadline or 1e18) - monotonic()
+                    if not error.throttled or step.has_backup or streaming.heard or (error.wait or 0) >= left:
+                        raise
+                    sending.sent, sending.held_by = False, f"a rate limit to pass: {error}"
+                    sending.throttled += 1
+                    await step.gate.wait_out(owner, sending.throttled, error.wait, left)
+                else:
+                    step.gate.answered()
+                    return reply
 
     def _check(self, step: Step) -> None:
         if why := self._forbidden(self.record, step):
@@ -217,8 +257,10 @@ class LiveJournal(Journal):
         if not self.appender.failure:
             self.append(STEP_STREAMED, fragment, Text(text=text))
 
-    def _effort(self, step: Step, began: float, usage: Usage | None) -> Effort:
-        effort: Effort = {"step": step.name, "ms": int((monotonic() - began) * 1e5) / 100}
+    def _effort(self, step: Step, sending: Sending, usage: Usage | None) -> Effort:
+        effort: Effort = {"step": step.name, "ms": int((monotonic() - sending.began) * 1e5) / 100}
+        if sending.throttled:
+            effort["throttled"] = sending.throttled
         if step.agent and (step.kind == "cache" or step.kind not in FREE_KINDS):
             effort["agent_id"] = step.agent.id
         if usage:
@@ -238,16 +280,11 @@ class LiveJournal(Journal):
         self.spending.chars += len(reply.text)
         self._settle(effort)
 
-    def _fail(
-        self, effort: Effort, reason: Reason, detail: str, hub: str | None = None, wait: Wait | None = None
-    ) -> None:
+    def _fail(self, effort: Effort, reason: Reason, detail: str, **facts: object) -> None:
+        """`facts` are the other fields of `Failure`."""
         if reason in ("error", "timeout", "stopped", "unauthorized") and self.record.is_in_doubt(effort["step"]):
-            reason, detail, hub = "unknown", f"its answer was lost, and then: {detail}", None
-        failure = cast(Failure, {**effort, "reason": reason})
-        if hub:
-            failure["hub"] = hub
-        if wait:
-            failure["wait"] = wait
+            reason, detail, facts = "unknown", f"its answer was lost, and then: {detail}", {}
+        failure = cast(Failure, {**effort, "reason": reason, **facts})
         detail = redact(detail).encode(errors="replace").decode()
         self.append(STEP_FAILED, failure, Detail(detail=detail))
         if reason == "unknown":

@@ -1,11 +1,17 @@
 """Reading runs and conversations from the store."""
 
+from collections import defaultdict
+
+from agentlog.catalog.setup import Setup
 from agentlog.log.event import AnyEvent
 from agentlog.log.events.runs import RUN_ACCEPTED
-from agentlog.log.runs import earlier_turns
+from agentlog.log.runs import earlier_turns, events_at
 from agentlog.log.store import PAGE, Store
-from agentlog.projections.memory import FORKED, Turns, turns_of
+from agentlog.projections.memory import Memory
 from agentlog.projections.record import Record
+from agentlog.projections.turns import TurnChooser, Turns, copied_turns
+
+FIRST_TURNS = 16  # each further read takes twice as many
 
 
 async def load_record(store: Store, run_id: str) -> Record | None:
@@ -22,11 +28,23 @@ async def complete_record(store: Store, first_page: list[AnyEvent]) -> Record | 
     return record
 
 
-async def load_memory(store: Store, record: Record, messages: int | None = None) -> Turns:
-    """What the run's conversation remembers before it: all, or at least that many messages. Erased turns are gone."""
+async def load_memory(store: Store, record: Record, setup: Setup | None = None) -> Turns:
+    """What the run's conversation remembers before it: all of it or, given its setup, as much as it can send."""
     admission = record.accepted.envelope
     if admission["turn"] == 1:
-        copied = record.accepted.payload.get("memory")
-        return {FORKED: copied} if copied else {}
-    turns = admission["turn"] if messages is None else (messages + 1) // 2
-    return turns_of(await earlier_turns(store, admission["conversation"], admission["turn"], turns)) if turns else {}
+        return copied_turns(record.accepted.payload)
+    if setup and setup.remembers == 0:
+        return {}
+    turns: Turns = {}
+    chooser, before = TurnChooser(record), admission["turn"]
+    most = (setup.remembers + 1) // 2 if setup and setup.remembers else FIRST_TURNS
+    while before > 1 and (page := await earlier_turns(store, admission["conversation"], before, most)):
+        chosen = [turn for accepted, ended in page if (turn := chooser.choose(accepted, ended))]
+        events: defaultdict[str, dict[int, AnyEvent]] = defaultdict(dict)
+        for event in await events_at(store, [(turn.accepted.stream, seq) for turn in chosen for seq in turn.seqs]):
+            events[event.stream][event.seq] = event
+        turns = {turn.number: turn.read(events[turn.accepted.stream]) for turn in reversed(chosen)} | turns
+        before, most = page[-1][0].envelope["turn"], 2 * most
+        if setup and Memory(turns, setup).is_full():
+            break
+    return turns

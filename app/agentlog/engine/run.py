@@ -33,9 +33,10 @@ class Run:
     asker: Asker
     setup: Setup
     prompt: str
-    memory: Memory  # the conversation so far, as much of it as models may see
+    memory: Memory  # the conversation so far
     rounds: list[Json] = field(default_factory=list)  # recorded with the result, also when there is no answer
     notes: list[str] = field(default_factory=list)  # likewise: what was odd, and how it was handled
+    failures: list[Outcome] = field(default_factory=list)  # of the questions that got no reply
     locks: dict[str, asyncio.Lock] = field(default_factory=dict)  # for steps that several branches share
 
     async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
@@ -43,12 +44,15 @@ class Run:
         if (chars := sum(map(len, message))) > limits.PROMPT_CHARS:
             return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
         if agent.models:
-            chars += sum(len(remembered.text) for remembered in self.memory.messages)
+            chars += self.memory.size(agent.id)
         await self.journal.reserve(chars)
         try:
-            return await self.asker.ask(self, step, agent, message, answering)
+            outcome = await self.asker.ask(self, step, agent, message, answering)
         finally:
             self.journal.release(chars)
+        if outcome.error is not None:
+            self.failures.append(outcome)
+        return outcome
 
     async def ask_all(
         self, place: str, message: Callable[[AnyAgent], Pieces], shown: Json, *, answering: bool = False

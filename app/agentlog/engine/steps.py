@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentlog.catalog.agents import AnyAgent, Price
+from agentlog.engine.gates import Gate
 from agentlog.log import format1
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Intent, Reason, Recollection, Wait
@@ -41,6 +42,8 @@ class Step:
     leaves: bool = True  # it leaves the process, so its intent must be on disk first
     answering: bool = False  # its text is the run's answer, which partners may watch
     model: ModelCall | None = None
+    gate: Gate | None = None  # where it waits for its model
+    has_backup: bool = False  # another backend comes next, so a rate limit is not waited out
     tool: str | None = None  # the name of the hub's tool that it is about
     digest: str = field(init=False)  # of what it asks
 
@@ -85,6 +88,7 @@ class Outcome:
     data: Json | None = None
     error: str | None = None  # the step failed, and the run may go on without it
     ms: float = 0
+    too_long: bool = False  # it failed because the request exceeds the model's context
 
     @property
     def shown(self) -> str | Json:

@@ -7,7 +7,7 @@ that is refused is a step too, so a replay needs no validator, and a call that h
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -100,7 +100,7 @@ class ToolLoop:
             reply = Message.of_reply(outcome.text, outcome.data, answer.agent)
             ms += outcome.ms
             if not (calls := reply.calls):
-                return Outcome(outcome.text, outcome.data, outcome.error, ms)
+                return replace(outcome, ms=ms)
             if len(calls) > limits.CALLS_PER_TURN:
                 return Outcome(error=f"the model made more than {limits.CALLS_PER_TURN} tool calls in one turn")
             if number == limits.TOOL_TURNS:

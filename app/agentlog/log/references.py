@@ -72,9 +72,9 @@ class Joined(str):
 
 
 class Remembered(str):
-    """The text of the remembered message with this `number`."""
+    """Words of an earlier turn, which are at this `path`. They are never copied, however short."""
 
-    number: int
+    path: Path
 
 
 class Parsed(dict[str, Any]):
@@ -89,9 +89,9 @@ def joined(pieces: Sequence[str]) -> str:
     return text
 
 
-def remembered(content: str, number: int) -> str:
+def remembered(content: str, *path: str | int) -> str:
     text = Remembered(content)
-    text.number = number
+    text.path = path
     return text
 
 
@@ -154,15 +154,16 @@ class Packer:
         if not isinstance(value, dict):
             return value
         if isinstance(value, Parsed):
-            return {"$json": self._pack_text(value.text)} if len(value.text) > SHORT_VALUE else self._pack(dict(value))
+            refers = isinstance(value.text, Remembered) or len(value.text) > SHORT_VALUE
+            return {"$json": self._pack_text(value.text)} if refers else self._pack(dict(value))
         if path := self._objects.get(id(value)):
             return {"$at": path}
         packed = {key: self._pack_text(v) if isinstance(v, str) else self._pack(v) for key, v in value.items()}
         return packed if DIRECTIVES.isdisjoint(value) else {"$object": packed}
 
     def _pack_text(self, text: str) -> Any:
-        if isinstance(text, Remembered):  # however short: no run may hold a copy of another turn's words
-            return {"$at": ["memory", text.number, "content"]}
+        if isinstance(text, Remembered):
+            return {"$at": text.path}
         if isinstance(text, Joined):
             seqs = self._seqs  # most pieces are short or an event's text, which needs no call
             parts = [
@@ -225,9 +226,11 @@ def _remembered_shape(item: Any) -> tuple[int, Any] | None:
     numbers: list[int] = []
 
     def frame(value: Any) -> Any:
-        if isinstance(value, Remembered):
-            numbers.append(value.number)
+        if isinstance(value, Remembered) and value.path[0] == "memory":
+            numbers.append(int(value.path[1]))
             return _HOLE
+        if isinstance(value, Remembered | Parsed):
+            raise LookupError
         if isinstance(value, list):
             return [frame(each) for each in value]
         if isinstance(value, dict) and DIRECTIVES.isdisjoint(value):

@@ -1,9 +1,11 @@
 """Look-ups in the table `runs`, by id and by conversation. Lists and filters are in `log.search`."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
-from agentlog.log.store import SELECT_ROWS, Store
+from agentlog.log.store import PAGE, SELECT_ROWS, Store
 from agentlog.log.upcasting import upcast
 
 
@@ -59,15 +61,29 @@ async def unfinished_turns(store: Store, conversation: str, before: int) -> list
     return [RunRow(*row) for row in await store.query(sql, conversation, before)]
 
 
-async def earlier_turns(store: Store, conversation: str, before: int, most: int) -> list[AnyEvent]:
-    """The events that hold the questions and answers of a conversation's last completed turns, in order."""
+async def earlier_turns(store: Store, conversation: str, before: int, most: int) -> list[tuple[AnyEvent, AnyEvent]]:
+    """The start and the end of each of a conversation's last turns that have ended, newest first."""
     sql = f"""
         {SELECT_ROWS} JOIN (
-            SELECT id, turn FROM runs WHERE conversation = ? AND turn < ? AND status = 'completed' AND erased = 0
+            SELECT id, turn, (
+                SELECT seq FROM events WHERE stream = runs.id AND type = 'run.ended' ORDER BY seq DESC LIMIT 1
+            ) AS ended
+            FROM runs WHERE conversation = ? AND turn < ? AND status NOT IN ('running', 'paused')
             ORDER BY turn DESC LIMIT ?
-        ) AS turns ON stream = turns.id
-        WHERE type IN ('run.accepted', 'step.finished', 'run.ended') ORDER BY turn, seq"""
-    return [upcast(Row(*row)) for row in await store.query(sql, conversation, before, most)]
+        ) AS turns ON stream = turns.id AND seq IN (1, turns.ended) ORDER BY turn DESC, seq"""
+    events = [upcast(Row(*row)) for row in await store.query(sql, conversation, before, most)]
+    return list(zip(events[::2], events[1::2], strict=True))
+
+
+async def events_at(store: Store, places: Sequence[tuple[str, int]]) -> list[AnyEvent]:
+    """The events with these streams and `seq`s."""
+    events = []
+    for start in range(0, len(places), PAGE):
+        page = places[start : start + PAGE]
+        values = ", ".join(["(CAST(? AS TEXT), CAST(? AS BIGINT))"] * len(page))
+        sql = f"{SELECT_ROWS} JOIN (VALUES {values}) AS wanted ON stream = wanted.column1 AND seq = wanted.column2"
+        events += [upcast(Row(*row)) for row in await store.query(sql, *chain.from_iterable(page))]
+    return events
 
 
 async def unfinished_calls(store: Store, call: str) -> set[str]:

@@ -26,13 +26,17 @@ def is_public(address: str) -> bool:
 class Guard(AbstractResolver):
     """A resolver that refuses private answers. The client connects to the very addresses that were checked."""
 
-    def __init__(self, resolver: AbstractResolver, allowed: Collection[str]) -> None:
-        self._resolver = resolver
+    def __init__(self, resolver: AbstractResolver, allowed: Collection[str], proxies: Collection[object] = ()) -> None:
+        """`proxies` are the host and port of each. They may be private, and `Http` lets no request be aimed at one."""
+        self._resolver, self._proxies = resolver, proxies
         self._allowed = {host.lower().strip("[]") for host in allowed}
+
+    def allows(self, host: str) -> bool:
+        return host.lower() in self._allowed
 
     def check_literal(self, host: str) -> None:
         """Clients skip the resolver for a host that is an address already, so each request is checked here too."""
-        if host.lower() in self._allowed or not (":" in host or host.replace(".", "").isdigit()):
+        if self.allows(host) or not (":" in host or host.replace(".", "").isdigit()):
             return
         try:
             public = is_public(host)
@@ -44,11 +48,14 @@ class Guard(AbstractResolver):
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
+        if (host, port) in self._proxies:
+            return await self._resolver.resolve(host, port, family)
+        return await self.public_addresses(host, port, family)
+
+    async def public_addresses(self, host: str, port: int, family: socket.AddressFamily) -> list[ResolveResult]:
         self.check_literal(host)
         answers = await self._resolver.resolve(host, port, family)
-        if host.lower() not in self._allowed and not all(
-            is_public(a["host"]) or a["host"] in self._allowed for a in answers
-        ):
+        if not self.allows(host) and not all(is_public(a["host"]) or a["host"] in self._allowed for a in answers):
             raise PrivateAddress(host)
         return answers
 

@@ -1,6 +1,8 @@
 """The pooled HTTP clients."""
 
+import socket
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -8,6 +10,7 @@ from aiohttp.abc import AbstractResolver
 
 from agentlog import __version__
 from agentlog.outbound.guard import Guard
+from agentlog.outbound.proxies import Proxies
 
 
 class Http:
@@ -15,7 +18,8 @@ class Http:
 
     def __init__(self, allowed_private_hosts: Collection[str], resolver: AbstractResolver | None = None) -> None:
         self._resolver = resolver or aiohttp.ThreadedResolver()
-        self.guard = Guard(self._resolver, allowed_private_hosts)
+        self._proxies = Proxies()
+        self.guard = Guard(self._resolver, allowed_private_hosts, self._proxies.endpoints)
         self._sessions: dict[tuple[bool, bool], aiohttp.ClientSession] = {}
 
     def session(self, trusted: bool, *, writes: bool = False) -> aiohttp.ClientSession:
@@ -24,12 +28,15 @@ class Http:
         """
         if (trusted, writes) not in self._sessions:
             resolver = self._resolver if trusted else self.guard
+            middlewares = [] if trusted else [self._guarded]
+            if self._proxies.endpoints:
+                middlewares.append(partial(self._proxied, trusted))
             self._sessions[trusted, writes] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, resolver=resolver, keepalive_timeout=4 if writes else 15),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),  # each step has its own total deadline
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": f"agentlog/{__version__}"},
-                middlewares=() if trusted else (self._guarded,),
+                middlewares=middlewares,
             )
         return self._sessions[trusted, writes]
 
@@ -38,6 +45,37 @@ class Http:
         response: aiohttp.ClientResponse = await send(request)
         return response
 
+    async def _proxied(self, trusted: bool, request: aiohttp.ClientRequest, send: Any) -> aiohttp.ClientResponse:
+        proxy = self._proxies.for_url(request.url)
+        if not trusted and (proxy or (request.url.raw_host, request.url.port) in self._proxies.endpoints):
+            await self._check_destination(request, pin=proxy is not None)
+        request.update_proxy(proxy, None, None)
+        try:
+            response: aiohttp.ClientResponse = await send(request)
+        except aiohttp.ClientHttpProxyError as error:
+            raise _not_connected(request, f"the proxy answered HTTP {error.status}") from None
+        return response
+
+    async def _check_destination(self, request: aiohttp.ClientRequest, *, pin: bool) -> None:
+        """A proxy looks the name up again, and could get a private answer. So plain HTTP goes to the address that was
+        checked. HTTPS keeps its name, which proxies filter by: a private host has no certificate for that name.
+        """
+        url = request.url
+        if self.guard.allows(url.raw_host or ""):
+            return
+        try:
+            answers = await self.guard.public_addresses(url.raw_host or "", url.port or 0, socket.AF_UNSPEC)
+        except OSError:
+            why = "its name must resolve here too, or be listed in server.allowed_private_hosts"
+            raise _not_connected(request, why) from None
+        if pin and not request.is_ssl():
+            request.url = url.with_host(min((answer["host"] for answer in answers), key=lambda host: ":" in host))
+
     async def close(self) -> None:
         for session in self._sessions.values():
             await session.close()
+
+
+def _not_connected(request: aiohttp.ClientRequest, why: str) -> aiohttp.ClientConnectorError:
+    """The error by which every caller knows that nothing was sent."""
+    return aiohttp.ClientConnectorError(request.connection_key, OSError(0, why))

@@ -1,75 +1,185 @@
-"""What a run remembers of its conversation."""
+"""What a run remembers of its conversation. This is the rule `memory`.
+
+Version 1 gives the last `window` questions and answers of the turns that completed. Version 2 gives whole turns, each
+with its tool calls, and also those that made a write and then failed. It leaves out the oldest for lack of room.
+"""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
-from agentlog.catalog.entries import Context
-from agentlog.log.event import AnyEvent
+from agentlog.catalog.agents import ModelAgent
+from agentlog.catalog.prompts import render
+from agentlog.catalog.setup import Setup
 from agentlog.log.events import Json
-from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED, Recollection
-from agentlog.log.references import remembered
-from agentlog.messages import Message
+from agentlog.log.events.runs import PastCall, Recollection, Turn
+from agentlog.log.references import digest_of, joined, remembered
+from agentlog.messages import Message, ToolCall, ToolResult
+from agentlog.projections.turns import CALL_CHARS, Turns
 
-# The messages of each earlier turn that completed and is not erased, in order, each with `role` and `content`.
-Turns = dict[int, list[Json]]
-FORKED = 0  # stands for the turns that a fork copied from its parent
-
-_ERASED = [{"role": role, "content": "[erased]"} for role in ("user", "assistant")]
+_ERASED = "[erased]"
+_FRAME_BYTES = 16  # what a text costs beside itself, so that many short ones count too
+_ROOMS = 128  # the most that a turn hands on
 
 
-class Memory(NamedTuple):
+class Recalled(NamedTuple):
     messages: Sequence[Message] = ()
     recorded: Recollection | None = None  # which they are, for the record
+    size: int = 0
+    omitted: int = 0  # the newest turn that was left out for lack of room
 
 
-NO_MEMORY = Memory()
+def size_of(texts: Iterable[str]) -> int:
+    """In bytes, which follow tokens more closely than characters do."""
+    return sum(len(text.encode()) + _FRAME_BYTES for text in texts)
 
 
-def turns_of(events: Iterable[AnyEvent]) -> Turns:
-    """From the events of completed turns, turn by turn."""
-    turns: Turns = {}
-    for _, stream in groupby(events, key=lambda event: event.stream):
-        by_seq = {event.seq: event for event in stream}
-        messages: list[Json] = []
-        for event in by_seq.values():
-            if RUN_ACCEPTED.matches(event):
-                turns[event.envelope["turn"]] = messages
-                messages.append({"role": "user", "content": event.payload["text"]})
-            elif RUN_ENDED.matches(event):
-                parts = [p if isinstance(p, str) else by_seq[p].payload["text"] for p in event.payload["answer"]]
-                messages.append({"role": "assistant", "content": "".join(parts)})
-    return turns
+def room_key(agent: ModelAgent) -> str:
+    """What is known of a model's context holds until one of these changes."""
+    return digest_of([agent.id, agent.model_name, agent.base_url, agent.max_tokens])[:12]
 
 
-def flattened(turns: Turns) -> list[Json]:
-    return [message for messages in turns.values() for message in messages]
+class Memory:
+    """A model's room is how many bytes of messages it is sent at most, once it has refused more."""
+
+    def __init__(self, turns: Turns, setup: Setup) -> None:
+        self._setup, self._places = setup, {number: place for place, number in enumerate(turns)}
+        self.whole_turns = setup.rules["memory"] > 1
+        kept = [turn for turn in turns.values() if turn and (self.whole_turns or turn["answer"] is not None)]
+        self.rooms = kept[-1].get("rooms", {}) if kept and self.whole_turns else {}  # as the last turn left them
+        window = setup.context.window
+        self._most = None if window is None else (window if self.whole_turns else window + 1) // 2
+        self.turns = kept if self._most is None else kept[max(0, len(kept) - self._most) :]
+        self._recalled: dict[tuple[str | None, int], Recalled] = {}
+        self._sizes: dict[str | None, list[int]] = {}
+        self.learned: dict[str, int] = {}  # the rooms that this run has found
+        self.omitted = 0  # the newest turn that one of its models answered without
+
+    def is_full(self) -> bool:
+        """Whether turns older than these would change nothing."""
+        if len(self.turns) == self._most:
+            return True
+        keys = [room_key(model) for agent in self._setup.agents for model in agent.models] if self.rooms else []
+        return bool(keys) and all(key in self.rooms and self.rooms[key] < self.size(None) for key in keys)
+
+    def rooms_to_hand_on(self) -> dict[str, int]:
+        older = [(key, room) for key, room in self.rooms.items() if key not in self.learned]
+        return dict([*older, *sorted(self.learned.items())][-_ROOMS:])
+
+    def size(self, caller: str | None) -> int:
+        """Of all its turns, with the tool calls of the agent whose id is `caller`."""
+        return sum(self._sizes_for(caller))
+
+    def recall(self, caller: str | None, room: int | None = None) -> Recalled:
+        """The newest turns that fit in `room` bytes, with the tool calls of the agent whose id is `caller`."""
+        sizes = self._sizes_for(caller)
+        first, size = 0, sum(sizes)
+        while room is not None and size > room and first < len(sizes):
+            first, size = first + 1, size - sizes[first]
+        if (caller, first) not in self._recalled:
+            omitted = self.turns[first - 1]["turn"] if first else 0
+            self._recalled[caller, first] = Recalled(*self._messages(self.turns[first:], caller), size, omitted)
+        return self._recalled[caller, first]
+
+    def _sizes_for(self, caller: str | None) -> list[int]:
+        if caller not in self._sizes:
+            chars = self._setup.context.max_chars
+            self._sizes[caller] = [
+                size_of((turn["question"][:chars], (turn["answer"] or "")[:chars]))
+                + sum(size_of((c["name"], c["arguments"], c["result"][:chars])) for c in _calls_by(turn, caller))
+                for turn in self.turns
+            ]
+        return self._sizes[caller]
+
+    def _messages(self, turns: list[Turn], caller: str | None) -> tuple[list[Message], Recollection | None]:
+        if not turns:
+            return [], None
+        context = self._setup.context
+        count = min(2 * len(turns), context.window or 2 * len(turns))
+        recorded = Recollection(turns=self._ranges(turns), messages=count, chars=context.max_chars)
+        if self.whole_turns and not all(map(_has_answer, turns)):
+            recorded["no_answer"] = self._setup.prompts["no_answer"]
+        said = _said(turns, recorded)
+        words = [
+            Message(each["role"], (remembered(each["content"], "memory", n, "content"),)) for n, each in enumerate(said)
+        ]
+        if not any(_calls_by(turn, caller) for turn in turns):
+            return words, recorded
+        calls = recorded["calls"] = []
+        chars = recorded["result_chars"] = min(CALL_CHARS, context.max_chars or CALL_CHARS)
+        messages = []
+        for turn, question, answer in zip(turns, words[::2], words[1::2], strict=True):
+            messages.append(question)
+            for call in _calls_by(turn, caller):
+                messages += self._exchange(call, len(calls), chars)
+                calls.append([turn["turn"], call["outcome"]])
+            messages.append(answer)
+        return messages, recorded
+
+    def _ranges(self, turns: list[Turn]) -> list[list[int]]:
+        """A range runs on over the turns that nobody remembers, so failures do not make the list grow."""
+        ranges: list[list[int]] = []
+        for turn in turns:
+            number = turn["turn"]
+            if ranges and self._places[ranges[-1][1]] == self._places[number] - 1:
+                ranges[-1][1] = number
+            else:
+                ranges.append([number, number])
+        return ranges
+
+    def _exchange(self, call: PastCall, number: int, chars: int) -> list[Message]:
+        """A call and its result. Its id is made here, of nine letters and digits, which every provider takes."""
+        prompts, call_id = self._setup.prompts, f"past{number:05}"
+        name = remembered(call["name"], "calls", number, "name")
+        arguments = remembered(call["arguments"], "calls", number, "arguments")
+        if len(arguments) > CALL_CHARS:
+            arguments = prompts["long_arguments"]
+        result = [remembered(call["result"][:chars], "calls", number, "result")]
+        if len(call["result"]) > chars:
+            result = render(prompts["long_result"], {"result": result})
+        if call["status"] != "ok":
+            result = render(prompts["tool_error" if call["status"] == "error" else "tool_unknown"], {"error": result})
+        return [
+            Message("assistant", ("", ToolCall(call_id, name, arguments))),
+            Message("tool", (ToolResult(call_id, joined(result)),)),
+        ]
 
 
-def recall(turns: Turns, context: Context) -> Memory:
-    """As much of the turns as the run's `context` lets a model see. This is the rule `memory`."""
-    kept = _last(flattened(turns), context.window, context.max_chars)
-    if not kept:
-        return NO_MEMORY
-    ranges: list[list[int]] = []
+def _calls_by(turn: Turn, caller: str | None) -> list[PastCall]:
+    return turn["calls"] and [call for call in turn["calls"] if call["agent"] == caller]
+
+
+def _has_answer(turn: Turn) -> bool:
+    return bool((turn["answer"] or "").strip(" \t\r\n"))
+
+
+def _said(turns: Iterable[Turn | None], recorded: Recollection) -> list[Json]:
+    """The questions and answers, as the record says that they were cut. An erased turn keeps its places."""
+    said, chars = [], recorded["chars"]
     for turn in turns:
-        if ranges and ranges[-1][1] == turn - 1:
-            ranges[-1][1] = turn
+        question, answer = (turn["question"], turn["answer"] or "") if turn else (_ERASED, _ERASED)
+        if turn and not _has_answer(turn):
+            answer = recorded.get("no_answer", answer)
+        said += [{"role": "user", "content": question[:chars]}, {"role": "assistant", "content": answer[:chars]}]
+    return said[max(0, len(said) - recorded["messages"]) :]
+
+
+def answered(turns: Turns) -> list[Json]:
+    """Every question that has an answer, and that answer: all that a run of format 1 could remember."""
+    kept = [turn for turn in turns.values() if turn and turn["answer"] is not None]
+    return _said(kept, Recollection(turns=[], messages=2 * len(kept), chars=None))
+
+
+def holds(recorded: Recollection, number: int) -> bool:
+    return any(first <= number <= last for first, last in recorded["turns"])
+
+
+def recollect(turns: Turns, recorded: Recollection) -> Json:
+    """The sources `memory` and `calls` of a step's references."""
+    known = {(number, call["outcome"]): call for number, turn in turns.items() if turn for call in turn["calls"]}
+    calls = []
+    for number, outcome in recorded.get("calls", ()):
+        if call := known.get((number, outcome)):
+            calls.append({**call, "result": call["result"][: recorded["result_chars"]]})
         else:
-            ranges.append([turn, turn])
-    messages = [Message(said["role"], (remembered(said["content"], n),)) for n, said in enumerate(kept)]
-    return Memory(messages, Recollection(turns=ranges, messages=len(kept), chars=context.max_chars))
-
-
-def recollect(turns: Turns, recorded: Recollection, before: int) -> list[Json]:
-    """The messages that a step says it remembered. A turn that has been erased since keeps its places."""
-    numbers = sorted(
-        {turn for first, last in recorded["turns"] for turn in range(max(0, first), min(last + 1, before))}
-    )
-    messages = [message for turn in numbers for message in turns.get(turn, _ERASED)]
-    return _last(messages, recorded["messages"], recorded["chars"])
-
-
-def _last(messages: list[Json], count: int | None, chars: int | None) -> list[Json]:
-    kept = messages if count is None else messages[max(0, len(messages) - count) :]
-    return kept if chars is None else [message | {"content": message["content"][:chars]} for message in kept]
+            calls.append({"name": _ERASED, "arguments": "{}", "result": _ERASED})
+    return {"memory": _said([turn for n, turn in turns.items() if holds(recorded, n)], recorded), "calls": calls}

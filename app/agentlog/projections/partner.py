@@ -70,6 +70,10 @@ def tool_result(record: Record, requirements: Sequence[Json]) -> Json:
             result = tool_error(code, known)
         else:
             result = tool_error(Code.MCP_AUTHORIZATION_REQUIRED, known | {"executionStarted": True})
+    if result["isError"]:
+        result["structuredContent"]["sideEffects"] = record.side_effects
+    if record.ended and (omitted := record.ended.envelope.get("omitted")):
+        result["structuredContent"]["omittedTurns"] = omitted
     result["_meta"] = {"agentlog/receipt": {"runId": final.stream, "seq": final.seq, "hash": final.hash.hex()}}
     return result
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
+from typing import Any, Literal
 
 from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, Event
@@ -37,6 +37,8 @@ from agentlog.log.origin import Origin
 from agentlog.log.references import expand
 from agentlog.log.upcasting import UnknownEvent
 
+SideEffects = Literal["none", "possible", "made"]
+
 
 @dataclass(slots=True)
 class Attempt:
@@ -59,6 +61,19 @@ class Attempt:
     def reason(self) -> Reason | None:
         """Why it failed, if it did."""
         return self.failed.envelope["reason"] if self.failed else None
+
+    @property
+    def side_effects(self) -> SideEffects:
+        """A write that ran and reported a failure may have done part of its work."""
+        intent = self.started.envelope
+        if not self.sent_a_write or "source" in intent:
+            return "none"
+        if self.finished:
+            reply = self.finished.content
+            return "possible" if reply and reply.get("data", {}).get("isError") else "made"
+        if self.reason == "error":  # a hub's tool did not run then; an endpoint or a program makes no such promise
+            return "none" if intent["kind"] == "tool" else "possible"
+        return "none" if self.reason == "stopped" else "possible"
 
 
 def reaches_the_caller(halt: AnyEvent) -> bool:
@@ -150,6 +165,12 @@ class Record:
     def code(self) -> Code | None:
         code = self.ended and self.ended.envelope.get("code")
         return Code(code) if code else None
+
+    @property
+    def side_effects(self) -> SideEffects:
+        """Whether the run changed something elsewhere, which running it again would repeat."""
+        found = {attempt.side_effects for attempts in self.steps.values() for attempt in attempts}
+        return "made" if "made" in found else "possible" if "possible" in found else "none"
 
     @property
     def worked(self) -> int:

@@ -7,8 +7,9 @@ from agentlog.log.event import Event
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Intent, Request
 from agentlog.log.references import expand
-from agentlog.projections.memory import Turns, flattened, recollect
+from agentlog.projections.memory import answered, recollect
 from agentlog.projections.record import Attempt, Record
+from agentlog.projections.turns import Turns
 
 
 def exact_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
@@ -21,7 +22,7 @@ def exact_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
         final = record.steps[step][-1]
         return final.started.payload, final.outcome and final.outcome.payload
 
-    recipes = format1.Recipes(record.accepted.payload["setup"], last, record.text, flattened(turns))
+    recipes = format1.Recipes(record.accepted.payload["setup"], last, record.text, answered(turns))
     return recipes.request(started.envelope["kind"], started.payload["recipe"])
 
 
@@ -40,8 +41,8 @@ class _Requests(dict[int, Json]):
         sources = {
             "setup": accepted.payload["setup"],
             "events": self._record.payloads(),
-            "memory": recollect(self._turns, recorded, accepted.envelope["turn"]) if recorded else [],
             "requests": self,
+            **(recollect(self._turns, recorded) if recorded else {}),
         }
         self[seq] = expand(payload["request"], sources)
         return self[seq]

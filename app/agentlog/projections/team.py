@@ -8,9 +8,9 @@ from agentlog.projections.record import Record
 
 _PUBLIC_FIELDS = (
     "strategy", "step", "agent", "kind", "attempt", "offset", "answering", "ms", "usage", "cached", "reason",
-    "status", "code", "hub",
+    "status", "code", "hub", "throttled",
 )  # fmt: skip
-_HTTP_STATUSES = {None: 200, Code.BUDGET_EXCEEDED: 422, Code.RESULT_ERASED: 410}
+_HTTP_STATUSES = {None: 200, Code.BUDGET_EXCEEDED: 422, Code.CONTEXT_TOO_LONG: 422, Code.RESULT_ERASED: 410}
 
 
 def token_counts(prompt: int, completion: int) -> Json:
@@ -33,7 +33,7 @@ def result(record: Record) -> Json:
     assert record.ended, "the run is still going"
     code = failure_of(record)
     if code == Code.RESULT_ERASED:
-        return {"error": code.description, "code": code, "run_id": record.id}
+        return {"error": code.description, "code": code, "run_id": record.id, "side_effects": record.side_effects}
     if code is None:
         strategy, prompt = record.accepted.envelope["strategy"], record.accepted.payload["text"]
         return {
@@ -50,6 +50,7 @@ def result(record: Record) -> Json:
         "detail": detail,
         "code": code,
         "run_id": record.id,
+        "side_effects": record.side_effects,
         "rounds": record.rounds,
         "meta": _meta(record),
     }
@@ -70,7 +71,8 @@ def _meta(record: Record) -> Json:
             if "cached" in outcome.envelope:
                 cache_hits += 1
                 continue
-            called.add(name)
+            if "too_long" not in outcome.envelope:
+                called.add(name)
             if usage := outcome.envelope.get("usage"):
                 counts = tokens[names[outcome.envelope["agent_id"]]]
                 counts[0] += usage["prompt_tokens"]
@@ -93,6 +95,8 @@ def _meta(record: Record) -> Json:
     if limits:
         spent = {"calls": len(called), "tokens": ending["tokens"], "cost": ending["cost"]}
         meta["budget"] = {**limits, **spent, "seconds": meta["elapsed_seconds"]}
+    if omitted := ending.get("omitted"):
+        meta["omitted_turns"] = omitted
     if notes := record.ended.payload.get("notes"):
         meta["notes"] = notes
     return meta

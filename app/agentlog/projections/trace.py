@@ -2,9 +2,9 @@
 
 from agentlog.log.events import Json
 from agentlog.log.references import digest_of
-from agentlog.projections.memory import Turns
 from agentlog.projections.record import Attempt, Record
 from agentlog.projections.requests import exact_request
+from agentlog.projections.turns import Turns
 from agentlog.projections.view import RunView, StepView, summary_json
 
 

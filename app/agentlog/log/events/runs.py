@@ -40,6 +40,27 @@ class Admission(OriginFacts):
     subject: NotRequired[str]  # keyed digest of whom it is about: `log.subjects`
 
 
+class PastCall(TypedDict):
+    """A tool call of an earlier turn."""
+
+    agent: str  # by id
+    outcome: int  # the `seq` of its outcome, which names it within its turn
+    name: str
+    arguments: str
+    result: str
+    status: Literal["ok", "error", "unknown"]
+
+
+class Turn(TypedDict):
+    """An earlier turn, as it is remembered. It is read from that turn's own events; only a fork stores one."""
+
+    turn: int
+    question: str
+    answer: str | None
+    calls: list[PastCall]
+    rooms: NotRequired[dict[str, int]]  # as in `Ending`
+
+
 class RunInput(TypedDict):
     text: str
     setup: Json  # all that the run is pinned to: `catalog.setup.Setup`. It is stored as `log.definitions` says.
@@ -47,8 +68,8 @@ class RunInput(TypedDict):
     session_id: NotRequired[str]
     subject: NotRequired[str]
     labels: NotRequired[dict[str, str]]
-    memory: NotRequired[list[Json]]  # a fork's own copy of what its parent remembered
-    copied_turns: NotRequired[list[int]]  # the turns that this came from, so that their erasure finds the fork
+    turns: NotRequired[list[Turn]]  # a fork's own copy of what its parent remembered
+    memory: NotRequired[list[Json]]  # what a fork of format 1 has in place of `turns`
 
 
 class Verdict(TypedDict):
@@ -63,12 +84,27 @@ class Wait(TypedDict):
     hub: NotRequired[str]  # the one that wants authorization
 
 
+class CallPlace(TypedDict):
+    """Where a tool call is among its run's events."""
+
+    agent: str  # by id
+    reply: int  # the `seq` of the model's reply that made it
+    index: int  # among that reply's calls
+    outcome: int  # the `seq` of its outcome
+    chars: int  # how much of it would be sent
+    writes: bool
+
+
 class Ending(TypedDict):
     status: Literal["completed", "failed", "cancelled"]
     code: NotRequired[str]
     ms: float  # time at work: not queued, paused or down
     tokens: int
     cost: float
+    wrote: NotRequired[bool]  # it has no answer, and is remembered because it made a write, or may have
+    calls: NotRequired[list[CallPlace]]  # those that later turns can remember
+    omitted: NotRequired[int]  # the turns up to this one were left out, to fit a model's context
+    rooms: NotRequired[dict[str, int]]  # what the conversation has found of its models' contexts: `projections.memory`
 
 
 class Result(TypedDict, total=False):
@@ -102,6 +138,9 @@ class Recollection(TypedDict):
     turns: list[list[int]]  # ranges, each with its first and its last
     messages: int
     chars: int | None
+    no_answer: NotRequired[str]  # stands for an answer that is missing or blank
+    calls: NotRequired[list[list[int]]]  # each remembered tool call, as its turn and the `seq` of its outcome
+    result_chars: NotRequired[int]  # their results are cut to this
 
 
 class Request(TypedDict):
@@ -131,6 +170,7 @@ class Effort(TypedDict):
     agent_id: NotRequired[str]
     usage: NotRequired[Usage]
     model: NotRequired[str]  # beside `usage`: here, so that sums by model outlive erasure
+    throttled: NotRequired[int]  # how often a rate limit turned the request away, and was waited out
 
 
 class Success(Effort, total=False):
@@ -147,6 +187,7 @@ class Failure(Effort):
     reason: Reason
     hub: NotRequired[str]  # the one that wants authorization
     wait: NotRequired[Wait]  # for `waiting`
+    too_long: NotRequired[bool]  # for `error`: the request exceeded the model's context
 
 
 STEP_STARTED = EventType[Intent, Request]("step.started", 2)

@@ -38,6 +38,8 @@ OUTPUT_SCHEMA = {  # failed results must match it too, because some clients vali
     "properties": {
         **{name: {"type": "string"} for name in _TEXTS},
         **{name: {"type": "boolean"} for name in ("isError", "executionStarted", "answerTruncated")},
+        "sideEffects": {"type": "string", "enum": ["none", "possible", "made"]},
+        "omittedTurns": {"type": "integer"},
         "agent": {"type": "object"},
         "authorizationRequirements": {"type": "array", "items": {"type": "object"}},
     },
