@@ -1,6 +1,6 @@
 -- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets` is derived from it, and
--- `agentlog rebuild` makes it again. Triggers keep `runs`, `quotas` and `sessions` in the committing transaction,
--- since admission depends on them. The follower keeps the reports afterwards: see app/agentlog/log/reports.py.
+-- `agentlog rebuild` makes it again. Triggers keep `runs`, `quotas`, `sessions` and `approvals` in the commit,
+-- since the engine depends on them. The follower keeps the reports afterwards: see app/agentlog/log/reports.py.
 -- Times are microseconds since 1970, UTC. The event types are in app/agentlog/log/events/.
 
 PRAGMA application_id = 0x616C6F67;  -- "alog"
@@ -66,6 +66,7 @@ CREATE INDEX runs_by_status ON runs (status, started_at) WHERE status <> 'comple
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at) WHERE strategy <> 'solo';
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL;
+CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN';
 
 -- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.
 CREATE TABLE quotas (
@@ -78,6 +79,14 @@ CREATE TABLE sessions (
     stream TEXT PRIMARY KEY, conversation TEXT NOT NULL, created_at INTEGER NOT NULL, last_active INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX sessions_by_use ON sessions (last_active);
+
+-- The approvals that nobody has decided yet. `request` is the `seq` of the step that asks.
+CREATE TABLE approvals (
+    run TEXT, request INTEGER, app TEXT NOT NULL, at INTEGER NOT NULL, until INTEGER NOT NULL,
+    PRIMARY KEY (run, request)
+) WITHOUT ROWID;
+CREATE INDEX approvals_by_time ON approvals (at, run, request);
+CREATE INDEX approvals_by_app ON approvals (app, until);
 
 -- How far the follower has come: the table `name` covers exactly the events up to `position`.
 CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
@@ -160,6 +169,19 @@ BEGIN
         finished_at = new.at, wakes_at = NULL,
         tokens = json_extract(new.envelope, '$.tokens'), cost = json_extract(new.envelope, '$.cost')
     WHERE position = new.run;
+END;
+
+CREATE TRIGGER approval_requested INSTEAD OF INSERT ON projector WHEN new.type = 'approval.requested'
+BEGIN
+    INSERT INTO approvals VALUES (
+        new.stream, json_extract(new.envelope, '$.request'), json_extract(new.envelope, '$.app'), new.at,
+        json_extract(new.envelope, '$.until'));
+END;
+
+CREATE TRIGGER approval_decided INSTEAD OF INSERT ON projector WHEN new.type = 'approval.decided'
+BEGIN
+    DELETE FROM approvals WHERE run = new.stream AND request = json_extract(new.envelope, '$.request');
+    UPDATE runs SET wakes_at = new.at WHERE position = new.run AND json_extract(new.envelope, '$.wakes');
 END;
 
 CREATE TRIGGER session_opened INSTEAD OF INSERT ON projector WHEN new.type = 'session.opened'

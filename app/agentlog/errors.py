@@ -72,5 +72,13 @@ class Unavailable(Refused):
         super().__init__(Code.UNAVAILABLE, retry_after=1)
 
 
+class NotDecided(Exception):
+    """A person's decision that was not taken, with the HTTP status that says why."""
+
+    def __init__(self, http_status: int, why: str) -> None:
+        super().__init__(why)
+        self.http_status = http_status
+
+
 class UserError(Exception):
     """Something that the operator must put right. Its message is shown as it is, with no traceback."""

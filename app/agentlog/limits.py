@@ -78,6 +78,11 @@ NOTICE_SECONDS = 10
 NOTICE_WAITS = (15, 60, 300, 1800, 7200, 18000, 36000)  # seconds from each attempt to the next
 
 # People
+WAITING_APPROVALS = 10_000  # of one app, unless it has a limit of its own
+APPROVAL_SECONDS = 30 * 86400
+READ_REPEAT_SECONDS = 600
+REASON_CHARS = 2000
+RELAY_SECONDS = 20  # longer than a lease, so that another node can take over from one that has died
 SECRET_OVERLAP_SECONDS = 30 * 86400
 
 # Config files

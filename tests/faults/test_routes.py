@@ -43,7 +43,8 @@ RULES = {
         "GET /admin/v1/usage",
         "DELETE /sessions/:",
         f"GET /(admin/v1|console)/(audit|runs/:/export|{KIND}|{KIND}/:)",
-        "GET /admin/v1/people(/:)?",
+        "GET /admin/v1/(people(/:)?|approvals(/:)?|unknown-outcomes)",
+        "POST /admin/v1/(approvals|unknown-outcomes)/:",
         "GET /console/(runs|runs/:|runs/:/(step|conversation|events|proof|replay)|hubs/:/tools)",
     ],
     "admin": [

@@ -9,9 +9,10 @@ from agentlog.log.event import HOUR, EventType
 from agentlog.log.location import Location
 from tests.support.logs import all_rows, derived
 
+APPROVALS = ["approval.requested", "approval.decided"]
 NEXT = {
-    "running": ["step.started", "step.finished", "step.finished", "step.failed", "run.paused", "run.ended"],
-    "paused": ["run.resumed", "run.resumed", "run.ended"],
+    "running": ["step.started", "step.finished", "step.finished", "step.failed", "run.paused", "run.ended", *APPROVALS],
+    "paused": ["run.resumed", "run.resumed", "run.ended", "approval.decided"],
     "ended": ["stream.erased"],
     "open": ["session.extended", "session.closed"],
     "closed": ["session.opened"],
@@ -30,6 +31,7 @@ STATE_AFTER = {
 def history(rng):
     """The stream, type and envelope of each event of a plausible log. Amounts are quarters, which sum exactly."""
     states = {f"session/{n}": "closed" for n in range(3)}
+    requests = {}
 
     def some(**facts):
         return {name: value for name, value in facts.items() if rng.random() < 0.6}
@@ -45,6 +47,11 @@ def history(rng):
         elif kind == "run.ended":
             status = rng.choice(["completed", "failed", "cancelled"])
             facts |= {"status": status, "ms": ms, "tokens": n, "cost": n / 4} | some(code="CODE")
+        elif kind == "approval.requested":
+            facts |= {"request": n, "app": "a", "until": n * HOUR}
+            requests[stream] = n
+        elif kind == "approval.decided":
+            facts |= {"request": requests.get(stream, 0)} | (some(wakes=True) if states[stream] == "paused" else {})
         elif kind.startswith("step."):
             usage, reason = {"prompt_tokens": n, "completion_tokens": 2}, rng.choice(["timeout", "error"])
             facts |= {"ms": ms} | some(agent_id=rng.choice("xy"), usage=usage)

@@ -14,6 +14,7 @@ from agentlog.log.appender import Conflict
 from agentlog.log.event import DAY, now
 from agentlog.log.events import Actor, Nothing
 from agentlog.log.events.audit import ERASURE_COMPLETED, ERASURE_STARTED, ERASURES, STREAM_ERASED, Erasure
+from agentlog.log.events.decisions import relay_stream
 from agentlog.log.events.sessions import SESSION_STREAMS
 from agentlog.log.evidence import kept_runs
 from agentlog.log.runs import RunRow, find_run
@@ -134,10 +135,11 @@ class Eraser:
             appender.append(STREAM_ERASED, Actor(actor=actor), Nothing())
             try:
                 await appender.durable()
-            except Conflict:  # nothing else follows a run's end, so another node has erased it
-                return False
+            except Conflict:  # another node has erased it, or a review has been added
+                return await erase_stream(run_id)
             return True
 
+        await asyncio.gather(*(erase_stream(relay_stream(run_id)) for run_id in run_ids))
         count = sum(await asyncio.gather(*map(erase_stream, run_ids)))
         starts = [start for run_id in run_ids for start in await self._store.read(run_id, limit=1)]
         for session in {start.envelope["session"] for start in starts if "session" in start.envelope}:

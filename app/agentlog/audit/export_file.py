@@ -10,8 +10,9 @@ import orjson
 
 from agentlog import limits
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import Report, Tampered, check_stream, counted, moment
+from agentlog.audit.chain import MALFORMED, Report, Tampered, check_stream, counted, moment
 from agentlog.audit.checkpoints import as_checkpoint, is_signed, signed_by
+from agentlog.audit.decisions import decisions_in
 from agentlog.audit.export import FORMAT, VERSION, seal_statement
 from agentlog.audit.tree import HASH, climb
 from agentlog.errors import UserError
@@ -21,7 +22,6 @@ from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
 
 LINE_BYTES = 512 * limits.MIB  # above the largest event, however it is escaped
 HEADER_BYTES = limits.KIB
-MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass
@@ -178,6 +178,7 @@ def _report(export: Export, anchors: Anchors) -> Report:
     )
     if own := export.proofs.get(export.run):
         report.proved.append(f"The run was in the log by checkpoint {own['number']}, of {moment(own['at'])}.")
+    report.proved += decisions_in(rows)
     anchors.check_key(export.key, report)
     if receipt := anchors.receipt:
         named = (row for turn in streams for row in turn if (row.stream, row.seq) == (receipt.run, receipt.seq))

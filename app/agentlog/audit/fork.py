@@ -9,11 +9,11 @@ from agentlog.audit.source import Source
 from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, MockAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import Budget, SkillVersion
-from agentlog.catalog.fields import Definition
+from agentlog.catalog.fields import Definition, restored
 from agentlog.catalog.problems import suggestion, validate
 from agentlog.catalog.sealing import Sealer, written
 from agentlog.catalog.setup import Setup
-from agentlog.engine.admission import Submission
+from agentlog.engine.admission import MakeJournal, Submission
 from agentlog.engine.engine import Engine
 from agentlog.engine.live import LiveJournal, Permission
 from agentlog.engine.steps import Outcome, Step, Stopped
@@ -56,9 +56,15 @@ class ForkJournal(LiveJournal):
         super().__init__(record, appender, budget, forbidden)
         self.parent, self.changes = parent, changes
 
+    def would_take(self, step: Step) -> bool:
+        has_outcome = self.changes.result is not None if step.name == self.changes.at else self._reusable(step)
+        return not has_outcome and (self.changes.allow_writes or not step.writes)
+
     async def unrecorded(self, step: Step) -> Outcome:
         if self.record.stopped:
             raise Stopped
+        if step.kind == "approval":  # only a person gives one, and only for the run that asks
+            return await super().unrecorded(step)
         if step.name == self.changes.at:
             if self.changes.result is not None:
                 self.record_intent(step, step.body(), "given")
@@ -92,7 +98,7 @@ class ForkJournal(LiveJournal):
             self.append(STEP_FAILED, failure, failed.payload)
 
 
-async def start_fork(engine: Engine, source: Source, changes: Changes, config: Config | None = None) -> str:
+async def start_fork(engine: Engine, source: Source, changes: Changes, actor: str, config: Config | None = None) -> str:
     """Returns the fork's id once it is on disk. `config` gives changed definitions, and leaves the catalog alone."""
     parent = source.record
     chosen = _chosen_attempt(parent, changes)
@@ -102,10 +108,11 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, config: C
     if config:
         setup = await _sealed(engine, redefined(config, parent, setup), config)
     submission = Submission(
-        origin=Origin.fork(parent.id, None if source.foreign else parent.origin.app),
+        origin=Origin.fork(parent.id, None if source.foreign else parent.origin.app, actor),
         message=parent.accepted.payload["text"] if changes.prompt is None else changes.prompt,
         setup=_retuned(setup, recorded, chosen, changes),
         turns=[turn for turn in source.memory.values() if turn],
+        fork=None if source.foreign else changes.model_dump(include={"at", "result", "allow_writes"}),
         journal=partial(ForkJournal, parent=source, changes=changes),
     )
     if source.foreign:  # its digest of the subject was made with another key
@@ -127,6 +134,15 @@ async def _refuse_erased_text(store: Store, source: Source) -> None:
             raise UserError(f"run {run.id} has been erased, and the fork would bring its text back")
 
 
+async def journal_after_wait(store: Store, fork: Record) -> MakeJournal | None:
+    """None if its parent came from a file, or has been erased: it could not tell which writes the parent made."""
+    changes = fork.accepted.payload.get("fork")
+    if not (changes and fork.origin.parent):
+        return None
+    parent = await Source.stored(store, fork.origin.parent)
+    return None if parent.record.erased else partial(ForkJournal, parent=parent, changes=restored(Changes, changes))
+
+
 def _would_write(step: str) -> str:
     return f"step {step} may change something elsewhere: allow that with --allow-writes, or give its --result"
 
@@ -140,6 +156,8 @@ def _chosen_attempt(parent: Record, changes: Changes) -> Attempt:
     chosen = parent.steps[changes.at][-1]
     if chosen.started.envelope["kind"] == "tools" and changes.result is not None:
         raise UserError(f"step {changes.at} reads a hub's list of tools, so no text can stand for it")
+    if chosen.started.envelope["kind"] == "approval":
+        raise UserError(f"step {changes.at} is an approval: fork at the step that it is for")
     if chosen.started.envelope.get("writes") and changes.result is None and not changes.allow_writes:
         raise UserError(_would_write(changes.at))
     return chosen

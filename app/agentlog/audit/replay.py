@@ -74,7 +74,7 @@ async def _replay(source: Source, setup: Setup) -> Replay:
             f"Step {name} is new: the record has no answer to it.", name, None, journal.unanswered[name].body()
         )
     steps = counted(len(record.steps), "step")
-    if record.status == "running":
+    if record.status == "running" or record.is_woken:
         return Replay(record.id, "identical", f"The same {steps} so far. The run is unfinished.")
     was, now = _recorded_ending(record), _ending(record, conclusion)
     if record.stopped and "rounds" not in was:  # it was closed from outside, without its strategy's account

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, TypeAdapter
 from yarl import URL
 
+from agentlog import limits
 from agentlog.catalog.agents import Agent, ModelAgent
-from agentlog.catalog.document import Document
+from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
 from agentlog.catalog.fields import Definition, WebAddress, variables_of
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
@@ -52,6 +53,7 @@ class Server(Definition):
     heartbeat_seconds: Annotated[float, Field(gt=0, le=600)] = 15
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
     text_memory_mb: Annotated[float, Field(ge=1, le=1_000_000)] = 128
+    approval_seconds: Annotated[float, Field(gt=0, le=limits.APPROVAL_SECONDS)] = 86400
 
 
 class Config(Definition):
@@ -116,5 +118,5 @@ def _without_blanks(data: Any) -> Any:
         return [_without_blanks(item) for item in data]
     if isinstance(data, dict):
         kept = {key: value for key, value in data.items() if value is not None}
-        return {key: value if key == "extra_body" else _without_blanks(value) for key, value in kept.items()}
+        return {key: value if key in UNTYPED else _without_blanks(value) for key, value in kept.items()}
     return data

@@ -11,6 +11,8 @@ from agentlog import limits
 from agentlog.catalog.problems import Path, Problem
 from agentlog.errors import UserError
 
+# These hold any JSON. No field gives their values a type, so unquoted ones are read as JSON reads them.
+UNTYPED = frozenset({"extra_body", "unless"})
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?", re.IGNORECASE)
 
 
@@ -83,8 +85,7 @@ class Document:
             return None
         if node.tag.startswith("!"):
             raise self._error(node, "a value that begins with `!` needs quotes")
-        # `extra_body` has no fields to give its values a type, so unquoted ones are read as JSON reads them.
-        if "extra_body" in path and not node.style and _JSON_SCALAR.fullmatch(node.value):
+        if not UNTYPED.isdisjoint(path) and not node.style and _JSON_SCALAR.fullmatch(node.value):
             return json.loads(node.value.lower())
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16")  # joins escaped surrogate pairs
 

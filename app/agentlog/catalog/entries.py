@@ -6,6 +6,7 @@ from pydantic import Field, TypeAdapter, model_validator
 
 from agentlog import limits
 from agentlog.catalog.agents import AGENT, Callee
+from agentlog.catalog.approval import ApprovalRule
 from agentlog.catalog.fields import AnyCase, Count, Definition, Id, Name, Seconds, Secret, Variable, WebAddress
 
 Strategy = Literal["auto", "broadcast", "sequential", "debate", "supervisor", "consensus", "relay"]
@@ -86,6 +87,7 @@ class SkillTool(Definition):
     name: Annotated[str, Field(min_length=1, max_length=128)]
     risk: Annotated[Literal["read", "write", "high"], AnyCase] = "write"
     retry_safe: bool = False  # a write that its hub deduplicates by the idempotency key
+    approval: ApprovalRule | None = None
 
 
 class Skill(Definition):
@@ -122,6 +124,7 @@ class Limits(CompanyLimits):
     requests_per_minute: Annotated[Count, Field(gt=0)] | None = None
     concurrent_runs: Count = limits.LIVE_RUNS // 2
     runs_per_day: Count | None = None
+    waiting_approvals: Count = limits.WAITING_APPROVALS
 
 
 class App(Definition):

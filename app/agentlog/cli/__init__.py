@@ -24,6 +24,7 @@ COMMANDS = {
     "replay": "debug",
     "fork": "debug",
     "diff": "debug",
+    "approvals": "approvals",
     "verify": "verify",
     "checkpoint": "evidence",
     "export": "evidence",

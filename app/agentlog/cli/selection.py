@@ -53,8 +53,8 @@ async def open_source(location: Location, source: str) -> AsyncIterator["Source"
             raise UserError(f"run {stored.record.id} has been erased") from None
         return
 
-    from agentlog.audit.chain import Tampered
-    from agentlog.audit.export_file import MALFORMED, read_export
+    from agentlog.audit.chain import MALFORMED, Tampered
+    from agentlog.audit.export_file import read_export
     from agentlog.log.upcasting import UnknownEvent
 
     try:

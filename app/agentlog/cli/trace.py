@@ -84,7 +84,7 @@ def render_trace(run: RunView, full: bool) -> Iterator[RenderableType]:
     if run.marks or run.notes:
         yield ""
     for mark in run.marks:
-        when = f"{mark.type.removeprefix('run.').capitalize()} at {duration(mark.offset_ms)}"
+        when = f"{mark.label} at {duration(mark.offset_ms)}"
         yield plain(f"{when}: {mark.detail}" if mark.detail not in (None, run.detail) else when, display.ODD)
     for note in run.notes:
         yield plain(f"Note: {note}", display.ODD)

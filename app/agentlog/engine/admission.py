@@ -23,7 +23,7 @@ from agentlog.engine.setups import store_setup
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Appender, Conflict
 from agentlog.log.event import DAY, AnyEvent, now
-from agentlog.log.events import Nothing, OfRun
+from agentlog.log.events import Json, Nothing, OfRun
 from agentlog.log.events.runs import DELIVERY_OPENED, RUN_ACCEPTED, RUN_RESUMED, Admission, RunInput, Turn
 from agentlog.log.keys import Keys
 from agentlog.log.origin import Origin
@@ -31,6 +31,8 @@ from agentlog.log.runs import last_turn, unfinished_turns
 from agentlog.log.store import Store
 from agentlog.log.subjects import settle_about
 from agentlog.projections.record import Record
+
+MakeJournal = Callable[[Record, Appender, Budget, Permission], LiveJournal]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -47,7 +49,8 @@ class Submission:
     labels: dict[str, str] | None = None
     inherits: AnyEvent | None = None  # the start of a fork's parent, whose subject and labels it takes
     turns: list[Turn] | None = None  # a fork's own copy of what its parent remembered
-    journal: Callable[[Record, Appender, Budget, Permission], LiveJournal] = LiveJournal
+    fork: Json | None = None  # what a fork needs in order to go on after a wait
+    journal: MakeJournal = LiveJournal
 
 
 @dataclass(slots=True)
@@ -149,6 +152,8 @@ class Admissions:
             given["labels"] = about.labels
         if submission.turns:
             given["turns"] = submission.turns
+        if submission.fork:
+            given["fork"] = submission.fork
         appender, quota = self._store.appender(run_id), self._permissions.quota(origin, new=True)
         record = Record(appender.append(RUN_ACCEPTED, admission, given, quota, {**given, "setup": stored_setup}))
         self._driver.start(submission.journal(record, appender, setup.budget, self._driver.forbidden), setup)
@@ -195,14 +200,17 @@ class Admissions:
             await self._store.record(f"delivery/{submission.call}", DELIVERY_OPENED, OfRun(run=record.id), Nothing())
         return Admitted(events, fresh=False, start=record.resumed_at)
 
-    async def resume(self, record: Record) -> bool:
+    async def resume(self, record: Record, journal: MakeJournal = LiveJournal) -> bool:
         """Drive a paused run on. False if it is being driven here already. Raises `Conflict` or `Refused`."""
+        # A later turn that is queued holds a slot until this one ends. If that were the last, neither could go on.
+        last = None if record.needs_caller else await last_turn(self._store, record.accepted.envelope["conversation"])
+        has_slot = last is not None and last.id != record.id and last.status == "running"
         if not await self._clear_to_start(record.id, record.origin):
             return False
         setup, appender = Setup.restore(record.accepted.payload["setup"]), self._store.appender(record.id, record.last)
-        quota = self._permissions.quota(record.origin, new=False)
+        quota = None if has_slot else self._permissions.quota(record.origin, new=False)
         record.add(appender.append(RUN_RESUMED, Nothing(), Nothing(), quota))
-        self._driver.start(self._driver.journal(record, appender, setup.budget), setup)
+        self._driver.start(journal(record, appender, setup.budget, self._driver.forbidden), setup)
         await appender.durable()
         return True
 

@@ -15,6 +15,7 @@ from agentlog.log.references import joined
 from agentlog.projections.memory import Recalled
 
 if TYPE_CHECKING:  # a replay starts sooner without the HTTP clients
+    from agentlog.engine.approvals import Approvals
     from agentlog.hubs.dispatch import Dispatcher
     from agentlog.outbound.agents import AgentClient
 
@@ -24,8 +25,13 @@ _NOTHING = Recalled()
 class AgentSteps:
     """Only a step's `act` uses the clients, so a replay, which never acts, needs none."""
 
-    def __init__(self, client: "AgentClient | None" = None, dispatcher: "Dispatcher | None" = None) -> None:
-        self._client, self._dispatcher = client, dispatcher
+    def __init__(
+        self,
+        client: "AgentClient | None" = None,
+        dispatcher: "Dispatcher | None" = None,
+        approvals: "Approvals | None" = None,
+    ) -> None:
+        self._client, self._dispatcher, self.approvals = client, dispatcher, approvals
         self.cache, self._gates = ResponseCache(), Gates()
 
     async def ask(self, run: Run, step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome:

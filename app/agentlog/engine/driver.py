@@ -21,12 +21,13 @@ from agentlog.engine.steps import Paused, Step
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Appender, Conflict
 from agentlog.log.events import Nothing
+from agentlog.log.events.decisions import APPROVAL_DECIDED, Decision, Grounds
 from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending
 from agentlog.log.runs import unfinished_turns
 from agentlog.log.store import Store
 from agentlog.projections.memory import Memory
 from agentlog.projections.record import Record
-from agentlog.projections.turns import call_places, is_remembered
+from agentlog.projections.turns import Turns, call_places, is_remembered
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ class Driver:
             stop = partial(journal.stop, Code.BUDGET_EXCEEDED, f"max_seconds of {seconds:g} reached")
             deadline = asyncio.get_running_loop().call_later(began + seconds - monotonic(), stop)
         try:
-            conclusion = await execute(journal, self._asker, setup, memory)
+            conclusion = await self._execute(journal, setup, memory)
         finally:
             if deadline:
                 deadline.cancel()
@@ -120,6 +121,15 @@ class Driver:
             journal.append(RUN_PAUSED, conclusion.wait, Nothing())
         else:
             self._end(journal, conclusion, monotonic() - began)
+
+    async def _execute(self, journal: LiveJournal, setup: Setup, memory: Turns) -> Conclusion | Paused:
+        """A branch that waits has unwound. If its approval is decided while others are at work, they all go again."""
+        record = journal.record
+        while True:
+            seen = len(record.marks)
+            conclusion = await execute(journal, self._asker, setup, memory)
+            if not (isinstance(conclusion, Paused) and any(map(APPROVAL_DECIDED.matches, record.marks[seen:]))):
+                return conclusion
 
     async def _wait_for_turn(self, journal: LiveJournal) -> None:
         """The turns of a conversation run one after another, on any node. One that needs its caller gives way."""
@@ -154,6 +164,9 @@ class Driver:
         else:
             logger.info("the run completed")
         _note_for_later_turns(ending, journal.record, conclusion.memory)
+        for terms in (requested.envelope for requested in journal.record.open_approvals):
+            withdrawal = Decision(step=terms["step"], request=terms["request"], decision="withdrawn")
+            journal.append(APPROVAL_DECIDED, withdrawal, Grounds(reason=""))
         journal.append(RUN_ENDED, ending, conclusion.result)
 
     def _abandon(self, journal: LiveJournal, task: asyncio.Task[None]) -> None:

@@ -9,7 +9,9 @@ from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.allowances import Allowances
+from agentlog.engine.approvals import Approvals
 from agentlog.engine.capacity import Capacity
+from agentlog.engine.decisions import Decisions
 from agentlog.engine.driver import Driver
 from agentlog.engine.permissions import Permissions
 from agentlog.engine.recovery import Recovery
@@ -30,12 +32,14 @@ class Engine:
         self.catalog = Catalog(store, keys, config.coordinator)
         self.http = Http(config.server.allowed_private_hosts)
         self.hubs = HubAccess(self.catalog, self.http, lambda: self.public_url)
-        self.agent_steps = AgentSteps(AgentClient(self.http, self.catalog), self.hubs.dispatcher)
+        approvals = Approvals(self.catalog, config.server.approval_seconds)
+        self.agent_steps = AgentSteps(AgentClient(self.http, self.catalog), self.hubs.dispatcher, approvals)
         permissions = Permissions(self.catalog, self.hubs, Allowances(store, self.catalog))
         self.capacity = Capacity(store, int(config.server.text_memory_mb * limits.MIB))
         self.driver = Driver(store, permissions, self.agent_steps, self.capacity)
         self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)
-        self.waits = Waits(store, self.driver, self.admissions)
+        self.decisions = Decisions(store, self.driver)
+        self.waits = Waits(store, self.driver, self.admissions, self.decisions)
         self.recovery = Recovery(store, self.driver)
         self.submit, self.cancel = self.admissions.submit, self.recovery.cancel
 

@@ -39,6 +39,10 @@ class Journal(ABC):
         attempts = self.record.steps.get(step.name)
         return self.outcome_of(attempts[-1]) if attempts and self.matches(step, attempts[-1]) else None
 
+    def would_take(self, step: Step) -> bool:
+        """Whether a step that is not on the record would really be taken."""
+        return self.acts
+
     def matches(self, step: Step, attempt: Attempt) -> bool:
         return step.is_asked_by(attempt)
 
@@ -60,6 +64,8 @@ class Journal(ABC):
         """What an attempt means to its strategy, or None if the step is to be tried again."""
         if finished := attempt.finished:
             return Outcome(finished.payload["text"], finished.payload.get("data"), None, finished.envelope["ms"])
+        if attempt.requested:
+            return _decision_on(attempt, attempt.requested.envelope["until"])
         if not (failed := attempt.failed):
             return None
         facts, reason = failed.envelope, failed.envelope["reason"]
@@ -73,6 +79,14 @@ class Journal(ABC):
             if reason == "waiting":
                 raise Paused(facts["wait"])
         return None
+
+
+def _decision_on(attempt: Attempt, until: int) -> Outcome:
+    if not attempt.decided or attempt.decided.envelope["decision"] == "withdrawn":
+        raise Paused(Wait(wait="approval", until=until))
+    facts, reason = attempt.decided.envelope, attempt.decided.payload["reason"]
+    error = None if facts["decision"] == "approved" else reason or facts["decision"]
+    return Outcome(reason, {"decision": facts["decision"], "actor": facts.get("actor")}, error)
 
 
 class ReplayJournal(Journal):

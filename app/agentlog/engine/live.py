@@ -92,7 +92,7 @@ class LiveJournal(Journal):
     def close_open_steps(self) -> None:
         """Account for the attempts that were under way when the run's last driver vanished."""
         for name, attempts in self.record.steps.items():
-            if not attempts[-1].outcome:
+            if not (attempts[-1].outcome or attempts[-1].requested):
                 intent = attempts[-1].started.envelope
                 reason: Reason = "lost" if "retry_safe" in intent else "unknown" if "writes" in intent else "crash"
                 self._fail({"step": name, "ms": 0}, reason, "the server stopped during this step")
@@ -184,6 +184,8 @@ class LiveJournal(Journal):
             if retries > 0 and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic()):
                 reason = step.reason_to_repeat(error) or reason
         except Paused as pause:
+            if pause.wait["wait"] == "approval":  # the attempt stays open until it is decided
+                return 0
             reason, detail, facts = "waiting", f"waiting until {iso(pause.wait['until'])}", {"wait": pause.wait}
         except NotAuthorized as error:
             reason, detail, facts = "unauthorized", str(error), {"hub": error.hub}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
@@ -17,6 +17,9 @@ from agentlog.log.events.runs import Wait
 from agentlog.outbound.calls import CallFacts, Listener, Reply
 from agentlog.projections.memory import Memory
 
+if TYPE_CHECKING:
+    from agentlog.engine.approvals import Approvals
+
 T = TypeVar("T")
 
 # Text in pieces. Pass an earlier reply or the prompt as a piece of its own, and the log refers to it without a copy.
@@ -24,6 +27,8 @@ Pieces = Sequence[str]
 
 
 class Asker(Protocol):
+    approvals: "Approvals | None"  # a replay has none
+
     async def ask(self, run: "Run", step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome: ...
 
 
@@ -88,6 +93,21 @@ class Run:
         record = self.journal.record
         conversation = record.accepted.envelope["conversation"]
         return CallFacts(record.id, conversation, record.origin.app, record.idempotency_key(step))
+
+    async def approve(
+        self, step: str, request: Json, *, agent: AnyAgent | None = None, tool: str | None = None, seconds: float = 0
+    ) -> Outcome:
+        """Wait, like `sleep`, until a person has decided on exactly this request. The outcome's `error` is a refusal.
+
+        Its `text` is their reason, and its `data` has `decision` and `actor`. It has no `data` if too many approvals
+        were waiting for this one to be asked. Without `seconds`, it expires after the server's `approval_seconds`.
+        """
+
+        async def act(body: Json, listener: Listener) -> Reply:
+            assert self.asker.approvals, "only a live run acts"
+            raise Paused(await self.asker.approvals.request(self.journal, step, seconds))
+
+        return await self.journal.step(Step(step, "approval", request, act, agent=agent, tool=tool, leaves=False))
 
     def render(self, prompt: str, **values: str | Pieces) -> list[str]:
         """One of the prompts that the run is pinned to. Give text that is on the record as a list, so it is not copied.

@@ -76,9 +76,9 @@ class ToolLoop:
         self._skills = [skill for skill in run.setup.skills_of(agent) if skill.tools]
         self._tools: dict[str, Tool] = {}
         record = run.journal.record
-        self._caller = Caller(
-            record.origin.app or record.origin.owner, record.accepted.at, lambda: bool(record.stopped)
-        )
+        # A tool may have changed while a person was deciding, so no listing from before that is trusted.
+        since = record.marks[-1].at if record.approvals and record.marks else record.accepted.at
+        self._caller = Caller(record.origin.app or record.origin.owner, since, lambda: bool(record.stopped))
 
     async def ask(self, name: str, take_turn: Callable[[str, Transcript], Awaitable[Answer]]) -> Outcome:
         pinned = await together(map(self._pinned, self._skills))
@@ -144,6 +144,9 @@ class ToolLoop:
             return await journal.step(self._refusal(name, call, not_whole))
 
         check, step = self._steps(name, tool, parsed(arguments, call.arguments))
+        was_put_to_a_person = f"{name}/approval" in journal.record.steps
+        if was_put_to_a_person and (why := await self._ask_approval(step)):
+            return await journal.step(self._refusal(name, call, why))
         checked = check and journal.recorded(check)
         if checked and checked.error is not None:
             return checked
@@ -158,9 +161,29 @@ class ToolLoop:
             if problems := checker.problems(tool.shape["inputSchema"], arguments):
                 why = f"the arguments do not fit the tool's schema: {problems}"
                 return await journal.step(self._refusal(name, call, why))
+        if not was_put_to_a_person and self._needs_approval(step, checker) and (why := await self._ask_approval(step)):
+            return await journal.step(self._refusal(name, call, why))
         if check and (checked := await journal.step(check)).error is not None:
             return checked
         return await journal.step(step)
+
+    def _needs_approval(self, step: Step, checker: ArgumentChecker) -> bool:
+        """Only a call that is about to be sent for the first time is judged, and by today's skills too."""
+        journal, approvals = self._journal, self._run.asker.approvals
+        if not (approvals and journal.would_take(step)):
+            return False
+        if any(attempt.sent_a_write for attempt in journal.record.steps.get(step.name, ())):
+            return False
+        return approvals.is_needed(self._agent, self._skills, step.asks, checker)
+
+    async def _ask_approval(self, step: Step) -> str | None:
+        """Why the call is refused, in words for the model, or None once it is approved."""
+        outcome = await self._run.approve(f"{step.name}/approval", step.asks, agent=self._agent, tool=step.tool)
+        if outcome.error is None or outcome.data is None:
+            return outcome.error
+        if outcome.data["decision"] == "expired":
+            return "it needs a person's approval, and nobody gave it in time"
+        return f"a person rejected this call: {outcome.text or 'no reason was given'}"
 
     def _steps(self, name: str, tool: Tool, arguments: Json) -> tuple[Step | None, Step]:
         """The step that calls the tool and, for a write, one before it that connects and lists.

@@ -15,6 +15,7 @@ class Origin(NamedTuple):
     app: str | None = None  # whose hub grants the run uses; without one it has no tools
     company: str | None = None
     parent: str | None = None  # the run that it was forked from
+    forked_by: str | None = None
 
     @classmethod
     def partner(cls, app: str, company: str) -> "Origin":
@@ -25,14 +26,19 @@ class Origin(NamedTuple):
         return cls("operator", caller)
 
     @classmethod
-    def fork(cls, parent: str, app: str | None) -> "Origin":
-        return cls("fork", FORK_OWNER, app, parent=parent)
+    def fork(cls, parent: str, app: str | None, actor: str | None = None) -> "Origin":
+        return cls("fork", FORK_OWNER, app, parent=parent, forked_by=actor)
 
     @classmethod
     def of(cls, admission: Admission) -> "Origin":
         kind, owner = admission["origin"], admission["owner"]
         app = owner if kind == "partner" else admission.get("on_behalf")
-        return cls(kind, owner, app, admission.get("company"), admission.get("parent"))
+        return cls(kind, owner, app, admission.get("company"), admission.get("parent"), admission.get("forked_by"))
+
+    @property
+    def starter(self) -> str:
+        """The caller who started the run."""
+        return self.forked_by or self.owner
 
     def facts(self) -> OriginFacts:
         facts: OriginFacts = {"origin": self.kind, "owner": self.owner}
@@ -40,6 +46,8 @@ class Origin(NamedTuple):
             facts["company"] = self.company
         if self.parent:
             facts["parent"] = self.parent
+        if self.forked_by:
+            facts["forked_by"] = self.forked_by
         if self.app and self.kind != "partner":
             facts["on_behalf"] = self.app
         return facts

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
+from agentlog.log.origin import Origin
 from agentlog.log.store import PAGE, SELECT_ROWS, Store
 from agentlog.log.upcasting import upcast
 
@@ -39,6 +40,13 @@ UNFINISHED = "status IN ('running', 'paused') AND status <> 'completed'"
 async def find_run(store: Store, run_id: str) -> RunRow | None:
     sql = f"{SELECT_RUNS} WHERE position = (SELECT position FROM events WHERE stream = ? AND seq = 1)"
     return next((RunRow(*row) for row in await store.lookup(sql, run_id)), None)
+
+
+async def origins(store: Store, run_ids: Sequence[str]) -> dict[str, Origin]:
+    """Of those that exist, among at most a page of runs."""
+    select, marks = SELECT_ROWS.replace("payload", "NULL"), ", ".join("?" * len(run_ids))
+    rows = await store.lookup(f"{select} WHERE stream IN ({marks}) AND seq = 1 AND type = 'run.accepted'", *run_ids)
+    return {event.stream: Origin.of(event.envelope) for event in (upcast(Row(*row)) for row in rows)}
 
 
 def prefix_range(prefix: str) -> tuple[str, str]:
@@ -90,7 +98,7 @@ async def unfinished_calls(store: Store, call: str) -> set[str]:
     """The unfinished runs that were started, or joined, by the MCP request with this digest."""
     runs = {run_id for (run_id,) in await store.query(f"SELECT id FROM runs WHERE {UNFINISHED} AND call = ?", call)}
     async for delivery in store.events(f"delivery/{call}"):
-        if (run := await find_run(store, delivery.envelope["run"])) and run.status == "running":
+        if (run := await find_run(store, delivery.envelope["run"])) and run.status in ("running", "paused"):
             runs.add(run.id)
     return runs
 

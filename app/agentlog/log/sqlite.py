@@ -28,7 +28,7 @@ from agentlog.log.store import SELECT_HASHES, InvalidWrite, Rows, Store
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "events.db"
-TRIGGER_TABLES = ("runs", "quotas", "sessions")
+TRIGGER_TABLES = ("runs", "quotas", "sessions", "approvals")
 # The only refusals that mean another writer was first: a taken `seq`, and a taken turn.
 CONFLICTS = (
     "UNIQUE constraint failed: events.stream, events.seq",

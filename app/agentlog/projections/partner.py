@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agentlog.errors import Code
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
-from agentlog.log.events.runs import RUN_ACCEPTED, RUN_RECOVERED, STEP_FINISHED, STEP_STREAMED
+from agentlog.log.events.runs import RUN_ACCEPTED, RUN_PAUSED, RUN_RECOVERED, STEP_FINISHED, STEP_STREAMED
 from agentlog.projections.record import Record
 
 _STATUSES = {RUN_ACCEPTED.name: "accepted", RUN_RECOVERED.name: "recovered"}
@@ -18,9 +18,15 @@ class Progress(NamedTuple):
     offset: int = 0  # where the text belongs in the answer; 0 again means that the answer starts over
 
 
+def awaits_approval(event: AnyEvent) -> bool:
+    return RUN_PAUSED.matches(event) and event.envelope["wait"] == "approval"
+
+
 def progress(event: AnyEvent) -> Progress | None:
     if status := _STATUSES.get(event.type):
         return Progress(status)
+    if awaits_approval(event):
+        return Progress("waiting")
     if event.content is None:
         return None
     if STEP_STREAMED.matches(event) and event.envelope["answering"]:

@@ -9,6 +9,15 @@ from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, Event
 from agentlog.log.events import Detail, Json, Nothing
 from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.events.decisions import (
+    APPROVAL_DECIDED,
+    APPROVAL_REQUESTED,
+    OUTCOME_REVIEWED,
+    ApprovalTerms,
+    Decision,
+    Grounds,
+    Review,
+)
 from agentlog.log.events.runs import (
     RUN_ENDED,
     RUN_PAUSED,
@@ -47,6 +56,8 @@ class Attempt:
     started: Event[Intent, Request]
     finished: Event[Success, Text] | None = None
     failed: Event[Failure, Detail] | None = None
+    requested: Event[ApprovalTerms, Nothing] | None = None  # it waits for a person, and only a decision ends it
+    decided: Event[Decision, Grounds] | None = None
 
     @property
     def outcome(self) -> Event[Success, Text] | Event[Failure, Detail] | None:
@@ -85,8 +96,8 @@ class Record:
     """Streamed fragments are passed over, so a record stays small however long its models talked."""
 
     __slots__ = (
-        "_clock_from", "_worked", "accepted", "ended", "erased", "last", "marks", "origin", "paused", "recoveries",
-        "resumed_at", "steps", "stopped", "texts",
+        "_clock_from", "_worked", "accepted", "approvals", "ended", "erased", "last", "marks", "origin", "paused",
+        "recoveries", "resumed_at", "steps", "stopped", "texts",
     )  # fmt: skip
 
     def __init__(self, accepted: Event[Admission, RunInput]) -> None:
@@ -98,7 +109,8 @@ class Record:
         self.stopped: Event[Verdict, Detail] | None = None
         self.paused: Event[Wait, Nothing] | None = None
         self.ended: Event[Ending, Result] | None = None
-        self.marks: tuple[AnyEvent, ...] = ()  # each stop, pause, resumption and recovery
+        self.marks: tuple[AnyEvent, ...] = ()  # each stop, pause, resumption, recovery, decision and review
+        self.approvals: tuple[Attempt, ...] = ()  # the attempts that asked a person
         self.resumed_at = 0  # the `seq` at which it last went on after a pause
         self.recoveries = 0  # since a step last finished
         self.erased = False
@@ -133,6 +145,10 @@ class Record:
 
     def _mark(self, event: AnyEvent) -> None:
         kind = event.type
+        if kind == APPROVAL_REQUESTED.name:
+            attempt = self.steps[event.envelope["step"]][-1]
+            attempt.requested, self.approvals = event, (*self.approvals, attempt)
+            return
         self.marks += (event,)
         if kind == RUN_STOPPED.name:
             self.stopped = event
@@ -145,8 +161,35 @@ class Record:
         elif kind == RUN_RECOVERED.name:
             self._worked, self._clock_from = self.worked, None
             self.recoveries += 1
-        else:
+        elif kind == APPROVAL_DECIDED.name and (approval := self.approval(event.envelope["request"])):
+            approval.decided = event
+        elif kind != OUTCOME_REVIEWED.name:
             raise UnknownEvent(event.stream, event.seq, f"of the type {kind[:40]!r}")
+
+    def approval(self, request: int) -> Attempt | None:
+        return next((attempt for attempt in self.approvals if attempt.started.seq == request), None)
+
+    @property
+    def open_approvals(self) -> list[Event[ApprovalTerms, Nothing]]:
+        return [attempt.requested for attempt in self.approvals if attempt.requested and not attempt.decided]
+
+    @property
+    def doubts(self) -> dict[int, Attempt | None]:
+        """What a person may review, by `seq`: each write whose outcome is unknown, or else the verdict itself."""
+        if not (self.stopped and self.code == Code.OUTCOME_UNKNOWN):
+            return {}
+        attempts = (attempt for attempts in self.steps.values() for attempt in attempts)
+        unknown = [attempt for attempt in attempts if attempt.failed and attempt.failed.envelope["reason"] == "unknown"]
+        return {attempt.started.seq: attempt for attempt in unknown} or {self.stopped.seq: None}
+
+    @property
+    def reviews(self) -> dict[int, Event[Review, Grounds]]:
+        return {mark.envelope["doubt"]: mark for mark in self.marks if OUTCOME_REVIEWED.matches(mark)}
+
+    @property
+    def is_woken(self) -> bool:
+        """It is paused, and a decision has come that it has not acted on yet."""
+        return self.paused is not None and APPROVAL_DECIDED.matches(self.last)
 
     @property
     def id(self) -> str:

@@ -8,7 +8,7 @@ from agentlog.projections.record import Record
 
 _PUBLIC_FIELDS = (
     "strategy", "step", "agent", "kind", "attempt", "offset", "answering", "ms", "usage", "cached", "reason",
-    "status", "code", "hub", "throttled",
+    "status", "code", "hub", "throttled", "wait", "decision",
 )  # fmt: skip
 _HTTP_STATUSES = {None: 200, Code.BUDGET_EXCEEDED: 422, Code.CONTEXT_TOO_LONG: 422, Code.RESULT_ERASED: 410}
 

@@ -51,6 +51,13 @@ def exchange(record: Record, attempt: Attempt, memory: Turns) -> Json:
     return {
         "request": request,
         "exact": digest_of(request) == attempt.started.payload["digest"],
-        "response": attempt.finished.payload if attempt.finished else None,
+        "response": attempt.finished.payload if attempt.finished else _decision(attempt),
         "error": attempt.failed.payload["detail"] if attempt.failed else None,
     }
+
+
+def _decision(attempt: Attempt) -> Json | None:
+    if not (decided := attempt.decided):
+        return None
+    data = {"decision": decided.envelope["decision"], "actor": decided.envelope.get("actor")}
+    return {"text": decided.payload["reason"], "data": data}

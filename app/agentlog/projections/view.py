@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, Event, iso, now
 from agentlog.log.events import Json
+from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
 from agentlog.log.events.runs import Admission, Reason, Result, RunInput
 from agentlog.log.runs import RunRow
 from agentlog.messages import Message
@@ -28,7 +29,7 @@ class StepView:
     agent: str | None  # by name
     tool: str | None
     writes: bool
-    status: str  # running, ok, cached, reused, given, or the reason for its failure
+    status: str  # running, ok, cached, reused, given, the reason for its failure, or an approval's state
     failure: Reason | None
     started_at: int
     offset_ms: float  # from the start of the run
@@ -53,12 +54,16 @@ class StepView:
 
 
 class Mark(NamedTuple):
-    """A stop, pause, resumption or recovery."""
+    """A stop, pause, resumption, recovery, decision or review."""
 
     type: str
     seq: int
     offset_ms: float
     detail: str | None
+
+    @property
+    def label(self) -> str:
+        return self.type.partition(".")[2].capitalize()
 
 
 class PlannedTask(NamedTuple):
@@ -139,6 +144,10 @@ class RunView(RunOutline):
     steps: list[StepView]  # in the order in which they began
     marks: list[Mark]
     answer: str | None
+
+    @property
+    def awaits_approval(self) -> bool:
+        return any(step.kind == "approval" and step.status == "waiting" for step in self.steps)
 
     @property
     def latest_attempts(self) -> list[StepView]:
@@ -240,6 +249,11 @@ def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
     effort: Any = outcome.envelope if outcome else {}
     reply: Any = (outcome and outcome.content) or {}
     usage = effort.get("usage") or {}
+    if decided := attempt.decided:
+        effort, reply = (
+            {"ms": (decided.at - started.at) / 1000},
+            {"text": decided.content and decided.content["reason"]},
+        )
     return StepView(
         name=intent["step"],
         attempt=intent["attempt"],
@@ -267,6 +281,8 @@ def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
 def _step_status(attempt: Attempt) -> str:
     if source := attempt.started.envelope.get("source"):
         return _STATUS_BY_SOURCE[source]
+    if attempt.requested:
+        return attempt.decided.envelope["decision"] if attempt.decided else "waiting"
     if attempt.finished:
         return "cached" if attempt.finished.envelope.get("cached") else "ok"
     return attempt.failed.envelope["reason"] if attempt.failed else "running"
@@ -279,7 +295,22 @@ def _called_tools(attempt: Attempt) -> list[str]:
 
 def _mark(event: AnyEvent, start: int) -> Mark:
     detail = (event.content or {}).get("detail") or event.envelope.get("code") or event.envelope.get("hub")
+    if event.type in (APPROVAL_DECIDED.name, OUTCOME_REVIEWED.name):
+        detail = ": ".join(filter(None, (in_words(event), event.content and event.content["reason"])))
+    elif event.envelope.get("wait") == "approval":
+        detail = "waiting for approval"
     return Mark(event.type, event.seq, (event.at - start) / 1000, detail)
+
+
+def in_words(event: AnyEvent) -> str:
+    """A decision or a review, from its envelope alone."""
+    facts = event.envelope
+    subject = f"step {facts['step']}" if "step" in facts else "what the run may have done"
+    if "happened" in facts:
+        return f"{subject} {'took' if facts['happened'] else 'did not take'} effect, says {facts['actor']}"
+    if "actor" in facts:
+        return f"{subject} was {facts['decision']} by {facts['actor']}"
+    return f"{subject} expired" if facts["decision"] == "expired" else f"{subject} was withdrawn"
 
 
 def _plan(result: Result) -> list[PlannedTask]:

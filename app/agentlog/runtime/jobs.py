@@ -27,6 +27,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "orphaned runs": recovery.watch_for_orphans,
         "cancellations": recovery.hear_cancellations,
         "waits": every(WAITS_SECONDS, engine.waits.end_due),
+        "relayed decisions": engine.decisions.hear_relays,
         "hub upkeep": runtime.hubs.keep_up,
         "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
         "closed sessions": every(CLOSED_SESSIONS_SECONDS, runtime.teams.sessions.tidy_closed),

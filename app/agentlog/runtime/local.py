@@ -13,6 +13,7 @@ from agentlog.engine.team.runs import RunRequest
 from agentlog.errors import UserError
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
+from agentlog.log.events.decisions import Ruling
 from agentlog.log.runs import last_turn
 from agentlog.projections.record import Record
 from agentlog.projections.team import public_event
@@ -46,7 +47,20 @@ class LocalOperations(Queries):
         await self._engine.cancel(run_id, detail or f"cancelled by {self._actor}")
 
     async def fork(self, source: Source, changes: Changes) -> str:
-        return await start_fork(self._engine, source, changes, self._config)
+        return await start_fork(self._engine, source, changes, self._actor, self._config)
+
+    async def decide(self, run_id: str, request: int, ruling: Ruling, reason: str) -> Record:
+        """Approve or reject. Only a server is asked to, since the actor must be a person that it knows."""
+
+        async def decide_and_wake() -> Record:
+            record = await self._engine.decisions.decide(run_id, request, ruling, self._actor, reason)
+            await self._engine.waits.end(run_id)  # if it cannot go on at once, it is due, and is tried again
+            return record
+
+        return await self._engine.background.shield(decide_and_wake())
+
+    async def review(self, run_id: str, doubt: int, happened: bool, reason: str) -> Record:
+        return await self._engine.decisions.review(run_id, doubt, happened, self._actor, reason)
 
     async def erase(self, scope: Scope) -> ErasurePlan:
         return await self._engine.background.shield(self._runtime.eraser.erase(scope, self._actor))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from urllib.parse import quote
 
 import aiohttp
 import orjson
@@ -47,7 +48,7 @@ class RemoteOperations:
 
     async def start(self, request: "RunRequest") -> Accepted:
         event = {"type": "run", **request.model_dump(mode="json", exclude_unset=True)}
-        status, answer = await self._post("/run", event, {"Prefer": "respond-async"})
+        status, answer = await self._send("POST", "/run", event, {"Prefer": "respond-async"})
         if status != 202 or "run_id" not in answer:
             raise UserError(f"{self._url()} answered {status}: {answer.get('error')}")
         return Accepted(answer["run_id"])
@@ -79,6 +80,27 @@ class RemoteOperations:
         answer = await self._require(f"{ADMIN_API}/runs/{source.record.id}/forks", changes.model_dump())
         return str(answer["run_id"])
 
+    async def approvals(self) -> AsyncIterator[Json]:
+        """All that are waiting. Like deciding, this is only ever asked of a server, which knows who is asking."""
+        path: str | None = f"{ADMIN_API}/approvals"
+        while path:
+            page = await self._as_person("GET", path)
+            for approval in page["approvals"]:
+                yield approval
+            path = page["next"] and f"{ADMIN_API}/approvals?cursor={page['next']}"
+
+    async def decide(self, approval_id: str, decision: str, reason: str) -> Json:
+        path = f"{ADMIN_API}/approvals/{quote(approval_id, safe='')}"
+        return await self._as_person("POST", path, {"decision": decision, "reason": reason})
+
+    async def _as_person(self, method: str, path: str, body: Json | None = None) -> Json:
+        status, answer = await self._send(method, path, body)
+        if status == 401 or "required_role" in answer:
+            raise UserError("give your own token with --token: it needs the role operator or admin")
+        if status != 200:
+            raise UserError(str(answer.get("error")))
+        return answer
+
     async def erase(self, scope: Scope) -> ErasurePlan:
         answer = await self._require(f"{ADMIN_API}/erasures", scope.model_dump(exclude_none=True))
         return TypeAdapter(ErasurePlan).validate_python(answer)
@@ -100,17 +122,21 @@ class RemoteOperations:
 
     async def _require(self, path: str, body: Json | None = None) -> Json:
         """The answer to a POST that must succeed."""
-        status, answer = await self._post(path, body)
+        status, answer = await self._send("POST", path, body)
         if status in (401, 403):
             raise UserError(f"the server at {self._url()} holds this folder: give its admin token with --token")
         if not 200 <= status < 300:
             raise UserError(str(answer.get("error")))
         return answer
 
-    async def _post(self, path: str, body: Json | None, headers: dict[str, str] | None = None) -> tuple[int, Json]:
+    async def _send(
+        self, method: str, path: str, body: Json | None, headers: dict[str, str] | None = None
+    ) -> tuple[int, Json]:
         url = self._url()
         try:
-            async with self._http.post(url + path, json=body, headers=headers, allow_redirects=False) as response:
+            async with self._http.request(
+                method, url + path, json=body, headers=headers, allow_redirects=False
+            ) as response:
                 answer: Any = None
                 with suppress(aiohttp.ContentTypeError, orjson.JSONDecodeError):
                     answer = await response.json(loads=orjson.loads)

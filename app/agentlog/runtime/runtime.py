@@ -3,10 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agentlog.audit.checkpoints import Signer, sign_new_events
 from agentlog.audit.erasure import Eraser
+from agentlog.audit.fork import journal_after_wait
+from agentlog.audit.reads import Reads
 from agentlog.audit.refusals import Refusals
 from agentlog.catalog.config import Config
 from agentlog.engine.engine import Engine
@@ -40,7 +43,9 @@ class Runtime:
         self.signer, self.eraser, self.refusals = Signer(self.keys), Eraser(self.store), Refusals(self.store)
         self.submit = engine.admissions.submit  # a partner's call; not wrapped, because every call takes this path
         self.on_run_end, self.capacity = engine.driver.on_end, engine.capacity
+        self.reads = Reads(self.store)
         self.serving = False
+        engine.waits.fork_journal = partial(journal_after_wait, self.store)
 
     @property
     def public_url(self) -> str:

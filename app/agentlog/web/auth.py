@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from agentlog.catalog.problems import Invalid
-from agentlog.errors import Code, Refused, Unavailable
+from agentlog.errors import Code, NotDecided, Refused, Unavailable
 from agentlog.web.mcp.auth import PartnerAuth
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
@@ -61,6 +61,8 @@ def _as_http_error(error: Exception) -> HttpError:
         return error
     if isinstance(error, Invalid):
         return HttpError(400, str(error))
+    if isinstance(error, NotDecided):
+        return HttpError(error.http_status, str(error))
     if isinstance(error, BadJson):
         return HttpError(400, f"invalid json: {error.cause}")
     if isinstance(error, Refused):

@@ -1,6 +1,6 @@
 """The events by which the log accounts for itself."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from agentlog.log.event import EventType
 from agentlog.log.events import Actor, Nothing
@@ -49,6 +49,18 @@ class Erasure(Actor):
 
 ERASURE_STARTED = EventType[Actor, Nothing]("erasure.started")  # one that is not completed is taken up at start
 ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")
+
+READS = "reads"  # a stream: who was shown the content of runs that they did not start
+
+Access = Literal["show", "follow", "search", "export", "fork"]
+
+
+class Reading(Actor):
+    action: Access
+    run_ids: list[str]
+
+
+RUNS_READ = EventType[Reading, Nothing]("runs.read")
 
 REFUSALS = "refusals"  # a stream: refused authentications and authorisations, in sums
 

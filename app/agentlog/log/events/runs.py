@@ -26,6 +26,7 @@ class OriginFacts(TypedDict):
     owner: str
     company: NotRequired[str]
     parent: NotRequired[str]
+    forked_by: NotRequired[str]
     on_behalf: NotRequired[str]  # the app whose hub grants a fork uses
 
 
@@ -70,6 +71,7 @@ class RunInput(TypedDict):
     labels: NotRequired[dict[str, str]]
     turns: NotRequired[list[Turn]]  # a fork's own copy of what its parent remembered
     memory: NotRequired[list[Json]]  # what a fork of format 1 has in place of `turns`
+    fork: NotRequired[Json]  # what a fork needs in order to go on after a wait: see `audit.fork`
 
 
 class Verdict(TypedDict):
@@ -79,7 +81,7 @@ class Verdict(TypedDict):
 class Wait(TypedDict):
     """What a paused run waits for. It holds no task, slot or memory meanwhile; `engine.waits` ends the wait."""
 
-    wait: Literal["authorization", "sleep"]
+    wait: Literal["authorization", "approval", "sleep"]
     until: int
     hub: NotRequired[str]  # the one that wants authorization
 
@@ -124,7 +126,7 @@ RUN_ENDED = EventType[Ending, Result]("run.ended")
 
 class Intent(TypedDict):
     step: str  # its place in the run, such as `round/2/critic`
-    kind: str  # an agent kind, `cache`, `tools`, `tool` or `sleep`
+    kind: str  # an agent kind, `cache`, `tools`, `tool`, `approval` or `sleep`
     attempt: int
     agent: NotRequired[str]  # by name
     writes: NotRequired[bool]  # it may change something elsewhere, and must not take effect twice

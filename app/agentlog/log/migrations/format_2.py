@@ -5,6 +5,9 @@ _BOTH = [
     "UPDATE runs SET wakes_at = finished_at + 604800000000 WHERE status = 'paused' AND status <> 'completed'",
     "CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL",
     "CREATE INDEX successes_by_position ON successes (position)",
+    "CREATE INDEX approvals_by_time ON approvals (at, run, request)",
+    "CREATE INDEX approvals_by_app ON approvals (app, until)",
+    "CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN'",
     # The triggers have kept these two up to the last event. The follower fills `successes` from the first.
     "INSERT INTO reports SELECT 'tallies', coalesce(max(position), 0) FROM events",
     "INSERT INTO reports SELECT 'health', coalesce(max(position), 0) FROM events",
@@ -15,6 +18,10 @@ SQLITE = [
     "ALTER TABLE runs ADD COLUMN wakes_at INTEGER",
     "ALTER TABLE runs ADD COLUMN subject TEXT",
     "CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL",
+    """CREATE TABLE approvals (
+        run TEXT, request INTEGER, app TEXT NOT NULL, at INTEGER NOT NULL, until INTEGER NOT NULL,
+        PRIMARY KEY (run, request)
+    ) WITHOUT ROWID""",
     "CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL)",
     """CREATE TABLE spending (
@@ -29,6 +36,10 @@ POSTGRES = [
     "ALTER TABLE runs ADD COLUMN wakes_at bigint",
     'ALTER TABLE runs ADD COLUMN subject text COLLATE "C"',
     "CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL",
+    """CREATE TABLE approvals (
+        run text COLLATE "C", request bigint, app text COLLATE "C" NOT NULL, at bigint NOT NULL, until bigint NOT NULL,
+        PRIMARY KEY (run, request)
+    )""",
     'CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL)',
     'CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL)',
     """CREATE TABLE spending (

@@ -51,14 +51,15 @@ BEGIN
     FROM (SELECT owner, sum(slots) AS slots FROM changed GROUP BY owner) AS c WHERE quotas.owner = c.owner;
 END $$;
 
--- Sessions and erasures, whose order matters, go one by one.
+-- Sessions, approvals and erasures, whose order matters, go one by one.
 CREATE FUNCTION project_in_order(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE e record;
 BEGIN
     FOR e IN
-        SELECT stream, type, at, parse_json(envelope) AS facts FROM events
+        SELECT stream, seq, type, at, parse_json(envelope) AS facts FROM events
         WHERE position BETWEEN low AND high AND (
             type IN ('session.opened', 'session.extended', 'session.closed', 'stream.erased')
+            OR type IN ('approval.requested', 'approval.decided')
             OR type = 'run.accepted' AND strpos(envelope, '"session"') > 0)
         ORDER BY position
     LOOP
@@ -67,6 +68,16 @@ BEGIN
         WHEN 'session.extended' THEN UPDATE sessions SET last_active = e.at WHERE stream = e.stream;
         WHEN 'run.accepted' THEN UPDATE sessions SET last_active = e.at WHERE stream = e.facts ->> 'session';
         WHEN 'session.closed' THEN DELETE FROM sessions WHERE stream = e.stream;
+        WHEN 'approval.requested' THEN
+            INSERT INTO approvals VALUES (
+                e.stream, (e.facts ->> 'request')::bigint, e.facts ->> 'app', e.at, (e.facts ->> 'until')::bigint);
+        WHEN 'approval.decided' THEN
+            DELETE FROM approvals WHERE run = e.stream AND request = (e.facts ->> 'request')::bigint;
+            -- The range's later changes of status have been projected already, and they stand.
+            UPDATE runs SET wakes_at = e.at
+            WHERE position = (SELECT position FROM events WHERE stream = e.stream AND seq = 1)
+                AND (e.facts ->> 'wakes')::boolean AND NOT EXISTS (
+                    SELECT FROM events WHERE stream = e.stream AND seq > e.seq AND type IN ('run.resumed', 'run.ended'));
         WHEN 'stream.erased' THEN
             UPDATE runs SET erased = 1
             WHERE position = (SELECT position FROM events WHERE stream = e.stream AND seq = 1);

@@ -51,6 +51,7 @@ CREATE INDEX runs_by_status ON runs (status, started_at, position) WHERE status 
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at, position) WHERE strategy <> 'solo';
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL;
+CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN';
 
 CREATE TABLE quotas (
     owner text COLLATE "C" PRIMARY KEY, day bigint NOT NULL, today bigint NOT NULL, running bigint NOT NULL,
@@ -62,6 +63,13 @@ CREATE TABLE sessions (
     last_active bigint NOT NULL
 );
 CREATE INDEX sessions_by_use ON sessions (last_active);
+
+CREATE TABLE approvals (
+    run text COLLATE "C", request bigint, app text COLLATE "C" NOT NULL, at bigint NOT NULL, until bigint NOT NULL,
+    PRIMARY KEY (run, request)
+);
+CREATE INDEX approvals_by_time ON approvals (at, run, request);
+CREATE INDEX approvals_by_app ON approvals (app, until);
 
 CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL);
 

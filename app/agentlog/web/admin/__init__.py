@@ -13,6 +13,7 @@ from agentlog.catalog.entries import KINDS
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, validate
 from agentlog.log.events import Json
+from agentlog.web.admin.decisions import decision_routes
 from agentlog.web.admin.entries import Entries
 from agentlog.web.admin.trail import TrailQuery, read_trail, trail_entry
 from agentlog.web.service import Route, Service
@@ -72,7 +73,7 @@ def routes(service: Service) -> list[Route]:
             _route("GET", f"{kind}/{{id}}", partial(show, kind), f"Show one of the {kind}"),
             _route("PATCH", f"{kind}/{{id}}", partial(update, kind), f"Change one of the {kind}")._replace(body=shape),
         ]
-    return table
+    return table + decision_routes(service, ROOT)
 
 
 def _route(method: str, path: str, action: Action, summary: str, status: int = 200) -> Route:

@@ -4,11 +4,13 @@ from agentlog import limits
 from agentlog.catalog.entries import App
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
-from agentlog.projections.partner import Progress, progress, shortened, tool_result
+from agentlog.projections.partner import Progress, awaits_approval, progress, shortened, tool_result
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.mcp.cursors import Cursor, Cursors
 from agentlog.web.mcp.rpc import complete, success
 from agentlog.web.sse import RunFeed, encode
+
+WAITING = b": waiting for approval\n\n"  # a comment, for a client that asked for no progress
 
 
 class Delivery(RunFeed):
@@ -34,7 +36,7 @@ class Delivery(RunFeed):
             return self._frame(event.seq, self._fitted_result())
         if self.start.progress_token is not None and (update := progress(event)):
             return self._frame(event.seq, encode(self._notification(event.seq, update)))
-        return b""
+        return WAITING if awaits_approval(event) else b""
 
     def result(self) -> Json:
         run_input = self.record.accepted.content

@@ -12,6 +12,7 @@ from agentlog.log.event import AnyEvent, iso
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_RESUMED, RUN_STOPPED
 from agentlog.log.runs import halts
+from agentlog.projections.partner import awaits_approval
 from agentlog.projections.record import reaches_the_caller
 from agentlog.web.mcp.cursors import Cursor
 from agentlog.web.mcp.delivery import StatelessDelivery
@@ -73,6 +74,7 @@ class Tasks:
         return {
             "taskId": f"{accepted.stream}.{start}" if start else accepted.stream,
             "status": status,
+            **({"statusMessage": "Waiting for approval."} if status == "working" and awaits_approval(last) else {}),
             "createdAt": iso(accepted.at),
             "lastUpdatedAt": iso(last.at),
             "ttlMs": self._ttl_ms,

@@ -5,7 +5,7 @@ from functools import partial
 from aiohttp import web
 
 from agentlog.log.event import AnyEvent
-from agentlog.log.runs import RunRow, find_run
+from agentlog.log.runs import RunRow, find_run, halts
 from agentlog.log.store import Store
 from agentlog.projections.team import public_event
 from agentlog.web.service import Service
@@ -52,7 +52,7 @@ async def follow(
     assert last
     if after > last.seq:
         raise HttpError(400, "the cursor must be the id of one of this run's events")
-    if run.status not in ("running", "paused") and after >= last.seq - run.erased:
+    if run.status not in ("running", "paused") and not await halts(store, run_id, after):
         return web.Response(status=204)
     feed = Feed(after)
     frames = feed.take(await store.read(run_id))

@@ -1,0 +1,43 @@
+"""The record of who was shown what. A read is on disk before its content leaves the server."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Iterable
+from time import monotonic
+
+from agentlog import limits
+from agentlog.log.events import Nothing
+from agentlog.log.events.audit import READS, RUNS_READ, Access, Reading
+from agentlog.log.runs import origins
+from agentlog.log.store import Store
+
+REMEMBERED = 50_000  # reads, of which the oldest are forgotten; a repeat of one of those is recorded again
+
+
+class Reads:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._noted: OrderedDict[tuple[str, Access, str], float] = OrderedDict()  # and when
+        self._recording = asyncio.Lock()
+
+    async def note(self, actor: str, action: Access, run_ids: Iterable[str]) -> None:
+        """Leaves out the actor's own runs, and repeats. If it raises `Unavailable`, nothing may be shown."""
+        new = self._not_noted(actor, action, dict.fromkeys(run_ids))
+        for start in range(0, len(new), limits.LIST_LENGTH):
+            found = await origins(self._store, new[start : start + limits.LIST_LENGTH])
+            if others := [run_id for run_id, origin in found.items() if origin.starter != actor]:
+                await self._record(actor, action, others)
+
+    async def _record(self, actor: str, action: Access, run_ids: list[str]) -> None:
+        async with self._recording:
+            if new := self._not_noted(actor, action, run_ids):  # a twin of this request may have had the lock first
+                await self._store.record(READS, RUNS_READ, Reading(actor=actor, action=action, run_ids=new), Nothing())
+            for run_id in new:
+                self._noted[actor, action, run_id] = monotonic()
+                self._noted.move_to_end((actor, action, run_id))
+            while len(self._noted) > REMEMBERED:
+                self._noted.popitem(last=False)
+
+    def _not_noted(self, actor: str, action: Access, run_ids: Iterable[str]) -> list[str]:
+        since = monotonic() - limits.READ_REPEAT_SECONDS
+        return [run_id for run_id in run_ids if self._noted.get((actor, action, run_id), since) <= since]

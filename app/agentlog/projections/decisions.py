@@ -1,0 +1,65 @@
+"""Approvals and unknown outcomes, as the people who decide them see them."""
+
+import re
+
+from agentlog.log.event import AnyEvent, iso
+from agentlog.log.events import Json
+from agentlog.projections.record import Attempt, Record
+from agentlog.projections.requests import exact_request
+
+_ID = re.compile(r"([0-9a-f]{32})\.([1-9][0-9]{0,8})")
+
+
+def parse_id(text: str) -> tuple[str, int] | None:
+    """The id of an approval or of an unknown outcome is its run's, and the `seq` of what is to be decided."""
+    parts = _ID.fullmatch(text)
+    return (parts[1], int(parts[2])) if parts else None
+
+
+def approval_json(record: Record, attempt: Attempt) -> Json:
+    assert attempt.requested
+    decided = attempt.decided
+    return _subject(record, attempt.started.seq, attempt) | {
+        "requested_at": iso(attempt.requested.at),
+        "expires_at": iso(attempt.requested.envelope["until"]),
+        "status": decided.envelope["decision"] if decided else "waiting",
+        **_who_decided(decided),
+    }
+
+
+def doubt_json(record: Record, seq: int) -> Json:
+    attempt, review = record.doubts[seq], record.reviews.get(seq)
+    cause = attempt.failed if attempt else record.stopped
+    assert cause
+    return _subject(record, seq, attempt) | {
+        "at": iso(cause.at),
+        "detail": cause.content and cause.content["detail"],
+        "happened": review and review.envelope["happened"],
+        **_who_decided(review),
+    }
+
+
+def _subject(record: Record, seq: int, attempt: Attempt | None) -> Json:
+    """`arguments` are a tool's own, or else all that the step asks."""
+    asked = exact_request(record, attempt, {}) if attempt and not record.erased else {}
+    tool = attempt.started.payload.get("tool") if attempt and asked else None
+    return {
+        "id": f"{record.id}.{seq}",
+        "run_id": record.id,
+        "started_by": record.origin.starter,
+        "app": record.origin.app,
+        "company": record.origin.company,
+        "step": attempt and attempt.started.envelope["step"],
+        "agent": attempt and attempt.started.envelope.get("agent"),
+        "hub": asked.get("hub") if tool else None,
+        "tool": tool,
+        "arguments": asked.get("arguments") if tool else asked or None,
+    }
+
+
+def _who_decided(event: AnyEvent | None) -> Json:
+    return {
+        "decided_by": event and event.envelope.get("actor"),
+        "decided_at": event and iso(event.at),
+        "reason": event and event.content and event.content["reason"],
+    }

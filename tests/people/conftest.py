@@ -1,0 +1,1 @@
+from tests.hubs.conftest import hub, start_hub  # noqa: F401
