@@ -11,7 +11,6 @@ from pathlib import Path
 import orjson
 
 BOTH = "application/json, text/event-stream"
-BASIC = "Basic " + base64.b64encode(b"bench:bench-secret").decode()
 MESSAGE = "summarise the open orders. " * 8
 
 
@@ -55,9 +54,13 @@ def post(url: str, body: object, headers: dict[str, str] | None = None) -> bytes
         return response.read()
 
 
-def mcp_session(url: str, accept: str = BOTH) -> dict[str, str]:
+def basic(app: str = "bench") -> str:
+    return "Basic " + base64.b64encode(f"{app}:{app}-secret".encode()).decode()
+
+
+def mcp_session(url: str, accept: str = BOTH, app: str = "bench") -> dict[str, str]:
     """The headers of a new MCP session."""
-    headers = {"Content-Type": "application/json", "Accept": accept, "Authorization": BASIC}
+    headers = {"Content-Type": "application/json", "Accept": accept, "Authorization": basic(app)}
     params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
     body = orjson.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params})
     with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:

@@ -1,4 +1,7 @@
-"""A model that repeats the last message at once. As `slow`, given "WORDS PAUSE", it says a word after each pause."""
+"""A model that repeats the last message at once.
+
+As `slow`, given "WORDS PAUSE", it says a word after each pause. As `steady`, given "WORDS", it says 40 a second.
+"""
 
 import asyncio
 
@@ -19,9 +22,51 @@ def event(delta: dict[str, str], finish: str | None = None, **more: object) -> b
 END = event({}, "stop", usage={"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}) + b"data: [DONE]\n\n"
 
 
+class Steady:
+    """One timer writes straight to every socket, since a task for each word would cost more than the server spends."""
+
+    PAUSE = 0.025
+    WORD = b"%x\r\n%b\r\n" % (len(event({"content": "word "})), event({"content": "word "}))  # as an HTTP chunk
+
+    def __init__(self) -> None:
+        self._listeners: dict[asyncio.Transport, tuple[int, asyncio.Event]] = {}  # with the words that each is owed
+        self._ticking: asyncio.Task[None] | None = None
+
+    async def say(self, request: web.Request, words: int) -> web.StreamResponse:
+        response, transport, said = web.StreamResponse(headers=HEADERS), request.transport, asyncio.Event()
+        assert transport
+        await response.prepare(request)
+        await response.write(event({"role": "assistant"}))
+        self._listeners[transport], self._ticking = (words, said), self._ticking or asyncio.create_task(self._tick())
+        await said.wait()
+        await response.write_eof(END)
+        return response
+
+    async def _tick(self) -> None:
+        """A tick that comes late says the words of those that it missed too."""
+        clock = asyncio.get_running_loop().time
+        spoken_until = clock()
+        while True:
+            await asyncio.sleep(spoken_until + self.PAUSE - clock())
+            due = max(1, int((clock() - spoken_until) / self.PAUSE))
+            spoken_until += due * self.PAUSE
+            for transport, (owed, said) in list(self._listeners.items()):
+                if owed > 0 and not transport.is_closing():
+                    transport.write(self.WORD * min(due, owed))
+                    self._listeners[transport] = owed - due, said
+                else:
+                    del self._listeners[transport]
+                    said.set()
+
+
+STEADY = Steady()
+
+
 async def complete(request: web.Request) -> web.StreamResponse:
     body = orjson.loads(await request.read())
     message = body["messages"][-1]["content"]
+    if body["model"] == "steady":
+        return await STEADY.say(request, int(message))
     if body["model"] != "slow":
         return web.Response(body=event({"content": message}) + END, headers=HEADERS)
     words, pause = message.split()[:2]

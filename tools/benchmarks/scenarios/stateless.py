@@ -4,7 +4,7 @@ import orjson
 
 from agentlog.protocol import CAPABILITIES, STATELESS_VERSION, TASKS, V2_PATH, VERSION
 from tools.benchmarks.harness import MCP, Bench, offering
-from tools.benchmarks.load import BASIC, BOTH, Requests, post, tool_calls
+from tools.benchmarks.load import BOTH, Requests, basic, post, tool_calls
 
 
 def stateless(url: str, method: str, params: dict, expected: str, *, tasks: bool = False) -> Requests:
@@ -12,7 +12,7 @@ def stateless(url: str, method: str, params: dict, expected: str, *, tasks: bool
     params = params | {"_meta": params.get("_meta", {}) | meta}
     headers = {
         "Accept": BOTH,
-        "Authorization": BASIC,
+        "Authorization": basic(),
         "MCP-Protocol-Version": STATELESS_VERSION,
         "Mcp-Method": method,
         "Mcp-Name": params.get("name") or params["taskId"],

@@ -9,6 +9,7 @@ import aiohttp
 import orjson
 import uvloop
 
+from tools.benchmarks.crowd import client
 from tools.benchmarks.harness import ECHO, MCP, Bench, offering
 from tools.benchmarks.load import mcp_session
 from tools.benchmarks.processes import Process
@@ -26,10 +27,6 @@ def run(bench: Bench) -> None:
         for scenario in (many_runs, many_listeners):
             with bench.agentlog(config, "--token", "bench-token") as server:
                 uvloop.run(scenario(bench, server))
-
-
-def client() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
 
 def health_waits(server: Process, seconds: float) -> list[float]:

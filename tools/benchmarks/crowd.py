@@ -1,0 +1,58 @@
+"""Many streamed calls at once, to a model that speaks at an even pace."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from tools.benchmarks.harness import ECHO, offering
+from tools.benchmarks.processes import Process
+
+
+def two_apps(model: Process) -> dict[str, object]:
+    """`bench` and `rival` may call `echo`, and `steady`, which says as many words as it is asked for, 40 a second."""
+    steady = {"name": "steady", "id": "steady", "kind": "openai", "base_url": f"{model.url}/v1", "model": "steady"}
+    apps = [{"id": app, "company": "bench", "secret": f"{app}-secret"} for app in ("bench", "rival")]
+    return offering(ECHO, steady, apps=apps)
+
+
+def client() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=300))
+
+
+@dataclass
+class Crowd:
+    """The callers of one app at one node."""
+
+    http: aiohttp.ClientSession
+    url: str
+    headers: dict[str, str]
+    streaming: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+
+    async def call(self, request_id: str, words: int, until: float) -> None:
+        """Ask for one answer, and after each refusal wait as told and ask again, up to the time `until`."""
+        arguments = {"requestId": request_id, "message": str(words)}
+        params = {"name": "agent_steady", "arguments": arguments, "_meta": {"progressToken": 1}}
+        body = {"jsonrpc": "2.0", "id": request_id, "method": "tools/call", "params": params}
+        while time.monotonic() < until:
+            async with self.http.post(self.url, json=body, headers=self.headers) as response:
+                if response.status == 200:
+                    return await self._hear(response, words)
+                await response.read()
+                self.outcomes["refused"] += 1
+                pause = int(response.headers["Retry-After"])
+            await asyncio.sleep(min(pause, until - time.monotonic()))
+        return None
+
+    async def _hear(self, response: aiohttp.ClientResponse, words: int) -> None:
+        self.streaming += 1
+        try:
+            is_whole = f'"answer":"{"word " * words}"'.encode() in await response.read()
+        except aiohttp.ClientError:
+            is_whole = False
+        finally:
+            self.streaming -= 1
+        self.outcomes["completed" if is_whole else "broken"] += 1
