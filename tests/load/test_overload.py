@@ -1,8 +1,10 @@
 """A node that runs short of time, of room for runs or of memory holds back its heaviest app, and no other."""
 
 import asyncio
+import gc
 import socket
 import time
+import uuid
 
 import orjson
 import pytest
@@ -15,7 +17,7 @@ from tests.support.admin import TOKENS
 from tests.support.model import says
 from tests.support.servers import offering
 from tests.support.waiting import until
-from tests.team.support import Api
+from tests.team.support import Api, refusing
 
 ECHO = {"name": "echo", "kind": "echo"}
 
@@ -159,6 +161,30 @@ async def test_runs_that_swell_take_turns_and_each_ends_or_is_refused(serve, mon
     assert (len(set(finished)), await statuses(server)) == (1, ["completed"] * (len(finished) + 1))
     assert max(most) < limits.MIB + 3 * alone
     await until(lambda: capacity.chars == 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "reply"),
+    [
+        ({"budget": {"max_calls": 3}}, "hi"),
+        ({"agents": ["bot", "e0"]}, ["a", 0.01, *says("b")]),
+        ({"agents": ["bot"], "strategy": "broadcast"}, refusing),
+        ({"agents": ["bot"], "strategy": "broadcast"}, [60]),
+    ],
+    ids=["stopped", "streamed", "failed", "timed out"],
+)
+async def test_a_run_that_has_ended_is_freed_without_a_collection(serve, model, options, reply):
+    """Collections are set off by the number of objects, and a few long texts are few objects."""
+    config, model.default = swelling(), reply
+    config["agents"].append(model.agent(timeout=0.05))
+    server = await serve(config, tokens=TOKENS)
+    prompt = uuid.uuid4().hex
+    gc.disable()
+    try:
+        await Api(server, "operator-token").send("POST", "/run", DEBATE | options | {"prompt": prompt})
+        await until(lambda: not any(type(one) is dict and one.get("text") == prompt for one in gc.get_objects()), 3)
+    finally:
+        gc.enable()
 
 
 async def test_an_unread_result_holds_back_its_own_caller_only_and_a_waiting_run_can_be_cancelled(serve, model):

@@ -20,7 +20,8 @@ from agentlog.log.store import Store
 RESERVED_SHARE = 0.1  # of `LIVE_RUNS`, for owners with few runs
 RETRY_SECONDS = 2, 8  # chosen at random, so that those who were refused together do not return together
 REVIEW_SECONDS, WOKEN_AT_ONCE = 0.01, 64
-LARGE_CHARS = 256 * limits.KIB  # hashing and encoding this much takes about a millisecond
+LARGE_CHARS = 32 * limits.KIB
+BURST_CHARS = 2 * limits.MIB  # hashing and encoding this much takes about 20 ms
 
 Shortage = Literal["lag", "runs", "text"]
 
@@ -32,6 +33,8 @@ class Use:
     runs: int = 0
     chars: int = 0
     starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(limits.STARTING_RUNS))
+    burst_chars: int = 0  # of its large messages, since it last waited for the store
+    burst_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +57,6 @@ class Capacity:
         self._waiting: dict[Holding, asyncio.Event] = {}
         self._largest: Holding | None = None  # as of the last review
         self._review_due = False
-        self._large_step = asyncio.Lock()
 
     @property
     def lag(self) -> float:
@@ -133,15 +135,22 @@ class Capacity:
         The largest holding never waits, so some run always reaches its end and makes room.
         """
         while True:
-            if chars > LARGE_CHARS:  # one at a time, each after the last one's events have left the queue
-                async with self._large_step:
-                    await asyncio.sleep(0)
-                    await self._store.flush()
+            if chars > LARGE_CHARS:
+                await self._limit_burst(holding.use, chars)
             if not self._lacks_text_room(holding.use) or holding is self._largest:
                 return
             woken = self._waiting.setdefault(holding, asyncio.Event())
             self._review_soon()
             await woken.wait()
+
+    async def _limit_burst(self, use: Use, chars: int) -> None:
+        """Spread large steps over passes of the loop and over commits, since a commit copies its text several times."""
+        async with use.burst_lock:
+            if use.burst_chars >= BURST_CHARS:
+                await asyncio.sleep(0)
+                await self._store.flush()
+                use.burst_chars = 0
+            use.burst_chars += chars
 
     def _lacks_text_room(self, use: Use) -> bool:
         return self.chars >= self._text_chars and self._is_large_share(use.chars, self._text_chars)

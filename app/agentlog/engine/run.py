@@ -138,7 +138,11 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """
     results = await asyncio.gather(*branches, return_exceptions=True)
     if errors := [result for result in results if isinstance(result, BaseException)]:
-        raise min(errors, key=_precedence)
+        try:
+            raise min(errors, key=_precedence)
+        finally:
+            results.clear()  # or the error's traceback would form a cycle, and keep the run's text in memory
+            errors.clear()
     return results  # type: ignore[return-value]
 
 

@@ -61,7 +61,10 @@ def expand(value: Any, sources: Mapping[str, Any]) -> Any:
                 return orjson.loads(whole(text, item))
         return {key: whole(each, item) for key, each in node["$object"].items()}
 
-    return whole(value)
+    try:
+        return whole(value)
+    finally:
+        sources = {}  # `whole` refers to itself, so only a collection frees it, and it must not keep a run's text
 
 
 # These three pass through any encoder as plain values, and tell the packer where they came from.
