@@ -11,18 +11,27 @@ from agentlog.engine.team.history_file import import_streams, scrub_histories
 from agentlog.engine.team.sessions import erase_session_if_empty
 from agentlog.errors import Unavailable, UserError
 from agentlog.log.appender import Conflict
-from agentlog.log.event import DAY, now
+from agentlog.log.event import DAY, AnyEvent, now
 from agentlog.log.events import Actor, Nothing
-from agentlog.log.events.audit import ERASURE_COMPLETED, ERASURE_STARTED, ERASURES, STREAM_ERASED, Erasure
+from agentlog.log.events.audit import (
+    ERASURE_COMPLETED,
+    ERASURE_LISTED,
+    ERASURE_STARTED,
+    ERASURES,
+    STREAM_ERASED,
+    ErasedRuns,
+    Erasure,
+)
 from agentlog.log.events.decisions import relay_stream
 from agentlog.log.events.sessions import SESSION_STREAMS
-from agentlog.log.evidence import kept_runs
+from agentlog.log.evidence import erased_streams, kept_runs, row_at
 from agentlog.log.runs import RunRow, find_run
 from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
 
 RUNS_PER_COMMIT = 64  # few, so that calls are not kept waiting
+RUNS_PER_LIST = 1000
 SCRUB_TRIES, SCRUB_PAUSE = 3, 0.5
 RETENTION_ACTOR, LEFTOVERS_ACTOR = "operator:retention", "operator:leftover-forks"
 LONGEST_RETENTION_INTERVAL = 3600.0
@@ -101,17 +110,20 @@ class Eraser:
     async def finish_interrupted(self) -> None:
         """Scrub the files after an erasure that a crash cut short: they may still hold the text that it had erased."""
         async with self._lock:
-            if (last := await self._store.last(ERASURES)) and ERASURE_STARTED.matches(last):
+            last = await self._store.last(ERASURES)
+            while last and last.type == ERASURE_LISTED.name:
+                (last,) = await self._store.read(ERASURES, last.seq - 2, 1)
+            if last and ERASURE_STARTED.matches(last):
                 logger.warning("an erasure was interrupted: repeat it, unless it was for retention")
-                await self._complete(last.envelope["actor"], 0)
+                await self._complete(last, 0)
 
     async def _erase_all(self, runs: AsyncIterator[RunRow], actor: str, other_streams: Sequence[str] = ()) -> int:
         """Erase these, and then every finished fork that holds a copy of any erased run."""
-        await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), Nothing())
+        started = await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), Nothing())
         await self._erase_streams(list(other_streams), actor)
         count = await self._erase_runs(runs, actor)
         count += await self._erase_runs(self._finished_leftovers(), actor)
-        await self._complete(actor, count)
+        await self._complete(started, count)
         return count
 
     def _finished_leftovers(self) -> AsyncIterator[RunRow]:
@@ -146,10 +158,26 @@ class Eraser:
             await erase_session_if_empty(self._store, session, actor)
         return count
 
-    async def _complete(self, actor: str, runs: int) -> None:
+    async def _complete(self, started: AnyEvent, runs: int) -> None:
         await self._scrub()
         await scrub_histories(self._store)
-        await self._store.record(ERASURES, ERASURE_COMPLETED, Erasure(actor=actor, runs=runs), Nothing())
+        actor, run_ids = started.envelope["actor"], await self._list_runs(started)
+        await self._store.record(
+            ERASURES, ERASURE_COMPLETED, Erasure(actor=actor, runs=runs, run_ids=run_ids), Nothing()
+        )
+
+    async def _list_runs(self, started: AnyEvent) -> list[str]:
+        """Name the erased runs on the record, and return the last few. They are read back, so a crash loses none."""
+        actor, start = started.envelope["actor"], await row_at(self._store, ERASURES, started.seq)
+        assert start
+        run_ids: list[str] = []
+        async for stream in erased_streams(self._store, start.position, actor):
+            if len(run_ids) == RUNS_PER_LIST:
+                await self._store.record(ERASURES, ERASURE_LISTED, ErasedRuns(actor=actor, run_ids=run_ids), Nothing())
+                run_ids = []
+            if "/" not in stream:  # a session's, or the like
+                run_ids.append(stream)
+        return run_ids
 
     async def _scrub(self) -> None:
         for _ in range(SCRUB_TRIES):

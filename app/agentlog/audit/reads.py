@@ -8,7 +8,8 @@ from time import monotonic
 from agentlog import limits
 from agentlog.log.events import Nothing
 from agentlog.log.events.audit import READS, RUNS_READ, Access, Reading
-from agentlog.log.runs import origins
+from agentlog.log.evidence import turns
+from agentlog.log.runs import find_run, origins
 from agentlog.log.store import Store
 
 REMEMBERED = 50_000  # reads, of which the oldest are forgotten; a repeat of one of those is recorded again
@@ -27,6 +28,12 @@ class Reads:
             found = await origins(self._store, new[start : start + limits.LIST_LENGTH])
             if others := [run_id for run_id, origin in found.items() if origin.starter != actor]:
                 await self._record(actor, action, others)
+
+    async def note_with_earlier_turns(self, actor: str, action: Access, run_id: str) -> None:
+        """For what also shows, or copies, the run's conversation up to it."""
+        if run := await find_run(self._store, run_id):
+            conversation = await turns(self._store, run.conversation)
+            await self.note(actor, action, [turn.id for turn in conversation if turn.turn <= run.turn])
 
     async def _record(self, actor: str, action: Access, run_ids: list[str]) -> None:
         async with self._recording:

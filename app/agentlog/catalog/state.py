@@ -72,6 +72,7 @@ class CatalogState:
         self.pins, self.grants = Pins(), Grants(self.apps)
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
         self.retention_days: float | None = None
+        self.replaced: dict[int, Json] = {}  # the values that each change replaced, by its `seq`, for the audit trail
         self._revoked: dict[tuple[str, str], int] = {}
         self._named: dict[str, AnyAgent | Team] | None = None
         self._contested: dict[str, list[str]] | None = None
@@ -93,7 +94,11 @@ class CatalogState:
                 self.grants.hub_moved(entry_id)
             self.entries[kind][entry_id] = restored(_SHAPES[kind], fields)
             self._note_revocation(event, old)
+            if old:
+                self.replaced[event.seq] = {name: old.get(name) for name in changes}
         elif SKILL_PUBLISHED.matches(event):
+            if earlier := self.published.get(event.envelope["id"]):
+                self.replaced[event.seq] = earlier.model_dump(mode="json", exclude_defaults=True)
             self.published[event.envelope["id"]] = restored(SkillVersion, event.payload["fields"])
         elif CONFIG_APPLIED.matches(event):
             applied = self.applied.setdefault(event.envelope["actor"], {})

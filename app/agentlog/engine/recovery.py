@@ -12,10 +12,10 @@ from agentlog.engine.records import load_record
 from agentlog.engine.run import together
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Conflict
-from agentlog.log.events import Detail, Nothing, OfRun
+from agentlog.log.events import Detail, Nothing
 from agentlog.log.events.audit import BACKUP_RESTORED, BACKUP_TAKEN, LOG
-from agentlog.log.events.runs import CANCELLATION_REQUESTED, CANCELLATIONS, RUN_RECOVERED
-from agentlog.log.runs import unfinished_runs
+from agentlog.log.events.runs import CANCELLATION_REQUESTED, CANCELLATIONS, RUN_RECOVERED, Cancellation
+from agentlog.log.runs import find_run, unfinished_runs
 from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ class Recovery:
         self._store, self._driver = store, driver
         self._cancelled: dict[str, str] = {}  # recent requests, for runs that may yet become this node's
         self._cancellations_seen = 0
+        self._announcing = asyncio.Lock()
         self.adopting = True  # a node that is stopping leaves other nodes' runs to one that will stay
 
     async def at_start(self) -> None:
@@ -107,13 +108,17 @@ class Recovery:
             if self.adopting:
                 self._driver.dropped.set()
 
-    async def cancel(self, run_id: str, detail: str) -> None:
+    async def cancel(self, run_id: str, detail: str, actor: str | None = None) -> None:
         """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
-        if not await self._cancel_here(run_id, detail):
-            await self.announce_cancellation(run_id, detail)
+        run = await find_run(self._store, run_id)
+        is_stopped = await self._cancel_here(run_id, detail)
+        if not is_stopped or (run and run.status in ("running", "paused")):
+            await self.announce_cancellation(run_id, detail, actor)
 
-    async def announce_cancellation(self, run_id: str, detail: str) -> None:
-        await self._store.record(CANCELLATIONS, CANCELLATION_REQUESTED, OfRun(run=run_id), Detail(detail=detail))
+    async def announce_cancellation(self, run_id: str, detail: str, actor: str | None = None) -> None:
+        request = Cancellation(run=run_id, actor=actor) if actor else Cancellation(run=run_id)
+        async with self._announcing:  # or each of a burst would be refused once for every other
+            await self._store.record(CANCELLATIONS, CANCELLATION_REQUESTED, request, Detail(detail=detail))
 
     async def hear_cancellations(self) -> None:
         async for event in self._store.follow(CANCELLATIONS, self._cancellations_seen):

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
+import orjson
+
 from agentlog.log.event import Row
 from agentlog.log.events.audit import CHECKPOINTS
 from agentlog.log.origin import FORK_OWNER
@@ -64,12 +66,15 @@ async def kept_forks(store: Store) -> list[RunRow]:
     return [RunRow(*row) for row in await store.query(sql, FORK_OWNER)]
 
 
-async def erased_streams(store: Store) -> AsyncIterator[str]:
-    """In the order of their erasure."""
-    sql = "SELECT stream FROM events WHERE position > ? AND position <= ? AND type = 'stream.erased' ORDER BY position"
-    for after in range(0, await store.settled(), WINDOW):
-        for (stream,) in await store.query(sql, after, after + WINDOW):
-            yield stream
+async def erased_streams(store: Store, since: int = 0, actor: str | None = None) -> AsyncIterator[str]:
+    """In the order of their erasure: all, or those that one actor erased after a position."""
+    sql = """
+        SELECT stream, envelope FROM events WHERE position > ? AND position <= ? AND type = 'stream.erased'
+        ORDER BY position"""
+    for after in range(since, await store.settled(), WINDOW):
+        for stream, envelope in await store.query(sql, after, after + WINDOW):
+            if actor is None or orjson.loads(envelope)["actor"] == actor:
+                yield stream
 
 
 async def kept_runs(

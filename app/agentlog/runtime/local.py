@@ -44,7 +44,8 @@ class LocalOperations(Queries):
                 yield public_event(record, event)
 
     async def cancel(self, run_id: str, detail: str | None = None) -> None:
-        await self._engine.cancel(run_id, detail or f"cancelled by {self._actor}")
+        detail = detail or f"cancelled by {self._actor}"
+        await self._engine.background.shield(self._engine.cancel(run_id, detail, self._actor))
 
     async def fork(self, source: Source, changes: Changes) -> str:
         return await start_fork(self._engine, source, changes, self._actor, self._config)

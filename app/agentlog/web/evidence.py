@@ -41,6 +41,7 @@ def routes(service: Service) -> list[Route]:
 
 async def send_export(service: Service, request: web.Request, caller: Caller, run_id: str) -> web.StreamResponse:
     await _require_run(service, run_id)
+    await service.runtime.reads.note_with_earlier_turns(caller.name, "export", run_id)
     operations = service.operations(caller.name)
     await operations.sign(run_id)
     response = web.StreamResponse(
@@ -90,6 +91,7 @@ class Evidence:
     async def fork(self, request: web.Request, caller: Caller) -> web.Response:
         run_id, changes = request.match_info["id"], validate(_CHANGES, await read_json(request))
         await _require_run(self._service, run_id)
+        await self._service.runtime.reads.note_with_earlier_turns(caller.name, "fork", run_id)
         source = await Source.stored(self._store, run_id)
         fork_id = await _mistakes_as_400(self._service.operations(caller.name).fork(source, changes))
         return json_response({"run_id": fork_id}, 202, {"Location": f"/runs/{fork_id}"})

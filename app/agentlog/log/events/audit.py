@@ -43,11 +43,16 @@ STREAM_ERASED = EventType[Actor, Nothing]("stream.erased")
 ERASURES = "erasures"  # a stream, which tells every node to drop what it holds in memory or in files
 
 
-class Erasure(Actor):
+class ErasedRuns(Actor):
+    run_ids: list[str]
+
+
+class Erasure(ErasedRuns):
     runs: int
 
 
 ERASURE_STARTED = EventType[Actor, Nothing]("erasure.started")  # one that is not completed is taken up at start
+ERASURE_LISTED = EventType[ErasedRuns, Nothing]("erasure.listed")  # those that its completion has no room to name
 ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")
 
 READS = "reads"  # a stream: who was shown the content of runs that they did not start

@@ -203,5 +203,11 @@ DEFINITION_STORED = EventType[Nothing, Json]("definition.stored")
 # Streams `delivery/{call}`: a retry joined a run under way, which a cancellation of that call now means too.
 DELIVERY_OPENED = EventType[OfRun, Nothing]("delivery.opened")
 
-CANCELLATIONS = "cancellations"  # a stream, for whichever node drives the run
-CANCELLATION_REQUESTED = EventType[OfRun, Detail]("cancellation.requested")
+CANCELLATIONS = "cancellations"  # a stream, for the audit trail and for whichever node drives the run
+
+
+class Cancellation(OfRun):
+    actor: NotRequired[str]
+
+
+CANCELLATION_REQUESTED = EventType[Cancellation, Detail]("cancellation.requested")

@@ -58,7 +58,7 @@ def routes(service: Service) -> list[Route]:
 
     async def audit(request: web.Request, actor: str) -> Json:
         events, cursor = await read_trail(service, dict(request.query))
-        return {"events": [trail_entry(event) for event in events], "next": cursor}
+        return {"events": [trail_entry(event, service.runtime.catalog) for event in events], "next": cursor}
 
     table = [
         _route("POST", "apps/{id}/reset-secret", reset_secret, "Replace an app's secret")._replace(body=_RESET),

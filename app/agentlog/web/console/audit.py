@@ -15,7 +15,11 @@ async def audit(ctx: PageContext) -> web.Response:
     query = {"source": ctx.param("source") or None, "cursor": ctx.param("cursor") or None, "limit": PAGE_EVENTS}
     events, cursor = await read_trail(ctx.service, query)
     return ctx.render(
-        "audit", rows=[(event.at, trail_entry(event)) for event in events], older=cursor, sources=SOURCES, nouns=NOUNS
+        "audit",
+        rows=[(event.at, trail_entry(event, ctx.service.runtime.catalog)) for event in events],
+        older=cursor,
+        sources=SOURCES,
+        nouns=NOUNS,
     )
 
 

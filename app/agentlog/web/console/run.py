@@ -36,7 +36,10 @@ async def _visible_record(ctx: PageContext, run_id: str | None = None) -> Record
 
 
 async def visible_run(ctx: PageContext, run_id: str | None = None) -> RunView:
-    return run_view(await _visible_record(ctx, run_id))
+    """For a page that shows it, so the read is recorded."""
+    record = await _visible_record(ctx, run_id)
+    await ctx.service.runtime.reads.note(ctx.caller.name, "show", [record.id])
+    return run_view(record)
 
 
 def run_context(run: RunView) -> Json:
@@ -52,6 +55,7 @@ async def turns_before(ctx: PageContext, run: RunView) -> list[RunView]:
         RunFilter(conversation=run.conversation), PAGE_TURNS, await find_run(store, run.id)
     )
     rows = [row for row in reversed(page.runs) if _may_see(ctx, row.owner)]
+    await ctx.service.runtime.reads.note(ctx.caller.name, "show", [row.id for row in rows])
     return [run_view(turn) for row in rows if (turn := await load_record(store, row.id))]
 
 
@@ -64,6 +68,7 @@ async def step(ctx: PageContext) -> web.Response:
     attempt = next((a for tries in record.steps.values() for a in tries if a.started.seq == seq), None)
     if attempt is None:
         raise HttpError(404, "there is no such step")
+    await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", record.id)
     sent = None if record.erased else exchange(record, attempt, await load_memory(ctx.service.runtime.store, record))
     run = run_view(record)
     (chosen,) = (each for each in run.steps if each.seq == seq)
@@ -89,6 +94,7 @@ async def proof(ctx: PageContext) -> web.Response:
 
 async def replay(ctx: PageContext) -> web.Response:
     run = await visible_run(ctx)
+    await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", run.id)
     outcome = None if run.status == "running" else await replay_stored(ctx.service.runtime.store, run.id)
     return ctx.render("run/replay", **run_context(run), replay=outcome)
 

@@ -21,6 +21,7 @@ async def search(ctx: PageContext) -> web.Response:
     if not problems:
         before = await find_run(store, ctx.param("before"))
         page = await ctx.operations.find(only, PAGE_RUNS, before)
+        await ctx.service.runtime.reads.note(ctx.caller.name, "search", [row.id for row in page.runs])
     return ctx.render(
         "runs",
         400 if problems else 200,

@@ -44,7 +44,7 @@ class EventRoutes:
             case "agents":
                 return json_response(await self._agents.list_agents(InSession.read(event)))
             case _:
-                return json_response(await self._traces.records(Listing.read(event)))
+                return json_response(await self._traces.records(caller, Listing.read(event)))
 
 
 async def _read_event(request: web.Request) -> Json:

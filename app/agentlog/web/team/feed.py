@@ -54,6 +54,7 @@ async def follow(
         raise HttpError(400, "the cursor must be the id of one of this run's events")
     if run.status not in ("running", "paused") and not await halts(store, run_id, after):
         return web.Response(status=204)
+    await service.runtime.reads.note(caller.name, "follow", [run_id])
     feed = Feed(after)
     frames = feed.take(await store.read(run_id))
     first = service.streams.retry + (frames or HEARTBEAT)

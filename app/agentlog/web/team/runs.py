@@ -57,6 +57,7 @@ class RunRoutes:
         run = await self._visible_run(request, caller)
         if run.status in ("running", "paused"):
             return json_response(_links(run.id) | {"status": run.status}, 202, {"Retry-After": "1"})
+        await self._service.runtime.reads.note(caller.name, "show", [run.id])
         record = await load_record(self._store, run.id)
         assert record
         return await self._result(request, record, {})

@@ -32,12 +32,15 @@ class TraceRoutes:
         return json_response({"status": "ok", **history})
 
     async def history(self, request: web.Request, caller: Caller) -> web.Response:
-        return json_response(await self.records(Listing.read(request.query)))
+        return json_response(await self.records(caller, Listing.read(request.query)))
 
-    async def records(self, query: Listing) -> Json:
+    async def records(self, caller: Caller, query: Listing) -> Json:
         if not self._history:
             return {"records": [], "enabled": False}
-        return {"records": await self._history.recent(query.limit)}
+        records = await self._history.recent(query.limit)
+        run_ids = [run_id for record in records if isinstance(run_id := record.get("run_id"), str) and run_id.isalnum()]
+        await self._service.runtime.reads.note(caller.name, "search", run_ids)
+        return {"records": records}
 
     async def listing(self, request: web.Request, caller: Caller) -> web.Response:
         query = RunsQuery.read(request.query)
@@ -45,10 +48,12 @@ class TraceRoutes:
         if query.cursor and not before:
             raise HttpError(400, "cursor: must be the `next` of an earlier page")
         page = await self._service.operations(caller.name).find(_filter(query), query.limit, before)
+        await self._service.runtime.reads.note(caller.name, "search", [row.id for row in page.runs])
         return json_response({"runs": [await self._entry(row.id) for row in page.runs], "next": page.next})
 
     async def one(self, request: web.Request, caller: Caller) -> web.Response:
         row = await existing_run(self._store, request.match_info["id"])
+        await self._service.runtime.reads.note(caller.name, "show", [row.id])
         record = Record.of(await outline(self._store, row.id, replies=True))
         return json_response(run_detail(run_view(record)) | {"result": record.ended and result(record)})
 
