@@ -126,7 +126,8 @@ class Hub:
         self.metas = []  # the `_meta` of each call
         self.before = {}  # by method: a reply in place of the usual one, or an event to wait for
         self.announcements = []  # notifications that go out with the next answer
-        self.sessions = set()
+        self.sessions, self.last_id = set(), None
+        self.forgotten = lambda: web.Response(status=404)  # the answer to an unknown session
         self.app = web.Application()
         self.app.router.add_post("/mcp", self._post)
         self.app.router.add_delete("/mcp", self._delete)
@@ -142,6 +143,7 @@ class Hub:
         message = await request.json()
         method, params, headers = message["method"], message.get("params", {}), {}
         self.methods.append(method)
+        self.last_id = message.get("id")
         self.headers.append(request.headers)
         reply = self.before.get(method)
         if method == "initialize":
@@ -150,11 +152,11 @@ class Hub:
             info = {"name": "hub", "version": "1"}
             result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info}
         elif request.headers.get("Mcp-Session-Id") not in self.sessions:
-            return web.Response(status=404)
+            return self.forgotten()
         elif "id" not in message:
             return web.Response(status=202)
         elif method == "tools/list":
-            start, listed = int(params.get("cursor", 0)), [{"name": n, **tool} for n, tool in self.tools.items()]
+            start, listed = int(params.get("cursor") or 0), [{"name": n, **tool} for n, tool in self.tools.items()]
             more = {"nextCursor": str(start + 2)} if listed[start + 2 :] else {}
             result = {"tools": listed[start : start + 2], **more}
         else:

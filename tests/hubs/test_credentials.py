@@ -97,13 +97,15 @@ class Provider(Hub):
     def __init__(self):
         super().__init__()
         self.metadata, self.asked, self.paths = {}, [], []
+        self.other_issuers = []  # listed before its own
         self.app.router.add_route("*", "/{path:.*}", self._oauth)
 
     async def _oauth(self, request):
         base, path = str(URL(self.url).origin()), request.path
         self.paths.append(path)
         if "protected-resource" in path:
-            body = {"resource": self.url, "authorization_servers": [base], "scopes_supported": ["read"]}
+            issuers = [*self.other_issuers, base]
+            body = {"resource": self.url, "authorization_servers": issuers, "scopes_supported": ["read"]}
         elif "authorization-server" in path:
             body = {f"{name}_endpoint": f"{base}/{name}" for name in ("authorization", "token", "registration")}
             body |= {"issuer": base, "code_challenge_methods_supported": ["S256"], **self.metadata}
@@ -152,6 +154,15 @@ async def test_a_private_provider_can_be_allowed(provider, model, serve):
     server = await serve(config)
     assert (await authorized(server))[0] == 200
     assert (await requirement(await server.partner())).items() >= {"status": "ACTIVE", "expiresAt": None}.items()
+
+
+@pytest.mark.parametrize("client", [{}, {"client_id": "ours", "client_secret": "our-secret"}])
+async def test_our_issuer_is_used_wherever_the_hub_lists_it(provider, model, serve, client):
+    base = str(URL(provider.url).origin())
+    provider.other_issuers.append(f"{base}/other")
+    server = await serve(desk(model, provider.url, hub={"auth": "oauth", "issuer": f"{base}/", **client}))
+    assert (await authorized(server))[0] == 200
+    assert not any("other" in path for path in provider.paths)
 
 
 async def test_a_provider_that_registers_no_clients_is_explained(provider, model, serve):

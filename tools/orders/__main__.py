@@ -50,14 +50,16 @@ async def show(message: str, hub_port: int, folder: Path) -> bool:
         await server.communicate()
 
 
-async def run(message: str, hub_only: bool) -> bool:
+async def run(message: str, hub_only: bool, port: int) -> bool:
     hub.custom_route("/v1/chat/completions", methods=["POST"])(complete)
     server = uvicorn.Server(uvicorn.Config(hub.streamable_http_app(), log_level="error", timeout_graceful_shutdown=1))
-    with socket.create_server(("127.0.0.1", PORT if hub_only else 0)) as listener:
+    with socket.create_server(("127.0.0.1", port if hub_only else 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         serving = asyncio.create_task(server.serve([listener]))
         if hub_only:
-            click.echo(f"The hub is at http://127.0.0.1:{PORT}/mcp. Serve {os.path.relpath(CONFIG)} to use it.")
+            port = listener.getsockname()[1]
+            how = "" if port == PORT else f", with {port} in place of {PORT},"
+            click.echo(f"The hub is at http://127.0.0.1:{port}/mcp. Serve {os.path.relpath(CONFIG)}{how} to use it.")
             await serving
             return True
         try:
@@ -70,13 +72,14 @@ async def run(message: str, hub_only: bool) -> bool:
 
 @click.command()
 @click.argument("message", default="Please refund order 1002.")
-@click.option(
-    "--hub-only", is_flag=True, help=f"Only run the hub and the stand-in model, on port {PORT}, until Ctrl-C."
-)
-def main(message: str, hub_only: bool) -> None:
+@click.option("--hub-only", is_flag=True, help="Only run the hub and the stand-in model, until Ctrl-C.")
+@click.option("--port", type=click.IntRange(0, 65535), help=f"For --hub-only: {PORT} by default, and 0 for any.")
+def main(message: str, hub_only: bool, port: int | None) -> None:
     """Start the example hub and agentlog, send MESSAGE to the agent, and show its run. Nothing is left behind."""
+    if port is not None and not hub_only:
+        raise click.UsageError("--port goes with --hub-only")
     try:
-        sys.exit(not asyncio.run(run(message, hub_only)))
+        sys.exit(not asyncio.run(run(message, hub_only, PORT if port is None else port)))
     except OSError as error:
         raise click.ClickException(str(error)) from None
 

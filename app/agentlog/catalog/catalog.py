@@ -44,12 +44,15 @@ class Catalog(CatalogState):
         replaced, until = self.old_secrets.get(app_id, (expected, 0))
         return app if compare_digest(given, replaced) and now() < until else None
 
+    def draft(self, actor: str) -> Draft:
+        return Draft(self, Sealer(self.keys, self.vault), actor)
+
     async def change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         """Record what `edit` does to a draft. It is called again if another node changes the catalog first."""
         async with self._changing:
             while True:
                 await self.catch_up()
-                draft = Draft(self, Sealer(self.keys, self.vault), actor)
+                draft = self.draft(actor)
                 result = edit(draft)
                 draft.check()
                 try:

@@ -14,6 +14,7 @@ from agentlog.catalog.agents import Agent, ModelAgent
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
 from agentlog.catalog.fields import Definition, WebAddress, variables_of
+from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
 from agentlog.catalog.rules import broken_rules
 from agentlog.errors import UserError
@@ -84,7 +85,14 @@ _CONFIG = TypeAdapter(Config)
 
 def parse_config(data: Any) -> Config:
     """Raises `Invalid`."""
-    config = validate(_CONFIG, _without_blanks(data))
+    data, servers = with_plain_hubs(_without_blanks(data))
+    try:
+        return _checked(validate(_CONFIG, data))
+    except Invalid as error:
+        raise Invalid(in_the_block(problem, servers) for problem in error.problems) from None
+
+
+def _checked(config: Config) -> Config:
     problems = []
     for kind in KINDS:
         first: dict[str, int] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlog.catalog.agents import BaseAgent
-from agentlog.catalog.entries import KINDS
+from agentlog.catalog.entries import KINDS, Skill
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, Path, Problem, suggestion, validate
 from agentlog.catalog.rules import broken_rules
@@ -15,7 +15,7 @@ from agentlog.log.events import Json
 from agentlog.log.events.catalog import ENTRY_CHANGED, SKILL_PUBLISHED
 
 REMOVED = "left"  # on the record, marks an entry that a config file once had and no longer has
-_COMMAND_FIELDS = ("command", "args", "cwd", "encoding")  # all that decides what a `cli` agent runs
+_COMMAND_FIELDS = ("command", "args", "cwd", "encoding", "env")  # all that decides what a `cli` agent or a hub runs
 _UPDATED_BY_FIELD = ("limits", "budget", "context", "price")
 _BACKEND_SECRETS = ("api_key", "headers")
 _BACKEND_VARIABLES = ("api_key_env", "headers_env")
@@ -118,7 +118,7 @@ class Draft:
         """The fields after the update. The secrets among the given ones are not sealed yet."""
         if kind == "agents" and str(given.get("kind", old["kind"])).lower() != old["kind"]:
             old = {name: value for name, value in old.items() if name in BaseAgent.model_fields}  # what all kinds have
-        if problems := list(self._forbidden_changes(kind, old, given)):
+        if problems := list(dict.fromkeys(self._forbidden_changes(kind, old, given))):
             raise Invalid(problems)
         changes = dict(given)
         for name in _UPDATED_BY_FIELD:
@@ -135,7 +135,7 @@ class Draft:
         yield from (Problem((name,), "cannot change") for name in fixed if name in changes)
         checked_even_if_unchanged = {name: given[name] for name in ("trusted", "backends") if name in given}
         yield from file_only_problems(changes | checked_even_if_unchanged)
-        if old.get("kind") == "cli":
+        if "command" in old:
             for name in _COMMAND_FIELDS:
                 if name in changes:
                     yield Problem((name,), "can be set only in the config file")
@@ -179,6 +179,9 @@ class Draft:
         envelope = {"actor": self.actor, "kind": "skills", "id": skill_id}
         self.add(SKILL_PUBLISHED, envelope, {"fields": content | {"version": version}})
         return version
+
+    def skills_published(self) -> list[Skill]:
+        return [self.entries["skills"][entry["id"]] for type, entry, _ in self.events if type is SKILL_PUBLISHED]
 
     def add(self, type: EventType[Any, Any], envelope: Any, payload: Any) -> None:
         self.events.append((type, envelope, payload))

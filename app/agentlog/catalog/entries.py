@@ -1,13 +1,26 @@
 """The catalog's entries other than agents: teams, hubs, skills, companies, apps and people."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, model_validator
 
 from agentlog import limits
 from agentlog.catalog.agents import AGENT, Callee
 from agentlog.catalog.approval import ApprovalRule
-from agentlog.catalog.fields import AnyCase, Count, Definition, Id, Name, Seconds, Secret, Variable, WebAddress
+from agentlog.catalog.fields import (
+    AnyCase,
+    Count,
+    Definition,
+    Environment,
+    Headers,
+    HeaderVariables,
+    Id,
+    Name,
+    Seconds,
+    Secret,
+    Variable,
+    WebAddress,
+)
 
 Strategy = Literal["auto", "broadcast", "sequential", "debate", "supervisor", "consensus", "relay"]
 
@@ -67,7 +80,14 @@ class Team(Callee, Options):
 class Hub(Definition):
     id: Id
     name: str = ""
-    url: WebAddress
+    url: WebAddress | None = None
+    headers: Headers | None = None
+    headers_env: HeaderVariables | None = None
+    command: Annotated[str, Field(min_length=1)] | None = None
+    args: list[str] | None = None
+    env: Environment | None = None
+    cwd: str | None = None
+    required_env: list[Variable] | None = None  # the variables that its placeholders name
     auth: Annotated[Literal["none", "bearer", "oauth"], AnyCase] = "none"
     token: Secret | None = None
     token_env: Variable | None = None
@@ -80,6 +100,26 @@ class Hub(Definition):
     timeout: Seconds = 60
     enabled: bool = True
     trusted: bool = False  # set by the catalog: the address came from the config file
+
+    @model_validator(mode="after")
+    def _is_an_address_or_a_program(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError("needs either a `url` or a `command`")
+        if self.url and (self.args or self.env or self.cwd):
+            raise ValueError("`args`, `env` and `cwd` go with a `command`, and not with a `url`")
+        if self.command and (self.auth != "none" or self.headers or self.headers_env):
+            raise ValueError("`auth` and `headers` go with a `url`: a program takes its secrets from `env`")
+        return self
+
+    @property
+    def address(self) -> str:
+        assert self.url, "a program has no address"
+        return self.url
+
+    @property
+    def is_one_identity(self) -> bool:
+        """Whether every app acts there with the same rights, which are the operator's."""
+        return self.auth != "oauth" and bool(self.auth == "bearer" or self.command or self.headers or self.headers_env)
 
 
 class SkillTool(Definition):

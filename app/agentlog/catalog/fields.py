@@ -63,7 +63,10 @@ def _nested_in(cls: type[Definition]) -> dict[str, Any]:
 def variables_of(entry: Definition) -> list[str]:
     """The environment variables that the entry takes secrets from."""
     named = [value for field, value in entry if field.endswith("_env") and value]
-    return [variable for value in named for variable in (value.values() if isinstance(value, dict) else [value])]
+    groups = (
+        value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else value for value in named
+    )
+    return [variable for group in groups for variable in group]
 
 
 def derived_id(name: str) -> str:
@@ -139,6 +142,10 @@ Secret = Annotated[str, Field(max_length=8192), AfterValidator(_secret)]
 # By the header's name: its value, or the variable that holds it.
 Headers = Annotated[dict[str, Secret], Field(max_length=limits.HEADERS), AfterValidator(_header_names)]
 HeaderVariables = Annotated[dict[str, Variable], Field(max_length=limits.HEADERS), AfterValidator(_header_names)]
+Environment = Annotated[
+    dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]],
+    Field(max_length=limits.HUB_VARIABLES),
+]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Words = Annotated[list[str], BeforeValidator(_split_commas)]

@@ -6,7 +6,17 @@ from dataclasses import dataclass, replace
 from agentlog import limits
 from agentlog.catalog.entries import App
 from agentlog.log.event import SECOND, AnyEvent, Event, now
-from agentlog.log.events.hubs import GRANT_CHANGED, NOTICE_ATTEMPTED, NOTICE_DELIVERED, GrantChange, GrantTerms, Status
+from agentlog.log.events.catalog import ENTRY_CHANGED
+from agentlog.log.events.hubs import (
+    CREDENTIALS_ACCEPTED,
+    CREDENTIALS_REJECTED,
+    GRANT_CHANGED,
+    NOTICE_ATTEMPTED,
+    NOTICE_DELIVERED,
+    GrantChange,
+    GrantTerms,
+    Status,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +44,17 @@ class Notice:
     due: int = 0
 
 
+def _changes_credentials(event: AnyEvent) -> bool:
+    is_of_hub = ENTRY_CHANGED.matches(event) and event.envelope["kind"] == "hubs"
+    return is_of_hub and not event.payload["fields"].keys().isdisjoint(("url", "auth", "token", "headers"))
+
+
 class Grants:
     def __init__(self, apps: Mapping[str, App]) -> None:
         self._apps = apps
         self.all: dict[tuple[str, str], Grant] = {}  # by app and hub
         self.owed: dict[int, Notice] = {}  # by the `seq` of the change
+        self.rejected: dict[str, int] = {}  # when each hub that refuses its own token or headers began to
 
     def get(self, app_id: str, hub_id: str) -> Grant:
         return self.all.get((app_id, hub_id)) or Grant()
@@ -46,6 +62,10 @@ class Grants:
     def fold(self, event: AnyEvent) -> None:
         if GRANT_CHANGED.matches(event):
             self._change(event)
+        elif event.type == CREDENTIALS_REJECTED.name:
+            self.rejected[event.envelope["id"]] = event.at
+        elif event.type == CREDENTIALS_ACCEPTED.name or _changes_credentials(event):
+            self.rejected.pop(event.envelope["id"], None)
         elif event.type == NOTICE_DELIVERED.name:
             self.owed.pop(event.envelope["notice"], None)
         elif event.type == NOTICE_ATTEMPTED.name and event.envelope["notice"] in self.owed:

@@ -15,6 +15,12 @@ from agentlog.log.events.hubs import TOOLS_DRIFTED, TOOLS_PINNED
 
 Shape = Json  # a tool's `description`, `inputSchema` and risk `annotations`
 
+# Keywords of JSON Schema
+SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_DATA = ("const", "default", "enum", "dependentRequired")
+_UNORDERED = ("required", "type", "allOf", "anyOf", "oneOf")
+_PROSE = ("description", "title", "examples", "example", "$comment", "markdownDescription", "enumDescriptions")
+
 
 class HubView(NamedTuple):
     """A hub as one app sees it. An OAuth hub may list other tools for each app."""
@@ -27,22 +33,36 @@ class HubView(NamedTuple):
         return cls(hub.id, app_id if hub.auth == "oauth" else "")
 
 
-def _with_sets_sorted(value: Any, key: str = "") -> Any:
-    """Sort the lists of a schema whose order means nothing, since some hubs list them in another order each time."""
-    if isinstance(value, dict):
-        return {name: _with_sets_sorted(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        items = [_with_sets_sorted(item) for item in value]
-        return sorted(items, key=repr) if key in ("required", "enum", "type") else items
-    return value
+def _binding(node: Any, keyword: str = "") -> Any:
+    """A schema without its prose, and with the lists sorted whose order means nothing. Hubs vary both."""
+    if keyword in _DATA:
+        return sorted(node, key=_as_json) if keyword == "enum" and isinstance(node, list) else node
+    if isinstance(node, list):
+        items = [_binding(item) for item in node]
+        return sorted(items, key=_as_json) if keyword in _UNORDERED else items
+    if not isinstance(node, dict):
+        return node
+    if keyword in SCHEMAS_BY_NAME:
+        return {name: _binding(subschema) for name, subschema in node.items()}
+    return {key: _binding(value, key) for key, value in node.items() if key not in _PROSE}
+
+
+def _as_json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
 def _canonical_text(shape: Shape | None) -> str:
-    """The part of a shape that must not change. The description may, since models only see the pinned one."""
+    """The part of a shape that must not change. Descriptions may, since models only see the pinned ones."""
     if shape is None:
         return ""
-    binding = _with_sets_sorted({name: shape[name] for name in ("inputSchema", "annotations")})
+    binding = {"inputSchema": _binding(shape["inputSchema"]), "annotations": shape["annotations"]}
     return orjson.dumps(binding, option=orjson.OPT_SORT_KEYS | orjson.OPT_INDENT_2).decode()
+
+
+def hinted_risk(shape: Shape) -> str:
+    """What the hub's annotations suggest to whoever writes a skill. They decide nothing."""
+    hints = shape["annotations"]
+    return "read" if hints.get("readOnlyHint") else "high" if hints.get("destructiveHint") else "write"
 
 
 def changed(pinned: Mapping[str, Shape], listing: Mapping[str, Shape]) -> dict[str, Shape | None]:

@@ -17,8 +17,8 @@ def by_name(*groups: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def contested_hubs(entries: Entries, skills: Mapping[str, Skill | SkillVersion]) -> dict[str, list[str]]:
-    """The `bearer` hubs that are not `shared`, and yet are reached by several companies through these skills."""
-    private = [hub.id for hub in entries["hubs"].values() if hub.auth == "bearer" and not hub.shared]
+    """The hubs that are one identity and not `shared`, yet are reached by several companies through these skills."""
+    private = [hub.id for hub in entries["hubs"].values() if hub.is_one_identity and not hub.shared]
     if not private:
         return {}
     callees = {name: callee for name, callee in by_name(entries["agents"], entries["teams"]).items() if callee.enabled}

@@ -17,7 +17,8 @@ APP_SECRET = "secret"  # only ever compared, so only its digest is kept
 # The secrets that the vault holds, and the address that each belongs to.
 CREDENTIALS = {"api_key": "base_url", "token": "url", "client_secret": "url", "callback_secret": "callback_url"}
 HEADERS = "headers"  # a secret for each header's name; they are kept, replaced and dropped together
-SECRETS = (APP_SECRET, *CREDENTIALS, HEADERS)
+ENV = "env"  # likewise, for each variable of a hub's program
+SECRETS = (APP_SECRET, *CREDENTIALS, HEADERS, ENV)
 ADDRESSES = ("base_url", "url", "callback_url")
 
 
@@ -49,6 +50,8 @@ def file_only_problems(fields: Json, path: Path = ()) -> Iterator[Problem]:
             yield Problem((*path, name), "can be set only in the config file")
         elif name == "kind" and str(value).lower() == "cli":
             yield Problem((*path, name), "cli agents can be defined only in the config file")
+        elif name == "command" and value is not None and "kind" not in fields:
+            yield Problem((*path, name), "can be set only in the config file")
         elif name == "backends" and isinstance(value, list):
             for n, backend in enumerate(value):
                 if isinstance(backend, dict):
@@ -90,7 +93,8 @@ def concealed(fields: Json) -> Json:
 
 def vault_names(fields: Json) -> set[str]:
     """The names under which the vault holds the secrets of these sealed fields."""
-    own = {fields[name] for name in CREDENTIALS if fields.get(name)} | set((fields.get(HEADERS) or {}).values())
+    own = {fields[name] for name in CREDENTIALS if fields.get(name)}
+    own.update((fields.get(HEADERS) or {}).values(), (fields.get(ENV) or {}).values())
     return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
 
 
@@ -124,6 +128,8 @@ class Sealer:
                 sealed[name] = self._name(holder, value)
         if headers := _header_values(fields, from_file):
             sealed[HEADERS] = {header: self._name(holder, value) for header, value in headers.items()}
+        if fields.get(ENV):  # with its name, so that a value such as `true` is not redacted wherever it appears
+            sealed[ENV] = {name: self._name(holder, f"{name}={value}") for name, value in fields[ENV].items()}
         if from_file and any(name in fields for name in ADDRESSES):
             sealed["trusted"] = True
         if fields.get("backends"):

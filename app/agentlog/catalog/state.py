@@ -90,7 +90,7 @@ class CatalogState:
             kind, entry_id, changes = event.envelope["kind"], event.envelope["id"], event.payload["fields"]
             old = self.fields[kind].get(entry_id, {})
             fields = self.fields[kind][entry_id] = patched(old, changes)
-            if kind == "hubs" and ("auth" in changes or origin(old.get("url")) != origin(fields["url"])):
+            if kind == "hubs" and ("auth" in changes or origin(old.get("url")) != origin(fields.get("url"))):
                 self.grants.hub_moved(entry_id)
             self.entries[kind][entry_id] = restored(_SHAPES[kind], fields)
             self._note_revocation(event, old)

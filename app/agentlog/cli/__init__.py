@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "catalog",
     "run": "run",
     "agents": "catalog",
+    "hubs": "hubs",
     "call": "call",
     "runs": "browse",
     "trace": "trace",

@@ -9,16 +9,18 @@ from time import monotonic
 from agentlog import limits
 from agentlog.background import Background
 from agentlog.catalog.catalog import Catalog
-from agentlog.catalog.entries import App, Hub, SkillVersion
+from agentlog.catalog.entries import App, Hub, SkillTool, SkillVersion
 from agentlog.catalog.pins import Drift, HubView, Shape
+from agentlog.catalog.problems import Problem
 from agentlog.catalog.state import Offer
 from agentlog.errors import Code, Refused, Unavailable
+from agentlog.hubs import load_sdk
 from agentlog.hubs.authorization import Authorization
 from agentlog.hubs.client import HubClient
 from agentlog.hubs.dispatch import Dispatcher
 from agentlog.hubs.grants import HubGrants, Notices
-from agentlog.hubs.pins import Pinner
-from agentlog.log.event import iso
+from agentlog.hubs.pins import Pinner, not_listed
+from agentlog.log.event import SECOND, iso, now
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.http import Http
@@ -42,6 +44,7 @@ class HubAccess:
         self.redirect_uri = self.authorization.redirect_uri
         self.default_callback_secret = self._notices.default_secret
         self._pin_attempts: dict[tuple[str, int, HubView], float] = {}  # when each missing pin was last tried
+        self._retried_at: dict[str, int] = {}  # when each hub's rejected credentials were last tried
         self._catalog_changed = asyncio.Event()
         catalog.listeners.append(self._catalog_changed.set)
 
@@ -108,7 +111,29 @@ class HubAccess:
         problems = await asyncio.gather(*(self._pin(skill, view) for view in self._pinner.unpinned(skill)))
         return list(filter(None, problems))
 
+    async def unlisted(self, tools: Sequence[SkillTool]) -> list[Problem]:
+        """A problem for each of a skill's tools that its hub does not list. A hub that cannot be asked gives none."""
+
+        async def listing(hub_id: str) -> dict[str, Shape] | None:
+            with suppress(CallFailed, NotAuthorized, TimeoutError):
+                async with asyncio.timeout(limits.PUBLISH_CHECK_SECONDS):
+                    return await self.list_tools(hub_id)
+            return None
+
+        hub_ids = list(self._catalog.hubs.keys() & {tool.hub for tool in tools})
+        listings = dict(zip(hub_ids, await asyncio.gather(*map(listing, hub_ids)), strict=True))
+        return [
+            Problem(("tools", n, "name"), not_listed(tool.hub, tool.name, listed))
+            for n, tool in enumerate(tools)
+            if (listed := listings.get(tool.hub)) is not None and tool.name not in listed
+        ]
+
     # Upkeep
+
+    async def prepare(self) -> None:
+        """Import the SDK if any hub may need it, so that no call has to."""
+        if any(hub.enabled for hub in self._catalog.hubs.values()):
+            await load_sdk()
 
     async def keep_up(self) -> None:
         """The upkeep job, which runs until it is cancelled: pins, idle sessions, lapsed grants and notices."""
@@ -120,7 +145,10 @@ class HubAccess:
                     async with asyncio.timeout(UPKEEP_SECONDS):
                         await self._catalog_changed.wait()
                 self._catalog_changed.clear()
+                await self.prepare()
                 self._start_pinning(requests)
+                self._retry_rejected(requests)
+                self.client.close_outdated(self._catalog.hubs)
                 await self.client.close_idle()
                 with suppress(Unavailable):  # the store is down, and the next round tries again
                     await self.grants.record_lapses()
@@ -140,6 +168,18 @@ class HubAccess:
                     requests.spawn(self._pin_in_background(skill, view, warn=tried_at is None))
                     tried_at = monotonic()
                 self._pin_attempts[key] = tried_at
+
+    def _retry_rejected(self, requests: Background) -> None:
+        """A hub may take its credentials again with no change here, and meanwhile no run starts that would show it."""
+        for hub_id, rejected_at in self._catalog.grants.rejected.items():
+            if now() - max(rejected_at, self._retried_at.get(hub_id, 0)) > limits.LISTING_SECONDS * SECOND:
+                self._retried_at[hub_id] = now()
+                requests.spawn(self._retry_credentials(self._catalog.hubs[hub_id]))
+
+    async def _retry_credentials(self, hub: Hub) -> None:
+        with suppress(CallFailed, NotAuthorized, Unavailable):
+            await self.list_tools(hub.id)
+            await self.grants.judge_credentials(hub, rejected=False)
 
     async def _pin_in_background(self, skill: SkillVersion, view: HubView, *, warn: bool) -> None:
         problem = await self._pin(skill, view)

@@ -31,7 +31,8 @@ class Dispatcher:
 
     def has_listing(self, caller: Caller, target: Target) -> bool:
         """Whether the target can be checked without asking its hub."""
-        return self._client.listed_since(caller.app, target.hub, caller.since)
+        hub = self._catalog.hubs.get(target.hub)
+        return hub is not None and self._client.listed_since(caller.app, hub, caller.since)
 
     async def check(self, caller: Caller, target: Target) -> Reply:
         """Do all that `call` does before it sends."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -14,7 +16,10 @@ from agentlog.catalog.entries import App, Hub
 from agentlog.catalog.fields import origin
 from agentlog.catalog.grants import Grant, Notice
 from agentlog.log.event import iso, now
+from agentlog.log.events.catalog import Entry
 from agentlog.log.events.hubs import (
+    CREDENTIALS_ACCEPTED,
+    CREDENTIALS_REJECTED,
     GRANT_CHANGED,
     NOTICE_ATTEMPTED,
     NOTICE_DELIVERED,
@@ -25,21 +30,33 @@ from agentlog.log.events.hubs import (
     Status,
 )
 from agentlog.outbound.calls import CallFailed, NotAuthorized
+from agentlog.outbound.headers import open_headers
 from agentlog.outbound.http import Http
 from agentlog.outbound.webhooks import as_secret, send_notice
+from agentlog.redaction import conceal
 
 logger = logging.getLogger(__name__)
 
 ACTOR = "agentlog"  # of the catalog's events that no person or app caused
+_SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
+_HAS_PASSWORD = re.compile(r"://[^/@]*:[^/@]+@")
 
 
 @dataclass(frozen=True, slots=True)
 class Link:
-    """A hub, and the token with which one app reaches it."""
+    """A hub, and the credentials with which one app reaches it."""
 
-    app: str
+    app: str = field(compare=False)
     hub: Hub
     token: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def secrets(self) -> list[str]:
+        """What to blank out of results. Other headers and variables, such as a folder or a version, may be data."""
+        named = [*self.headers.items(), *self.env.items(), ("token", self.token or "")]
+        values = [value for name, value in named if _SECRET_NAME.search(name) or _HAS_PASSWORD.search(value)]
+        return [secret for value in values for secret in (value, value.rpartition(" ")[2]) if len(secret) >= 8]
 
 
 @dataclass(frozen=True)
@@ -58,7 +75,10 @@ class HubGrants:
     def status(self, app_id: str, hub: Hub) -> Status:
         if hub.auth == "oauth":
             return self._catalog.grants.get(app_id, hub.id).status
-        return "MISSING" if hub.auth == "bearer" and not hub.token else "ACTIVE"
+        if hub.id in self._catalog.grants.rejected:
+            return "REAUTH_REQUIRED"
+        lacks_header = (hub.headers_env or {}).keys() - (hub.headers or {}).keys()
+        return "MISSING" if (hub.auth == "bearer" and not hub.token) or lacks_header else "ACTIVE"
 
     async def link(self, app_id: str, hub_id: str) -> Link:
         """The link that is permitted now. Raises `CallFailed` or `NotAuthorized`."""
@@ -68,20 +88,38 @@ class HubGrants:
         if not catalog.usable(hub_id):
             raise CallFailed(f"hub {hub_id!r} is unknown, disabled, or not shared between companies")
         hub = catalog.hubs[hub_id]
+        if unset := [name for name in hub.required_env or () if not os.environ.get(name, "").strip()]:
+            raise CallFailed(f"hub {hub_id!r} lacks a variable: set {unset[0]}")
+        headers = await open_headers(catalog.vault, hub.headers, hub.headers_env, f"hub {hub_id!r}")
+        link = Link(app_id, hub, await self._token(app_id, hub), headers, await self._environment(hub))
+        for secret in link.secrets():
+            conceal(secret)
+        return link
+
+    async def _environment(self, hub: Hub) -> dict[str, str]:
+        env = {}
+        for name, sealed in (hub.env or {}).items():
+            if (assignment := await self._catalog.vault.get(sealed)) is None:
+                raise CallFailed(f"the variable {name} of hub {hub.id!r} has been withdrawn")
+            env[name] = assignment.partition("=")[2]
+        return env
+
+    async def _token(self, app_id: str, hub: Hub) -> str | None:
+        catalog, hub_id = self._catalog, hub.id
         if hub.auth == "none":
-            return Link(app_id, hub)
+            return None
         if hub.auth == "bearer":
             token = await catalog.vault.get(hub.token) if hub.token else None
             if not token:
                 raise CallFailed(f"hub {hub_id!r} has no token" + (f": set {hub.token_env}" if hub.token_env else ""))
-            return Link(app_id, hub, token)
+            return token
         if app_id not in catalog.apps or catalog.barred(catalog.apps[app_id]):
             raise CallFailed(f"hub {hub_id!r} can be used only by an enabled app that has authorized it")
         grant = catalog.grants.get(app_id, hub_id)
         token = await catalog.vault.get(grant.token) if grant.status == "ACTIVE" and grant.token else None
         if not token:
             raise NotAuthorized(hub_id)
-        return Link(app_id, hub, token)
+        return token
 
     @asynccontextmanager
     async def linked(self, app_id: str, hub_id: str) -> AsyncIterator[Link]:
@@ -90,9 +128,24 @@ class HubGrants:
         try:
             yield link
         except NotAuthorized as refusal:
+            if link.hub.auth != "oauth":
+                await self.judge_credentials(link.hub, rejected=True)
+                raise
             rejected = self._catalog.vault.name(_vault_holder(app_id, hub_id), link.token or "")
             await self._end(ACTOR, app_id, hub_id, "rejected", lambda grant: grant.token == rejected, refusal.scopes)
             raise
+
+    async def judge_credentials(self, hub: Hub, *, rejected: bool) -> None:
+        """Record what a hub said to its own token or headers, unless it is known or they have been changed since."""
+        catalog, envelope = self._catalog, Entry(actor=ACTOR, kind="hubs", id=hub.id)
+
+        def edit(draft: Draft) -> None:
+            if catalog.hubs[hub.id] == hub and (hub.id in catalog.grants.rejected) != rejected:
+                draft.add(CREDENTIALS_REJECTED if rejected else CREDENTIALS_ACCEPTED, envelope, {})
+                if rejected:
+                    logger.warning("hub %s refuses its credentials", hub.id)
+
+        await asyncio.shield(catalog.change(ACTOR, edit))
 
     async def give(self, app_id: str, hub_id: str, access: AccessToken, *, still_valid: Callable[[], bool]) -> bool:
         """Record a new grant, if `still_valid` holds at the moment of the change. Returns whether it did."""

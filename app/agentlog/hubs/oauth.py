@@ -20,7 +20,7 @@ from yarl import URL
 
 from agentlog.catalog.entries import Hub
 from agentlog.hubs.grants import AccessToken
-from agentlog.hubs.session import http_client, is_trusted
+from agentlog.hubs.http import http_client, is_trusted
 from agentlog.log.event import SECOND
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed
@@ -51,15 +51,15 @@ class Flow:
             allow_insecure_http=hub.trusted,
         )
         self._context = StepContext(
-            server_url=hub.url, settings=settings, http_client_factory=partial(http_client, http, hub)
+            server_url=hub.address, settings=settings, http_client_factory=partial(http_client, http, hub)
         )
 
     async def start(self, client_name: str, more_scopes: Sequence[str]) -> AuthorizationRequest:
         async with self._translate_errors():
-            discovery = await self._steps.discover(self._context)
+            discovery = await self._steps.discover(self._for_discovery())
             server = discovery.authorization_server
             context = replace(self._for_issuer(server.issuer), client_name=client_name)
-            page = URL(server.authorization_endpoint or self._hub.url)
+            page = URL(server.authorization_endpoint or self._hub.address)
             if page and not is_trusted(self._hub, page):
                 await self._http.guard.resolve(page.raw_host or "")  # never send a browser to a private address
             wanted = [*await self._steps.select_scopes(context, discovery), *more_scopes]
@@ -81,14 +81,19 @@ class Flow:
         expires_at = None if tokens.expires_at is None else int(max(0, min(tokens.expires_at, _LATEST_EXPIRY)) * SECOND)
         return AccessToken(tokens.access_token, expires_at, started.scopes)
 
+    def _for_discovery(self) -> StepContext:
+        """Of the issuers that a hub lists, the SDK takes the first, or else that of the client which it is given."""
+        return self._with_client(self._hub.issuer, "unused") if self._hub.issuer else self._context
+
+    def _with_client(self, issuer: str, client_id: str) -> StepContext:
+        client = RegisteredClient(issuer=issuer, client_id=client_id, client_secret=self._client_secret)
+        return replace(self._context, settings=replace(self._context.settings, client=client))
+
     def _for_issuer(self, issuer: str) -> StepContext:
-        hub, context = self._hub, self._context
+        hub = self._hub
         if hub.issuer and hub.issuer.rstrip("/") != issuer.rstrip("/"):
             raise CallFailed(f"the hub names the issuer {issuer!r:.200}, and not {hub.issuer!r}")
-        if not hub.client_id:
-            return context
-        client = RegisteredClient(issuer=issuer, client_id=hub.client_id, client_secret=self._client_secret)
-        return replace(context, settings=replace(context.settings, client=client))
+        return self._with_client(issuer, hub.client_id) if hub.client_id else self._context
 
     @asynccontextmanager
     async def _translate_errors(self) -> AsyncIterator[None]:
@@ -103,4 +108,6 @@ class Flow:
                 "and give the hub its client_id"
             ) from None
         except (OAuthError, OSError, ValueError) as error:
+            if isinstance(error, OAuthError) and error.reason == "issuer_not_listed":
+                raise CallFailed(f"the hub never names the issuer {self._hub.issuer!r}") from None
             raise CallFailed(f"{error}: {error.__cause__}" if error.__cause__ else str(error)) from None

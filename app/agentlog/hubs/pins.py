@@ -10,6 +10,7 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import SkillVersion
 from agentlog.catalog.pins import HubView, Shape, changed
+from agentlog.catalog.problems import suggestion
 from agentlog.hubs.client import HubClient
 from agentlog.hubs.grants import ACTOR, HubGrants, Link
 from agentlog.log.event import now
@@ -47,8 +48,10 @@ class Pinner:
                 return pinned
             listing = await self.list_afresh(link)
         names = [tool.name for tool in skill.tools if tool.hub == hub_id]
-        # In a thread, because checking a large schema takes seconds.
-        shapes = await asyncio.to_thread(lambda: {name: _checked_shape(hub_id, name, listing) for name in names})
+        for name in names:  # in a thread, because checking a large schema takes seconds
+            if problem := await asyncio.to_thread(tool_problem, hub_id, name, listing):
+                raise CallFailed(problem)
+        shapes = {name: listing[name] for name in names}
 
         def edit(draft: Draft) -> None:
             if self._is_latest(skill) and self.pinned(skill, view) is None:
@@ -88,13 +91,18 @@ class Pinner:
         return self._catalog.published.get(skill.id) == skill
 
 
-def _checked_shape(hub_id: str, name: str, listing: Mapping[str, Shape]) -> Shape:
+def not_listed(hub_id: str, name: str, listing: Mapping[str, Shape]) -> str:
+    return f"hub {hub_id!r} lists no tool {name!r}{suggestion(name, listing)}"
+
+
+def tool_problem(hub_id: str, name: str, listing: Mapping[str, Shape]) -> str | None:
+    """Why the tool cannot be pinned, if it cannot."""
     from agentlog.hubs.schemas import schema_problem
 
     if name not in listing:
-        raise CallFailed(f"hub {hub_id!r} lists no tool {name!r}")
+        return not_listed(hub_id, name, listing)
     if len(orjson.dumps(listing[name])) > limits.TOOL_SHAPE_BYTES:
-        raise CallFailed(f"tool {name!r} of hub {hub_id!r} takes over {limits.TOOL_SHAPE_BYTES} bytes to describe")
+        return f"tool {name!r} of hub {hub_id!r} takes over {limits.TOOL_SHAPE_BYTES} bytes to describe"
     if problem := schema_problem(listing[name]["inputSchema"]):
-        raise CallFailed(f"tool {name!r} of hub {hub_id!r} has an input schema that is not valid: {problem}")
-    return listing[name]
+        return f"tool {name!r} of hub {hub_id!r} has an input schema that is not valid: {problem}"
+    return None

@@ -21,6 +21,7 @@ from jsonschema_specifications import REGISTRY as META_SCHEMAS
 from referencing import Registry
 from referencing.jsonschema import specification_with
 
+from agentlog.catalog.pins import SCHEMAS_BY_NAME
 from agentlog.hubs import patterns
 from agentlog.log.events import Json
 
@@ -34,14 +35,13 @@ _REF_HIDES_SIBLINGS = (
     jsonschema.Draft7Validator,
 )
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
 def schema_problem(schema: Json) -> str | None:
     """Why the schema is not valid in its own dialect, if it is not."""
     try:
-        _dialect_of(schema).check_schema(schema, format_checker=None)
+        _dialect_of(schema).check_schema(_normalized(schema, _dialect_of(schema)), format_checker=None)
     except Exception as error:  # the library fails on bad schemas in many ways
         return str(getattr(error, "message", type(error).__name__))[:300]
     return None
@@ -80,7 +80,8 @@ def _dialect_of(schema: Json) -> Any:
 @lru_cache(maxsize=256)
 def _cached_validator(text: bytes) -> Any:
     schema = orjson.loads(text)
-    return _bounded(_dialect_of(schema))(_without_dialects(schema), registry=_meta_schemas())
+    dialect = _dialect_of(schema)
+    return _bounded(dialect)(_normalized(schema, dialect), registry=_meta_schemas())
 
 
 @cache
@@ -89,23 +90,42 @@ def _meta_schemas() -> Registry[Any]:
     registry: Registry[Any] = Registry()
     for uri, resource in META_SCHEMAS.items():
         specification = specification_with(resource.contents["$schema"])
-        registry = registry.with_resource(uri, specification.create_resource(_without_dialects(resource.contents)))
+        registry = registry.with_resource(uri, specification.create_resource(_normalized(resource.contents, None)))
     return registry.crawl()
 
 
-def _without_dialects(node: Any, *, keys_are_names: bool = False) -> Any:
-    """A copy without `$schema`. Wherever the library meets that keyword, it goes back to its own unbounded class."""
+def _normalized(node: Any, dialect: Any, *, keys_are_names: bool = False) -> Any:
+    """A copy in the dialect's own terms, if one is given, and without `$schema`.
+
+    Wherever the library meets that keyword, it goes back to its own unbounded class.
+    """
     if isinstance(node, list):
-        return [_without_dialects(item) for item in node]
+        return [_normalized(item, dialect) for item in node]
     if not isinstance(node, dict):
         return node
     if keys_are_names:
-        return {name: _without_dialects(subschema) for name, subschema in node.items()}
-    return {
-        key: value if key in ("const", "enum") else _without_dialects(value, keys_are_names=key in _SCHEMAS_BY_NAME)
+        return {name: _normalized(subschema, dialect) for name, subschema in node.items()}
+    copy = {
+        key: value if key in ("const", "enum") else _normalized(value, dialect, keys_are_names=key in SCHEMAS_BY_NAME)
         for key, value in node.items()
         if key != "$schema"
     }
+    if dialect not in (None, jsonschema.Draft3Validator, jsonschema.Draft4Validator):
+        _rewrite_older_keywords(copy, dialect)
+    return copy
+
+
+def _rewrite_older_keywords(schema: Json, dialect: Any) -> None:
+    """Schemas that are made from OpenAPI 3.0, or by older libraries, use these without naming their dialect."""
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    if isinstance(schema.get("required"), bool):
+        del schema["required"]
+    if isinstance(schema.get("items"), list) and dialect is jsonschema.Draft202012Validator:
+        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
+    if not isinstance(schema.get("examples", []), list):
+        del schema["examples"]
 
 
 @cache
@@ -114,7 +134,7 @@ def _bounded(dialect: Any) -> Any:
 
     def keywords_to_apply(schema: Any) -> Iterable[tuple[str, Any]]:
         _check_deadline()
-        if "$schema" in schema:  # `_without_dialects` leaves it only in data
+        if "$schema" in schema:  # `_normalized` leaves it only in data
             raise ValueError("a `$ref` leads into a `const` or an `enum`")
         if "$ref" in schema and dialect in _REF_HIDES_SIBLINGS:
             return [("$ref", schema["$ref"])]
@@ -139,6 +159,8 @@ def _bounded(dialect: Any) -> Any:
 
 
 def _apply(name: str, keyword: Keyword, validator: Any, value: Any, instance: Any, schema: Json) -> Errors:
+    if instance is None and True in (schema.get("nullable"), schema.get("x-nullable")):  # OpenAPI 3.0 and Swagger
+        return iter(())
     if isinstance(instance, _PropertyCollector) and name not in _REFERENCES:
         instance.collect(validator, name, value, schema)
         return iter(())

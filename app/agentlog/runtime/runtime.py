@@ -95,6 +95,8 @@ async def open_runtime(
         runtime = Runtime(location, engine, in_force, teams, history)
         try:
             teams.definitions = await configure(engine, location, purpose, config, demo)
+            if purpose == "serve":
+                await engine.hubs.prepare()
             for name, job in common_jobs(runtime).items():
                 engine.background.supervise(name, job)
             yield runtime

@@ -42,6 +42,9 @@ class OfNotice(Entry):
 
 
 GRANT_CHANGED = EventType[GrantChange, GrantTerms]("grant.changed")
+# The entry is a hub, which answered 401 to its own token or headers, or has taken them again since.
+CREDENTIALS_REJECTED = EventType[Entry, Nothing]("credentials.rejected")
+CREDENTIALS_ACCEPTED = EventType[Entry, Nothing]("credentials.accepted")
 NOTICE_ATTEMPTED = EventType[OfNotice, Nothing]("notice.attempted")
 NOTICE_DELIVERED = EventType[OfNotice, Nothing]("notice.delivered")
 

@@ -47,7 +47,7 @@ class Entries:
         fields, own = _mapping(given), _OWN_SECRETS.get(kind)
         if own and fields.get(own) is None:
             fields = fields | {own: _new_secret(kind)}
-        entry_id = await self._change(actor, lambda draft: draft.create(kind, fields, strict=self._strict))
+        entry_id = await self._change_entry(actor, kind, lambda draft: draft.create(kind, fields, strict=self._strict))
         created = self.one(kind, entry_id)
         return created | {own: fields[own].strip()} if own else created
 
@@ -62,7 +62,7 @@ class Entries:
             changes = {name: value for name, value in fields.items() if not _same(value, shown.get(name, ...))}
             draft.update(kind, entry_id, changes, strict=self._strict)
 
-        await self._change(actor, edit)
+        await self._change_entry(actor, kind, edit)
         return self.one(kind, entry_id)
 
     async def reset_secret(self, actor: str, app_id: str, overlap_seconds: float = 0) -> Json:
@@ -77,7 +77,7 @@ class Entries:
 
     async def publish(self, actor: str, skill_id: str) -> Json:
         self.find("skills", skill_id)
-        await self._change(actor, lambda draft: draft.publish(skill_id))
+        await self._change_entry(actor, "skills", lambda draft: draft.publish(skill_id))
         return self.one("skills", skill_id)
 
     async def assign(self, actor: str, company_id: str, name: str) -> None:
@@ -93,6 +93,16 @@ class Entries:
 
     async def _change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         return await asyncio.shield(self._catalog.change(actor, edit))
+
+    async def _change_entry(self, actor: str, kind: str, edit: Callable[[Draft], T]) -> T:
+        """A change that would publish a skill is tried on a scratch draft first, to ask its hubs about its tools."""
+        if kind == "skills":
+            await self._catalog.catch_up()
+            edit(trial := self._catalog.draft(actor))
+            for skill in trial.skills_published():
+                if problems := await self._runtime.hubs.unlisted(skill.tools):
+                    raise Invalid(problems)
+        return await self._change(actor, edit)
 
 
 def _same(one: object, other: object) -> bool:

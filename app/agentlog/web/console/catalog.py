@@ -9,6 +9,7 @@ import orjson
 from aiohttp import web
 from multidict import MultiDict
 
+from agentlog.catalog.pins import hinted_risk
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, NotAuthorized
@@ -114,7 +115,7 @@ async def tools(ctx: PageContext, entries: Entries, kind: str, hub: Json) -> web
         trouble = "The hub lists its tools only once it is authorized. For an OAuth hub, an app does that on its page."
     except CallFailed as error:
         trouble = f"The hub could not be asked: {error}"
-    return ctx.render("catalog/tools", hub=hub, tools=listed, trouble=trouble)
+    return ctx.render("catalog/tools", hub=hub, tools=listed, trouble=trouble, hinted_risk=hinted_risk)
 
 
 async def _entry_page(

@@ -131,7 +131,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
         "Authentication": (
             Input("auth", "Method", "select", choices=("none", "bearer", "oauth")),
             Input("token", "Bearer token", "secret", kinds=("bearer",)),
-            Input("shared", "Several companies may use this one identity", "check", kinds=("bearer",)),
+            Input("shared", "Several companies may use this one identity", "check", kinds=("none", "bearer")),
             Input("client_id", "Client ID", hint="Blank to register with the hub.", kinds=("oauth",)),
             Input("client_secret", "Client secret", "secret", kinds=("oauth",)),
             Input("issuer", "Issuer", hint="The only authorization server that the hub may name.", kinds=("oauth",)),

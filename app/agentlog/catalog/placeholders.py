@@ -1,0 +1,40 @@
+"""`${VAR}` in a hub's definition, as editors write it, and the environment that a hub's program starts with."""
+
+import os
+import re
+
+# The name, perhaps after `env:`, and perhaps a default after `:-`.
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?}")
+_OWN_PREFIXES = ("AGENTLOG_", "DS_")
+_EDITORS_OWN = ("userHome", "workspaceFolder", "workspaceFolderBasename", "workspaceRoot", "pathSeparator")
+
+# All that a program gets of the server's environment. The second line is for Windows.
+INHERITED = frozenset(
+    "HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER "  # noqa: SIM905
+    "APPDATA COMSPEC LOCALAPPDATA PATHEXT PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE".split()
+)
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name in INHERITED}
+
+
+def required_variables(text: str) -> list[str]:
+    """Its placeholders that have no default. Raises `ValueError` for one that must not, or cannot, be filled."""
+    found = _VARIABLE.findall(text)
+    if own := [name for name, _ in found if name.startswith(_OWN_PREFIXES)]:
+        raise ValueError(f"{own[0]} is the server's own, and no hub may have it")
+    if re.search(r"\$\{(input|command|config):", text) or any(name in _EDITORS_OWN for name, _ in found):
+        raise ValueError("has a placeholder that only an editor can fill: write the value, or ${NAME} for a variable")
+    return [match[1] for match in _VARIABLE.finditer(text) if match[2] is None]
+
+
+def expand(text: str) -> str:
+    """Raises `ValueError` if a variable is not set."""
+
+    def value(match: re.Match[str]) -> str:
+        if (found := os.environ.get(match[1], "").strip() or match[2]) is None:
+            raise ValueError(f"{match[1]} is not set")
+        return found
+
+    return _VARIABLE.sub(value, text)
