@@ -70,11 +70,13 @@ async def test_a_fallback_does_not_wait_while_it_has_another_backend(serve, mode
 async def test_500_runs_complete_on_a_provider_that_takes_100_at_once(serve, model):
     server, release = await serve(offering(model.agent())), asyncio.Event()
     model.default = lambda body: limited()(body) if model.open >= 100 else [release, 0.1, *says("Done.")]
-    partner = await server.partner()
-    calls = asyncio.gather(*(partner.call("bot", str(n)) for n in range(500)))
-    await until(lambda: len({body["messages"][0]["content"] for body in model.requests}) == 500)
+    partners = [await server.partner(app) for app in ("acme-server", "rival-server")]  # so a slow node sheds none
+    calls = []
+    for _ in range(10):  # in waves, since the clients share the server's event loop and would stall it
+        calls.extend(asyncio.create_task(partners[n % 2].call("bot", str(len(calls)))) for n in range(50))
+        await until(lambda: len({body["messages"][0]["content"] for body in model.requests}) == len(calls))
     release.set()
-    assert [result.get("answer") for result in await calls] == ["Done."] * 500
+    assert [result.get("answer") for result in await asyncio.gather(*calls)] == ["Done."] * 500
 
 
 async def test_max_concurrent_holds_and_apps_take_turns(serve, model):

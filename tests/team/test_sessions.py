@@ -35,8 +35,8 @@ async def test_a_session_remembers_its_answered_turns_across_a_restart_until_it_
     await api.server.restart()
     await api.run("2", session_id="任务/42")
     assert last_sent(model) == ["1", "re: 1", "2"]
-    await api.run("3", session_id="任务/42", context={"window": 1})
-    assert last_sent(model) == ["re: 2", "3"]
+    await api.run("3", session_id="任务/42", context={"window": 3})
+    assert last_sent(model) == ["2", "re: 2", "3"]
     assert (await api.get("/sessions"))["sessions"][0]["messages"] == 6
 
     assert (await api.send("DELETE", "/sessions/任务%2F42")).body == {"deleted": "任务/42"}
