@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.audit.support import WITH_TOKENS
+from tests.audit.support import WITH_TOKENS, cli
 from tests.hubs.support import desk, look, outcomes, text
 from tests.memory.support import Conversation, sent, with_context
 from tests.support.admin import Admin
@@ -22,6 +22,7 @@ async def test_the_oldest_turns_are_left_out_and_that_is_found_only_once(serve, 
     first, *_ = kept = sent(model.requests[-1])
     assert int(first) == results[-1]["omittedTurns"] + 1 and len(kept) > 10
     assert outcomes(await server.record(talk.runs[9])) == {"answer": ["error"], "answer/shorter/1": ["ok"]}
+    assert f"turns up to {int(first) - 1} were left out" in (await cli(server, "trace", talk.runs[-1])).out
     await talk.check_the_record(model, tmp_path)
 
     for parent, at in ((talk.runs[-1], "answer"), (talk.runs[9], "answer/shorter/1")):

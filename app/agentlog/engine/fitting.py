@@ -34,7 +34,8 @@ class Fitting:
         take_step: Callable[[str, Recalled], Awaitable[Outcome]],
     ) -> tuple[Outcome, str]:
         """The outcome, and the name of the step that had it."""
-        memory, caller, key = self._memory, self._holder_id if transcript else None, room_key(agent)
+        memory, key = self._memory, room_key(agent)
+        caller = self._holder_id if transcript and transcript.tools else None  # no tools, so no earlier calls
         room = self._rooms.get(key)
         recalled = memory.recall(caller, None if room is None else room - self._rest(transcript))
         name, refused = place, 0

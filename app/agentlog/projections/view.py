@@ -199,7 +199,7 @@ def run_outline(record: Record) -> RunOutline:
         attempts=len(attempts),
         failed_attempts=sum(attempt.failed is not None for attempt in attempts),
         plan=_plan(result),
-        notes=result.get("notes") or [],
+        notes=[*(result.get("notes") or ()), *_omission(record)],
         detail=result.get("detail"),
     )
 
@@ -225,6 +225,11 @@ def summary_json(run: RunSummary) -> Json:
         "erased": run.erased,
         "prompt": run.prompt,
     }
+
+
+def _omission(record: Record) -> list[str]:
+    omitted = record.ended and record.ended.envelope.get("omitted")
+    return [f"the turns up to {omitted} were left out, to fit the model's context"] if omitted else []
 
 
 def run_view(record: Record, at: int | None = None) -> RunView:
