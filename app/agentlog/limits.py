@@ -88,6 +88,12 @@ REASON_CHARS = 2000
 RELAY_SECONDS = 20  # longer than a lease, so that another node can take over from one that has died
 SECRET_OVERLAP_SECONDS = 30 * 86400
 
+# Secrets and tokens
+SHORTEST_SECRET_CHARS = 6  # clients of the team API already have tokens of this length
+STRONG_SECRET_CHARS = 16
+GUESS_BURST = 20
+GUESS_SECONDS = 1
+
 # Config files
 CONFIG_BYTES = 4 * MIB
 CONFIG_VALUES = 500_000

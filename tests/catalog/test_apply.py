@@ -31,12 +31,12 @@ async def test_what_an_admin_changed_stays_so_while_the_file_changes_around_it(s
     server = await serve(agents("a", "b", "c"))
     await server.change("companies", "acme", agents=["b", "c"])
     await server.change("agents", server.engine.catalog.named["b"].id, enabled=False)
-    await server.change("apps", "acme-server", secret="reset")
+    await server.change("apps", "acme-server", secret="was-reset")
     config = agents("a", "b", "c", "d")
     config["agents"][1]["description"] = "changed"
     config["apps"][0]["limits"] = {"runs_per_day": 5}
     await server.restart(config)
-    assert await titles(server, secret="reset") == ["c", "d"]
+    assert await titles(server, secret="was-reset") == ["c", "d"]
     assert server.engine.catalog.named["b"].description == "changed"
 
 

@@ -44,7 +44,22 @@ async def test_permissions_are_live(serve, model):
     assert len(model.requests) == 1
 
 
-async def test_a_run_that_keeps_dying_is_given_up(serve, model):
+async def test_clean_restarts_use_up_none_of_a_runs_recoveries(serve, model):
+    server = await serve(offering(model.agent()))
+    partner, model.script = await server.partner(), [[asyncio.Event()]] * (limits.RECOVERIES + 3)
+    async with partner.start("bot", "hi", "r1"):
+        pass
+    for attempt in range(1, limits.RECOVERIES + 4):
+        await until(lambda attempt=attempt: len(model.requests) == attempt)
+        await server.restart()
+    assert (await partner.call("bot", "hi", "r1"))["answer"] == "re: hi"
+
+
+async def test_a_run_that_keeps_dying_is_given_up(serve, model, monkeypatch):
+    async def dies_first(self, records):
+        pass
+
+    monkeypatch.setattr("agentlog.engine.recovery.Recovery.hand_over", dies_first)
     server = await serve(offering(model.agent()))
     partner, model.default = await server.partner(), [asyncio.Event()]
     async with partner.start("bot", "hi", "r1"):

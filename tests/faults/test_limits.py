@@ -23,7 +23,7 @@ def test_the_table_has_every_limit_with_its_value():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
 async def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(spawn, model):
-    server = await spawn(offering(model.agent(), {"name": "echo", "kind": "echo"}), "--token", "t")
+    server = await spawn(offering(model.agent(), {"name": "echo", "kind": "echo"}), "--token", "a-token")
     partner, pid = await server.partner(protocol="2025-03-26"), server.process.pid
     await partner.call("bot")
     with open(f"/proc/{pid}/status") as status:
@@ -59,7 +59,7 @@ async def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(spawn, 
         ),
     ]
     for path, body, headers, status in cases:
-        credentials = partner.headers if path == PATH else {"Authorization": "Bearer t"}
+        credentials = partner.headers if path == PATH else {"Authorization": "Bearer a-token"}
         headers = credentials | {"Content-Type": "application/json"} | headers
         async with server.http.post(server.url + path, data=io.BytesIO(body), headers=headers) as response:
             assert response.status == status, (path, body[:60])

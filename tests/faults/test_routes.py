@@ -16,6 +16,7 @@ KIND = "(hubs|skills|agents|teams|companies|apps)"
 # Who may pass: anyone, an app, or a role and those above it.
 RULES = {
     "anyone": [
+        "GET /",
         "GET /(livez|readyz)",
         "(GET|POST) /openapi/v1/mcp/authorization/start",
         "GET /openapi/v1/mcp/authorization/callback/:",

@@ -138,7 +138,12 @@ async def test_a_session_expires_after_a_day_idle(serve, monkeypatch):
     [
         (("apps", "acme-server"), {"enabled": False}, {"enabled": True}, (403, "APPLICATION_DISABLED")),
         (("companies", "acme"), {"enabled": False}, {"enabled": True}, (403, "COMPANY_INACTIVE")),
-        (("apps", "acme-server"), {"secret": "new"}, {"secret": "acme-server-secret"}, (401, "INVALID_CREDENTIALS")),
+        (
+            ("apps", "acme-server"),
+            {"secret": "renewed"},
+            {"secret": "acme-server-secret"},
+            (401, "INVALID_CREDENTIALS"),
+        ),
     ],
 )
 async def test_revocation_kills_sessions_and_their_streams_for_good(serve, model, entry, change, undo, expected):

@@ -5,6 +5,7 @@ import yaml
 
 from agentlog.audit.checkpoints import is_covered
 from agentlog.runtime.runtime import open_runtime
+from agentlog.web.guessing import Guesses
 from agentlog.web.routes import all_routes
 from agentlog.web.service import Service
 from agentlog.web.sse import Streams
@@ -50,7 +51,9 @@ async def test_a_server_signs_its_last_refusals_on_the_way_out(serve, http):
 async def test_building_the_routes_starts_nothing(location):
     async with open_runtime(location, "serve") as runtime:
         before = set(runtime.engine.background._tasks)
-        assert all_routes(Service(runtime, Tokens(runtime, (), "127.0.0.1"), Streams(runtime)))
+        assert all_routes(
+            Service(runtime, Tokens(runtime, (), "127.0.0.1"), Streams(runtime), Guesses(runtime.refusals))
+        )
         assert runtime.engine.background._tasks == before
 
 

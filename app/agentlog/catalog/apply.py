@@ -7,7 +7,7 @@ The three sides of an entry are:
 - `current`: what the catalog has now, with any changes made over HTTP.
 
 Only what differs between `base` and `incoming` is changed in `current`. So what was disabled, unassigned or reset over
-HTTP stays so across a restart.
+HTTP stays so across a restart. What was disabled or reset stays so whatever files come and go: see `overrides.py`.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from agentlog.catalog.config import Config
 from agentlog.catalog.draft import REMOVED, Draft
 from agentlog.catalog.entries import KINDS
 from agentlog.catalog.problems import Invalid
-from agentlog.catalog.sealing import ADDRESSES, credential_addresses, moved_addresses, written
+from agentlog.catalog.sealing import ADDRESSES, SIGN_IN_SECRETS, credential_addresses, moved_addresses, written
 from agentlog.catalog.state import patched
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import CONFIG_APPLIED, RETENTION_CHANGED
@@ -64,9 +64,11 @@ def _apply_kind(draft: Draft, kind: str, bases: dict[str, Json], incoming: dict[
 
 
 def _apply_entry(draft: Draft, kind: str, base: Json | None, incoming: Json) -> None:
-    current = draft.fields[kind].get(incoming["id"], {})
-    if base is None:  # new to the file; an app keeps a secret that it was given over HTTP
-        merged = _only(current, "secret") | incoming
+    current, overrides = draft.fields[kind].get(incoming["id"], {}), draft.state.overrides
+    incoming = overrides.without_replaced_secret(kind, incoming)
+    base = base and overrides.without_replaced_secret(kind, base)
+    if base is None:  # new to the file; an app or a person keeps a secret that was given over HTTP
+        merged = _only(current, SIGN_IN_SECRETS.get(kind, "")) | incoming
     elif not base.get("kind") == incoming.get("kind") == current.get("kind"):  # agents of two kinds cannot be merged
         merged = incoming if base.get(REMOVED) else _only(current, "enabled") | incoming
     else:
@@ -74,6 +76,8 @@ def _apply_entry(draft: Draft, kind: str, base: Json | None, incoming: Json) -> 
             base = patched(base, {REMOVED: None, "enabled": False})
         merged = _merge(base, incoming, current)
         _bind_credentials_to_addresses(merged, incoming, current)
+    if (kind, incoming["id"]) in overrides.disabled:
+        merged = merged | {"enabled": False}
     draft.put(kind, merged)
     content_changed = any((base or {}).get(name) != incoming.get(name) for name in _SKILL_CONTENT)
     if kind == "skills" and merged.get("published") and content_changed:

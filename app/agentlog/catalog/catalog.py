@@ -15,6 +15,7 @@ from agentlog.log.events.catalog import CATALOG
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 from agentlog.log.vault import Vault
+from agentlog.placeholders import is_placeholder
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class Catalog(CatalogState):
         self._changing = asyncio.Lock()
 
     def authenticate(self, app_id: str, secret: str) -> App | None:
-        app = self.apps.get(app_id)
+        app = None if is_placeholder(secret) else self.apps.get(app_id)  # an earlier release may have stored one
         expected = app.secret if app and app.secret else "-" * 32  # so that an unknown app takes as long to refuse
         given = app_secret_digest(self.keys, app_id, secret)
         if compare_digest(given, expected):

@@ -11,12 +11,14 @@ from yarl import URL
 
 from agentlog import limits
 from agentlog.catalog.agents import Agent, ModelAgent
+from agentlog.catalog.credentials import credential_problems, weakness
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
 from agentlog.catalog.fields import Definition, WebAddress, variables_of
 from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
 from agentlog.catalog.rules import broken_rules
+from agentlog.catalog.sealing import SIGN_IN_SECRETS
 from agentlog.errors import UserError
 
 
@@ -56,6 +58,11 @@ class Server(Definition):
     text_memory_mb: Annotated[float, Field(ge=1, le=1_000_000)] = 128
     approval_seconds: Annotated[float, Field(gt=0, le=limits.APPROVAL_SECONDS)] = 86400
 
+    @property
+    def path_prefix(self) -> str:
+        """The path of `public_url`, under which a proxy offers this server. Empty without one."""
+        return URL(self.public_url).raw_path.rstrip("/") if self.public_url else ""
+
 
 class Config(Definition):
     server: Server = Field(default_factory=Server)
@@ -67,6 +74,13 @@ class Config(Definition):
     companies: list[Company] = []
     apps: list[App] = []
     people: list[Person] = []
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.unset_variables()
+        for kind, name in SIGN_IN_SECRETS.items():
+            for entry in getattr(self, kind):
+                secret = getattr(entry, name) or os.environ.get(getattr(entry, f"{name}_env") or "", "").strip()
+                yield from weakness(f"the {name} of {entry.id!r}", secret if entry.enabled else "")
 
     def unset_variables(self) -> Iterator[str]:
         """A warning for each secret that the environment should hold and does not."""
@@ -87,6 +101,8 @@ def parse_config(data: Any) -> Config:
     """Raises `Invalid`."""
     data, servers = with_plain_hubs(_without_blanks(data))
     try:
+        if problems := list(_credential_problems(data)):  # first, since a placeholder is no valid address either
+            raise Invalid(problems)
         return _checked(validate(_CONFIG, data))
     except Invalid as error:
         raise Invalid(in_the_block(problem, servers) for problem in error.problems) from None
@@ -108,6 +124,15 @@ def _checked(config: Config) -> Config:
     if problems:
         raise Invalid(problems)
     return config
+
+
+def _credential_problems(data: Any) -> Iterator[Problem]:
+    for section, given in data.items() if isinstance(data, dict) else ():
+        if section == "server":
+            yield from credential_problems(section, given, (section,))
+        elif section in KINDS and isinstance(given, list):
+            for n, entry in enumerate(given):
+                yield from credential_problems(section, entry, (section, n))
 
 
 def load_config(file: pathlib.Path) -> Config:

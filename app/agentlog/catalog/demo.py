@@ -3,9 +3,10 @@
 from agentlog.catalog.apply import apply_config
 from agentlog.catalog.config import Config, parse_config
 from agentlog.catalog.draft import Draft
+from agentlog.log.events.catalog import DEMO_ACTOR
 from agentlog.log.keys import Keys
 
-ACTOR = APP_ID = "demo"
+ACTOR, APP_ID = DEMO_ACTOR, "demo"
 
 
 def demo_secret(keys: Keys) -> str:

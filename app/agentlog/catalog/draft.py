@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlog.catalog.agents import BaseAgent
+from agentlog.catalog.credentials import credential_problems
 from agentlog.catalog.entries import KINDS, Skill
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, Path, Problem, suggestion, validate
@@ -103,6 +104,12 @@ class Draft:
         if backends:
             new["backends"] = list(_with_stored_keys(old, backends, new["backends"]))
         self.put(kind, new)
+        if (
+            given.get("enabled") is old.get("enabled") is False
+            and (kind, entry_id) not in self.state.overrides.disabled
+        ):
+            envelope = {"actor": self.actor, "kind": kind, "id": entry_id}  # until now, only its file had disabled it
+            self.add(ENTRY_CHANGED, envelope, {"fields": {"enabled": False}})
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)
 
@@ -135,6 +142,7 @@ class Draft:
         yield from (Problem((name,), "cannot change") for name in fixed if name in changes)
         checked_even_if_unchanged = {name: given[name] for name in ("trusted", "backends") if name in given}
         yield from file_only_problems(changes | checked_even_if_unchanged)
+        yield from credential_problems(kind, {name: value for name, value in changes.items() if "_env" not in name})
         if "command" in old:
             for name in _COMMAND_FIELDS:
                 if name in changes:
@@ -146,7 +154,7 @@ class Draft:
     @staticmethod
     def parse(kind: str, given: Any, *, strict: bool = False) -> Any:
         problems = list(file_only_problems(given)) if isinstance(given, dict) else []
-        if problems:
+        if problems := problems or list(credential_problems(kind, given)):
             raise Invalid(problems)
         return validate(KINDS[kind], given, strict=strict)
 

@@ -114,4 +114,4 @@ class Pins:
             ]
 
     def drifted(self, skill_id: str, app_id: str) -> bool:
-        return any(view.app in ("", app_id) for view in self.drift[skill_id])
+        return any(view.app in ("", app_id) for view in self.drift.get(skill_id, ()))

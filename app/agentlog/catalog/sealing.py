@@ -14,6 +14,7 @@ from agentlog.log.vault import Vault
 from agentlog.redaction import conceal
 
 APP_SECRET = "secret"  # only ever compared, so only its digest is kept
+SIGN_IN_SECRETS = {"apps": APP_SECRET, "people": "token"}  # by the kind of entry
 # The secrets that the vault holds, and the address that each belongs to.
 CREDENTIALS = {"api_key": "base_url", "token": "url", "client_secret": "url", "callback_secret": "callback_url"}
 HEADERS = "headers"  # a secret for each header's name; they are kept, replaced and dropped together

@@ -8,6 +8,7 @@ from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, SkillVersion, Team
 from agentlog.catalog.fields import origin, restored
 from agentlog.catalog.grants import Grants
+from agentlog.catalog.overrides import Overrides
 from agentlog.catalog.pins import Pins
 from agentlog.catalog.problems import Invalid
 from agentlog.catalog.rules import by_name, contested_hubs
@@ -71,6 +72,7 @@ class CatalogState:
         self.published: dict[str, SkillVersion] = {}
         self.pins, self.grants = Pins(), Grants(self.apps)
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
+        self.overrides = Overrides()
         self.retention_days: float | None = None
         self.replaced: dict[int, Json] = {}  # the values that each change replaced, by its `seq`, for the audit trail
         self._revoked: dict[tuple[str, str], int] = {}
@@ -94,6 +96,7 @@ class CatalogState:
                 self.grants.hub_moved(entry_id)
             self.entries[kind][entry_id] = restored(_SHAPES[kind], fields)
             self._note_revocation(event, old)
+            self.overrides.fold(event, old)
             if old:
                 self.replaced[event.seq] = {name: old.get(name) for name in changes}
         elif SKILL_PUBLISHED.matches(event):

@@ -7,6 +7,7 @@ import click
 
 from agentlog.catalog.config import load_config
 from agentlog.catalog.entries import KINDS
+from agentlog.catalog.reach import state_of, unreachable
 from agentlog.cli.options import config_option, json_option, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.engine.team.roster import agent_json, health_by_name
@@ -74,7 +75,7 @@ async def check(location: Location, config_file: Path, as_json: bool) -> int:
         print_json({"ok": False, "errors": str(error).splitlines()})
         return 2
     names = {kind: [entry.name or entry.id for entry in getattr(config, kind)] for kind in KINDS}
-    warnings = list(config.unset_variables())
+    warnings = [*config.warnings(), *unreachable(state_of(config))]
     if as_json:
         print_json({"ok": True, **names, "warnings": warnings})
         return 0

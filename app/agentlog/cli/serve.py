@@ -7,6 +7,7 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ import click
 import orjson
 
 from agentlog.catalog.config import load_config
+from agentlog.catalog.credentials import sign_in_fault, weakness
 from agentlog.catalog.demo import APP_ID, demo_secret
+from agentlog.catalog.reach import unreachable
 from agentlog.cli.options import config_option, with_location
 from agentlog.cli.output import printable
 from agentlog.diagnostics import log_to_stderr
@@ -66,16 +69,24 @@ async def serve(
     if settings.tls_key and not settings.tls_cert:
         raise UserError("--tls-key needs --tls-cert")
     config, demo = load_config(config_file) if config_file else None, demo and not config_file
-    for warning in config.unset_variables() if config else ():
-        click.echo(printable(f"warning: {warning}"), err=True)
+    _warn(config.warnings() if config else ())
+    _warn(
+        warning for role, secret in settings.tokens for warning in weakness(f"a token of the role {role.name}", secret)
+    )
     stop = _tune_process()
     async with (
         open_runtime(location, "serve", config, demo=demo, settings=settings) as runtime,
         serving(runtime, settings) as server,
     ):
+        _warn(unreachable(runtime.catalog))
         gc.freeze()  # what was loaded at start is never garbage, so collections need not look at it
         click.echo(_greeting(server, demo))
         await stop.wait()
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(printable(f"warning: {warning}"), err=True)
 
 
 def _tokens(token: str | None, roles: tuple[str, ...]) -> tuple[tuple[Role, str], ...]:
@@ -94,6 +105,9 @@ def _tokens(token: str | None, roles: tuple[str, ...]) -> tuple[tuple[Role, str]
     tokens = {(Role[role], secret.strip()) for role, secret in pairs}
     if len({secret for _, secret in tokens}) < len(tokens):
         raise UserError("one token is given two roles")
+    for role, secret in tokens:
+        if fault := sign_in_fault(secret):
+            raise UserError(f"a token of the role {role.name} {fault}")
     return tuple(tokens)
 
 

@@ -58,6 +58,7 @@ class AgentSteps:
             question = Question(run, place, holder, message, transcript, self._client, self.cache, recalled)
             step = AGENT_KINDS[agent.kind](question, agent)
             step.answering, step.has_backup = answering, agent is not holder.answerers[-1]
+            step.holder = holder
             if isinstance(agent, ModelAgent) and step.leaves:
                 step.gate = self._gates.of(agent)
             return await run.journal.step(step)

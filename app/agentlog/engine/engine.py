@@ -50,15 +50,16 @@ class Engine:
             await asyncio.wait(self.driver.tasks.values(), timeout=seconds)
 
     async def close(self) -> None:
-        """Runs that are still going are left to recovery, exactly as after a crash."""
+        """Runs that are still going are left to recovery, as after a crash."""
         self.admissions.open = False
         await self.background.close()
-        tasks = list(self.driver.tasks.values())
+        tasks, journals = list(self.driver.tasks.values()), list(self.driver.journals.values())
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self.capacity.pacer.close()
         await self.store.flush()
+        await self.recovery.hand_over([journal.record for journal in journals])
         await self.hubs.client.close()
         await self.http.close()
 

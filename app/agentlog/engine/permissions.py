@@ -23,8 +23,11 @@ class Permissions:
                 return barred.description
             if callee not in catalog.offers(app):
                 return "The agent is no longer offered to the application."
-        elif origin.kind == "operator" and agent and not catalog.agents.get(agent.id, agent).enabled:
-            return f"Agent {agent.name!r} is disabled."
+        elif origin.kind == "operator" and agent:
+            if not catalog.agents.get(agent.id, agent).enabled:
+                return f"Agent {agent.name!r} is disabled."
+            if (team := catalog.teams.get(callee or "")) and not team.enabled:
+                return f"Team {team.name!r} is disabled."
         return None
 
     async def require(self, origin: Origin, setup: Setup) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from functools import partial
 
 from agentlog import limits
@@ -14,9 +15,17 @@ from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import Conflict
 from agentlog.log.events import Detail, Nothing
 from agentlog.log.events.audit import BACKUP_RESTORED, BACKUP_TAKEN, LOG
-from agentlog.log.events.runs import CANCELLATION_REQUESTED, CANCELLATIONS, RUN_RECOVERED, Cancellation
+from agentlog.log.events.runs import (
+    CANCELLATION_REQUESTED,
+    CANCELLATIONS,
+    RUN_HANDED_OVER,
+    RUN_RECOVERED,
+    Cancellation,
+    Progress,
+)
 from agentlog.log.runs import find_run, unfinished_runs
 from agentlog.log.store import Store
+from agentlog.projections.record import Record
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +77,7 @@ class Recovery:
         if record.origin.kind == "fork":  # what it may reuse and write was known only to its driver
             await driver.close(record, Code.EXECUTION_FAILED, "the fork was interrupted")
             return
-        if record.recoveries >= limits.RECOVERIES:
+        if record.recoveries >= limits.RECOVERIES and await self._crashes(record) > limits.RECOVERIES:
             await driver.close(record, Code.EXECUTION_FAILED, f"gave up after {record.recoveries} recoveries")
             return
         try:
@@ -82,6 +91,23 @@ class Recovery:
         driver.start(journal, setup, partial(self._note_recovery, journal))
         if run_id in self._cancelled:
             journal.stop(Code.EXECUTION_CANCELLED, self._cancelled[run_id])
+
+    async def hand_over(self, records: list[Record]) -> None:
+        """Note the runs that this server leaves unfinished as it stops."""
+
+        async def note(record: Record) -> None:
+            with suppress(Unavailable):
+                progress = Progress(seq=record.last.seq)
+                await self._store.record(f"handover/{record.id}", RUN_HANDED_OVER, progress, Nothing())
+
+        if self._store.available:
+            await asyncio.gather(*(note(record) for record in records if record.status == "running"))
+
+    async def _crashes(self, record: Record) -> int:
+        """How often the run was interrupted since a step last finished, this time included, other than by a stop."""
+        handovers = {event.envelope["seq"] async for event in self._store.events(f"handover/{record.id}")}
+        last_finished = max(record.texts)
+        return record.recoveries + 1 - sum(seq >= last_finished for seq in handovers)
 
     @staticmethod
     def _note_recovery(journal: LiveJournal) -> None:

@@ -45,6 +45,7 @@ class Step:
     gate: Gate | None = None  # where it waits for its model
     has_backup: bool = False  # another backend comes next, so a rate limit is not waited out
     tool: str | None = None  # the name of the hub's tool that it is about
+    holder: AnyAgent | None = None  # the agent that was asked: `agent`, or the fallback that it is a backend of
     digest: str = field(init=False)  # of what it asks
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
+from agentlog.placeholders import is_placeholder
 from agentlog.redaction import conceal
 
 
@@ -29,7 +30,9 @@ class Vault:
     async def get(self, name: str) -> str | None:
         if name not in self._known:
             for (sealed,) in await self._store.lookup("SELECT value FROM secrets WHERE name = ?", name):
-                self._known[name] = conceal(self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode())
+                secret = self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode()
+                if not is_placeholder(secret):  # an earlier release may have stored one, and anyone can guess it
+                    self._known[name] = conceal(secret)
         return self._known.get(name)
 
     async def drop(self, name: str) -> None:

@@ -20,13 +20,13 @@ from agentlog.catalog.fields import derived_id
 from agentlog.catalog.sealing import Sealer, written
 from agentlog.catalog.state import CatalogState
 from agentlog.engine.engine import Engine
+from agentlog.log.events.catalog import CONFIG_ACTOR, FORK_ACTOR
 from agentlog.log.location import Location
 
 logger = logging.getLogger(__name__)
 
 Purpose = Literal["serve", "run", "fork", "maintain", "sign"]  # the last two take no definitions
 
-CONFIG_ACTOR, FORK_ACTOR = "config", "fork"
 # A command that finds the catalog empty leaves this file, and any server removes it. So a catalog that was copied,
 # restored or made by an earlier version counts as a server's.
 UNSERVED_FILE = "unserved"
@@ -95,7 +95,9 @@ async def _private_definitions(engine: Engine, config: Config) -> CatalogState:
         fields = sealer.seal(written(own), own.id, from_file=True)
         await sealer.store(fields)
         state.agents[own.id] = AGENT.validate_python(fields)
-    state.teams.update({team.id: team for team in config.teams})
+    for team in config.teams:
+        own_team = team.model_copy(update={"id": derived_id(f"command/{team.name}")})
+        state.teams[own_team.id] = own_team
     for skill in config.skills:
         state.skills[skill.id] = skill
         state.published[skill.id] = SkillVersion(id=skill.id, version=1, instructions=skill.instructions)

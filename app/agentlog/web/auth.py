@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
 from agentlog.catalog.problems import Invalid
 from agentlog.errors import Code, NotDecided, Refused, Unavailable
+from agentlog.web.guessing import TOKENS
 from agentlog.web.mcp.auth import PartnerAuth
 from agentlog.web.service import Route, Service
-from agentlog.web.tokens import Caller, Role
+from agentlog.web.tokens import Caller, Role, bearer_token
 from agentlog.web.wire import BadJson, HttpError, json_response
 
 logger = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ class Auth:
             try:
                 if route.auth in ("public", "console"):
                     return await route.handler(request)
-                return await route.handler(request, self._authenticate(request, route))
+                return await route.handler(request, await self._authenticate(request, route))
             except web.HTTPException:
                 raise
             except Exception as error:
@@ -44,9 +46,10 @@ class Auth:
 
         return handle
 
-    def _authenticate(self, request: web.Request, route: Route) -> Caller:
+    async def _authenticate(self, request: web.Request, route: Route) -> Caller:
         assert route.role, "a route behind a token needs a role"
-        caller = self._service.tokens.identify(request, open_mode=route.auth == "team")
+        identify = partial(self._service.tokens.identify, request, open_mode=route.auth == "team")
+        caller = await self._service.guesses.check(request, route.auth, TOKENS, bearer_token(request), identify)
         if caller is None:
             self._service.runtime.refusals.note(request.remote, route.auth, "unauthorized")
             raise HttpError(401, "unauthorized", {"WWW-Authenticate": "Bearer"})

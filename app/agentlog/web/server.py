@@ -14,7 +14,8 @@ from agentlog import limits
 from agentlog.errors import UserError
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.auth import Auth
-from agentlog.web.routes import all_routes, not_found
+from agentlog.web.guessing import Guesses
+from agentlog.web.routes import all_routes, no_route, spellings
 from agentlog.web.service import Route, Service, Settings
 from agentlog.web.sse import Streams
 from agentlog.web.tokens import Tokens
@@ -32,12 +33,15 @@ class Server:
 @asynccontextmanager
 async def serving(runtime: Runtime, settings: Settings) -> AsyncIterator[Server]:
     """Serve until the block ends. Then runs get time to finish, and the rest is left to recovery."""
-    service = Service(runtime, Tokens(runtime, settings.tokens, settings.host), Streams(runtime))
+    tokens = Tokens(runtime, settings.tokens, settings.host)
+    service = Service(runtime, tokens, Streams(runtime), Guesses(runtime.refusals))
     application = web.Application(client_max_size=limits.BODY_BYTES + 1)
     auth, routes = Auth(service), all_routes(service)
     for route in routes:
-        application.router.add_route(route.method, route.path, auth.guard(route))
-    application.router.add_route("*", "/{anything:.*}", not_found)
+        handler = auth.guard(route)
+        for method, path in spellings(route, runtime.config.server.path_prefix):
+            application.router.add_route(method, path, handler)
+    application.router.add_route("*", "/{anything:.*}", no_route)
     runner = web.AppRunner(
         application,
         access_log=None,

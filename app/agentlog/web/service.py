@@ -9,6 +9,7 @@ from aiohttp import web
 
 from agentlog.runtime.local import LocalOperations
 from agentlog.runtime.runtime import Runtime, TeamSettings
+from agentlog.web.guessing import Guesses
 from agentlog.web.rates import RateLimiter
 from agentlog.web.sse import Streams
 from agentlog.web.tokens import Role, Tokens
@@ -30,6 +31,7 @@ class Service:
     runtime: Runtime
     tokens: Tokens
     streams: Streams
+    guesses: Guesses
     rates: RateLimiter = field(default_factory=RateLimiter)
 
     def operations(self, actor: str) -> LocalOperations:

@@ -78,8 +78,7 @@ class Tokens:
         return not caller.is_person or self.callers.get(caller.credential) == caller
 
     def identify(self, request: web.Request, *, open_mode: bool) -> Caller | None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        caller = self.by_token(token.strip()) if scheme.lower() == "bearer" else None
+        caller = self.by_token(token) if (token := bearer_token(request)) else None
         return caller or (OPEN_MODE if open_mode and self.is_open and _is_local(request) else None)
 
     @property
@@ -87,6 +86,12 @@ class Tokens:
         catalog = self._runtime.catalog
         demo_only = demo.ACTOR in catalog.applied and all(app_id == demo.APP_ID for app_id in catalog.apps)
         return self._may_be_open and not catalog.people and (demo_only or not catalog.apps)
+
+
+def bearer_token(request: web.Request) -> str:
+    """Empty if there is none."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _is_local(request: web.Request) -> bool:

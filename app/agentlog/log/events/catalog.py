@@ -6,6 +6,7 @@ from agentlog.log.event import EventType
 from agentlog.log.events import Actor, Json, Nothing
 
 CATALOG = "catalog"  # the stream
+FILE_ACTORS = CONFIG_ACTOR, DEMO_ACTOR, FORK_ACTOR = "config", "demo", "fork"  # each applies a config file of its own
 
 
 class Entry(Actor):

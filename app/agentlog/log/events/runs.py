@@ -211,3 +211,11 @@ class Cancellation(OfRun):
 
 
 CANCELLATION_REQUESTED = EventType[Cancellation, Detail]("cancellation.requested")
+
+
+class Progress(TypedDict):
+    seq: int  # of the run's last event
+
+
+# Streams `handover/{run}`: a server that was told to stop left the run unfinished, so its recovery follows no crash.
+RUN_HANDED_OVER = EventType[Progress, Nothing]("handover.made")

@@ -17,6 +17,7 @@ import asyncpg
 from agentlog.errors import Unavailable
 from agentlog.log.appender import Conflict
 from agentlog.log.migrations import FORMAT_VERSION
+from agentlog.log.postgres.url import parse_url
 from agentlog.log.store import InvalidWrite, Rows
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ WAIT_SECONDS = 5.0  # for a connection, and for a lookup
 TRANSFER_SECONDS = 15.0  # for a commit, or pages of events
 QUERY_SECONDS = 60.0
 SETTINGS = {
-    "application_name": "agentlog",
+    "agentlog.format": str(FORMAT_VERSION),  # see `check_format` in guards.sql
     "search_path": "agentlog",
     "synchronous_commit": "on",
     "default_transaction_isolation": "read committed",  # a writer must see what was committed while it waited
@@ -35,6 +36,7 @@ SETTINGS = {
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "2",
 }
+_SET_ALL = "SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) AS wanted (name, value)"
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # Errors that the statement itself causes, so that repeating it cannot help. The other failures are the database's.
 _BAD_VALUES = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, asyncpg.ProgramLimitExceededError)
@@ -45,10 +47,17 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 async def connect(url: str, **settings: str) -> asyncpg.Connection:
-    connection = await asyncpg.connect(url, timeout=WAIT_SECONDS, server_settings=SETTINGS | settings)
-    try:  # sums come back as plain numbers, as from SQLite
+    """The settings are made after connecting, since a pooler refuses nearly all of them at the start."""
+    address = parse_url(url)
+    connection = await asyncpg.connect(
+        address.dsn, ssl=address.ssl, timeout=WAIT_SECONDS, server_settings={"application_name": "agentlog"}
+    )
+    wanted = address.settings | SETTINGS | settings
+    try:
+        async with asyncio.timeout(WAIT_SECONDS):
+            await connection.execute(_SET_ALL, list(wanted), list(wanted.values()))
+        # Sums come back as plain numbers, as from SQLite.
         await connection.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=_number)
-        await connection.execute(f"SET agentlog.format = {FORMAT_VERSION}")  # see `check_format` in guards.sql
     except BaseException:
         connection.terminate()
         raise

@@ -1,6 +1,7 @@
 """Telling a usable log from an empty database, making one there, upgrading an old one, and refusing anything else."""
 
 import re
+import ssl
 from pathlib import Path
 
 import asyncpg
@@ -33,6 +34,11 @@ async def prepare(url: str, *, create: bool, migrating: bool, before_upgrade: Up
                 version = FORMAT_VERSION
         finally:
             connection.terminate()
+    except ssl.SSLCertVerificationError as error:  # it is a `ValueError` too
+        raise UserError(
+            f"the database's certificate cannot be verified ({error.verify_message}), which sslmode, sslrootcert or "
+            "channel_binding=require asks for: give the file of its authority as sslrootcert"
+        ) from None
     except asyncpg.ClientConfigurationError as error:
         raise UserError(f"--database-url cannot be used: {error}") from None
     except (ValueError, IndexError, OverflowError):  # their text may quote the password

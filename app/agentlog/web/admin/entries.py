@@ -7,15 +7,13 @@ from typing import Any, TypeVar
 
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.problems import Invalid, Problem
-from agentlog.catalog.sealing import concealed
+from agentlog.catalog.sealing import SIGN_IN_SECRETS, concealed
 from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.wire import HttpError
 
 T = TypeVar("T")
-
-_OWN_SECRETS = {"apps": "secret", "people": "token"}  # made here, unless they are given
 
 
 class Entries:
@@ -44,7 +42,7 @@ class Entries:
 
     async def create(self, actor: str, kind: str, given: Any) -> Json:
         """A new app comes back with its secret, and a new person with their token. Neither is ever shown again."""
-        fields, own = _mapping(given), _OWN_SECRETS.get(kind)
+        fields, own = _mapping(given), SIGN_IN_SECRETS.get(kind)
         if own and fields.get(own) is None:
             fields = fields | {own: _new_secret(kind)}
         entry_id = await self._change_entry(actor, kind, lambda draft: draft.create(kind, fields, strict=self._strict))
@@ -60,6 +58,8 @@ class Entries:
             if fields.get("kind", shown.get("kind")) != shown.get("kind"):
                 shown = {}  # a new kind keeps nothing of the old one but what is sent
             changes = {name: value for name, value in fields.items() if not _same(value, shown.get(name, ...))}
+            if list(fields) == ["enabled"]:  # on its own it is a decision, even about an entry that left its file
+                changes = fields
             draft.update(kind, entry_id, changes, strict=self._strict)
 
         await self._change_entry(actor, kind, edit)

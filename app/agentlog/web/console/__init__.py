@@ -21,7 +21,12 @@ def routes(service: Service) -> list[Route]:
     pages = [*auth.pages, ("GET", "/static/{name}", _static, None)]
     for area in (overview, search, run, playground, catalog, audit):
         pages += area.PAGES
-    return [auth.route(*page) for page in (*pages, ("GET", "/{anything:.*}", _missing, Role.readonly))]
+    pages.append(("GET", "/{anything:.*}", _missing, Role.readonly))
+
+    async def home(request: web.Request) -> web.Response:
+        return PageContext(service, request).redirect("")
+
+    return [Route("GET", "/", home, "public", summary="Leads to the console"), *(auth.route(*page) for page in pages)]
 
 
 async def _missing(ctx: PageContext) -> web.Response:

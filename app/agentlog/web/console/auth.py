@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from hmac import compare_digest
 from urllib.parse import parse_qsl
 
@@ -12,8 +13,9 @@ from multidict import MultiDict
 from agentlog.catalog.problems import Invalid
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.web.auth import require_role
-from agentlog.web.console.context import HEADERS, ROOT, PageContext, redirect
+from agentlog.web.console.context import HEADERS, ROOT, PageContext
 from agentlog.web.console.sign_in import COOKIE, SESSION_SECONDS, SignIns
+from agentlog.web.guessing import TOKENS
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Role
 from agentlog.web.wire import HttpError, read_body
@@ -63,8 +65,10 @@ class ConsoleAuth:
                 if request.method != "GET" or COOKIE in request.cookies:
                     self._service.runtime.refusals.note(request.remote, "console", "unauthorized")
                 if request.method == "GET":
-                    return redirect("/sign-in", next=str(request.rel_url))
-                return ctx.render("sign_in", 401, next=ROOT, problem="Your sign-in has ended, so nothing was changed.")
+                    return ctx.redirect("/sign-in", next=ctx.address)
+                return ctx.render(
+                    "sign_in", 401, next=ctx.root, problem="Your sign-in has ended, so nothing was changed."
+                )
             require_role(self._service, request, ctx.caller, role, "console")
         if request.method == "POST":
             ctx.form = await _read_form(request)
@@ -80,24 +84,25 @@ class ConsoleAuth:
 
     async def _sign_in(self, ctx: PageContext) -> web.Response:
         request, onward = ctx.request, ctx.form.get("next", "")
-        caller = self._service.tokens.by_token(ctx.form.get("token", "").strip())
+        token, service = ctx.form.get("token", "").strip(), self._service
+        caller = await service.guesses.check(request, "console", TOKENS, token, partial(service.tokens.by_token, token))
         if caller is None:
             self._service.runtime.refusals.note(request.remote, "console", "unauthorized")
             return ctx.render("sign_in", 401, next=onward, problem="That is not one of this server's tokens.")
-        within = onward.startswith((f"{ROOT}/", f"{ROOT}?")) and onward.isascii() and onward.isprintable()
-        response = web.Response(status=303, headers={"Location": onward if within and ".." not in onward else ROOT})
+        within = onward.startswith((f"{ctx.root}/", f"{ctx.root}?")) and onward.isascii() and onward.isprintable()
+        response = web.Response(status=303, headers={"Location": onward if within and ".." not in onward else ctx.root})
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")  # a proxy may end the TLS
         cookie = self._sessions.open(caller)
         response.set_cookie(
-            COOKIE, cookie, path=ROOT, max_age=SESSION_SECONDS, httponly=True, samesite="Lax", secure=secure
+            COOKIE, cookie, path=ctx.root, max_age=SESSION_SECONDS, httponly=True, samesite="Lax", secure=secure
         )
         return response
 
     async def _sign_out(self, ctx: PageContext) -> web.Response:
         assert ctx.session
         await asyncio.shield(self._sessions.close(ctx.session))
-        response = redirect("/sign-in")
-        response.del_cookie(COOKIE, path=ROOT)
+        response = ctx.redirect("/sign-in")
+        response.del_cookie(COOKIE, path=ctx.root)
         return response
 
 

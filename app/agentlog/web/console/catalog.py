@@ -15,7 +15,7 @@ from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.web.admin.entries import Entries
 from agentlog.web.console.auth import Page
-from agentlog.web.console.context import PageContext, redirect
+from agentlog.web.console.context import PageContext
 from agentlog.web.console.forms import FORMS, filled, placed, submitted
 from agentlog.web.console.panels import client_config, panels
 from agentlog.web.tokens import Role
@@ -52,7 +52,7 @@ async def create(kind: str, ctx: PageContext) -> web.Response:
         return await _entry_page(ctx, kind, None, ctx.form, error)
     if kind == "apps":
         return await _entry_page(ctx, kind, entry)
-    return redirect(f"/{kind}/{entry['id']}", done="published" if "publish" in ctx.form else "created")
+    return ctx.redirect(f"/{kind}/{entry['id']}", done="published" if "publish" in ctx.form else "created")
 
 
 def _on_entry(kind: str, action: Action) -> Callable[[PageContext], Awaitable[web.Response]]:
@@ -79,17 +79,17 @@ async def save(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> we
     await entries.update(ctx.caller.name, kind, entry["id"], submitted(kind, ctx.form, entry))
     if kind == "skills" and "publish" in ctx.form:
         return await publish(ctx, entries, kind, entry)
-    return redirect(f"/{kind}/{entry['id']}", done="drafted" if kind == "skills" else "saved")
+    return ctx.redirect(f"/{kind}/{entry['id']}", done="drafted" if kind == "skills" else "saved")
 
 
 async def switch(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
     await entries.update(ctx.caller.name, kind, entry["id"], {"enabled": ctx.form.get("enabled") == "true"})
-    return redirect(f"/{kind}/{entry['id']}", done="saved")
+    return ctx.redirect(f"/{kind}/{entry['id']}", done="saved")
 
 
 async def publish(ctx: PageContext, entries: Entries, kind: str, skill: Json) -> web.Response:
     await entries.publish(ctx.caller.name, skill["id"])
-    return redirect(f"/skills/{skill['id']}", done="published")
+    return ctx.redirect(f"/skills/{skill['id']}", done="published")
 
 
 async def reset_secret(ctx: PageContext, entries: Entries, kind: str, app: Json) -> web.Response:
@@ -98,12 +98,12 @@ async def reset_secret(ctx: PageContext, entries: Entries, kind: str, app: Json)
 
 async def assign(ctx: PageContext, entries: Entries, kind: str, app: Json) -> web.Response:
     await entries.assign(ctx.caller.name, app["company"], ctx.form.get("agent", ""))
-    return redirect(f"/apps/{app['id']}", done="assigned")
+    return ctx.redirect(f"/apps/{app['id']}", done="assigned")
 
 
 async def revoke(ctx: PageContext, entries: Entries, kind: str, app: Json) -> web.Response:
     await entries.revoke(ctx.caller.name, app["id"], ctx.form.get("hub", ""))
-    return redirect(f"/apps/{app['id']}", done="revoked")
+    return ctx.redirect(f"/apps/{app['id']}", done="revoked")
 
 
 async def tools(ctx: PageContext, entries: Entries, kind: str, hub: Json) -> web.Response:

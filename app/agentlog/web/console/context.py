@@ -41,7 +41,7 @@ NOTICES = {
 
 
 @cache
-def _templates() -> "Environment":
+def _templates(root: str) -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
@@ -53,6 +53,7 @@ def _templates() -> "Environment":
         auto_reload=False,
     )
     templates.filters.update(FILTERS)
+    templates.globals["root"] = root  # every link begins with it
     return templates
 
 
@@ -72,6 +73,22 @@ class PageContext:
     def operations(self) -> LocalOperations:
         return self.service.operations(self.caller.name)
 
+    @property
+    def root(self) -> str:
+        """The console's path, as browsers see it."""
+        return self.service.runtime.config.server.path_prefix + ROOT
+
+    @property
+    def address(self) -> str:
+        """This page's path and query, as browsers see them, whether or not a proxy has stripped the prefix."""
+        address = str(self.request.rel_url)
+        return address if address.startswith(self.root) else self.root + address.removeprefix(ROOT)
+
+    @property
+    def path(self) -> str:
+        """This page's path under the root."""
+        return self.address.partition("?")[0].removeprefix(self.root)
+
     def may(self, role: str) -> bool:
         return self.caller.role >= Role[role]
 
@@ -87,7 +104,9 @@ class PageContext:
     def here(self, **changes: object) -> str:
         """This page's address, with some of its query changed. An empty value removes a parameter."""
         query = {**self.request.query, "done": None, **changes}
-        return str(self.request.rel_url.with_query({name: str(value) for name, value in query.items() if value}))
+        return str(
+            URL(self.address, encoded=True).with_query({name: str(value) for name, value in query.items() if value})
+        )
 
     def agent_name(self, agent_id: str | None) -> str:
         catalog = self.service.runtime.catalog
@@ -100,11 +119,10 @@ class PageContext:
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
         shared = {"ctx": self, "catalog": self.service.runtime.catalog, "notice": NOTICES.get(self.param("done"))}
-        html = _templates().get_template(f"{template}.html").render(shared | context)
+        html = _templates(self.root).get_template(f"{template}.html").render(shared | context)
         return web.Response(
             body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
         )
 
-
-def redirect(path: str, **query: str) -> web.Response:
-    return web.Response(status=303, headers={"Location": str(URL(ROOT + path).with_query(query))})
+    def redirect(self, path: str, **query: str) -> web.Response:
+        return web.Response(status=303, headers={"Location": str(URL(self.root + path).with_query(query))})

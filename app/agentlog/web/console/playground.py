@@ -9,7 +9,7 @@ from agentlog.engine.team.runs import RunRequest
 from agentlog.errors import Refused
 from agentlog.log.events import Json
 from agentlog.web.console.auth import Page
-from agentlog.web.console.context import PageContext, redirect
+from agentlog.web.console.context import PageContext
 from agentlog.web.console.run import run_context, turns_before, visible_run
 from agentlog.web.tokens import Role
 
@@ -18,7 +18,7 @@ async def playground(ctx: PageContext, status: int = 200, problems: dict[str, st
     context: Json = {"run": None, "follow": None, "session": None}
     if ctx.param("run"):
         run = await visible_run(ctx, ctx.param("run"))
-        context = run_context(run) | {"earlier": await turns_before(ctx, run), "session": run.session_id}
+        context = run_context(ctx, run) | {"earlier": await turns_before(ctx, run), "session": run.session_id}
     context |= {"agent": ctx.form.get("agent") or ctx.param("agent"), "problems": problems or {}}
     return ctx.render("playground", status, **context, request_id=secrets.token_hex(8))
 
@@ -39,7 +39,7 @@ async def send(ctx: PageContext) -> web.Response:
         return await playground(
             ctx, refusal.http_status or 400, {"message": refusal.code.description.removesuffix(".")}
         )
-    return redirect("/playground", run=admitted.run_id, agent=agent)
+    return ctx.redirect("/playground", run=admitted.run_id, agent=agent)
 
 
 PAGES: list[Page] = [("GET", "/playground", playground, Role.user), ("POST", "/playground", send, Role.user)]

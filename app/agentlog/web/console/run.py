@@ -12,7 +12,7 @@ from agentlog.projections.record import Record
 from agentlog.projections.trace import exchange
 from agentlog.projections.view import RunView, run_view
 from agentlog.web.console.auth import Page
-from agentlog.web.console.context import PageContext, redirect
+from agentlog.web.console.context import PageContext
 from agentlog.web.evidence import send_export
 from agentlog.web.team.feed import follow
 from agentlog.web.tokens import Role
@@ -42,10 +42,10 @@ async def visible_run(ctx: PageContext, run_id: str | None = None) -> RunView:
     return run_view(record)
 
 
-def run_context(run: RunView) -> Json:
+def run_context(ctx: PageContext, run: RunView) -> Json:
     """What a run's templates need. `follow` streams from the oldest running step, so none of its text is missed."""
     after = min((step.seq for step in run.latest_attempts if step.status == "running"), default=run.last_seq)
-    return {"run": run, "follow": None if run.ended else f"/console/runs/{run.id}/stream?after={after}"}
+    return {"run": run, "follow": None if run.ended else f"{ctx.root}/runs/{run.id}/stream?after={after}"}
 
 
 async def turns_before(ctx: PageContext, run: RunView) -> list[RunView]:
@@ -60,7 +60,9 @@ async def turns_before(ctx: PageContext, run: RunView) -> list[RunView]:
 
 
 async def steps(ctx: PageContext) -> web.Response:
-    return ctx.render("run/steps", **run_context(await visible_run(ctx)), first=ctx.number("first"), most=PAGE_STEPS)
+    return ctx.render(
+        "run/steps", **run_context(ctx, await visible_run(ctx)), first=ctx.number("first"), most=PAGE_STEPS
+    )
 
 
 async def step(ctx: PageContext) -> web.Response:
@@ -72,31 +74,33 @@ async def step(ctx: PageContext) -> web.Response:
     sent = None if record.erased else exchange(record, attempt, await load_memory(ctx.service.runtime.store, record))
     run = run_view(record)
     (chosen,) = (each for each in run.steps if each.seq == seq)
-    return ctx.render("run/step", **run_context(run), step=chosen, exchange=sent)
+    return ctx.render("run/step", **run_context(ctx, run), step=chosen, exchange=sent)
 
 
 async def conversation(ctx: PageContext) -> web.Response:
     run = await visible_run(ctx)
     latest = await last_turn(ctx.service.runtime.store, run.conversation)
-    return ctx.render("run/conversation", **run_context(run), earlier=await turns_before(ctx, run), latest=latest)
+    return ctx.render("run/conversation", **run_context(ctx, run), earlier=await turns_before(ctx, run), latest=latest)
 
 
 async def events(ctx: PageContext) -> web.Response:
     run, after = await visible_run(ctx), ctx.number("after")
     page = [row.event() for row in await ctx.service.runtime.store.rows(run.id, after, PAGE_EVENTS)]
-    return ctx.render("run/events", **run_context(run), events=page, after=after, most=PAGE_EVENTS)
+    return ctx.render("run/events", **run_context(ctx, run), events=page, after=after, most=PAGE_EVENTS)
 
 
 async def proof(ctx: PageContext) -> web.Response:
     run, runtime = await visible_run(ctx), ctx.service.runtime
-    return ctx.render("run/proof", **run_context(run), report=await verify_run(runtime.store, runtime.keys, run.id))
+    return ctx.render(
+        "run/proof", **run_context(ctx, run), report=await verify_run(runtime.store, runtime.keys, run.id)
+    )
 
 
 async def replay(ctx: PageContext) -> web.Response:
     run = await visible_run(ctx)
     await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", run.id)
     outcome = None if run.status == "running" else await replay_stored(ctx.service.runtime.store, run.id)
-    return ctx.render("run/replay", **run_context(run), replay=outcome)
+    return ctx.render("run/replay", **run_context(ctx, run), replay=outcome)
 
 
 async def export(ctx: PageContext) -> web.StreamResponse:
@@ -107,8 +111,8 @@ async def cancel(ctx: PageContext) -> web.Response:
     record = await _visible_record(ctx)
     await ctx.operations.cancel(record.id, f"cancelled in the console by {ctx.caller.name}")
     if "agent" in ctx.form or not ctx.may("operator"):
-        return redirect("/playground", run=record.id, agent=ctx.form.get("agent", ""), done="cancelled")
-    return redirect(f"/runs/{record.id}", done="cancelled")
+        return ctx.redirect("/playground", run=record.id, agent=ctx.form.get("agent", ""), done="cancelled")
+    return ctx.redirect(f"/runs/{record.id}", done="cancelled")
 
 
 async def stream(ctx: PageContext) -> web.StreamResponse:

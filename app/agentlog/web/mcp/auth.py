@@ -3,6 +3,7 @@
 import logging
 from binascii import a2b_base64
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
@@ -24,7 +25,7 @@ class PartnerAuth:
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
-                return await handler(request, self._authenticate(request))
+                return await handler(request, await self._authenticate(request))
             except Refused as refusal:
                 return _refusal(request, refusal)
             except Exception:
@@ -33,7 +34,7 @@ class PartnerAuth:
 
         return handle
 
-    def _authenticate(self, request: web.Request) -> App:
+    async def _authenticate(self, request: web.Request) -> App:
         runtime, headers = self._runtime, request.headers
         if not runtime.store.available:
             raise Unavailable
@@ -44,7 +45,8 @@ class PartnerAuth:
             app_id, _, secret = a2b_base64(encoded.strip(), strict_mode=True).decode().partition(":")
         except ValueError:
             app_id = secret = ""
-        if scheme.lower() != "basic" or not (app := runtime.catalog.authenticate(app_id, secret)):
+        identify, guesses = partial(runtime.catalog.authenticate, app_id, secret), self._service.guesses
+        if scheme.lower() != "basic" or not (app := await guesses.check(request, "partner", app_id, secret, identify)):
             raise self._refuse(request, Code.INVALID_CREDENTIALS, app_id if app_id in runtime.catalog.apps else None)
         if barred := runtime.catalog.barred(app):
             raise self._refuse(request, barred, app.id)
@@ -54,6 +56,10 @@ class PartnerAuth:
     def _refuse(self, request: web.Request, code: Code, app_id: str | None) -> Refused:
         self._service.runtime.refusals.note(request.remote, "partner", code, app_id)
         return Refused(code)
+
+
+async def wrong_method(request: web.Request) -> web.Response:
+    return _refusal(request, Refused(Code.METHOD_NOT_ALLOWED))
 
 
 def _refusal(request: web.Request, refusal: Refused) -> web.Response:

@@ -156,7 +156,7 @@ class Endpoint:
             await self._streams.wait(delivery.start.run_id, delivery, allowed)
             return rpc.success(message.id, delivery.result())
         if message.method == "tools/list":
-            return rpc.success(message.id, {"tools": self._tools.listing(app)})
+            return rpc.success(message.id, {"tools": self._tools.listing(app, message.params)})
         if message.method == "ping":
             return rpc.success(message.id, {})
         raise RpcError(rpc.METHOD_NOT_FOUND, "Method not found.")

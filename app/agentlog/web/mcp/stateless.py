@@ -84,7 +84,7 @@ class Stateless:
         if method == "server/discover":
             return complete(DISCOVERY)
         if method == "tools/list":
-            return complete({"tools": self._tools.listing(app), **UNCACHEABLE})
+            return complete({"tools": self._tools.listing(app, params), **UNCACHEABLE})
         if method == "tools/call":
             admitted = await self._tools.call(app, params, None, listens=False)
             return complete(self._tasks.created(admitted)) | {"resultType": "task"}

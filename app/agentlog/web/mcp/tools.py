@@ -18,6 +18,7 @@ from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
 from agentlog.web.service import Service
 
 PREFIX = "agent_"
+NAMED_ARGUMENTS, NAME_CHARS = 10, 64  # how much a result repeats of the arguments that it refuses
 INPUT_SCHEMA = {
     "type": "object",
     "properties": {
@@ -54,13 +55,21 @@ class CallRefused(Exception):
         self.result = result
 
 
+class InvalidArguments(Refused):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(Code.INVALID_ARGUMENTS)
+        self.names = [name[:NAME_CHARS] for name in names[:NAMED_ARGUMENTS]]
+
+
 class Tools:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime = service, service.runtime
         self._described: dict[str, tuple[Offer, bytes]] = {}  # by id, for offers that look the same to every app
 
-    def listing(self, app: App) -> orjson.Fragment:
+    def listing(self, app: App, params: Json) -> orjson.Fragment:
         """The app's tools, as a JSON array. Only those with hubs are described anew each time."""
+        if params.get("cursor") not in (None, ""):
+            raise RpcError(INVALID_PARAMS, "cursor is not valid: the list has one page, so leave it out.")
         tools = []
         for offer_id, offer in self._runtime.catalog.offers(app).items():
             if (known := self._described.get(offer_id)) and known[0] is offer:
@@ -126,7 +135,11 @@ class Tools:
             if offer:
                 known["agent"] = public_agent(vars(offer.display))
                 known["authorizationRequirements"] = runtime.hubs.requirements(app, offer.setup.hubs)
-            raise CallRefused(tool_error(refusal.code, known)) from None
+            result = tool_error(refusal.code, known)
+            if isinstance(refusal, InvalidArguments):  # not in `errorDescription`, which never varies
+                result["structuredContent"]["invalidArguments"] = refusal.names
+                result["content"][0]["text"] += f" Unknown, missing or wrong: {', '.join(refusal.names)}."
+            raise CallRefused(result) from None
         return admitted
 
 
@@ -142,17 +155,21 @@ def _subject_and_labels(meta: object) -> tuple[str | None, dict[str, str]]:
 
 def _arguments(given: object) -> tuple[str, str, str | None]:
     """An unknown argument is refused: a misspelt `conversationId` would otherwise lose the conversation."""
-    if isinstance(given, dict) and given.keys() <= {"requestId", "message", "conversationId"}:
-        request_id, message, conversation = given.get("requestId"), given.get("message"), given.get("conversationId")
-        if (
-            isinstance(request_id, str)
-            and isinstance(message, str)
-            and isinstance(conversation, str | None)
-            and 0 < len(request_id.strip().encode()) <= limits.REQUEST_ID_BYTES
-            and len(message.encode()) <= limits.MESSAGE_BYTES
-            and message.strip()
-        ):
-            if conversation and not (len(conversation) == 32 and conversation.isascii() and conversation.isalnum()):
-                conversation = "-"  # matches no conversation, and has no space to confuse the idempotency digest
-            return request_id.strip(), message, conversation or None
-    raise Refused(Code.INVALID_ARGUMENTS)
+    given = given if isinstance(given, dict) else {}
+    request_id, message, conversation = (
+        given.get("requestId", ""),
+        given.get("message", ""),
+        given.get("conversationId"),
+    )
+    invalid = [name for name in given if name not in ("requestId", "message", "conversationId")]
+    if not (isinstance(request_id, str) and 0 < len(request_id.strip().encode()) <= limits.REQUEST_ID_BYTES):
+        invalid.append("requestId")
+    if not (isinstance(message, str) and len(message.encode()) <= limits.MESSAGE_BYTES and message.strip()):
+        invalid.append("message")
+    if not isinstance(conversation, str | None):
+        invalid.append("conversationId")
+    if invalid:
+        raise InvalidArguments(invalid)
+    if conversation and not (len(conversation) == 32 and conversation.isascii() and conversation.isalnum()):
+        conversation = "-"  # matches no conversation, and has no space to confuse the idempotency digest
+    return request_id.strip(), message, conversation or None
