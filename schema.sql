@@ -117,6 +117,13 @@ CREATE TABLE spending (
     PRIMARY KEY (day, app, company, agent, model)
 ) WITHOUT ROWID;
 
+-- The agents that took part in each run of a team. `started` and `run` are that run's `started_at` and `position`.
+CREATE TABLE participants (
+    agent_id TEXT, started INTEGER, run INTEGER, calls INTEGER NOT NULL, PRIMARY KEY (agent_id, started, run)
+) WITHOUT ROWID;
+
+-- The search index is in the tables `words_N`, which are made as the log grows: see app/agentlog/log/sqlite_index.py.
+
 -- The projector: whatever is inserted here sets off the triggers below. `run` is the position of the stream's start.
 CREATE VIEW projector (run, stream, type, at, envelope) AS
 SELECT (SELECT position FROM events WHERE stream = e.stream AND seq = 1), stream, type, at, envelope

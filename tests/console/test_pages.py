@@ -188,7 +188,8 @@ async def test_the_playgrounds_form_sent_twice_starts_one_run(server, visitor):
     [
         ("/runs?since=yesterday", 400),
         ("/runs?q=%00", 400),
-        ("/runs?status=odd&before=none&q=%ff", 200),
+        ("/runs?status=odd", 400),
+        ("/runs?before=none&q=%ff", 200),
         ("/runs/catalog", 404),
         ("/apps?first=-1", 400),
         ("/apps/nobody", 404),

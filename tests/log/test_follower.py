@@ -38,7 +38,8 @@ asyncio.run(main())
 
 async def perform(store, names, owner="operator:o'neil"):
     for name in names:
-        run = accept(store, f"run{name}", owner=owner, agent="bot", origin="operator" if ":" in owner else "partner")
+        origin = "operator" if ":" in owner else "partner"
+        run = accept(store, f"run{name}", owner=owner, agent="bot", origin=origin, strategy="debate")
         usage = {"prompt_tokens": 2, "completion_tokens": 1}
         run.append(EventType("step.finished"), {"agent_id": "bot", "ms": 0.5, "usage": usage}, {})
         end(run)

@@ -42,8 +42,8 @@ def history(rng):
         states[stream] = STATE_AFTER.get(kind, states.get(stream))
         facts, ms = {"conversation": f"c{n}", "odd": "\0 \\u0000 汉"}, rng.randrange(400) / 4
         if kind == "run.accepted":
-            facts |= {"owner": rng.choice(["a", "operator:b"]), "strategy": "solo", "turn": 1}
-            facts |= some(company="c", agent=rng.choice("xy"), call="k", session=f"session/{n % 3}")
+            facts |= {"owner": rng.choice(["a", "operator:b"]), "strategy": rng.choice(["solo", "relay"]), "turn": 1}
+            facts |= some(company="c", agent=rng.choice("xy"), call="k", subject="s", session=f"session/{n % 3}")
         elif kind == "run.ended":
             status = rng.choice(["completed", "failed", "cancelled"])
             facts |= {"status": status, "ms": ms, "tokens": n, "cost": n / 4} | some(code="CODE")
@@ -101,6 +101,6 @@ async def test_both_backends_have_the_same_tables_and_columns(tmp_path, database
         )
         in_postgres = await postgres.query(
             """SELECT table_name, column_name FROM information_schema.columns
-            WHERE table_schema = 'agentlog' AND table_name NOT IN ('format', 'nodes', 'leases')"""
+            WHERE table_schema = 'agentlog' AND table_name NOT IN ('format', 'nodes', 'leases', 'words')"""
         )
     assert set(in_sqlite) == set(in_postgres)

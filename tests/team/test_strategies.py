@@ -232,7 +232,7 @@ async def test_a_configured_team_runs_by_name_and_a_request_can_only_tighten_its
     assert (await api.attempt(team="panel", rounds=2, budget={"max_calls": 99})).status == 422
     await api.run()
     await api.run(agents=["b"])
-    assert [len((await api.get(f"/runs?agent={name}"))["runs"]) for name in ("panel", "b", "c")] == [2, 1, 0]
+    assert [len((await api.get(f"/runs?agent={name}"))["runs"]) for name in ("panel", "b", "c")] == [2, 4, 3]
 
 
 async def test_a_partner_calls_a_team_like_any_agent_and_hears_only_its_answer(serve, model):

@@ -182,6 +182,7 @@ class Eraser:
     async def _scrub(self) -> None:
         for _ in range(SCRUB_TRIES):
             with suppress(Unavailable):
+                await self._store.index.purge()
                 return await self._store.scrub()
             await asyncio.sleep(SCRUB_PAUSE)
         raise UserError(

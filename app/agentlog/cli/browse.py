@@ -1,6 +1,8 @@
 """`agentlog runs` and `tail`: what is on the log."""
 
 import asyncio
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,13 +20,16 @@ from agentlog.log.events.audit import CHECKPOINTS
 from agentlog.log.events.runs import RUN_ENDED, STEP_STREAMED
 from agentlog.log.evidence import position_before_last
 from agentlog.log.location import Location
+from agentlog.log.phrases import Match
+from agentlog.log.runs import find_run
 from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
-from agentlog.projections.view import RunSummary, summary_json
+from agentlog.projections.view import RunSummary, lag_json, match_json, summary_json
 from agentlog.runtime.queries import open_queries
 
-MAX_LIMIT = 10_000
 WIDE = 110  # a terminal with this many columns also gets the year, the caller and the tokens
+PROMPT_CHARS = 400
+LEAD_CHARS = 12  # before a match, which must fit in the column
 POLL_SECONDS = 0.1
 NOISE = (STEP_STREAMED.name, "checkpoint.signed")
 _SHOWN_FIELDS = ("step", "owner", "strategy", "actor", "app", "kind", "id", "hub", "code", "run")
@@ -32,33 +37,39 @@ _SHOWN_FIELDS = ("step", "owner", "strategy", "actor", "app", "kind", "id", "hub
 
 @click.command()
 @filter_options
-@click.option("--request-id", help="Only the runs that this requestId or Idempotency-Key started.")
-@click.option("-n", "--limit", default=20, show_default=True, type=click.IntRange(1, MAX_LIMIT))
+@click.option("-n", "--limit", default=20, show_default=True, type=click.IntRange(1, 10**15))
+@click.option("--cursor", metavar="RUN", help="Go on after this run, the last of an earlier page.")
 @json_option
 @with_location
-async def runs(location: Location, limit: int, as_json: bool, **filters: Any) -> None:
+async def runs(location: Location, limit: int, cursor: str | None, as_json: bool, **filters: Any) -> None:
     """Find runs, newest first."""
     async with open_queries(location) as queries:
         only = await checked_filter(queries, filters)
-        page = await queries.find(only, limit)
-        found = [await queries.summary(row) for row in page.runs]
+        before = None if cursor is None else await find_run(queries.store, await resolve_run(queries.store, cursor))
+        page = await queries.find(only, limit, before)
+        found = [await queries.summary(row, None if as_json else PROMPT_CHARS) for row in page.runs]
     if as_json:
-        print_json({"runs": [summary_json(run) for run in found], "more": page.next is not None})
-    elif not found:
+        listed = [summary_json(run) | match_json(page, run.id) for run in found]
+        print_json({"runs": listed, "more": page.next is not None, "next": page.next, **lag_json(page)})
+        return
+    if not found:
         show("There are no runs yet." if only == RunFilter() else "No runs match.")
     else:
-        show(_runs_table(found))
-        if page.next:
-            show(display.hint("There are older runs: raise --limit, or give --until."))
+        show(_runs_table(found, page.matches))
+    if page.next:
+        show(display.hint(f"There are older runs: raise --limit, or add --cursor {page.next[:12]}"))
+    if page.lag_seconds:
+        lag = duration(1000 * page.lag_seconds)
+        show(display.hint(f"The search index is {lag} behind, so newer runs were read one by one, which is slower."))
 
 
-def _runs_table(found: list[RunSummary]) -> Table:
+def _runs_table(found: list[RunSummary], matches: Mapping[str, Match]) -> Table:
     table, wide = display.table(), display.console().width >= WIDE
     for name in ["RUN", "STARTED (UTC)", "STATUS", *["CALLER"] * wide, "AGENT"]:
         table.add_column(name, no_wrap=True, max_width=20)
     for name in ["TIME", *["TOKENS"] * wide]:
         table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("PROMPT", ratio=1, no_wrap=True)
+    table.add_column("MATCH" if matches else "PROMPT", ratio=1, no_wrap=True)
     for run in found:
         table.add_row(
             plain(run.id[:12], "bold"),
@@ -68,9 +79,17 @@ def _runs_table(found: list[RunSummary]) -> Table:
             one_line(run.agent or run.strategy),
             "" if run.duration_ms is None else duration(run.duration_ms),
             *[f"{run.tokens:,}" if run.tokens else ""] * wide,
-            plain("(erased)", "dim") if run.erased else one_line(run.prompt),
+            _gist(run, matches.get(run.id)),
         )
     return table
+
+
+def _gist(run: RunSummary, match: Match | None) -> Text:
+    if not match:
+        return plain("(erased)", "dim") if run.erased else one_line(run.prompt)
+    before, text, after = (re.sub(r"\s+", " ", part) for part in (match.before, match.text, match.after))
+    lead = before if len(before) <= LEAD_CHARS else f"…{before[1 - LEAD_CHARS :]}"
+    return Text.assemble(plain(lead), plain(text, "bold reverse"), plain(after), no_wrap=True, overflow="ellipsis")
 
 
 @click.command()

@@ -15,7 +15,7 @@ from agentlog.audit.comparison import compare
 from agentlog.cli.display import diff_lines, duration, facts, hint, money, plain, progress, show, status
 from agentlog.cli.options import config_option, json_option, server_options, with_location
 from agentlog.cli.output import print_json
-from agentlog.cli.selection import checked_filter, filter_options, open_source
+from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
 from agentlog.cli.trace import render_trace
 from agentlog.engine.records import load_record
 from agentlog.errors import UserError
@@ -49,7 +49,7 @@ async def replay(
     """
     from agentlog.audit.replay import replay as replay_source
 
-    if everything == (source is not None) or (source and any(filters.values())):
+    if everything == (source is not None) or (source and given_filters(filters)):
         raise click.UsageError("Give either a SOURCE, or --all and its filters.")
     redefine = None
     if config_file:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ import click
 from agentlog.cli.options import Command
 from agentlog.cli.output import printable
 from agentlog.errors import UserError
-from agentlog.log.event import DAY, HOUR, SECOND, Erased, now
+from agentlog.log.event import Erased
+from agentlog.log.filters import STATUS_WORDS, BadFilter, read_filter
 from agentlog.log.location import Location
-from agentlog.log.runs import STATUSES, runs_with_prefix
+from agentlog.log.runs import runs_with_prefix
 from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
 from agentlog.runtime.queries import Queries
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from agentlog.audit.source import Source
 
 _RUN = re.compile("[0-9a-fA-F]{1,32}")
-_UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY}
+_UNITS = {"s": timedelta(seconds=1), "m": timedelta(minutes=1), "h": timedelta(hours=1), "d": timedelta(days=1)}
 
 
 async def resolve_run(store: Store, prefix: str) -> str:
@@ -70,27 +71,38 @@ async def open_source(location: Location, source: str) -> AsyncIterator["Source"
         raise click.ClickException(printable(f"{source} is sealed, but holds no run that agentlog wrote")) from None
 
 
-def _parse_time(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+def _parse_time(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
     if text is None:
         return None
-    if ago := re.fullmatch(r"(\d{1,6})([smhd])", text):
-        return now() - int(ago[1]) * _UNITS[ago[2]]
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
+        if ago := re.fullmatch(r"(\d{1,6})([smhd])", text):
+            return datetime.now(UTC) - int(ago[1]) * _UNITS[ago[2]]
+        return datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
         raise click.BadParameter("give a time such as 2027-01-31T09:00, or an age such as 30m, 12h or 7d") from None
-    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)
 
 
 def filter_options(command: Command) -> Command:
-    """Each option is passed to the command under the name of its field in `RunFilter`."""
+    """Each option is passed to the command under the name that `read_filter` gives it."""
     for option in reversed(
         [
-            click.option("--app", "owner", metavar="ID", help="Only this app's runs."),
+            click.option(
+                "--text", "q", metavar="PHRASE", help="Only runs with this in a message, answer or tool call."
+            ),
+            click.option("--subject", help="Only those about this subject."),
+            click.option("--label", metavar="NAME[=VALUE]", multiple=True, help="Only those with it. Repeatable."),
+            click.option("--app", metavar="ID", help="Only this app's."),
             click.option("--company", metavar="ID", help="Only this company's."),
-            click.option("--agent", metavar="NAME", help="Only calls to this agent or team, by name or id."),
+            click.option("--agent", metavar="NAME", help="Only those that this agent or team took part in."),
+            click.option("--strategy", metavar="NAME", help="Only those of this strategy."),
+            click.option("--tool", metavar="NAME", help="Only those that called this tool."),
+            click.option("--status", multiple=True, type=click.Choice(list(STATUS_WORDS)), help="Repeatable."),
+            click.option("--code", help="Only those that ended with this error code."),
             click.option("--conversation", metavar="ID", help="Only the turns of this conversation."),
-            click.option("--status", "statuses", multiple=True, type=click.Choice(STATUSES), help="Repeatable."),
+            click.option("--session", "session_id", metavar="ID", help="Only those of this session of the team API."),
+            click.option(
+                "--request-id", metavar="ID", help="Only those that this requestId or Idempotency-Key started."
+            ),
             click.option("--since", metavar="TIME", callback=_parse_time, help="A time in UTC, or an age such as 12h."),
             click.option("--until", metavar="TIME", callback=_parse_time, help="Likewise."),
         ]
@@ -99,11 +111,16 @@ def filter_options(command: Command) -> Command:
     return command
 
 
+def given_filters(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
 async def checked_filter(queries: Queries, options: dict[str, Any]) -> RunFilter:
-    """Raises `UserError` if it names an agent or a team that does not exist."""
-    only = RunFilter(**options)
-    if only.agent:
-        catalog = await queries.catalog()
-        if not (only.agent in catalog.named or only.agent in catalog.agents or only.agent in catalog.teams):
-            raise UserError(f"there is no agent or team {only.agent!r}")
+    """A bad one is refused by its option's name, and so is an app, company, agent or team that does not exist."""
+    try:
+        only = read_filter(**options)
+    except BadFilter as error:
+        params = click.get_current_context().command.params
+        raise click.BadParameter(error.problem, param=next(p for p in params if p.name == error.name)) from None
+    await queries.check(only)
     return only

@@ -33,11 +33,17 @@ class Follower:
     def wake(self) -> None:
         """The log has grown, here or on another node."""
         self._grown.set()
+        self._store.index.grown.set()
 
     async def run(self) -> None:
         """Keep every report current, for ever. While the log does not grow, it does nothing."""
         if self._store.format < FORMAT_VERSION:  # it was opened only to sign, and its tables are not today's
             return
+        async with asyncio.TaskGroup() as tasks:  # apart, so that the sums stay current while the index gives way
+            tasks.create_task(self._store.index.keep_current())
+            await self._keep_reports_current()
+
+    async def _keep_reports_current(self) -> None:
         while True:
             self._grown.clear()
             try:
@@ -67,6 +73,12 @@ class Follower:
         if store.format == 1:  # where triggers keep the tables, in the commit
             return list(await store.query(sql, *params)), []
         return (await self.snapshot(report, sql, *params))[:2]
+
+    async def unstored(self, report: Report) -> list[Values]:
+        """The report's rows that its table lacks. A store of format 1 has no such table."""
+        if self._store.format == 1:
+            return await self.fold(report, 0, await self._store.settled())
+        return (await self.snapshot(report, "SELECT NULL"))[1]
 
     async def snapshot(self, report: Report, sql: str, *params: object) -> tuple[list[Values], list[Values], int]:
         """As `read`, with the position up to which the rows reach."""

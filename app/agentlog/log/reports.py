@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 
 from agentlog.log.event import DAY, HOUR, Row
-from agentlog.log.origin import Origin
+from agentlog.log.origin import FORK_OWNER, Origin
 from agentlog.log.upcasting import upcast
 
 Values = Sequence[Any]
@@ -149,4 +149,22 @@ SPENDING = Report(
     fold=_spend,
 )
 
-REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING)
+
+def _take_part(outcomes: Iterable[Values]) -> Iterator[Values]:
+    for started_at, run, envelope in outcomes:
+        if agent := orjson.loads(envelope).get("agent_id"):
+            yield agent, started_at, run, 1
+
+
+# A run that called one agent alone is found by `runs.agent`. A fork is no agent's run.
+PARTICIPANTS = Report(
+    table="participants",
+    key=("agent_id", "started", "run"),
+    measures={"calls": sum},
+    reads=("runs.started_at", "runs.position", "event.envelope"),
+    source=f"""{EVENTS_OF_RUNS} WHERE event.type IN ('step.finished', 'step.failed')
+        AND runs.strategy <> 'solo' AND runs.owner <> '{FORK_OWNER}' """,
+    fold=_take_part,
+)
+
+REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING, PARTICIPANTS)

@@ -1,19 +1,26 @@
-"""The one query for runs, behind `agentlog runs`, `replay --all`, `GET /runs` and the console.
+"""The one query for runs, behind every command, API and page that takes filters.
 
 No filter may make the database sort the whole table. So an OR is never sent: each alternative is a query of its own
 along one index, and their pages are merged here.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
+from agentlog.log.content_search import CANDIDATES, ContentSearch, Reach, reach_of
+from agentlog.log.contents import facet, label_facet
 from agentlog.log.keys import Keys
+from agentlog.log.origin import FORK_OWNER
+from agentlog.log.phrases import Match
+from agentlog.log.reports import PARTICIPANTS
 from agentlog.log.runs import RUN_COLUMNS, RunRow, find_run, prefix_range, runs_with_prefix
 from agentlog.log.store import Store
 from agentlog.log.teams import newest_stream
 
+LAST = 2**62  # beyond any position or time
 COMMON_PREFIX_RUNS = 500  # with this many matches, walking back in time fills a page sooner than fetching them all
 
 
@@ -23,7 +30,7 @@ class RunFilter:
 
     owner: str | None = None  # an app's id, or one of the operator's own callers
     company: str | None = None
-    agent: str | None = None  # the name or id of the agent or team that was called
+    agent: str | None = None  # the name or id of the agent or team that was called, or of an agent that took part
     strategy: str | None = None
     conversation: str | None = None
     session_id: str | None = None  # of the team API; if the id was used again, the latest session
@@ -33,11 +40,20 @@ class RunFilter:
     request_id: str | None = None
     id_prefix: str | None = None
     any_id: str | None = None  # a request id, a conversation's id, or the start of a run's id
+    code: str | None = None  # with which it failed, or was cancelled
+    subject: str | None = None  # as `checked_subject` gives it
+    labels: tuple[tuple[str, str | None], ...] = ()  # all of these names, each with its value if one is given
+    tool: str | None = None  # by its name at its hub
+    text: str | None = None  # a phrase, with at least one word
+
+    @property
+    def facets(self) -> set[str]:
+        return {label_facet(*label) for label in self.labels} | ({facet("tool", self.tool)} if self.tool else set())
 
     @property
     def needs_keys(self) -> bool:
-        """Request ids and session ids are looked up by their keyed digests."""
-        return (self.request_id, self.session_id, self.any_id) != (None, None, None)
+        """Request ids, session ids and subjects are looked up by their keyed digests."""
+        return (self.request_id, self.session_id, self.any_id, self.subject) != (None, None, None, None)
 
 
 class HasId(Protocol):
@@ -50,12 +66,15 @@ class HasId(Protocol):
 class RunPage(NamedTuple):
     runs: list[RunRow]
     next: str | None  # if there are older runs, the id of the last one here
+    matches: Mapping[str, Match] = MappingProxyType({})  # by run, where it has the filter's `text`
+    lag_seconds: float = 0  # how far the index is behind, if it was needed and is not nearly current
 
 
 class _Condition(NamedTuple):
     sql: str
     params: Sequence[object]
     narrow: bool = False  # it matches few runs, which an index finds
+    source: str | None = None  # its runs in order of time, as a table that takes the same parameters
 
 
 async def find_runs(
@@ -66,19 +85,76 @@ async def find_runs(
     *,
     keys: Keys | None = None,
     callees: Mapping[str, HasId] | None = None,
+    complete: bool = True,
 ) -> RunPage:
     """Newest first. To page on, pass the last run of the previous page as `before`.
 
     `keys` must be given if the filter `needs_keys`. `callees` is the catalog's `named`; without it `agent` is an id.
+    If the index lags, a `complete` search reads all that it lacks, and any other only the newest of that.
     """
-    conditions = _column_conditions(only, callees or {})
-    if before:
-        conditions.append(_Condition("(started_at, position) < (?, ?)", [before.started_at, before.position]))
+    groups = [[condition] for condition in _column_conditions(only)]
+    groups += await _alternatives(store, only, keys, callees or {})
+    if only.text is None and not only.facets:
+        runs = await _by_time(store, groups, limit + 1, before)
+        return RunPage(runs[:limit], runs[limit - 1].id if len(runs) > limit else None)
+    search = ContentSearch(store, only.text, only.facets)
+    if any(all(condition.narrow for condition in group) for group in groups):  # few enough to read them all
+        pages, lag_seconds = _pages_by_time(store, groups, before), 0.0
+    else:
+        reach = await reach_of(store, complete=complete)
+        pages, lag_seconds = _pages_by_index(store, search, reach, only, groups, before), reach.lag_seconds
+    runs = []
+    matches: dict[str, Match] = {}
+    async for page in pages:
+        async for run, match in search.matching(page):
+            if len(runs) == limit:
+                return RunPage(runs, runs[-1].id, matches, lag_seconds)
+            runs.append(run)
+            if match:
+                matches[run.id] = match
+    return RunPage(runs, None, matches, lag_seconds)
+
+
+async def _by_time(store: Store, groups: list[list[_Condition]], limit: int, before: RunRow | None) -> list[RunRow]:
+    cursor = [_Condition("(started_at, position) < (?, ?)", [before.started_at, before.position])] if before else []
     found: dict[int, RunRow] = {}
-    for choice in product(*await _alternatives(store, only, keys)):
-        found |= {run.position: run for run in await _select(store, [*conditions, *choice], limit + 1)}
-    runs = sorted(found.values(), key=lambda run: (run.started_at, run.position), reverse=True)
-    return RunPage(runs[:limit], runs[limit - 1].id if len(runs) > limit else None)
+    for choice in product(*groups):
+        found |= {run.position: run for run in await _select(store, [*choice, *cursor], limit)}
+    return sorted(found.values(), key=lambda run: (run.started_at, run.position), reverse=True)[:limit]
+
+
+async def _pages_by_time(
+    store: Store, groups: list[list[_Condition]], before: RunRow | None
+) -> AsyncIterator[list[RunRow]]:
+    while runs := await _by_time(store, groups, CANDIDATES, before):
+        yield runs
+        before = runs[-1]
+
+
+async def _pages_by_index(
+    store: Store,
+    search: ContentSearch,
+    reach: Reach,
+    only: RunFilter,
+    groups: list[list[_Condition]],
+    before: RunRow | None,
+) -> AsyncIterator[list[RunRow]]:
+    """In the order of the log, from which that of time differs only as far as the nodes' clocks do."""
+    first, last = 0, LAST
+    if (only.since, only.until) != (None, None):
+        span = "SELECT min(position + 0), max(position + 0) FROM runs WHERE started_at >= ? AND started_at < ?"
+        ((first, last),) = await store.query(span, only.since or 0, LAST if only.until is None else only.until)
+        if first is None:
+            return
+    either = [
+        _Condition(f"({' OR '.join(c.sql for c in group)})", [param for c in group for param in c.params])
+        for group in groups
+    ]
+    async for positions in search.candidates(reach, min(last + 1, before.position if before else LAST)):
+        runs = await _select(store, [_at_positions(positions), *either], len(positions))
+        yield sorted(runs, key=lambda run: run.position, reverse=True)
+        if positions[-1] <= first:
+            return
 
 
 async def owners(store: Store) -> list[str]:
@@ -86,12 +162,11 @@ async def owners(store: Store) -> list[str]:
     return [owner for (owner,) in await store.query("SELECT owner FROM quotas")]
 
 
-def _column_conditions(only: RunFilter, callees: Mapping[str, HasId]) -> list[_Condition]:
-    callee = callees.get(only.agent or "")
+def _column_conditions(only: RunFilter) -> list[_Condition]:
     values = {
         "owner = ?": only.owner,
         "company = ?": only.company,
-        "agent = ?": callee.id if callee else only.agent,
+        "code = ?": only.code,
         "started_at >= ?": only.since,
         "started_at < ?": only.until,
     }
@@ -103,16 +178,22 @@ def _column_conditions(only: RunFilter, callees: Mapping[str, HasId]) -> list[_C
     return conditions
 
 
-async def _alternatives(store: Store, only: RunFilter, keys: Keys | None) -> list[list[_Condition]]:
+async def _alternatives(
+    store: Store, only: RunFilter, keys: Keys | None, callees: Mapping[str, HasId]
+) -> list[list[_Condition]]:
     """A run must meet one condition of each list. So an empty list matches nothing."""
     groups = []
-    if only.statuses:
-        groups.append([_partly_indexed("status", status, unindexed="completed") for status in set(only.statuses)])
+    if statuses := only.statuses or (("failed", "cancelled") if only.code else ()):
+        groups.append([_partly_indexed("status", status, unindexed="completed") for status in set(statuses)])
+    if only.agent is not None:
+        groups.append(await _by_agent(store, only.agent, callees.get(only.agent)))
     if only.id_prefix is not None:
         groups.append(await _by_prefix(store, only.id_prefix))
     if not only.needs_keys:
         return groups
     assert keys, "this filter needs the master key"
+    if only.subject is not None:
+        groups.append(await _by_subject(store, keys, only.subject, only.owner))
     if only.session_id is not None:
         groups.append(await _by_session(store, keys, only.session_id))
     if only.request_id is not None:
@@ -136,6 +217,37 @@ def _in_conversation(conversation: str) -> _Condition:
 def _by_ids(run_ids: list[str]) -> list[_Condition]:
     sql = f"position IN (SELECT position FROM events WHERE seq = 1 AND stream IN ({', '.join('?' * len(run_ids))}))"
     return [_Condition(sql, run_ids, narrow=True)] if run_ids else []
+
+
+def _at_positions(positions: Iterable[int]) -> _Condition:
+    return _Condition(f"position IN ({', '.join(map(str, positions))})", [], narrow=True)
+
+
+async def _by_agent(store: Store, name: str, callee: HasId | None) -> list[_Condition]:
+    """A fallback takes part through its backends."""
+    agent_id = callee.id if callee else name
+    member_ids = {agent_id, *(backend.id for backend in getattr(callee, "backends", ()))}
+    conditions = [_Condition("agent = ?", [agent_id])]
+    if recent := [run for member, _, run, _ in await store.follower.unstored(PARTICIPANTS) if member in member_ids]:
+        conditions.append(_at_positions(recent))
+    took_part = "EXISTS (SELECT 1 FROM participants WHERE agent_id = ? AND started = started_at AND run = position)"
+    columns = RUN_COLUMNS.replace("position", "run AS position").replace("started_at", "started AS started_at")
+    source = f"(SELECT {columns} FROM participants JOIN runs ON position = run WHERE agent_id = ?) AS runs"
+    return conditions + [_Condition(took_part, [member], source=source) for member in member_ids if store.format > 1]
+
+
+async def subject_digests(store: Store, keys: Keys, subject: str, owner: str | None) -> list[str]:
+    """What the subject is called in this owner's runs, or in each owner's."""
+    apps = {None if ":" in name else name for name in ([owner] if owner else await owners(store))}
+    return [keys.subject(app, subject) for app in apps]
+
+
+async def _by_subject(store: Store, keys: Keys, subject: str, owner: str | None) -> list[_Condition]:
+    """A fork has the digest of its parent's app."""
+    digests = await subject_digests(store, keys, subject, None if owner == FORK_OWNER else owner)
+    if not digests or store.format == 1:
+        return []
+    return [_Condition(f"subject IN ({', '.join('?' * len(digests))})", digests, narrow=True)]
 
 
 async def _by_prefix(store: Store, prefix: str) -> list[_Condition]:
@@ -172,6 +284,9 @@ async def _select(store: Store, conditions: list[_Condition], limit: int) -> lis
         # Apply the narrow conditions first. Left to itself, SQLite avoids the sort by walking all of an app's runs.
         source = f"(WITH few AS MATERIALIZED (SELECT * FROM runs WHERE {_all_of(narrow)}) SELECT * FROM few) AS runs"
     where = _all_of(broad or narrow)
+    if not narrow and (leader := next((c for c in broad if c.source), None)):
+        broad.remove(leader)
+        source, where, broad = leader.source or source, _all_of(broad), [leader, *broad]
     sql = f"SELECT {RUN_COLUMNS} FROM {source} WHERE {where} ORDER BY started_at DESC, position DESC LIMIT ?"
     params = [param for condition in narrow + broad for param in condition.params]
     return [RunRow(*row) for row in await store.query(sql, *params, limit)]

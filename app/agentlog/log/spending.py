@@ -56,7 +56,7 @@ async def usage_by(store: Store, query: UsageQuery, names: Mapping[str, str]) ->
         {"GROUP BY " + ", ".join(wanted) if wanted else ""}"""
     if store.format == 1:  # it has no such table
         stored: list[Values] = []
-        recent = await store.follower.fold(SPENDING, 0, await store.settled())
+        recent = await store.follower.unstored(SPENDING)
     else:
         stored, recent = await store.follower.read(SPENDING, sql, first, end, *only.values())
     groups = defaultdict(list)

@@ -23,6 +23,7 @@ from agentlog.log.appender import COLUMNS, Append, Conflict
 from agentlog.log.migrations import FORMAT_VERSION, UpgradeCheck
 from agentlog.log.quotas import QuotaUse
 from agentlog.log.reports import Report
+from agentlog.log.sqlite_index import SqliteIndex
 from agentlog.log.store import SELECT_HASHES, InvalidWrite, Rows, Store
 
 logger = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ class SqliteStore(Store):
     def __init__(self, folder: Path, write: bool) -> None:
         super().__init__(write)
         self.path = folder / FILE_NAME
+        self.index = SqliteIndex(self, self._run_script)
         self._resources = AsyncExitStack()
         self._write_lock = asyncio.Lock()
         self._writing: aiosqlite.Connection | None = None
@@ -172,13 +174,10 @@ class SqliteStore(Store):
         # A script takes no parameters, but it is one trip to the thread, and appends wait for each trip.
         values = ", ".join(f"json_extract(value, '$.{column}')" for column in report.columns)
         unmoved, quoted = f"name = '{report.table}' AND position = {after}", rows.replace("'", "''")
-        async with self._writer_connection() as db:
-            await db.executescript(f"""
-                BEGIN;
-                INSERT INTO {report.table} ({", ".join(report.columns)}) SELECT {values} FROM json_each('{quoted}')
-                WHERE EXISTS (SELECT 1 FROM reports WHERE {unmoved}) {report.on_conflict};
-                UPDATE reports SET position = {until} WHERE {unmoved};
-                COMMIT;""")
+        await self._run_script(f"""
+            INSERT INTO {report.table} ({", ".join(report.columns)}) SELECT {values} FROM json_each('{quoted}')
+            WHERE EXISTS (SELECT 1 FROM reports WHERE {unmoved}) {report.on_conflict};
+            UPDATE reports SET position = {until} WHERE {unmoved};""")
 
     async def hashes(self, after: int, until: int) -> bytes:
         # As one row, like `query_many`.
@@ -204,6 +203,10 @@ class SqliteStore(Store):
             ((busy, *_),) = await db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
             raise Unavailable
+
+    async def _run_script(self, statements: str) -> None:
+        async with self._writer_connection() as db:
+            await db.executescript(f"BEGIN; {statements} COMMIT;")
 
     @asynccontextmanager
     async def _writer_connection(self) -> AsyncIterator[aiosqlite.Connection]:

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
@@ -23,6 +23,9 @@ from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
 from agentlog.log.reports import REPORTS, Report
 from agentlog.log.upcasting import decode
+
+if TYPE_CHECKING:
+    from agentlog.log.text_index import TextIndex
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +45,7 @@ class InvalidWrite(ValueError):
 class Store(ABC):
     format = FORMAT_VERSION  # lower in an old store that was opened without upgrading it
     available = True  # False while this node cannot be sure that it is current
+    index: "TextIndex"
     nodes = 1  # how many servers share the store
 
     def __init__(self, writable: bool) -> None:
@@ -117,6 +121,7 @@ class Store(ABC):
         """Make every derived table and index again from the events."""
         await self.rebuild_tables([report.table for report in REPORTS])
         await self.follower.catch_up(*REPORTS)
+        await self.index.rebuild()
 
     # Appending
 

@@ -12,6 +12,7 @@ from agentlog.log.events import Json
 from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
 from agentlog.log.events.runs import Admission, Reason, Result, RunInput
 from agentlog.log.runs import RunRow
+from agentlog.log.search import RunPage
 from agentlog.messages import Message
 from agentlog.projections.record import Attempt, Record
 
@@ -230,6 +231,14 @@ def summary_json(run: RunSummary) -> Json:
 def _omission(record: Record) -> list[str]:
     omitted = record.ended and record.ended.envelope.get("omitted")
     return [f"the turns up to {omitted} were left out, to fit the model's context"] if omitted else []
+
+
+def match_json(page: RunPage, run_id: str) -> Json:
+    return {"match": page.matches[run_id]._asdict()} if run_id in page.matches else {}
+
+
+def lag_json(page: RunPage) -> Json:
+    return {"index_lag_seconds": page.lag_seconds} if page.lag_seconds else {}
 
 
 def run_view(record: Record, at: int | None = None) -> RunView:

@@ -9,13 +9,15 @@ from agentlog.errors import UserError
 from agentlog.log.keys import Keys, load_keys
 from agentlog.log.location import Location
 from agentlog.log.runs import RunRow
-from agentlog.log.search import RunFilter, RunPage, find_runs, owners
+from agentlog.log.search import HasId, RunFilter, RunPage, find_runs, owners
 from agentlog.log.spending import UsageQuery, UsageRow, usage_by
 from agentlog.log.store import Store
 from agentlog.projections.view import RunSummary, run_summary
 
 if TYPE_CHECKING:
     from agentlog.catalog.state import CatalogState
+
+EACH_PAGE = 500
 
 
 class Queries:
@@ -24,11 +26,33 @@ class Queries:
     def __init__(self, store: Store, data_dir: Path, keys: Keys | None = None, catalog: "CatalogState | None" = None):
         self.store, self._data_dir, self._keys, self._catalog = store, data_dir, keys, catalog
 
-    async def find(self, only: RunFilter, limit: int, before: RunRow | None = None) -> RunPage:
-        """Newest first. To page on, pass the last run of the previous page as `before`."""
+    async def find(
+        self, only: RunFilter, limit: int, before: RunRow | None = None, *, complete: bool = True
+    ) -> RunPage:
+        """As `find_runs`."""
         keys = await self.keys() if only.needs_keys else None
-        callees = (await self.catalog()).named if only.agent else None
-        return await find_runs(self.store, only, limit, before, keys=keys, callees=callees)
+        callees = await self._callees() if only.agent else None
+        return await find_runs(self.store, only, limit, before, keys=keys, callees=callees, complete=complete)
+
+    async def each(self, only: RunFilter) -> AsyncIterator[RunRow]:
+        """Every run that matches, newest first, however far the index lags."""
+        before = None
+        while True:
+            page = await self.find(only, EACH_PAGE, before)
+            for before in page.runs:
+                yield before
+            if not page.next:
+                return
+
+    async def check(self, only: RunFilter) -> None:
+        """Raises `UserError` if the filter names an app, a company, an agent or a team that does not exist."""
+        await self._require_known(only.owner, only.company)
+        if only.agent and only.agent not in await self._callees():
+            raise UserError(f"there is no agent or team {only.agent!r}")
+
+    async def _callees(self) -> dict[str, HasId]:
+        catalog = await self.catalog()
+        return {**catalog.agents, **catalog.teams, **catalog.named}
 
     async def summary(self, row: RunRow, prompt_chars: int | None = None) -> RunSummary:
         """Reads only the run's first event. `prompt_chars` keeps a list of long prompts small."""

@@ -15,7 +15,7 @@ from agentlog.projections.usage import usage_csv, usage_json
 from agentlog.web.admin import ROOT
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
-from agentlog.web.wire import HttpError, json_response
+from agentlog.web.wire import HttpError, json_response, query_of
 
 _DIMENSION = f"({'|'.join(DIMENSIONS)})"
 
@@ -40,9 +40,9 @@ def routes(service: Service) -> list[Route]:
 
 
 async def _usage(service: Service, request: web.Request, caller: Caller) -> web.Response:
-    given = dict(request.query)
+    given = query_of(request, ["by"])
     if "by" in given:
-        given["by"] = ",".join(request.query.getall("by"))
+        given["by"] = ",".join(given["by"])
     asked = validate(_REQUEST, given)
     by = tuple(dict.fromkeys(asked.by.split(",")))
     try:

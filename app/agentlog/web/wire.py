@@ -1,7 +1,7 @@
 """JSON in and out of HTTP."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import orjson
@@ -57,3 +57,12 @@ async def read_json(request: web.Request) -> Any:
         return orjson.loads((await read_body(request)).removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError as error:
         raise BadJson(str(error)) from None
+
+
+def query_of(request: web.Request, repeatable: Collection[str]) -> dict[str, Any]:
+    """Those that are repeatable as lists. Any other is refused if it is repeated, since one value would be lost."""
+    given = {name: request.query.getall(name) for name in request.query}
+    for name, values in given.items():
+        if len(values) > 1 and name not in repeatable:
+            raise HttpError(400, f"{name[:64]}: must be given once")
+    return {name: values if name in repeatable else values[0] for name, values in given.items()}

@@ -28,6 +28,9 @@ SQLITE = [
         day INTEGER, app TEXT, company TEXT, agent TEXT, model TEXT, calls INTEGER NOT NULL,
         prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL, millis INTEGER NOT NULL,
         picos INTEGER NOT NULL, PRIMARY KEY (day, app, company, agent, model)) WITHOUT ROWID""",
+    """CREATE TABLE participants (
+        agent_id TEXT, started INTEGER, run INTEGER, calls INTEGER NOT NULL, PRIMARY KEY (agent_id, started, run)
+    ) WITHOUT ROWID""",
     *_BOTH,
 ]
 
@@ -46,5 +49,11 @@ POSTGRES = [
         day bigint, app text COLLATE "C", company text COLLATE "C", agent text COLLATE "C", model text COLLATE "C",
         calls bigint NOT NULL, prompt_tokens bigint NOT NULL, completion_tokens bigint NOT NULL,
         millis bigint NOT NULL, picos bigint NOT NULL, PRIMARY KEY (day, app, company, agent, model))""",
+    """CREATE TABLE participants (
+        agent_id text COLLATE "C", started bigint, run bigint, calls bigint NOT NULL,
+        PRIMARY KEY (agent_id, started, run))""",
+    'CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL)',
+    "ALTER TABLE words ALTER tokens SET STATISTICS 0",
+    "CREATE INDEX words_by_token ON words USING gin (tokens)",
     *_BOTH,
 ]

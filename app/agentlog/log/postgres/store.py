@@ -14,6 +14,7 @@ from agentlog.log.events.catalog import CATALOG
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
 from agentlog.log.migrations import UpgradeCheck
 from agentlog.log.postgres.connections import QUERY_SECONDS, TRANSFER_SECONDS, Connections, connect, numbered, storable
+from agentlog.log.postgres.index import PostgresIndex
 from agentlog.log.postgres.node import Node
 from agentlog.log.postgres.pages import Pages
 from agentlog.log.postgres.setup import prepare
@@ -36,6 +37,7 @@ class PostgresStore(Store):
         self._looking_up, self._scanning = Connections(READERS, reader), Connections(READERS, reader)
         self._pages = Pages(self._looking_up)
         self._writing = Connections(2, partial(connect, url)) if write else None
+        self.index = PostgresIndex(self, self._write_with)
         self._node = Node(url, self._subscribed, self.wake, self.follower.wake, self._give_up_runs)
 
     @classmethod

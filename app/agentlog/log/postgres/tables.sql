@@ -1,4 +1,4 @@
--- The agentlog store, on PostgreSQL. The tables before `format` are those of schema.sql, which explains them.
+-- The agentlog store, on PostgreSQL. The tables before `words` are those of schema.sql, which explains them.
 -- Text is compared by its bytes, as in SQLite, and payloads are `bytea`: `jsonb` would rewrite what was hashed.
 
 -- IF NOT EXISTS would ask for the right to create a schema even of a user who has been given one.
@@ -94,6 +94,15 @@ CREATE TABLE spending (
     picos bigint NOT NULL,
     PRIMARY KEY (day, app, company, agent, model)
 );
+
+CREATE TABLE participants (
+    agent_id text COLLATE "C", started bigint, run bigint, calls bigint NOT NULL, PRIMARY KEY (agent_id, started, run)
+);
+
+-- The search index: the tokens of the run at each position.
+CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL);
+ALTER TABLE words ALTER tokens SET STATISTICS 0;
+CREATE INDEX words_by_token ON words USING gin (tokens);
 
 -- One row: the format version, and whether `agentlog migrate` has yet to finish.
 CREATE TABLE format (version bigint NOT NULL, migrating boolean NOT NULL);

@@ -1,10 +1,13 @@
 """The list of runs, with its search and filters."""
 
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
 
 from aiohttp import web
 
-from agentlog.log.event import SECOND
+from agentlog.audit.filters import REPEATABLE, Filters
+from agentlog.log.filters import BadFilter, read_filter
 from agentlog.log.runs import STATUSES, find_run
 from agentlog.log.search import RunFilter, RunPage, owners
 from agentlog.web.console.auth import Page
@@ -20,13 +23,15 @@ async def search(ctx: PageContext) -> web.Response:
     only, problems = _read_filter(ctx)
     if not problems:
         before = await find_run(store, ctx.param("before"))
-        page = await ctx.operations.find(only, PAGE_RUNS, before)
+        page = await ctx.operations.find(only, PAGE_RUNS, before, complete=False)
         await ctx.service.runtime.reads.note(ctx.caller.name, "search", [row.id for row in page.runs])
     return ctx.render(
         "runs",
         400 if problems else 200,
         runs=[await ctx.operations.summary(row, PROMPT_CHARS) for row in page.runs],
         older=page.next,
+        matches=page.matches,
+        lag_seconds=page.lag_seconds,
         owners=await owners(store),
         statuses=STATUSES,
         problems=problems,
@@ -35,22 +40,20 @@ async def search(ctx: PageContext) -> web.Response:
 
 def _read_filter(ctx: PageContext) -> tuple[RunFilter, dict[str, str]]:
     """The filter that the form asks for, and what is wrong with its fields."""
-    times, problems = {}, {}
+    given: dict[str, Any] = {name: ctx.param(name) or None for name in Filters.model_fields}
+    given["q"] = ctx.param("text") or None  # on this page, `q` is an id
+    problems = {}
+    for name in REPEATABLE:
+        given[name] = [value for value in ctx.request.query.getall(name, ()) if value]
     for name in filter(ctx.param, ("since", "until")):
         try:
-            moment = datetime.fromisoformat(ctx.param(name))
-            times[name] = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) * SECOND
-        except (ValueError, OverflowError):
-            problems[name] = "must be a time, such as 2027-01-31T09:30"
-    only = RunFilter(
-        owner=ctx.param("app") or None,
-        agent=ctx.param("agent") or None,
-        statuses=(ctx.param("status"),) if ctx.param("status") else (),
-        since=times.get("since"),
-        until=times.get("until"),
-        any_id=ctx.param("q") or None,
-    )
-    return only, problems
+            given[name] = datetime.fromisoformat(ctx.param(name))
+        except ValueError:
+            given[name], problems[name] = None, "must be a time, such as 2027-01-31T09:30"
+    try:
+        return replace(read_filter(**given), any_id=ctx.param("q") or None), problems
+    except BadFilter as error:
+        return RunFilter(), problems | {"text" if error.name == "q" else error.name: error.problem}
 
 
 PAGES: list[Page] = [("GET", "/runs", search, Role.operator)]

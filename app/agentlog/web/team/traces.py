@@ -1,26 +1,22 @@
 """The routes that read past runs: `/runs`, `/history` and `/health`."""
 
-from datetime import datetime
-
 from aiohttp import web
 
-from agentlog.log.event import SECOND
+from agentlog.audit.filters import REPEATABLE
 from agentlog.log.events import Json
 from agentlog.log.runs import find_run
-from agentlog.log.search import RunFilter
 from agentlog.log.teams import outline
 from agentlog.projections.record import Record
 from agentlog.projections.spans import run_detail, run_entry
 from agentlog.projections.team import result
-from agentlog.projections.view import run_outline, run_view
+from agentlog.projections.view import lag_json, match_json, run_outline, run_view
 from agentlog.web.service import Service
 from agentlog.web.team.feed import existing_run
 from agentlog.web.team.requests import Listing, RunsQuery
 from agentlog.web.tokens import Caller
-from agentlog.web.wire import HttpError, json_response
+from agentlog.web.wire import HttpError, json_response, query_of
 
 LISTED_PROMPT_CHARS = 2000
-_STATUSES = {"ok": ("completed",), "error": ("failed", "cancelled")}
 
 
 class TraceRoutes:
@@ -43,13 +39,15 @@ class TraceRoutes:
         return {"records": records}
 
     async def listing(self, request: web.Request, caller: Caller) -> web.Response:
-        query = RunsQuery.read(request.query)
+        query = RunsQuery.read(query_of(request, REPEATABLE) | {"session_id": request.query.get("session_id") or None})
+        only = query.checked()
         before = await find_run(self._store, query.cursor) if query.cursor else None
         if query.cursor and not before:
             raise HttpError(400, "cursor: must be the `next` of an earlier page")
-        page = await self._service.operations(caller.name).find(_filter(query), query.limit, before)
+        page = await self._service.operations(caller.name).find(only, query.limit, before, complete=False)
         await self._service.runtime.reads.note(caller.name, "search", [row.id for row in page.runs])
-        return json_response({"runs": [await self._entry(row.id) for row in page.runs], "next": page.next})
+        runs = [await self._entry(row.id) | match_json(page, row.id) for row in page.runs]
+        return json_response({"runs": runs, "next": page.next, **lag_json(page)})
 
     async def one(self, request: web.Request, caller: Caller) -> web.Response:
         row = await existing_run(self._store, request.match_info["id"])
@@ -60,20 +58,3 @@ class TraceRoutes:
     async def _entry(self, run_id: str) -> Json:
         run = run_outline(Record.of(await outline(self._store, run_id, replies=False)))
         return run_entry(run) | {"prompt": run.prompt and run.prompt[:LISTED_PROMPT_CHARS]}
-
-
-def _filter(query: RunsQuery) -> RunFilter:
-    return RunFilter(
-        owner=query.app,
-        company=query.company,
-        agent=query.agent,
-        strategy=query.strategy,
-        session_id=query.session_id or None,
-        statuses=_STATUSES.get(query.status, (query.status,)) if query.status else (),
-        since=_microseconds(query.since),
-        until=_microseconds(query.until),
-    )
-
-
-def _microseconds(time: datetime | None) -> int | None:
-    return None if time is None else round(time.timestamp() * SECOND)

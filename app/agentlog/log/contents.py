@@ -1,0 +1,86 @@
+"""What a search can find in a run: its texts, and its facets, which are its labels and the tools that it called."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import TypeVar
+
+import orjson
+
+from agentlog.limits import KIB
+from agentlog.log.event import Row
+from agentlog.log.events.runs import RUN_ACCEPTED, STEP_FINISHED, STEP_STARTED
+from agentlog.log.phrases import tokens
+from agentlog.log.reports import Values
+from agentlog.log.upcasting import upcast
+from agentlog.messages import Message, ToolCall
+
+T = TypeVar("T")
+
+# For a query that joins `runs` with `events AS event`: the columns that `contents_of` takes, and the events it needs.
+COLUMNS = "runs.position, event.type, event.version, event.envelope, event.payload"
+WANTED = """(event.type IN ('run.accepted', 'step.finished')
+    OR event.type = 'step.started' AND event.envelope LIKE '%"kind":"tool"%')"""
+LONG_CHARS = 32 * KIB  # more than this is worked on in a thread, so that calls are not held up
+
+_HUB_STEP = re.compile(r"/tool/\d+$")
+_ESCAPE = re.compile(r"\\[\\bfnrt]")
+
+
+def facet(kind: str, value: str) -> str:
+    """As a token. No word or seam has this form."""
+    return f"{kind}_{blake2b(value.encode(), digest_size=8).hexdigest()}"
+
+
+def label_facet(name: str, value: str | None) -> str:
+    return facet("label", name if value is None else f"{name}={value}")
+
+
+@dataclass(slots=True)
+class Contents:
+    texts: list[tuple[str, str]] = field(default_factory=list)  # each after where it is: see `Match`
+    facets: set[str] = field(default_factory=set)
+
+    def tokens(self) -> set[str]:
+        return self.facets.union(*(tokens(text) for _, text in self.texts))
+
+    async def apply(self, work: Callable[["Contents"], T]) -> T:
+        if sum(len(text) for _, text in self.texts) > LONG_CHARS:
+            return await asyncio.to_thread(work, self)
+        return work(self)
+
+
+def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
+    """By the position of each run. Erased events give nothing."""
+    runs: dict[int, Contents] = {}
+    for run, type, version, envelope, payload in rows:
+        if payload is None:
+            continue
+        contents = runs.get(run) or runs.setdefault(run, Contents())
+        if type == RUN_ACCEPTED.name:
+            given = orjson.loads(payload)
+            contents.texts.append(("message", given.get("text", "")))
+            for name, value in given.get("labels", {}).items():
+                contents.facets |= {label_facet(name, None), label_facet(name, value)}
+        elif type == STEP_FINISHED.name and not _is_a_tools_result(envelope):
+            reply = orjson.loads(payload)
+            contents.texts.append(("answer", reply.get("text", "")))
+            if "data" in reply:
+                contents.texts += [("arguments", _readable(call)) for call in Message.of_reply("", reply["data"]).calls]
+        elif type == STEP_STARTED.name:
+            started = upcast(Row(0, "", 0, type, version, 0, envelope, b"", b"", None, payload))
+            if tool := started.payload.get("tool"):
+                contents.facets.add(facet("tool", tool))
+    return runs
+
+
+def _is_a_tools_result(envelope: str) -> bool:
+    return '"agent_id"' not in envelope and bool(_HUB_STEP.search(orjson.loads(envelope).get("step", "")))
+
+
+def _readable(call: ToolCall) -> str:
+    """Without JSON's escapes, which would hide letters, or join an `n` to the word after a line break."""
+    parsed = call.parsed()
+    return call.arguments if parsed is None else _ESCAPE.sub(" ", orjson.dumps(parsed).decode())
