@@ -48,6 +48,7 @@ class Code(StrEnum):
     QUOTA_EXCEEDED = "QUOTA_EXCEEDED", "The application's execution quota is used up."
     MCP_AUTHORIZATION_REQUIRED = "MCP_AUTHORIZATION_REQUIRED", "A downstream system requires authorization."
     SKILL_DRIFTED = "SKILL_DRIFTED", "A tool has changed since its skill was published."
+    ANSWER_INCOMPLETE = "ANSWER_INCOMPLETE", "The model's answer was cut short or filtered."
     BUDGET_EXCEEDED = "BUDGET_EXCEEDED", "The execution exceeded its budget."
     CONTEXT_TOO_LONG = "CONTEXT_TOO_LONG", "The message is too long for the model, even with no earlier turns."
     EXECUTION_CANCELLED = "EXECUTION_CANCELLED", "The execution was cancelled."

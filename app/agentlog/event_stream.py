@@ -1,21 +1,25 @@
 """Reading server-sent events from bytes that arrive in any pieces."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 
 class ServerEvent(NamedTuple):
     data: bytes
     id: str | None  # the latest that the stream has given
+    name: str | None = None
 
 
 class EventStreamParser:
     """Works on bytes, so that a character split between chunks stays whole, and U+2028 ends no line."""
 
-    def __init__(self, max_event_bytes: int) -> None:
-        self._max_event_bytes = max_event_bytes
+    def __init__(self, max_event_bytes: int, on_stray: Callable[[bytes], None] | None = None) -> None:
+        """`on_stray` is given each line that is neither a known field nor a comment."""
+        self._max_event_bytes, self._on_stray = max_event_bytes, on_stray
         self._partial_line = bytearray()
         self._data: list[bytes] = []
         self._id: str | None = None
+        self._name: str | None = None
         self._event_bytes = 0
         self._after_cr = False  # a CR LF may be split between two chunks
 
@@ -38,8 +42,8 @@ class EventStreamParser:
                 self._read_field(line)
                 continue
             if self._data:
-                events.append(ServerEvent(b"\n".join(self._data), self._id))
-            self._data, self._event_bytes = [], 0
+                events.append(ServerEvent(b"\n".join(self._data), self._id, self._name))
+            self._data, self._name, self._event_bytes = [], None, 0
         return events
 
     def _read_field(self, line: bytes) -> None:
@@ -49,3 +53,7 @@ class EventStreamParser:
             self._data.append(value)
         elif name == b"id":
             self._id = value.decode(errors="replace")
+        elif name == b"event":
+            self._name = value.decode(errors="replace")
+        elif self._on_stray and name not in (b"", b"retry"):
+            self._on_stray(line)

@@ -41,6 +41,10 @@ DEFINITION_CACHE_BYTES = 16 * MIB
 
 # Headers of a model agent or a hub
 HEADERS = 32
+
+# An agent's `output_schema`
+OUTPUT_SCHEMA_BYTES = 32 * KIB
+OUTPUT_SCHEMA_DEPTH = 24
 # Subjects, labels and search
 SUBJECT_CHARS = 256
 LABELS = 16

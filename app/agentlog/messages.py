@@ -10,6 +10,31 @@ import orjson
 Json = dict[str, Any]
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][\w-]{0,63}", re.ASCII)
+_FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
+# The finish reasons, in every protocol, that say that the model was through. Any other may mean that it was cut short.
+_GOOD_ENDINGS = frozenset(
+    ("stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use", "eos", "eos_token", "completed")
+)
+NO_JSON = object()
+
+
+def ends_an_answer(finish_reason: str | None) -> bool:
+    return finish_reason is None or finish_reason.lower() in _GOOD_ENDINGS
+
+
+def json_in(text: str) -> Any:
+    """The JSON value that is the whole of a reply, bare or in one code fence, or else `NO_JSON`."""
+    fenced = _FENCED.fullmatch(text.strip())
+    return _exact_json(fenced[1] if fenced else text)
+
+
+def _exact_json(text: str) -> Any:
+    """A value that cannot be passed on unchanged, such as a number too large, counts as none."""
+    try:
+        value = json.loads(text)
+        return value if orjson.loads(orjson.dumps(value)) == value else NO_JSON
+    except (ValueError, TypeError, RecursionError):
+        return NO_JSON
 
 
 def tool_name(text: str) -> str:
@@ -25,12 +50,9 @@ class ToolCall:
     own: Json = field(default_factory=dict)  # the provider's own fields, such as a signature
 
     def parsed(self) -> Json | None:
-        """The arguments, if they are a JSON object that can be sent on unchanged. A number too large cannot."""
-        try:
-            value = json.loads(self.arguments)
-            return value if isinstance(value, dict) and orjson.loads(orjson.dumps(value)) == value else None
-        except (ValueError, TypeError, RecursionError):
-            return None
+        """The arguments, if they are a JSON object that can be sent on unchanged."""
+        value = _exact_json(self.arguments)
+        return value if isinstance(value, dict) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,19 +127,21 @@ class ModelRequest:
     temperature: float | None
     max_tokens: int | None
     extra: Json  # the agent's `extra_body`
+    output_schema: Json | None = None
 
     def identity(self) -> Json:
         """All that makes this the same question as another. Its digest is on the record, so this shape is frozen.
 
         A new field may be added only if it is left out while unset.
         """
-        return {
+        identity = {
             "model": self.model,
             "system": self.system,
             "messages": [[message.role, *map(_part_identity, message.parts)] for message in self.messages],
             "tools": [[tool.name, tool.description, tool.schema] for tool in self.tools],
             "options": [self.temperature, self.max_tokens, self.extra],
         }
+        return identity | {"output_schema": self.output_schema} if self.output_schema else identity
 
 
 def _part_identity(part: Part) -> str | list[str]:

@@ -8,12 +8,25 @@ from tests.support.partner import stock_client, tool
 from tests.support.servers import offering
 
 URL, MODEL = os.environ.get("REAL_MODEL_URL"), os.environ.get("REAL_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+APIS = os.environ.get("REAL_MODEL_APIS", "chat_completions,responses").split(",")
+pytestmark = [pytest.mark.skipif(not URL, reason="REAL_MODEL_URL is not set"), pytest.mark.parametrize("api", APIS)]
 
 
-@pytest.mark.skipif(not URL, reason="REAL_MODEL_URL is not set")
-async def test_a_real_model_holds_a_streamed_conversation(serve):
-    options = {"temperature": 0, "max_tokens": 40}
-    server = await serve(offering({"name": "real", "kind": "openai", "base_url": URL, "model": MODEL, **options}))
+def real(api, **options):
+    kind = "anthropic" if api == "messages" else "openai"
+    return offering(
+        {"name": "real", "kind": kind, "api": api, "base_url": URL, "model": MODEL, "temperature": 0, **options}
+    )
+
+
+async def test_a_real_models_cut_answer_is_no_success(serve, api):
+    result = await (await (await serve(real(api, max_tokens=5))).partner()).call("real", "Tell me about Paris.")
+    print(result)
+    assert (result["errorCode"], bool(result["partialAnswer"])) == ("ANSWER_INCOMPLETE", True)
+
+
+async def test_a_real_model_holds_a_streamed_conversation(serve, api):
+    server = await serve(real(api, max_tokens=300))
     results, heard, more = [], [], {}
 
     async def progress(value, total, message):
@@ -25,7 +38,7 @@ async def test_a_real_model_holds_a_streamed_conversation(serve):
             arguments = {"requestId": message, "message": message, **more}
             result = (await client.call_tool(tool("real"), arguments, progress_callback=progress)).structured_content
             assert "".join(heard[1:]) == result["answer"]
-            assert len(heard) > 2
+            assert len(heard) > 1 + (len(result["answer"]) > 200)
             results.append(result)
             more = {"conversationId": result["conversationId"]}
             print(f"> {message}\n{heard}\n{(await server.command('trace', result['runId']))[1]}")

@@ -13,7 +13,7 @@ from agentlog.errors import Refused
 from agentlog.event_stream import EventStreamParser
 from agentlog.log.keys import Keys
 from agentlog.outbound.calls import CallFailed
-from agentlog.outbound.chat_completions import Completion
+from agentlog.outbound.chat_completions import Decoder
 from agentlog.web.mcp.cursors import Cursor, Cursors, read_cursor
 from tests.support.mutations import mutants
 from tests.support.partner import tool
@@ -61,13 +61,12 @@ def test_any_chunks_make_a_reply_that_can_be_recorded_or_a_failed_call():
     }
     replies = 0
     for chunk in mutants({"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}, 3000):
-        completion = Completion(Deaf())
+        decoder = Decoder(Deaf())
         with suppress(CallFailed):
-            completion.add(orjson.dumps(chunk))
-            completion.add(orjson.dumps(chunk))
-            reply = completion.reply()
-            assert isinstance(reply.text, str)
-            replies += bool(orjson.dumps([reply.data, reply.usage]))
+            decoder.feed(b"data: %b\n\n" % orjson.dumps(chunk) * 2)
+            reply = decoder.end()
+            assert isinstance(reply.message.text, str)
+            replies += bool(orjson.dumps([reply.message.reply_data(), reply.usage]))
     assert 100 < replies < 3000
 
 

@@ -96,13 +96,12 @@ async def test_a_bad_call_is_told_to_the_model_and_nothing_is_sent(hub, model, s
     await rebuilt_requests(server, result["runId"])
 
 
-async def test_arguments_go_as_they_are_unless_max_tokens_cut_them_off(hub, model, serve):
+async def test_arguments_go_as_they_are(hub, model, serve):
     hub.tools["refund"]["inputSchema"] = {"type": "object"}
     odd = {"note": None, "$text": [1], "名": "\u2028", "n": 2**63}
-    model.script += [calls(("refund", ""), ("refund", odd), ("refund", ""), finish="length"), "Done."]
+    model.script += [calls(("refund", ""), ("refund", odd)), "Done."]
     await ask(await serve(desk(model, hub.url)))
     assert sorted(hub.called("refund"), key=len) == [{}, odd]
-    assert "not a whole" in told(model)[2]
 
 
 async def test_a_bound_past_64_bits_does_not_spoil_a_listing(hub, model, serve):

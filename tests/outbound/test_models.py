@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 
 from agentlog.outbound.calls import CallFailed
+from agentlog.outbound.chat_completions import Decoder
 from agentlog.outbound.models import complete
 from tests.support.model import CUT, DONE, chunk, says
 from tests.support.servers import offering
@@ -12,18 +13,11 @@ from tests.support.servers import offering
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
 
 
-class Deaf:
-    def text(self, fragment):
-        pass
-
-    unseen = text
-
-
 @pytest.fixture
 def reply_to(http, model):
     async def reply(*script):
         model.script.append(script[0] if isinstance(script[0], web.Response) else list(script))
-        return await complete(http, model.url, None, {"messages": []}, Deaf())
+        return await complete(http, f"{model.url}/chat/completions", {}, {"messages": []}, Decoder())
 
     return reply
 
@@ -64,9 +58,8 @@ def piece(arguments, name=None, **fields):
     ],
 )
 async def test_tool_calls_are_put_together(reply_to, fragments, expected):
-    reply = await reply_to(*(chunk(tool_calls=[fragment]) for fragment in fragments), DONE)
-    found = reply.data["message"]["tool_calls"]
-    assert [(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in found] == expected
+    reply = await reply_to(*(chunk(tool_calls=[fragment]) for fragment in fragments), chunk(finish="stop"), DONE)
+    assert [(call.id, call.name, call.arguments) for call in reply.message.calls] == expected
 
 
 @pytest.mark.parametrize(
@@ -82,13 +75,13 @@ async def test_tool_calls_are_put_together(reply_to, fragments, expected):
 )
 async def test_an_answer_is_complete_and_counted_however_it_ends(reply_to, script):
     reply = await reply_to(*script)
-    assert (reply.text, reply.usage) == ("Hello", USAGE)
+    assert (reply.message.text, reply.usage) == ("Hello", USAGE)
 
 
 async def test_text_that_arrives_a_byte_at_a_time_is_exact(reply_to):
     words = "a\u2028b\u2029c\u0085d\r\n😀"
     wire = b"data: %b\r\n\r\n" % orjson.dumps(chunk(words, finish="stop"))
-    assert (await reply_to(*(item for byte in wire for item in (bytes([byte]), 0.0005)))).text == words
+    assert (await reply_to(*(item for byte in wire for item in (bytes([byte]), 0.0005)))).message.text == words
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ async def test_runs_recorded_just_before_a_change_trace_replay_and_recover_as_th
     assert [(await api.result(run_id)).body["final"] for run_id in cut] == finals
     assert (await partner.call("clerk", "Refund 7.", "cut"))["answer"] == first["answer"]
     recovered = model.requests[before:]
-    assert all(body["model"] == "gpt-4o-mini" and "store" in body and REWORDED not in words(body) for body in recovered)
+    assert all(body["model"] == "gpt-6-luna" and "store" in body and REWORDED not in words(body) for body in recovered)
     assert not {"Do debate.", "Do consensus.", "Do relay."} & finished & set(map(words, recovered))
     assert len(hub.called("refund")) == writes
 

@@ -1,6 +1,6 @@
 """What a later version of agentlog might change, done to this process."""
 
-from agentlog.catalog.agents import PROVIDERS
+from agentlog.catalog.agents import PROVIDERS, ModelAgent
 from agentlog.catalog.prompts import PROMPTS, ROUNDS
 from agentlog.outbound import chat_completions
 
@@ -14,7 +14,12 @@ def change_prompts(monkeypatch):
 
 def change_defaults(monkeypatch):
     for kind, provider in PROVIDERS.items():
-        monkeypatch.setitem(PROVIDERS, kind, provider._replace(model=f"{kind}-next", max_tokens_field="most_tokens"))
+        monkeypatch.setitem(
+            PROVIDERS,
+            kind,
+            provider._replace(model=f"{kind}-next", max_tokens=provider.max_tokens and 999),
+        )
+    monkeypatch.setattr(ModelAgent, "is_openai_model", True)  # so the limit on tokens gets another name
     for strategy, rounds in ROUNDS.items():
         monkeypatch.setitem(ROUNDS, strategy, rounds + 1)
 

@@ -48,7 +48,7 @@ def free_port():
 
 def environment(**variables):
     """This one, without whatever would steer agentlog or reach a provider."""
-    steering = ("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_")
+    steering = ("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_", "ANTHROPIC_")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(steering) or k == "AGENTLOG_KEY"}  # a test's own
     return kept | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "app")])} | variables
 

@@ -17,6 +17,7 @@ URL, MODEL = os.environ.get("REAL_MODEL_URL"), os.environ.get("REAL_MODEL", "Hug
 )
 async def test_a_team_of_real_models_reaches_an_answer(start, strategy, steps):
     real = {"kind": "openai", "base_url": URL, "model": MODEL, "temperature": 0, "max_tokens": 40}
+    real["accept_incomplete"] = True  # a small model seldom stops by itself
     api = await start({"name": "writer", **real}, {"name": "critic", "role": "checks facts", **real})
     result = await api.run("What is the capital of France?", strategy=strategy, rounds=2)
     print(json.dumps(result, indent=1))

@@ -83,7 +83,9 @@ class ForkJournal(LiveJournal):
         if not (attempts := steps.get(step.name)) or (lists_tools and self.parent.foreign):
             return None  # a file does not get to say which tools there are
         last = attempts[-1]
-        settled = last.finished or (last.failed and last.failed.envelope["reason"] in ("error", "timeout"))
+        settled = last.finished or (
+            last.failed and last.failed.envelope["reason"] in ("error", "timeout", "incomplete")
+        )
         earlier = not lists_tools and attempts[0].started.seq < steps[self.changes.at][0].started.seq
         return last if settled and (earlier or step.is_asked_by(last)) else None
 

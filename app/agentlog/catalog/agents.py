@@ -1,12 +1,23 @@
 """Agent definitions, one class for each kind."""
 
+import re
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import orjson
-from pydantic import BeforeValidator, Discriminator, Field, JsonValue, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from agentlog import limits
 from agentlog.catalog.fields import (
+    AnyCase,
     Count,
     Definition,
     Headers,
@@ -19,20 +30,40 @@ from agentlog.catalog.fields import (
     WebAddress,
     Words,
     derived_id,
+    origin,
 )
+from agentlog.catalog.output_schemas import OutputSchema
+
+Api = Literal["chat_completions", "responses", "messages"]
 
 
 class Provider(NamedTuple):
     base_url: str
     key_variable: str
     model: str
-    max_tokens_field: str
+    apis: tuple[Api, ...]  # the first is the default at an address of the user's own
+    api: Api  # the default at the provider's
+    max_tokens: int | None = None  # where a request must have a limit
 
 
+_OPENAI_APIS: tuple[Api, ...] = ("chat_completions", "responses")
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-4o-mini", "max_completion_tokens"),
-    "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY", "deepseek-flash", "max_tokens"),
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6-luna", _OPENAI_APIS, "responses"),
+    "deepseek": Provider(
+        "https://api.deepseek.com", "DEEPSEEK_API_KEY", "deepseek-flash", _OPENAI_APIS, "chat_completions"
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com", "ANTHROPIC_API_KEY", "claude-sonnet-5-6", ("messages",), "messages", 16_000
+    ),
 }
+# An `extra_body` with one of these was written for Chat Completions, and Responses would refuse it.
+_CHAT_FIELDS = frozenset((
+    "frequency_penalty", "logit_bias", "logprobs", "max_completion_tokens", "max_tokens", "modalities", "n",
+    "prediction", "presence_penalty", "reasoning_effort", "response_format", "seed", "stop",
+    "verbosity", "web_search_options",
+))  # fmt: skip
+_OPENAI_HOST = re.compile(r"https://([\w-]+\.)*(api\.openai\.com|(openai|cognitiveservices)\.azure\.com)([:/]|$)")
+_OPENAI_MODEL = re.compile(r"(\w+/)?(gpt-[5-9]|o\d($|-))")
 
 
 class Callee(Definition):
@@ -58,6 +89,7 @@ class BaseAgent(Callee):
     skills: list[Id] = []
     general: bool = False  # the general assistant is never shown to partners
     system_prompt: str | None = None  # only models read it
+    output_schema: OutputSchema | None = None
 
     @property
     def answerers(self) -> list["AnyAgent"]:
@@ -69,9 +101,16 @@ class BaseAgent(Callee):
         """Those of them that are models."""
         return [agent for agent in self.answerers if isinstance(agent, ModelAgent)]
 
+    @property
+    def output_schema_text(self) -> str | None:
+        return orjson.dumps(self.output_schema).decode() if self.output_schema else None
+
     def pinned(self) -> dict[str, Any]:
-        """As a run pins it: with every default written out, so that a later change of one leaves the run alone."""
-        return self.model_dump(mode="json")
+        """As a run pins it: with every default written out, so that a later change of one leaves the run alone.
+
+        Its schema is pinned as text, so that a prompt which quotes it can refer to it.
+        """
+        return self.model_dump(mode="json") | {"output_schema": self.output_schema_text}
 
 
 class MockAgent(BaseAgent):
@@ -85,14 +124,17 @@ class EchoAgent(BaseAgent):
 
 
 class Price(Definition):
-    """Per million tokens."""
+    """Per million tokens. Input that a provider's cache reads or writes costs the same as any, unless it is priced."""
 
     input: Annotated[float, Field(ge=0, le=1e9)]
     output: Annotated[float, Field(ge=0, le=1e9)]
+    cached_input: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    cache_write: Annotated[float, Field(ge=0, le=1e9)] | None = None
 
 
 class ModelAgent(BaseAgent):
-    kind: Literal["openai", "deepseek"]
+    kind: Literal["openai", "deepseek", "anthropic"]
+    api: Annotated[Api, AnyCase] | None = None
     model: str | None = None
     base_url: WebAddress | None = None
     api_key: Secret | None = None
@@ -101,6 +143,7 @@ class ModelAgent(BaseAgent):
     headers_env: HeaderVariables | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
+    accept_incomplete: bool = False
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     max_concurrent: Annotated[Count, Field(gt=0)] | None = None
     timeout: Seconds | None = None
@@ -112,7 +155,7 @@ class ModelAgent(BaseAgent):
     @field_validator("extra_body")
     @classmethod
     def _leaves_the_protocol_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if taken := sorted(body.keys() & {"messages", "stream", "tools"}):
+        if taken := sorted(body.keys() & {"messages", "input", "stream", "tools"}):
             raise ValueError(f"cannot set {', '.join(taken)}")
         try:
             if orjson.loads(orjson.dumps(body)) == body:
@@ -120,6 +163,13 @@ class ModelAgent(BaseAgent):
         except TypeError:
             pass
         raise ValueError("must be plain JSON, with finite numbers of at most 64 bits")
+
+    @field_validator("api")
+    @classmethod
+    def _is_spoken(cls, api: Api | None, info: ValidationInfo) -> Api | None:
+        if api and (provider := PROVIDERS.get(info.data.get("kind", ""))) and api not in provider.apis:
+            raise ValueError(f"must be {' or '.join(provider.apis)} for this kind")
+        return api
 
     @property
     def provider(self) -> Provider:
@@ -129,8 +179,28 @@ class ModelAgent(BaseAgent):
     def model_name(self) -> str:
         return self.model or self.provider.model
 
+    @property
+    def at_provider(self) -> bool:
+        return self.base_url is None or origin(self.base_url) == origin(self.provider.base_url)
+
+    @property
+    def api_name(self) -> Api:
+        if self.api:
+            return self.api
+        is_providers = self.at_provider and _CHAT_FIELDS.isdisjoint(self.extra_body)
+        return self.provider.api if is_providers else self.provider.apis[0]
+
+    @property
+    def token_limit(self) -> int | None:
+        return self.max_tokens or self.provider.max_tokens
+
+    @property
+    def is_openai_model(self) -> bool:
+        """Whether OpenAI's own rules hold: at its address, at Azure's, or for one of its models behind a gateway."""
+        return bool(_OPENAI_HOST.match(self.base_url or self.provider.base_url) or _OPENAI_MODEL.match(self.model_name))
+
     def pinned(self) -> dict[str, Any]:
-        return super().pinned() | {"model": self.model_name}
+        return super().pinned() | {"model": self.model_name, "api": self.api_name, "max_tokens": self.token_limit}
 
 
 class HttpAgent(BaseAgent):
@@ -193,12 +263,29 @@ class FallbackAgent(BaseAgent):
         ]
         return {**data, "backends": backends}
 
+    @field_validator("backends")
+    @classmethod
+    def _answer_alike(cls, backends: list[Backend]) -> list[Backend]:
+        if any(backend.output_schema for backend in backends):
+            raise ValueError("cannot have an output_schema each: give it to the fallback itself")
+        return backends
+
     @property
     def answerers(self) -> list["AnyAgent"]:
         return list(self.backends)
 
     def pinned(self) -> dict[str, Any]:
         return super().pinned() | {"backends": [backend.pinned() for backend in self.backends]}
+
+
+def unpinned(agent: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an agent that a run pinned. Before runs pinned an `api`, there was only Chat Completions."""
+    fields = {"api": "chat_completions"} | agent if agent["kind"] in PROVIDERS else dict(agent)
+    if isinstance(schema := agent.get("output_schema"), str):
+        fields["output_schema"] = orjson.loads(schema)
+    if "backends" in agent:
+        fields["backends"] = [unpinned(backend) for backend in agent["backends"]]
+    return fields
 
 
 AnyAgent = MockAgent | EchoAgent | ModelAgent | HttpAgent | CliAgent | FallbackAgent

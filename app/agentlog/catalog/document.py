@@ -12,7 +12,7 @@ from agentlog.catalog.problems import Path, Problem
 from agentlog.errors import UserError
 
 # These hold any JSON. No field gives their values a type, so unquoted ones are read as JSON reads them.
-UNTYPED = frozenset({"extra_body", "unless"})
+UNTYPED = frozenset({"extra_body", "output_schema", "unless"})
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?", re.IGNORECASE)
 
 

@@ -33,6 +33,8 @@ _EVERY_RUN = {
     "long_arguments": '{"omitted": "The arguments are too long to repeat here."}',
     "long_result": "${result}\n[The rest of this result is left out.]",
     "no_answer": "[This turn ended with no reply. Any action that it took still stands.]",
+    "output_schema": "Give your final answer as nothing but one JSON value that fits this JSON Schema:\n${schema}",
+    "unfit_answer": "That answer does not fit the JSON Schema: ${problems}. Give the corrected JSON, and nothing else.",
 }
 _MEMBERS = _EVERY_RUN | {"you_are": "\n\nYou are ${name}.", "you_are_with_role": "\n\nYou are ${name} (${role})."}
 _REPLY = "\n\n[${name}]\n${text}"

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from agentlog import limits
-from agentlog.catalog.agents import Agent, AnyAgent
+from agentlog.catalog.agents import Agent, AnyAgent, unpinned
 from agentlog.catalog.entries import Budget, Context, Coordinator, Options, SkillVersion
 from agentlog.catalog.fields import Definition, restored
 from agentlog.catalog.problems import Invalid, Problem
@@ -50,7 +50,7 @@ class Setup(Definition):
         for name, version in recorded["rules"].items():
             if version > RULES.get(name, 0):
                 raise UserError(f"the run follows version {version} of the rule {name[:40]!r}: upgrade agentlog")
-        setup: Setup = restored(cls, recorded)
+        setup: Setup = restored(cls, recorded | {"agents": [unpinned(agent) for agent in recorded["agents"]]})
         return setup
 
     @cached_property

@@ -138,6 +138,8 @@ def _report(result: Result, display: CallDisplay, receipt_file: Path | None, as_
         print_json({**result.content, "receipt": result.receipt})
     elif "answer" in result.content:
         display.answer(result.answer)
+        if result.content.get("answerIncomplete"):
+            display.note("The answer was cut short.")
     if result.receipt:
         receipt = orjson.dumps(result.receipt).decode()
         if not as_json:

@@ -92,6 +92,8 @@ def render_trace(run: RunView, full: bool) -> Iterator[RenderableType]:
         yield from _text("Answer", run.answer, full)
     elif run.detail:
         yield from _text("No answer", run.detail, full)
+    if run.partial_answer:
+        yield from _text("Partial answer", run.partial_answer, full)
 
 
 def render_header(run: RunView) -> Iterator[Text]:
@@ -140,7 +142,7 @@ def render_exchange(step: StepView, exchange: Json) -> Iterator[RenderableType]:
             yield indented(response["text"])
         if "data" in response:
             yield plain("\n".join(outline(response["data"], "  ")), "dim" if response["text"] else "")
-    elif exchange["error"]:
+    if exchange["error"]:
         yield heading("Error")
         yield indented(exchange["error"], display.BAD)
 

@@ -29,6 +29,11 @@ class Result:
         return str(self.content.get("answer", ""))
 
     @property
+    def output(self) -> Any:
+        """The answer as a value, from an agent with an output schema."""
+        return self.content.get("output")
+
+    @property
     def run_id(self) -> str | None:
         return self.content.get("runId")
 

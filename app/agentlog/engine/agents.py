@@ -10,6 +10,7 @@ from agentlog.engine.gates import Gates
 from agentlog.engine.kinds import AGENT_KINDS, Question
 from agentlog.engine.run import Pieces, Run
 from agentlog.engine.steps import Outcome
+from agentlog.engine.structured import Correcting, TakeTurn, with_verdict
 from agentlog.engine.tool_loop import Answer, ToolLoop, Transcript
 from agentlog.log.references import joined
 from agentlog.projections.memory import Recalled
@@ -37,7 +38,9 @@ class AgentSteps:
     async def ask(self, run: Run, step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome:
         text = joined(message)
         fitting = Fitting(run.memory, agent.id, text) if run.memory.turns else None
-        take_turn = partial(self._take_turn, run, agent, text, answering, fitting)
+        take_turn: TakeTurn = partial(self._take_turn, run, agent, text, answering, fitting)
+        if agent.output_schema:
+            take_turn = Correcting(run, agent, take_turn)
         if run.setup.hubs and agent.models and any(skill.tools for skill in run.setup.skills_of(agent)):
             return await ToolLoop(self._dispatcher, run, agent).ask(step, take_turn)
         return (await take_turn(step, None)).outcome
@@ -59,11 +62,13 @@ class AgentSteps:
             step = AGENT_KINDS[agent.kind](question, agent)
             step.answering, step.has_backup = answering, agent is not holder.answerers[-1]
             step.holder = holder
+            if holder.output_schema:
+                step.act = with_verdict(step.act, holder.output_schema)
             if isinstance(agent, ModelAgent) and step.leaves:
                 step.gate = self._gates.of(agent)
             return await run.journal.step(step)
 
-        errors, too_long = [], True
+        errors, too_long, cut = [], True, None
         for n, agent in enumerate(holder.answerers, 1):
             place = name if agent is holder else f"{name}/backend/{n}"
             if fitting and isinstance(agent, ModelAgent):
@@ -74,4 +79,5 @@ class AgentSteps:
                 return Answer(outcome, place, agent.id)
             errors.append(f"backend {n}: {outcome.error}")
             too_long &= outcome.too_long
-        return Answer(Outcome(error="; ".join(errors), too_long=too_long), name, holder.id)
+            cut = outcome.cut or cut
+        return Answer(Outcome(error="; ".join(errors), too_long=too_long, cut=cut), name, holder.id)

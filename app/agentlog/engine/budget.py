@@ -12,7 +12,12 @@ FREE_KINDS = ("approval", "cache", "sleep", "tool", "tools")  # steps that are n
 def priced(usage: Usage, price: Price | None) -> Usage:
     if price is None:
         return usage
-    return {**usage, "cost": (usage["prompt_tokens"] * price.input + usage["completion_tokens"] * price.output) / 1e6}
+    cost = usage["prompt_tokens"] * price.input + usage["completion_tokens"] * price.output
+    if price.cached_input is not None:
+        cost += usage.get("cached_tokens", 0) * (price.cached_input - price.input)
+    if price.cache_write is not None:
+        cost += usage.get("cache_write_tokens", 0) * (price.cache_write - price.input)
+    return {**usage, "cost": cost / 1e6}
 
 
 class Spending:

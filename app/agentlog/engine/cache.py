@@ -1,6 +1,7 @@
 """Model replies, kept for requests that come again. The least recently used go first."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 from agentlog import limits
 from agentlog.engine.steps import Step
@@ -19,13 +20,14 @@ class ResponseCache:
         self._replies: OrderedDict[Key, Reply] = OrderedDict()
         self._chars = 0
 
-    def serve(self, step: Step, key: Key) -> None:
+    def serve(self, step: Step, key: Key, is_worth_keeping: Callable[[Reply], bool]) -> None:
         """Make the step take its reply from here or, if there is none yet, leave it here."""
         hit, call = self._get(key), step.act
 
         async def act(body: Json, listener: Listener) -> Reply:
             reply = hit or await call(body, listener)
-            self._put(key, reply.text)
+            if not hit and is_worth_keeping(reply):
+                self._put(key, reply.text)
             return reply
 
         step.act = act

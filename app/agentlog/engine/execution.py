@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agentlog.catalog.setup import Setup
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.journal import Journal, ReplayJournal
-from agentlog.engine.run import Asker, Run
+from agentlog.engine.run import Asker, Pieces, Run
 from agentlog.engine.steps import NoAnswer, Paused, Stopped
 from agentlog.engine.strategies import STRATEGIES
 from agentlog.errors import Code
@@ -27,7 +27,7 @@ async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) ->
     run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory)
     code, result = None, Result()
     try:
-        result["answer"] = journal.packer.parts(await STRATEGIES[setup.strategy](run))
+        result = _answered(run, await STRATEGIES[setup.strategy](run))
     except NoAnswer as error:
         code, result = Code.EXECUTION_FAILED, {"detail": str(error)}
         if run.failures and all(failure.too_long for failure in run.failures):
@@ -38,13 +38,24 @@ async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) ->
     except Stopped:
         pass
     journal.stop_if_in_doubt()
+    if run.cut and run.cut.cut:  # an earlier reply that a strategy would settle for is not the answer that was asked
+        code, result = Code.ANSWER_INCOMPLETE, {"detail": run.cut.error or "", "cut": run.cut.cut}
     if verdict := journal.record.stopped:
         code, result = Code(verdict.envelope["code"]), {"detail": verdict.payload["detail"]}
     if run.rounds:
         result["rounds"] = journal.packer.account(run.rounds)
-    if run.notes:
-        result["notes"] = run.notes
+    if run.notes or run.remarks:
+        result["notes"] = [*run.notes, *sorted(run.remarks)]
     return Conclusion(code, result, memory)
+
+
+def _answered(run: Run, answer: Pieces) -> Result:
+    result = Result(answer=run.journal.packer.parts(answer))
+    if run.incomplete and not run.incomplete.isdisjoint(answer):
+        result["incomplete"] = True
+    if run.structured and len(answer) == 1 and answer[0] in run.structured:
+        result["structured"] = True
+    return result
 
 
 async def unmatched_write(record: Record, setup: Setup, turns: Turns) -> str | None:

@@ -71,6 +71,8 @@ class Journal(ABC):
         facts, reason = failed.envelope, failed.envelope["reason"]
         if reason in ("error", "timeout"):
             return Outcome(error=failed.payload["detail"], ms=facts["ms"], too_long="too_long" in facts)
+        if reason == "incomplete":
+            return Outcome(error=failed.payload["detail"], ms=facts["ms"], cut=facts["step"])
         if reason in ("stopped", "unknown"):
             raise Stopped
         if failed.seq > self.record.resumed_at:

@@ -10,16 +10,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentlog import limits
-from agentlog.catalog.agents import AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent
+from agentlog.catalog.agents import PROVIDERS, AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent
 from agentlog.engine.cache import ResponseCache
 from agentlog.engine.run import Run, paragraphs
 from agentlog.engine.steps import ModelCall, Step
+from agentlog.engine.structured import problems
 from agentlog.engine.tool_loop import Transcript
 from agentlog.log.events import Json
-from agentlog.log.references import joined
+from agentlog.log.references import joined, parsed
 from agentlog.messages import Message, ModelRequest
-from agentlog.outbound import chat_completions
 from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.outbound.protocols import PROTOCOLS
+from agentlog.outbound.verdicts import judged
 from agentlog.projections.memory import Recalled
 
 if TYPE_CHECKING:
@@ -90,10 +92,19 @@ def _cli(question: Question, agent: CliAgent) -> Step:
 
 def _model(question: Question, agent: ModelAgent) -> Step:
     async def act(body: Json, listener: Listener) -> Reply:
-        return await question.live.complete(agent, question.holder, body, listener)
+        completion = await question.live.complete(agent, question.holder, body, listener)
+        return judged(completion, request, accept_incomplete=agent.accept_incomplete)
+
+    def is_worth_keeping(reply: Reply) -> bool:
+        is_unfit = holder.output_schema and problems(holder.output_schema, reply.text)
+        return not is_unfit and "incomplete" not in (reply.data or {})
 
     run, holder, transcript = question.run, question.holder, question.transcript
     instructions = [agent.system_prompt or holder.system_prompt, *(s.instructions for s in run.setup.skills_of(holder))]
+    schema = None
+    if holder.output_schema and (schema_text := holder.output_schema_text):
+        schema = parsed(holder.output_schema, schema_text)
+        instructions.append(joined(run.render("output_schema", schema=[schema_text])))
     request = ModelRequest(
         model=agent.model_name,
         system=joined(paragraphs(filter(None, instructions))),
@@ -104,10 +115,11 @@ def _model(question: Question, agent: ModelAgent) -> Step:
         ],
         tools=transcript.tools if transcript else [],
         temperature=agent.temperature,
-        max_tokens=agent.max_tokens,
+        max_tokens=agent.token_limit,
         extra=agent.extra_body,
+        output_schema=schema,
     )
-    encode = partial(chat_completions.encode, agent=agent)
+    encode = partial(PROTOCOLS[agent.api_name].encode, agent=agent)
     call = ModelCall(
         request, encode, question.recalled.recorded, agent.price, transcript.last_step if transcript else None
     )
@@ -116,7 +128,8 @@ def _model(question: Question, agent: ModelAgent) -> Step:
     if not transcript and (agent.cache if run.setup.cache is None else run.setup.cache):
         admission = run.journal.record.accepted.envelope
         session = admission["conversation"] if "session" in admission else ""
-        question.cache.serve(step, (admission["owner"], session, agent.id, agent.base_url or agent.kind, step.digest))
+        key = admission["owner"], session, agent.id, agent.base_url or agent.kind, step.digest
+        question.cache.serve(step, key, is_worth_keeping)
     return step
 
 
@@ -125,6 +138,5 @@ AGENT_KINDS: dict[str, Callable[[Question, Any], Step]] = {
     "mock": _mock,
     "http": _http,
     "cli": _cli,
-    "openai": _model,
-    "deepseek": _model,
+    **dict.fromkeys(PROVIDERS, _model),
 }

@@ -26,6 +26,7 @@ from agentlog.log.events.runs import (
     STEP_FINISHED,
     STEP_STARTED,
     STEP_STREAMED,
+    Cause,
     Effort,
     Failure,
     Fragment,
@@ -37,7 +38,7 @@ from agentlog.log.events.runs import (
     Verdict,
 )
 from agentlog.log.references import digest_of
-from agentlog.outbound.calls import CallFailed, NotAuthorized, Reply
+from agentlog.outbound.calls import CallFailed, Incomplete, NotAuthorized, Reply
 from agentlog.projections.record import Record
 from agentlog.redaction import redact
 
@@ -157,6 +158,7 @@ class LiveJournal(Journal):
         sending, delay = Sending(monotonic()), 0.0
         facts: Json = {}
         reason: Reason
+        unusable: Reply | None = None
         try:
             if step.leaves:
                 await self.appender.durable()
@@ -177,6 +179,7 @@ class LiveJournal(Journal):
             reason = "unknown" if step.writes and sending.sent else reason
         except CallFailed as error:
             reason, detail = "unknown" if step.writes and error.unknown else "error", str(error)
+            reason, unusable = "incomplete" if isinstance(error, Incomplete) else reason, error.reply
             if error.too_long:
                 facts["too_long"] = True
                 self.spending.release(step.name)
@@ -200,8 +203,9 @@ class LiveJournal(Journal):
             return 0
         finally:
             streaming.close()
-        paid = streaming.heard or (sending.sent and reason in ("timeout", "stopped"))
-        self._fail(self._effort(step, sending, streaming.usage() if paid else None), reason, detail, **facts)
+        paid = unusable or streaming.heard or (sending.sent and reason in ("timeout", "stopped"))
+        usage = streaming.usage(unusable.usage if unusable else None) if paid else None
+        self._fail(self._effort(step, sending, usage), reason, detail, unusable, **facts)
         return delay
 
     async def _send(
@@ -282,13 +286,17 @@ class LiveJournal(Journal):
         self.spending.chars += len(reply.text)
         self._settle(effort)
 
-    def _fail(self, effort: Effort, reason: Reason, detail: str, **facts: object) -> None:
+    def _fail(self, effort: Effort, reason: Reason, detail: str, reply: Reply | None = None, **facts: object) -> None:
         """`facts` are the other fields of `Failure`."""
         if reason in ("error", "timeout", "stopped", "unauthorized") and self.record.is_in_doubt(effort["step"]):
             reason, detail, facts = "unknown", f"its answer was lost, and then: {detail}", {}
         failure = cast(Failure, {**effort, "reason": reason, **facts})
         detail = redact(detail).encode(errors="replace").decode()
-        self.append(STEP_FAILED, failure, Detail(detail=detail))
+        cause = Cause(detail=detail)
+        if reply:
+            cause |= {"text": reply.text, "data": reply.data or {}}
+            self.spending.chars += len(reply.text)
+        self.append(STEP_FAILED, failure, cause)
         if reason == "unknown":
             self.stop(Code.OUTCOME_UNKNOWN, f"step {effort['step']} may have taken effect: {detail}")
         self._settle(effort)

@@ -41,6 +41,10 @@ class Run:
     memory: Memory  # the conversation so far
     rounds: list[Json] = field(default_factory=list)  # recorded with the result, also when there is no answer
     notes: list[str] = field(default_factory=list)  # likewise: what was odd, and how it was handled
+    remarks: set[str] = field(default_factory=set)  # notes from branches, which may be parallel and so have no order
+    cut: Outcome | None = None  # the reply that was to be the answer, if it was not whole
+    incomplete: set[str] = field(default_factory=set)  # the replies that were accepted although they are not whole
+    structured: set[str] = field(default_factory=set)  # and those that fit their agent's `output_schema`
     failures: list[Outcome] = field(default_factory=list)  # of the questions that got no reply
     locks: dict[str, asyncio.Lock] = field(default_factory=dict)  # for steps that several branches share
 
@@ -57,6 +61,13 @@ class Run:
             self.journal.release(chars)
         if outcome.error is not None:
             self.failures.append(outcome)
+        if answering and outcome.cut:
+            self.cut = outcome
+        if outcome.data and "incomplete" in outcome.data:
+            self.remarks.add(f"the reply in {step} is not whole, and was accepted: {outcome.data['incomplete']}")
+            self.incomplete.add(outcome.text)
+        if outcome.data and "fits" in outcome.data:
+            self.structured.add(outcome.text)
         return outcome
 
     async def ask_all(

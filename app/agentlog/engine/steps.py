@@ -90,6 +90,7 @@ class Outcome:
     error: str | None = None  # the step failed, and the run may go on without it
     ms: float = 0
     too_long: bool = False  # it failed because the request exceeds the model's context
+    cut: str | None = None  # it failed because a reply was not whole: the name of that step
 
     @property
     def shown(self) -> str | Json:

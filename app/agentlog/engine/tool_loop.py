@@ -22,7 +22,7 @@ from agentlog.hubs.arguments import ArgumentChecker
 from agentlog.hubs.target import Caller, Drifted, Target
 from agentlog.log.events import Json
 from agentlog.log.references import joined, parsed
-from agentlog.messages import Message, ToolCall, ToolResult, ToolSpec, tool_name
+from agentlog.messages import Message, ToolCall, ToolResult, ToolSpec, ends_an_answer, tool_name
 from agentlog.outbound.calls import CallFailed, Listener, Reply
 
 if TYPE_CHECKING:
@@ -105,10 +105,10 @@ class ToolLoop:
                 return Outcome(error=f"the model made more than {limits.CALLS_PER_TURN} tool calls in one turn")
             if number == limits.TOOL_TURNS:
                 break
-            cut_call = len(calls) if (outcome.data or {}).get("finish_reason") == "length" else None
+            is_cut = not ends_an_answer((outcome.data or {}).get("finish_reason"))  # format 1 took it as a success
             checker = ArgumentChecker()
             outcomes = await together(
-                self._call(f"{name}/turn/{number}/tool/{n}", call, checker, is_cut=n == cut_call)
+                self._call(f"{name}/turn/{number}/tool/{n}", call, checker, is_cut=is_cut)
                 for n, call in enumerate(calls, 1)
             )
             results = [ToolResult(call.id, self._result_text(o)) for call, o in zip(calls, outcomes, strict=True)]

@@ -4,29 +4,36 @@ import os
 
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
-from agentlog.catalog.fields import origin, variables_of
+from agentlog.catalog.fields import variables_of
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFacts, CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
+from agentlog.outbound.decoding import Completion
 from agentlog.outbound.endpoint import fact_headers, post_message
 from agentlog.outbound.headers import open_headers
 from agentlog.outbound.http import Http
 from agentlog.outbound.models import complete
+from agentlog.outbound.protocols import PROTOCOLS
 from agentlog.redaction import conceal
+
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 
 
 class AgentClient:
     def __init__(self, http: Http, catalog: Catalog) -> None:
         self._http, self._catalog = http, catalog
 
-    async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Reply:
+    async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Completion:
         """`holder` is the agent itself, or the fallback that it serves."""
         session = self._http.session(agent.trusted or not agent.base_url)
         live = self._current(agent, holder)
         headers = await open_headers(self._catalog.vault, live.headers, live.headers_env, f"agent {agent.name!r}")
-        if key := await self._key(live):
-            headers.setdefault("Authorization", f"Bearer {key}")
-        return await complete(session, agent.base_url or agent.provider.base_url, headers, body, listener)
+        protocol = PROTOCOLS[agent.api_name]
+        for name, value in protocol.headers(await self._key(live)).items():
+            headers.setdefault(name, value)
+        base, mark, query = (agent.base_url or agent.provider.base_url).partition("?")
+        url = protocol.url(base.rstrip("/")) + mark + query
+        return await complete(session, url, headers, body, protocol.Decoder(listener))
 
     async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:
         headers = fact_headers(facts, self._catalog.company_of(facts.app))
@@ -53,12 +60,13 @@ class AgentClient:
             if key := await self._catalog.vault.get(agent.api_key):
                 return key
             raise CallFailed(f"the key of agent {agent.name!r} has been withdrawn")
-        at_provider = origin(agent.base_url) in (None, origin(agent.provider.base_url))
-        if not (at_provider or agent.trusted):
+        if not (agent.at_provider or agent.trusted):
             return None
+        if not agent.api_key_env and any(name.lower() in _KEY_HEADERS for name in agent.headers or ()):
+            return None  # the provider's variable is meant for the provider, not for a gateway with a key of its own
         variable = agent.api_key_env or agent.provider.key_variable
         if key := os.environ.get(variable, "").strip():
             return conceal(key)
-        if agent.api_key_env or at_provider:
+        if agent.api_key_env or agent.at_provider:
             raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
         return None  # a server of one's own may need none

@@ -41,6 +41,7 @@ class CallFailed(Exception):
     `retry`: trying again may help, after `wait` seconds if given. `throttled`: it met a rate limit that will pass.
     `too_long`: the request exceeds the model's context. `unknown`: it may have taken effect.
     `unsent`: something proves that nothing ran, so even a write may be retried.
+    `reply`: what a model sent that will not do, for the record.
     """
 
     def __init__(
@@ -53,10 +54,15 @@ class CallFailed(Exception):
         throttled: bool = False,
         too_long: bool = False,
         unsent: bool = False,
+        reply: Reply | None = None,
     ) -> None:
         super().__init__(redact(detail))
         self.retry, self.wait, self.unknown, self.unsent = retry, wait, unknown, unsent
-        self.throttled, self.too_long = throttled, too_long
+        self.throttled, self.too_long, self.reply = throttled, too_long, reply
+
+
+class Incomplete(CallFailed):
+    """A model's reply was cut short or filtered. Asking again would cost as much, and most likely end the same."""
 
 
 class NotAuthorized(Exception):

@@ -1,20 +1,43 @@
-"""The Chat Completions protocol: encoding a request, and putting a reply together from its chunks."""
+"""The Chat Completions protocol, as OpenAI defines it and as the many servers that copy it really speak it."""
 
-import orjson
+import re
+from dataclasses import dataclass, field
 
-from agentlog import limits
 from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
-from agentlog.log.events.runs import Usage
-from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec, tool_name
-from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec
+from agentlog.outbound import decoding
+from agentlog.outbound.calls import Listener
+from agentlog.outbound.decoding import arguments_of, text_of, tokens, usage_of
+from agentlog.outbound.encoding import REASONING_IS_OPTIONAL, sendable, with_extras
 from agentlog.outbound.model_errors import reported
+from agentlog.outbound.schemas import openai_format, tool_schema
+
+# Gateways pass these models' demands on, so they are known by the model's name as well as by the address.
+_WANTS_REASONING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
+_WANTS_SIGNATURE = re.compile(r"gemini|generativelanguage", re.IGNORECASE)
+_NO_REASONING = {"reasoning_content": "(not kept)"}
+_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+def url(base: str) -> str:
+    return f"{base}/chat/completions"
+
+
+def headers(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def encode(request: ModelRequest, agent: ModelAgent) -> Json:
-    messages = [{"role": "system", "content": request.system}] if request.system else []
-    for message in request.messages:
-        messages += _messages(message, is_own=message.author == agent.id)
+    names = f"{agent.kind} {request.model} {agent.base_url}"
+    reasoning = _NO_REASONING if request.tools and _WANTS_REASONING.search(names) else {}
+    signature = _NO_SIGNATURE if request.tools and _WANTS_SIGNATURE.search(names) else {}
+    messages: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
+    for message in sendable(request, agent.id):
+        messages += _messages(message, reasoning, signature)
+    # OpenAI's newer models refuse the old name of the limit. Ollama ignores the new one, and some refuse both.
+    is_new = agent.is_openai_model or request.extra.get("max_completion_tokens")
+    wants_no_reasoning = request.model in REASONING_IS_OPTIONAL and (request.tools or request.temperature is not None)
     body = {
         "model": request.model,
         "messages": messages,
@@ -22,136 +45,216 @@ def encode(request: ModelRequest, agent: ModelAgent) -> Json:
         "stream": True,
         "stream_options": {"include_usage": True},
         "temperature": request.temperature,
-        agent.provider.max_tokens_field: request.max_tokens,
+        "reasoning_effort": "none" if wants_no_reasoning else None,
+        "max_completion_tokens" if is_new else "max_tokens": request.max_tokens,
+        "response_format": _response_format(request, agent),
     }
-    return {name: value for name, value in (body | request.extra).items() if value is not None}
+    return with_extras(body, request)
 
 
-def _messages(message: Message, *, is_own: bool) -> list[Json]:
-    """A provider gets its own fields back, and nobody else's."""
+def _messages(message: Message, reasoning: Json, signature: Json) -> list[Json]:
+    """`reasoning` and `signature` stand in where the provider wants its own fields on what it did not write."""
     if message.role == "tool":
         return [{"role": "tool", "tool_call_id": result.call_id, "content": result.text} for result in message.results]
-    if len(message.parts) == 1:
-        return [{"role": message.role, "content": message.text}]
-    own = message.own if is_own and message.own else {}
-    calls = [_call(call) | (call.own if is_own else {}) for call in message.calls]
-    return [{"role": "assistant", "content": message.text or None, **own, "tool_calls": calls}]
+    if message.role == "user":
+        return [{"role": "user", "content": message.text}]
+    own = message.own if message.own and (reasoning or len(message.parts) > 1) else {}
+    said = {"role": "assistant", "content": message.text or None, **own}
+    if not own.get("reasoning_content"):
+        said |= reasoning
+    if calls := [_call(call) for call in message.calls]:
+        if not any(message.calls[0].own.get(name) or own.get(name) for name in ("extra_content", "reasoning_details")):
+            calls[0] |= signature
+        said["tool_calls"] = calls
+    return [said]
 
 
 def _call(call: ToolCall) -> Json:
-    """A provider refuses a broken call even if it is its own, so one is mended."""
-    arguments = "{}" if call.parsed() is None else call.arguments
-    return {"id": call.id, "type": "function", "function": {"name": tool_name(call.name), "arguments": arguments}}
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}, **call.own}
 
 
 def _tool(tool: ToolSpec) -> Json:
-    schema = tool.schema if "properties" in tool.schema else {"properties": {}} | tool.schema  # some insist on them
-    return {"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": schema}}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool_schema(tool.schema)}
+    return {"type": "function", "function": function}
 
 
-class Completion:
-    def __init__(self, listener: Listener) -> None:
-        self.done = False  # a finish reason or `[DONE]` was seen; either is enough
-        self._listener = listener
+def _response_format(request: ModelRequest, agent: ModelAgent) -> Json | None:
+    """Servers other than OpenAI's hold the whole reply to the format, which leaves the model no way to call a tool."""
+    shape = request.output_schema and openai_format(request.output_schema)
+    if not shape or (request.tools and not agent.is_openai_model):
+        return None
+    if "deepseek" in f"{agent.kind} {agent.base_url}":  # it takes no schema
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": shape}
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    own: Json = field(default_factory=dict)
+    is_echo: bool = False  # it began by repeating the name of the call before it, in the same place
+
+    @property
+    def is_whole(self) -> bool:
+        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
+            return False
+        return ToolCall("", "", "".join(self.arguments)).parsed() is not None
+
+
+class _Calls:
+    """Puts tool calls together from their fragments.
+
+    Servers differ in what marks a new call: some give every call one index or none, some no ids, and some a new id or
+    the name again in every fragment. In doubt a fragment continues a call, since a call too many may be a write.
+    """
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._by_index: dict[object, _Call] = {}
+        self._by_id: dict[str, _Call] = {}
+
+    def add(self, fragment: Json, index: object) -> str:
+        """Returns the fragment's piece of the arguments."""
+        function = fragment.get("function") or {}
+        call_id, name = str(fragment.get("id") or ""), text_of(function.get("name"))
+        arguments = arguments_of(function.get("arguments"))
+        call = self._by_index.get(index)
+        if index is None and not name:
+            call = self._by_id.get(call_id, call)
+        if call is None or self._begins_another(call, call_id, name, arguments, index):
+            call = self._by_index[index] = _Call(is_echo=call is not None and call.name == name)
+            self._calls.append(call)
+        if call_id and not call.id:
+            call.id, self._by_id[call_id] = call_id, call
+        if name != call.name:
+            call.name += name
+        call.own |= {
+            k: v for k, v in fragment.items() if k not in ("index", "id", "type", "function") and v is not None
+        }
+        if arguments and not (name and call.arguments == [arguments] and call.is_whole):  # unless it is said twice
+            call.arguments.append(arguments)
+        return arguments
+
+    @staticmethod
+    def _begins_another(call: _Call, call_id: str, name: str, arguments: str, index: object) -> bool:
+        if not (name and call.name):
+            return False
+        has_new_id = bool(call_id and call.id and call_id != call.id)
+        if name != call.name:
+            return has_new_id or bool(call.arguments)  # or else the name itself comes in pieces
+        is_same_call = call_id and not has_new_id and (index is not None or call.arguments in ([arguments], ["{}"]))
+        return not is_same_call and arguments.lstrip()[:1] in ("", "{") and call.is_whole
+
+    def finished(self) -> list[ToolCall]:
+        calls: list[_Call] = []
+        for call in self._calls:
+            if call.is_echo and not call.arguments:
+                continue
+            if not call.name and calls and not calls[-1].is_whole:  # each fragment came with a new index
+                calls[-1].arguments += call.arguments
+            elif call.name or call.arguments:
+                calls.append(call)
+        return [ToolCall(call.id, call.name, "".join(call.arguments), call.own) for call in calls]
+
+
+class Decoder(decoding.Decoder):
+    def __init__(self, listener: Listener | None = None) -> None:
+        super().__init__(listener)
         self._text: list[str] = []
         self._strings: dict[str, list[str]] = {}  # a provider's own streamed fields, such as `reasoning_content`
         self._extras: Json = {}  # and its other ones, such as `extra_content`
-        self._calls: list[Json] = []
-        self._indexed: dict[object, Json] = {}
-        self._facts: Json = {}
-        self._usage: Usage | None = None
-        self._size = 0
+        self._calls = _Calls()
 
-    def add(self, data: bytes) -> None:
-        """Take one chunk, or a whole unstreamed response."""
-        if data.strip() == b"[DONE]":
-            self.done = True
-        elif data.strip():
-            try:
-                self._chunk(orjson.loads(data))
-            except (ValueError, TypeError, AttributeError, LookupError):
-                raise CallFailed("the model sent something that is not a chat completion", retry=True) from None
+    def _on_done_marker(self) -> None:
+        self.done = self.over = True  # it is enough, and so is a finish reason
 
-    def _chunk(self, chunk: Json) -> None:
-        if error := chunk.get("error"):
-            raise reported(error)
-        usage = chunk.get("usage") or {}
-        counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        if all(type(count) is int and 0 <= count < 2**31 for count in counts) and any(counts):
-            self._usage = {"prompt_tokens": usage["prompt_tokens"], "completion_tokens": usage["completion_tokens"]}
-        for choice in (chunk.get("choices") or ())[:1]:
+    def _event(self, event: Json) -> None:
+        if usage := event.get("usage"):
+            self._usage(usage)
+        for choice in (event.get("choices") or ())[:1]:
             if choice.get("index"):  # only the first of several alternatives is the answer
                 continue
-            self._delta(choice.get("delta") or choice.get("message") or {})
+            if delta := choice.get("delta"):
+                self._delta(delta, is_piece=True)
+            elif (message := choice.get("message")) and not self._chars:  # some streams end with the whole again
+                self._delta(message, is_piece=False)
+                self.done |= not self._is_stream
+            if error := choice.get("error"):
+                raise reported(error)
             if reason := choice.get("finish_reason"):
-                if reason in ("error", "insufficient_system_resource"):
-                    raise CallFailed(f"the model gave up: {reason}", retry=True)
-                self.done, self._facts = True, {"finish_reason": str(reason), "model": str(chunk.get("model") or "")}
+                self._finish(reason)
+                self.done, self.model = self.done or bool(self.finish_reason), str(event.get("model") or "")
 
-    def _delta(self, delta: Json) -> None:
+    def _usage(self, usage: Json) -> None:
+        details, completion = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens")
+        reasoning = tokens((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+        if reasoning > tokens(completion):  # so it cannot be a part of them
+            completion = reasoning + tokens(completion)
+        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+        counts = usage.get("prompt_tokens"), completion, usage.get("total_tokens")
+        self.usage = usage_of(*counts, cached, details.get("cache_write_tokens")) or self.usage
+
+    def _delta(self, delta: Json, *, is_piece: bool) -> None:
         for name, value in delta.items():
             if value is None or name == "role":
                 continue
-            self._size += len(value) if isinstance(value, str) else len(orjson.dumps(value))
-            if self._size > limits.OUTPUT_BYTES:
-                raise CallFailed(f"the model's output is longer than {limits.OUTPUT_BYTES} characters")
             if name in ("content", "refusal"):
-                text = value if isinstance(value, str) else "".join(part.get("text", "") for part in value)
-                self._text.append(text)
-                self._listener.text(text)
+                self._content(value)
             elif name == "tool_calls":
-                for fragment in value:
-                    self._tool_call(fragment)
+                for n, fragment in enumerate(value):
+                    index = fragment.get("index") if is_piece else n
+                    piece = self._calls.add(fragment, index)
+                    self._count(len(str(fragment)) - len(piece))
+                    self._hear_unseen(piece)
+            elif name == "function_call":  # the form before `tool_calls`
+                self._hear_unseen(self._calls.add({"function": value}, 0))
             elif isinstance(value, str):
                 self._strings.setdefault(name, []).append(value)
-                self._listener.unseen(value)
-            elif isinstance(value, list):
-                self._extras.setdefault(name, []).extend(value)
+                self._hear_unseen(value)
             else:
-                self._extras[name] = value
+                self._count(len(str(value)))
+                if isinstance(value, list):
+                    self._extras.setdefault(name, []).extend(value)
+                else:
+                    self._extras[name] = value
 
-    def _tool_call(self, fragment: Json) -> None:
-        call, function = self._indexed.get(fragment.get("index")), fragment.get("function") or {}
-        if call is None or _begins_another(call, fragment.get("id"), function):
-            call = self._indexed[fragment.get("index")] = {"id": "", "name": "", "arguments": [], "own": {}}
-            self._calls.append(call)
-        call["id"] = call["id"] or str(fragment.get("id") or "")
-        call["name"] = call["name"] or str(function.get("name") or "")
-        call["own"] |= {
-            k: v for k, v in fragment.items() if k not in ("index", "id", "type", "function") and v is not None
-        }
-        if (arguments := function.get("arguments")) is not None:
-            call["arguments"].append(arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode())
-            self._listener.unseen(call["arguments"][-1])
+    def _content(self, content: str | list[Json]) -> None:
+        if isinstance(content, str):
+            self._text.append(content)
+            self._hear_text(content)
+            return
+        for part in content:
+            if part.get("type") in (None, "text", "output_text"):
+                self._content(text_of(part.get("text")))
+            else:  # such as Mistral's `thinking`
+                self._asides.append(arguments_of(part))
+                self._hear_unseen(self._asides[-1])
 
-    def reply(self) -> Reply:
-        if not self.done:
-            raise CallFailed("the model's stream ended before its answer did", retry=True)
-        text, own = (
-            "".join(self._text),
-            {name: "".join(pieces) for name, pieces in self._strings.items()} | self._extras,
-        )
-        calls = [
-            ToolCall(call["id"] or f"call_{n}", call["name"], "".join(call["arguments"]).strip() or "{}", call["own"])
-            for n, call in enumerate(self._calls, 1)
-        ]
-        return Reply(text, self._facts | Message("assistant", (text, *calls), own).reply_data(), self._usage)
+    def _assemble(self) -> tuple[str, list[ToolCall], Json]:
+        own: Json = {name: "".join(pieces) for name, pieces in self._strings.items()} | self._extras
+        if isinstance(details := self._extras.get("reasoning_details"), list):
+            own["reasoning_details"] = _merged_details(details)
+        return "".join(self._text), self._calls.finished(), own
 
 
-def _begins_another(call: Json, call_id: object, function: Json) -> bool:
-    """Some providers give every call the same index, or none, and some of those give no ids either."""
-    if call_id and call["id"] and call_id != call["id"]:
-        return True
-    if not (function.get("name") and call["name"]):
-        return False
-    if function["name"] != call["name"]:
-        return True
-    if not (function.get("arguments") and call["arguments"] and call["arguments"][-1].rstrip().endswith("}")):
-        return False
-    if call_id:  # the same call, repeated
-        return False
-    try:
-        orjson.loads("".join(call["arguments"]))
-    except ValueError:
-        return False
-    return True
+def _merged_details(pieces: list[Json]) -> list[Json]:
+    """OpenRouter streams one block of reasoning as many, and wants it back as one. Encrypted blocks come whole."""
+    groups: list[list[Json]] = []
+    open_groups: dict[tuple[object, object], list[Json]] = {}
+    for piece in pieces:
+        key = piece.get("index"), piece.get("type")
+        group = open_groups.get(key)
+        if group is None or "data" in piece or (group[-1].get("signature") and piece.get("text")):
+            groups.append(group := [])
+        open_groups[key] = group
+        group.append(piece)
+    merged = []
+    for group in groups:
+        block: Json = {}
+        for piece in group:
+            block |= {name: value for name, value in piece.items() if value or name not in block}
+        texts = {name: "".join(text_of(p.get(name)) for p in group) for name in ("text", "summary") if name in block}
+        merged.append(block | texts)
+    return merged

@@ -1,4 +1,4 @@
-"""One streamed call to an OpenAI-compatible chat API. Retrying is the journal's business."""
+"""One streamed call to a model, in any protocol. Retrying is the journal's business."""
 
 import time
 from collections.abc import Mapping
@@ -8,48 +8,31 @@ import aiohttp
 import orjson
 
 from agentlog import limits
-from agentlog.event_stream import EventStreamParser
 from agentlog.log.events import Json
-from agentlog.outbound.calls import CallFailed, Listener, Reply, quoted
-from agentlog.outbound.chat_completions import Completion
+from agentlog.outbound.calls import CallFailed, quoted
+from agentlog.outbound.decoding import Completion, Decoder
 from agentlog.outbound.model_errors import classified
 
 _ERROR_BYTES = 64 * limits.KIB
-_EVENT_BYTES = 8 * limits.OUTPUT_BYTES  # JSON may spend six bytes on a character
 
 
 async def complete(
-    session: aiohttp.ClientSession, base_url: str, headers: Mapping[str, str] | None, body: Json, listener: Listener
-) -> Reply:
-    headers = {"Content-Type": "application/json", **(headers or {})}
-    base, mark, query = base_url.partition("?")
-    url = f"{base.rstrip('/')}/chat/completions{mark}{query}"
-    completion = Completion(listener)
+    session: aiohttp.ClientSession, url: str, headers: Mapping[str, str], body: Json, decoder: Decoder
+) -> Completion:
+    headers = {"Content-Type": "application/json", **headers}
     try:
         async with session.post(url, data=orjson.dumps(body), headers=headers, allow_redirects=False) as response:
             if response.status != 200:
                 raise _refusal(response, (await read_up_to(response, _ERROR_BYTES)).decode(errors="replace"))
-            if response.content_type == "application/json":  # some servers cannot stream
-                completion.add(await read_up_to(response, _EVENT_BYTES))
-            else:
-                await _read_stream(response, completion)
+            async for chunk in response.content.iter_any():
+                decoder.feed(chunk)
+                if decoder.over:
+                    break
     except (aiohttp.ClientError, ValueError) as error:
-        if not completion.done:
-            raise CallFailed(
-                f"the connection to the model failed: {type(error).__name__}: {error}", retry=True
-            ) from None
-    return completion.reply()
-
-
-async def _read_stream(response: aiohttp.ClientResponse, completion: Completion) -> None:
-    parser = EventStreamParser(_EVENT_BYTES)
-    async for chunk in response.content.iter_any():
-        for event in parser.feed(chunk):
-            completion.add(event.data)
-            if event.data == b"[DONE]":
-                return
-    for event in parser.feed(b"\n\n"):  # a last event may lack its blank line
-        completion.add(event.data)
+        if not decoder.done:
+            detail = f"the connection to the model failed: {type(error).__name__}: {error}"
+            raise CallFailed(detail, retry=True) from None
+    return decoder.end()
 
 
 async def read_up_to(response: aiohttp.ClientResponse, most: int) -> bytes:

@@ -1,12 +1,13 @@
 """What a partner sees of a run: progress, and one tool result. Never prompts, reasoning or tool traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from agentlog.errors import Code
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_PAUSED, RUN_RECOVERED, STEP_FINISHED, STEP_STREAMED
+from agentlog.messages import json_in
 from agentlog.projections.record import Record
 
 _STATUSES = {RUN_ACCEPTED.name: "accepted", RUN_RECOVERED.name: "recovered"}
@@ -57,6 +58,17 @@ def tool_error(code: Code, known: Json) -> Json:
     }
 
 
+def _completed(answer: str, ending: Mapping[str, object], known: Json) -> Json:
+    content, texts = {"status": "COMPLETED", "answer": answer, **known}, [answer]
+    if "structured" in ending:
+        content["output"] = json_in(answer)
+    if "incomplete" in ending:
+        content["answerIncomplete"] = True
+        texts.append("[This answer was cut short.]")
+    blocks = [{"type": "text", "text": text} for text in texts]
+    return {"content": blocks, "structuredContent": content, "isError": False}
+
+
 def tool_result(record: Record, requirements: Sequence[Json]) -> Json:
     """The result of a run that has ended or paused."""
     final = record.ended or record.paused
@@ -70,9 +82,10 @@ def tool_result(record: Record, requirements: Sequence[Json]) -> Json:
         known["agent"] = public_agent(run_input["setup"]["display"])
         known["authorizationRequirements"] = requirements
         if (answer := record.answer) is not None:
-            content = {"status": "COMPLETED", "answer": answer, **known}
-            result = {"content": [{"type": "text", "text": answer}], "structuredContent": content, "isError": False}
+            result = _completed(answer, final.content, known)
         elif code := record.code:
+            if (partial := record.partial_answer) is not None:
+                known["partialAnswer"] = partial
             result = tool_error(code, known)
         else:
             result = tool_error(Code.MCP_AUTHORIZATION_REQUIRED, known | {"executionStarted": True})
@@ -87,12 +100,16 @@ def tool_result(record: Record, requirements: Sequence[Json]) -> Json:
 def shortened(result: Json, answer_chars: int) -> Json:
     """A result that fits an SSE event: the text copy is cut first, and the answer itself only past `answer_chars`."""
     content = result["structuredContent"]
+    if "partialAnswer" in content:
+        cut = {"partialAnswer": content["partialAnswer"][:answer_chars], "answerTruncated": True}
+        return {**result, "structuredContent": content | cut}
     answer, note = content["answer"], "The whole answer is in structuredContent.answer."
     if len(answer) > answer_chars:
         content = {**content, "answer": answer[:answer_chars], "answerTruncated": True}
+        content.pop("output", None)
         note = "For the whole answer, repeat this call with Accept: application/json alone."
     return {
         **result,
-        "content": [{"type": "text", "text": f"{answer[:2000]}\n\n[Shortened. {note}]"}],
+        "content": [{"type": "text", "text": f"{answer[:2000]}\n\n[Shortened. {note}]"}, *result["content"][1:]],
         "structuredContent": content,
     }

@@ -29,6 +29,7 @@ from agentlog.log.events.runs import (
     STEP_STARTED,
     STEP_STREAMED,
     Admission,
+    Cause,
     Ending,
     Failure,
     Intent,
@@ -55,12 +56,12 @@ class Attempt:
 
     started: Event[Intent, Request]
     finished: Event[Success, Text] | None = None
-    failed: Event[Failure, Detail] | None = None
+    failed: Event[Failure, Cause] | None = None
     requested: Event[ApprovalTerms, Nothing] | None = None  # it waits for a person, and only a decision ends it
     decided: Event[Decision, Grounds] | None = None
 
     @property
-    def outcome(self) -> Event[Success, Text] | Event[Failure, Detail] | None:
+    def outcome(self) -> Event[Success, Text] | Event[Failure, Cause] | None:
         return self.finished or self.failed
 
     @property
@@ -249,6 +250,13 @@ class Record:
     def answer(self) -> str | None:
         parts = self.ended.payload.get("answer") if self.ended else None
         return None if parts is None else self.text(parts)
+
+    @property
+    def partial_answer(self) -> str | None:
+        """The text so far of an answer that was cut short."""
+        step = self.ended.payload.get("cut") if self.ended else None
+        failed = self.steps[step][-1].failed if step else None
+        return failed.payload.get("text", "") if failed else None
 
     @property
     def rounds(self) -> list[Json]:

@@ -4,6 +4,7 @@ from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, iso
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
+from agentlog.messages import json_in
 from agentlog.projections.record import Record
 
 _PUBLIC_FIELDS = (
@@ -41,6 +42,7 @@ def result(record: Record) -> Json:
             "prompt": prompt,
             "rounds": record.rounds,
             "final": record.answer,
+            **({"output": json_in(record.answer or "")} if "structured" in record.ended.payload else {}),
             "meta": _meta(record),
         }
     detail = record.ended.payload.get("detail", code.description)
@@ -51,6 +53,7 @@ def result(record: Record) -> Json:
         "code": code,
         "run_id": record.id,
         "side_effects": record.side_effects,
+        **({"partial_answer": record.partial_answer} if code == Code.ANSWER_INCOMPLETE else {}),
         "rounds": record.rounds,
         "meta": _meta(record),
     }
@@ -97,6 +100,8 @@ def _meta(record: Record) -> Json:
         meta["budget"] = {**limits, **spent, "seconds": meta["elapsed_seconds"]}
     if omitted := ending.get("omitted"):
         meta["omitted_turns"] = omitted
+    if "incomplete" in record.ended.payload:
+        meta["incomplete"] = True
     if notes := record.ended.payload.get("notes"):
         meta["notes"] = notes
     return meta

@@ -13,6 +13,7 @@ def trace_json(run: RunView) -> Json:
         "ms": run.elapsed_ms,
         "parent": run.parent,
         "answer": run.answer,
+        "partial_answer": run.partial_answer,
         "detail": run.detail,
         "notes": run.notes,
         "steps": [step_json(step) for step in run.steps],
@@ -35,6 +36,7 @@ def step_json(step: StepView) -> Json:
         "ms": step.elapsed_ms,
         "prompt_tokens": step.prompt_tokens,
         "completion_tokens": step.completion_tokens,
+        "cached_tokens": step.cached_tokens,
         "estimated": step.estimated,
         "cost": step.cost,
         "writes": step.writes,
@@ -45,13 +47,19 @@ def step_json(step: StepView) -> Json:
     }
 
 
+def _response(attempt: Attempt) -> Json | None:
+    """A failed attempt has one too, if a model's reply would not do."""
+    payload: Json = dict(attempt.outcome.payload) if attempt.outcome else {}
+    return {name: payload[name] for name in ("text", "data") if name in payload} or None
+
+
 def exchange(record: Record, attempt: Attempt, memory: Turns) -> Json:
     """`exact` says that the request has the digest that was recorded when it was sent. Raises `Erased`."""
     request = exact_request(record, attempt, memory)
     return {
         "request": request,
         "exact": digest_of(request) == attempt.started.payload["digest"],
-        "response": attempt.finished.payload if attempt.finished else _decision(attempt),
+        "response": _response(attempt) or _decision(attempt),
         "error": attempt.failed.payload["detail"] if attempt.failed else None,
     }
 

@@ -38,6 +38,7 @@ class StepView:
     recorded_ms: float | None  # what its outcome says, once it has one
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int  # of the prompt, which the provider read from its cache
     estimated: bool  # the provider reported no token counts
     cost: float
     text: str | None
@@ -145,6 +146,7 @@ class RunView(RunOutline):
     steps: list[StepView]  # in the order in which they began
     marks: list[Mark]
     answer: str | None
+    partial_answer: str | None  # the text so far, if the answer was cut short
 
     @property
     def awaits_approval(self) -> bool:
@@ -255,6 +257,7 @@ def run_view(record: Record, at: int | None = None) -> RunView:
         steps=steps,
         marks=[_mark(event, start) for event in record.marks],
         answer=record.answer if record.ended and record.ended.content else None,
+        partial_answer=record.partial_answer if record.ended and record.ended.content else None,
     )
 
 
@@ -284,6 +287,7 @@ def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
         recorded_ms=effort.get("ms"),
         prompt_tokens=usage.get("prompt_tokens", 0),
         completion_tokens=usage.get("completion_tokens", 0),
+        cached_tokens=usage.get("cached_tokens", 0),
         estimated=usage.get("estimated", False),
         cost=usage.get("cost", 0),
         text=reply.get("text"),

@@ -12,6 +12,8 @@ Parts = list[str | int]
 class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: NotRequired[int]  # those of the prompt that the provider read from its cache
+    cache_write_tokens: NotRequired[int]  # and those that it wrote there
     cost: NotRequired[float]  # where the agent has a price
     estimated: NotRequired[bool]  # the provider reported none
 
@@ -114,6 +116,9 @@ class Result(TypedDict, total=False):
     rounds: list[Json]  # the strategy's account of itself, with `{"$text": parts}` in place of known text
     notes: list[str]
     detail: str  # why there is no answer
+    cut: str  # the step whose reply would have been the answer, had it been whole
+    incomplete: bool  # the answer has a reply that is not whole, and that its agent accepts
+    structured: bool  # the answer is JSON that fits its agent's `output_schema`
 
 
 RUN_ACCEPTED = EventType[Admission, RunInput]("run.accepted", 2)
@@ -182,7 +187,9 @@ class Success(Effort, total=False):
 
 # `retry`, `crash` and `lost` are followed by another attempt, `unauthorized` and `waiting` by a pause. The others are
 # final. `lost` is for a `retry_safe` write that may have taken effect, and `retry` for any write only if it did not.
-Reason = Literal["error", "timeout", "stopped", "unknown", "retry", "crash", "lost", "unauthorized", "waiting"]
+Reason = Literal[
+    "error", "timeout", "incomplete", "stopped", "unknown", "retry", "crash", "lost", "unauthorized", "waiting"
+]
 
 
 class Failure(Effort):
@@ -192,10 +199,17 @@ class Failure(Effort):
     too_long: NotRequired[bool]  # for `error`: the request exceeded the model's context
 
 
+class Cause(Detail, total=False):
+    """Why an attempt failed and, if a model sent a reply that would not do, that reply."""
+
+    text: str
+    data: Json
+
+
 STEP_STARTED = EventType[Intent, Request]("step.started", 2)
 STEP_STREAMED = EventType[Fragment, Text]("step.streamed")
 STEP_FINISHED = EventType[Success, Text]("step.finished")
-STEP_FAILED = EventType[Failure, Detail]("step.failed")
+STEP_FAILED = EventType[Failure, Cause]("step.failed")
 
 # Streams `definition/{digest}`, of one event each. The digest is the SHA-256 of its payload.
 DEFINITION_STORED = EventType[Nothing, Json]("definition.stored")

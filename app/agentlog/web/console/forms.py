@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import orjson
 from multidict import MultiDict
 
+from agentlog.catalog.agents import PROVIDERS, Api
 from agentlog.catalog.entries import Limits, Strategy
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.log.events import Json
@@ -24,7 +25,7 @@ class Input(NamedTuple):
     once: bool = False  # it cannot change once the entry exists
 
 
-_MODELS = ("openai", "deepseek")
+_MODELS = tuple(PROVIDERS)
 _ID = Input("id", "ID", hint="Letters, digits, . _ and -. It cannot change.", once=True)
 _NAMED = (Input("name", "Name"), _ID)
 _ICON = Input("icon_url", "Icon URL", hint="Passed on to partners, and not loaded here.")
@@ -65,8 +66,9 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("kind", "Kind", "select", choices=(*_MODELS, "http", "fallback", "mock", "echo")),
             Input("model", "Model", hint="Blank for the provider's default.", kinds=_MODELS),
             Input(
-                "base_url", "Base URL", hint="Any OpenAI-compatible server. Blank for the provider's.", kinds=_MODELS
+                "base_url", "Base URL", hint="Any server with the same API. Blank for the provider's.", kinds=_MODELS
             ),
+            Input("api", "API", "select", "Blank for the address's default.", ("", *get_args(Api)), kinds=_MODELS),
             Input("api_key", "API key", "secret", kinds=_MODELS),
             Input("system_prompt", "System prompt", "area", kinds=(*_MODELS, "fallback")),
             Input("url", "URL", hint='It is sent {"message": …} by POST.', kinds=("http",)),
@@ -81,6 +83,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             ),
             Input("price.input", "Input price", "number", "Per million tokens.", kinds=_MODELS),
             Input("price.output", "Output price", "number", "Per million tokens.", kinds=_MODELS),
+            Input("price.cached_input", "Cached input price", "number", "Blank for the input price.", kinds=_MODELS),
         ),
         "Advanced": (
             _ICON,
@@ -91,6 +94,8 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("retries", "Retries", "number", kinds=_MODELS),
             Input("timeout", "Timeout", "number", "Seconds.", kinds=(*_MODELS, "http", "cli")),
             Input("extra_body", "Extra request fields", "json", kinds=_MODELS),
+            Input("output_schema", "Output schema", "json", "A JSON Schema that every answer must fit."),
+            Input("accept_incomplete", "Accept a reply that was cut short, and flag it", "check", kinds=_MODELS),
             Input("cache", "Reuse the reply to an identical request", "check", kinds=_MODELS),
             Input("retry_safe", "Safe to call again after a failure", "check", kinds=("http", "cli")),
             Input("general", "General assistant: never shown to partners", "check"),

@@ -48,7 +48,8 @@ class Delivery(RunFeed):
 
     def _fitted_result(self) -> bytes:
         result = self.result()
-        data, chars = encode(success(self.start.rpc_id, result)), len(result["structuredContent"].get("answer", ""))
+        data, content = encode(success(self.start.rpc_id, result)), result["structuredContent"]
+        chars = len(content.get("answer") or content.get("partialAnswer", ""))
         while len(data) > limits.SSE_EVENT_BYTES and chars:
             data = encode(success(self.start.rpc_id, shortened(result, chars)))
             chars = int(chars * 0.95 * limits.SSE_EVENT_BYTES / len(data))

@@ -6,9 +6,11 @@ import orjson
 
 from agentlog import limits
 from agentlog.catalog.entries import App
+from agentlog.catalog.setup import SOLO, Setup
 from agentlog.catalog.state import Offer
 from agentlog.engine.admission import Admitted, Submission
 from agentlog.errors import Code, Refused
+from agentlog.json_schemas import embedded
 from agentlog.log.events import Json
 from agentlog.log.origin import Origin
 from agentlog.log.subjects import checked_labels, checked_subject
@@ -33,12 +35,14 @@ INPUT_SCHEMA = {
     "required": ["requestId", "message"],
     "additionalProperties": False,
 }
-_TEXTS = ("status", "answer", "requestId", "conversationId", "runId", "errorCode", "errorDescription")
-OUTPUT_SCHEMA = {  # failed results must match it too, because some clients validate them and throw
+_TEXTS = ("status", "answer", "partialAnswer", "requestId", "conversationId", "runId", "errorCode", "errorDescription")
+OUTPUT_SCHEMA: Json = {  # failed results must match it too, because some clients validate them and throw
     "type": "object",
     "properties": {
         **{name: {"type": "string"} for name in _TEXTS},
-        **{name: {"type": "boolean"} for name in ("isError", "executionStarted", "answerTruncated")},
+        **{
+            name: {"type": "boolean"} for name in ("isError", "executionStarted", "answerTruncated", "answerIncomplete")
+        },
         "sideEffects": {"type": "string", "enum": ["none", "possible", "made"]},
         "omittedTurns": {"type": "integer"},
         "agent": {"type": "object"},
@@ -88,7 +92,7 @@ class Tools:
                 "title": display.name,
                 "description": display.description or display.name,
                 "inputSchema": INPUT_SCHEMA,
-                "outputSchema": OUTPUT_SCHEMA,
+                "outputSchema": _output_schema(offer.setup),
                 "_meta": {
                     "easyposAgent": public_agent(vars(display)),
                     "authorizationRequirements": self._runtime.hubs.requirements(app, offer.setup.hubs),
@@ -151,6 +155,15 @@ def _subject_and_labels(meta: object) -> tuple[str | None, dict[str, str]]:
         return None if subject is None else checked_subject(subject), {} if labels is None else checked_labels(labels)
     except ValueError:
         raise Refused(Code.INVALID_METADATA) from None
+
+
+def _output_schema(setup: Setup) -> Json:
+    """Only an agent that answers alone is sure to give the answer itself."""
+    schema = setup.agents[0].output_schema if setup.strategy == SOLO else None
+    if schema is None:
+        return OUTPUT_SCHEMA
+    output = {"output": embedded(schema, "#/properties/output")}
+    return OUTPUT_SCHEMA | {"properties": OUTPUT_SCHEMA["properties"] | output}
 
 
 def _arguments(given: object) -> tuple[str, str, str | None]:

@@ -1,0 +1,246 @@
+"""What every protocol's decoder shares. A decoder takes a response's bytes, in any pieces, and gives a `Completion`.
+
+It needs no connection and no agent. It says what the model sent; whether that will do as an answer is for the caller.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from agentlog import limits
+from agentlog.event_stream import EventStreamParser
+from agentlog.log.events import Json
+from agentlog.log.events.runs import Usage
+from agentlog.messages import Message, ToolCall, ends_an_answer
+from agentlog.outbound.answer_text import ReasoningFilter, without_reasoning
+from agentlog.outbound.calls import CallFailed, Listener
+from agentlog.outbound.model_errors import reported
+
+_EVENT_BYTES = 8 * limits.OUTPUT_BYTES  # JSON may spend six bytes on a character
+_STRAY_BYTES = 64 * limits.KIB
+_COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+
+
+@dataclass(slots=True)
+class Completion:
+    message: Message
+    finish_reason: str | None  # in the provider's own words
+    model: str
+    usage: Usage | None
+    reasoning: str = ""  # that was left in the text, and has been taken out of it
+
+    @property
+    def is_whole(self) -> bool:
+        return ends_an_answer(self.finish_reason)
+
+
+class Decoder(ABC):
+    """`feed` and `end` raise `CallFailed` if the response reports an error, is malformed or stops halfway."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.done = False  # the model has said that its reply ends here
+        self.over = False  # and nothing else will follow, not even its usage
+        self.finish_reason: str | None = None
+        self.model = ""
+        self.usage: Usage | None = None
+        self._listener = listener
+        self._parser = EventStreamParser(_EVENT_BYTES, self._stray_line)
+        self._is_stream: bool | None = None
+        self._body = bytearray()  # of a response that is no stream
+        self._strays = bytearray()
+        self._filter = ReasoningFilter()
+        self._chars = 0
+        self._asides: list[str] = []  # reasoning that came among the parts of the text
+        self._has_halves = False  # some text held half of a surrogate pair
+        self._half = ""  # the first of a pair, which the next fragment may complete
+
+    @abstractmethod
+    def _event(self, event: Json) -> None:
+        """Take one event of a stream, or a whole response."""
+
+    @abstractmethod
+    def _assemble(self) -> tuple[str, list[ToolCall], Json]:
+        """The reply's text, its calls, and the provider's own fields."""
+
+    def feed(self, chunk: bytes) -> None:
+        if self._is_stream is None:  # by its first byte, since servers mislabel both kinds
+            if not (chunk := chunk.lstrip()):
+                return
+            self._is_stream = not chunk.startswith((b"{", b"["))
+        try:
+            if not self._is_stream:
+                self._body += chunk
+                if len(self._body) > _EVENT_BYTES:
+                    raise ValueError
+                return
+            for event in self._parser.feed(chunk):
+                if self.over:
+                    break
+                self._take(event.data, event.name)
+        except _MALFORMED:
+            raise malformed() from None
+
+    def end(self) -> Completion:
+        try:
+            if self._body:
+                self._take(bytes(self._body), None)
+            elif not self.over:
+                self.feed(b"\n\n")  # a last event may lack its blank line
+            if b"error" in self._strays.lower():
+                raise reported(self._error_in(bytes(self._strays).removeprefix(b"error:")))
+            if not self.done:
+                raise unfinished()
+            return self._completion()
+        except _MALFORMED:
+            raise malformed() from None
+
+    def _stray_line(self, line: bytes) -> None:
+        """Some servers write an error into the stream as it is, or as a field `error`."""
+        self._strays += line[: _STRAY_BYTES - len(self._strays)]
+
+    def _take(self, data: bytes, name: str | None) -> None:
+        if name == "error":
+            raise reported(self._error_in(data))
+        try:
+            event = orjson.loads(data)
+        except ValueError:
+            if data.strip() == b"[DONE]":
+                self._on_done_marker()
+            if data.strip() in (b"", b"[DONE]"):
+                return
+            event, self._has_halves = json.loads(data.decode(errors="replace")), True
+        if type(event) is list:  # Gemini wraps an error so
+            (event,) = event
+        if event.get("error") or "error" in (event.get("object"), event.get("type")):
+            raise reported(self._error_in(data))
+        self._event(event)
+
+    def _on_done_marker(self) -> None:
+        self.over = True
+
+    @staticmethod
+    def _error_in(data: bytes) -> object:
+        try:
+            error = orjson.loads(data)
+        except ValueError:
+            return data.decode(errors="replace").strip()
+        error = error[0] if isinstance(error, list) and error else error
+        return error["error"] if isinstance(error, dict) and isinstance(error.get("error"), dict) else error
+
+    def _completion(self) -> Completion:
+        text, calls, own = self._assemble()
+        if self._has_halves:
+            text, own = _mended(text), _mended(own)
+            calls = [ToolCall(*_mended([call.id, call.name, call.arguments, call.own])) for call in calls]
+        text, reasoning = without_reasoning(text)
+        reasoning = _mended("".join(self._asides)) + reasoning
+        if calls or own:
+            orjson.dumps([[[[[[own, [call.own for call in calls]]]]]]])  # raises if too deep to record or send back
+        if self.finish_reason is None:
+            # Only the stream's end says that the model was through, and that is also how a lost connection looks.
+            if any(call.parsed() is None for call in calls):
+                raise unfinished()
+        elif not calls and self.finish_reason in ("tool_calls", "tool_use"):
+            raise CallFailed("the model's tool call did not arrive", retry=True)
+        calls = [
+            ToolCall(call.id or f"call_{n}", call.name, call.arguments.strip() or "{}", call.own)
+            for n, call in enumerate(calls, 1)
+        ]
+        message = Message("assistant", (text, *calls), own)
+        return Completion(message, _mended(self.finish_reason), _mended(self.model), self.usage, reasoning)
+
+    # For subclasses, as output arrives.
+
+    def _finish(self, reason: object) -> None:
+        """A bad reason is not undone by a good one after it."""
+        if reason in (None, "", "null"):
+            return
+        if reason in ("error", "network_error", "insufficient_system_resource"):
+            raise CallFailed(f"the model gave up: {reason}", retry=True)
+        if ends_an_answer(self.finish_reason):
+            self.finish_reason = str(reason)[:100]
+
+    def _count(self, chars: int) -> None:
+        self._chars += chars
+        check_size(self._chars)
+
+    def _hear_text(self, fragment: str) -> None:
+        self._count(len(fragment))
+        if self._listener is None:
+            return
+        if self._has_halves:
+            fragment, self._half = self._half + fragment, ""
+            if "\ud800" <= fragment[-1:] <= "\udbff":
+                fragment, self._half = fragment[:-1], fragment[-1]
+            fragment = _mended(fragment)
+        answer, reasoning = self._filter.feed(fragment)
+        if reasoning:
+            self._listener.unseen(reasoning)
+        if self._filter.is_markup:
+            self._listener.unseen(answer)
+        elif answer:
+            self._listener.text(answer)
+
+    def _hear_unseen(self, fragment: str) -> None:
+        self._count(len(fragment))
+        if self._listener:
+            self._listener.unseen(_mended(fragment) if self._has_halves else fragment)
+
+
+def check_size(chars: int) -> None:
+    if chars > limits.OUTPUT_BYTES:
+        raise CallFailed(f"the model's output is longer than {limits.OUTPUT_BYTES} characters")
+
+
+def malformed() -> CallFailed:
+    return CallFailed("the model sent something that is not a reply", retry=True)
+
+
+def unfinished() -> CallFailed:
+    return CallFailed("the model's stream ended before its answer did", retry=True)
+
+
+def text_of(value: object) -> str:
+    """A field that must be text, if it is there."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    raise TypeError
+
+
+def arguments_of(value: object) -> str:
+    """A call's arguments, which some servers give as an object."""
+    return text_of(value) if value is None or isinstance(value, str) else json.dumps(value, **_COMPACT)
+
+
+def tokens(count: object) -> int:
+    """A provider's count, or 0 if it gave none that can be true."""
+    return count if type(count) is int and 0 <= count < 2**31 else 0
+
+
+def usage_of(prompt: object, completion: object, total: object, cached: object, written: object) -> Usage | None:
+    """`prompt` includes the tokens that were `cached`, or `written` to the cache.
+
+    Some providers leave reasoning out of `completion`, and yet charge for it. It then shows only in the `total`.
+    """
+    if tokens(prompt) != prompt or tokens(completion) != completion or not (prompt or completion):
+        return None
+    read = tokens(prompt)
+    usage = Usage(prompt_tokens=read, completion_tokens=max(tokens(completion), tokens(total) - read))
+    if hits := min(tokens(cached), read):
+        usage["cached_tokens"] = hits
+    if writes := min(tokens(written), read - hits):
+        usage["cache_write_tokens"] = writes
+    return usage
+
+
+def _mended(value: Any) -> Any:
+    """With the halves of each surrogate pair joined, and a replacement character for a half that is alone."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {_mended(key): _mended(item) for key, item in value.items()}
+    return [_mended(item) for item in value] if isinstance(value, list) else value

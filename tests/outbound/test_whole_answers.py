@@ -1,0 +1,145 @@
+"""`COMPLETED` means a whole answer, and no tool gets a call that the model did not finish."""
+
+import pytest
+from aiohttp import web
+
+from agentlog import limits
+from tests.audit.support import WITH_TOKENS, cli
+from tests.hubs.support import calls, desk, outcomes
+from tests.support.model import DONE, chunk
+from tests.support.partner import frames, result_of, stock_client, tool
+from tests.support.providers import PROTOCOLS
+from tests.support.servers import offering
+from tests.support.streams import Says
+from tests.team.support import Api
+
+every_protocol = pytest.mark.parametrize("provider", PROTOCOLS)
+
+
+@every_protocol
+async def test_a_cut_answer_is_an_error_and_is_neither_cached_nor_remembered(serve, providers, provider):
+    server = await serve(offering(providers.agent(provider, cache=True)))
+    providers.script += [Says("Refund 1", ending="cut", usage=(7, 3, 0)), Says("Ref", ending="filtered"), Says("Whole")]
+    async with stock_client(server.url) as client:
+        result = await client.call_tool(tool("bot"), {"requestId": "r", "message": "hello"})
+    cut, partner = result.structured_content, await server.partner()
+    assert result.is_error and "answer" not in cut
+    assert (cut["status"], cut["errorCode"], cut["partialAnswer"]) == ("FAILED", "ANSWER_INCOMPLETE", "Refund 1")
+    assert await partner.call("bot", request_id="r") == cut
+    assert (await partner.call("bot"))["partialAnswer"] == "Ref"
+    assert (await partner.call("bot", conversationId=cut["conversationId"]))["answer"] == "Whole"
+    assert providers.requests[0] == providers.requests[2]
+
+    trace = (await cli(server, "trace", cut["runId"], "--json")).json
+    (step,) = trace["steps"]
+    assert (trace["code"], trace["partial_answer"]) == ("ANSWER_INCOMPLETE", "Refund 1")
+    assert (step["status"], step["text"], step["completion_tokens"]) == ("incomplete", "Refund 1", 3)
+    assert "Refund 1" in (await cli(server, "trace", cut["runId"])).out
+    assert (await cli(server, "replay", cut["runId"])).status == 0
+
+
+async def test_a_fallback_falls_back_and_otherwise_gives_the_last_partial_answer(serve, providers):
+    backends = [providers.agent(provider, retries=0) for provider in PROTOCOLS]
+    partner = await (await serve(offering({"name": "bot", "kind": "fallback", "backends": backends}))).partner()
+    providers.script += [Says("One", ending="cut"), Says("Two", ending="filtered"), Says("Three")]
+    assert (await partner.call("bot"))["answer"] == "Three"
+    providers.script += [Says("One", ending="cut"), Says("Two", ending="cut"), web.Response(status=500)]
+    assert (await partner.call("bot"))["partialAnswer"] == "Two"
+
+
+async def test_an_agent_may_accept_cut_replies_and_its_results_are_flagged(serve, providers):
+    server = await serve(offering(providers.agent("chat", accept_incomplete=True, cache=True)), **WITH_TOKENS)
+    providers.script += [Says("Refund 1", ending="cut")] * 2 + [Says(reasoning="Hm", ending="cut"), Says("Whole")]
+    partner = await server.partner()
+    async with partner.start("bot") as response:
+        result = await result_of(response)
+    content = result["structuredContent"]
+    assert (content["status"], content["answer"], content["answerIncomplete"]) == ("COMPLETED", "Refund 1", True)
+    assert "cut short" in result["content"][1]["text"]
+    assert "not whole" in (await cli(server, "trace", content["runId"])).out
+    assert (await Api(server, "admin-token").run())["meta"]["incomplete"] is True
+    assert (await partner.call("bot"))["errorCode"] == "ANSWER_INCOMPLETE"
+    assert "answerIncomplete" not in await partner.call("bot")
+
+
+async def test_in_a_team_only_the_answers_own_cut_ends_the_run(serve, providers):
+    api = Api(
+        await serve(offering(providers.agent("chat", "a"), providers.agent("chat", "b")), **WITH_TOKENS), "admin-token"
+    )
+    providers.script += [Says("Notes", ending="cut"), Says("Answer"), Says("Notes"), Says("Ans", ending="cut")]
+    body = await api.run(strategy="sequential")
+    assert body["final"] == "Answer" and "not whole" in body["rounds"][0]["response"]["error"]
+    assert "Notes" not in str(providers.requests[1])
+    failed = await api.attempt(strategy="sequential")
+    assert (failed.status, failed.body["code"], failed.body["partial_answer"]) == (500, "ANSWER_INCOMPLETE", "Ans")
+
+
+async def test_a_long_partial_answer_fits_an_event(serve, model, monkeypatch):
+    monkeypatch.setattr(limits, "SSE_EVENT_BYTES", 5000)
+    model.script.append(["a" * 9000, chunk(finish="length"), DONE])
+    async with (await (await serve(offering(model.agent()))).partner()).start("bot") as response:
+        last = (await frames(response))[-1]
+    content = last.json["result"]["structuredContent"]
+    assert len(last.data) <= 5000 and content["answerTruncated"] and content["partialAnswer"].startswith("aaa")
+
+
+@pytest.mark.parametrize(
+    "nothing",
+    [
+        [DONE],
+        [" \n", chunk(finish="stop"), DONE],
+        [chunk(reasoning_content="Hm."), chunk(finish="stop"), DONE],
+        ["<think>Hm.", chunk(finish="stop"), DONE],
+        ["One moment.", chunk(finish="tool_calls"), DONE],
+        ['<tool_call>{"name": "refund", "arguments": {}}</tool_call>', chunk(finish="stop"), DONE],
+        calls(("refund", {"order": "7"})),
+    ],
+)
+async def test_a_reply_with_no_answer_is_asked_for_again_and_then_fails(serve, model, nothing):
+    server = await serve(offering(model.agent(retries=1, cache=True)))
+    partner = await server.partner()
+    model.script += [nothing, nothing, nothing, "Yes."]
+    failed = await partner.call("bot")
+    assert (failed["errorCode"], outcomes(await server.record(failed["runId"]))) == (
+        "EXECUTION_FAILED",
+        {"answer": ["retry", "error"]},
+    )
+    assert (await partner.call("bot", conversationId=failed["conversationId"]))["answer"] == "Yes."
+    assert model.requests[-1]["messages"] == [{"role": "user", "content": "hello"}]
+
+
+@pytest.mark.parametrize("finish", ["aborted", "content_filter", "length", None])
+@pytest.mark.parametrize("arguments", ["", '{"order": "1'])
+async def test_no_call_of_an_unfinished_reply_is_sent(serve, model, hub, finish, arguments):
+    hub.tools["refund"]["inputSchema"] = {"type": "object"}
+    model.default = calls(("refund", {"order": "7"}), ("refund", arguments), finish=finish)
+    server = await serve(desk(model, hub.url, model.agent(skills=["desk"], accept_incomplete=True)))
+    result = await (await server.partner()).call("bot")
+    assert (result["errorCode"], hub.calls) == ("ANSWER_INCOMPLETE" if finish else "EXECUTION_FAILED", [])
+
+
+async def test_a_partner_sees_no_reasoning_in_progress_and_the_record_has_it(serve, model):
+    server = await serve(offering(model.agent()))
+    model.script.append(["<thi", 0.12, "nk>The secret policy</th", 0.12, "ink>Ye", 0.12, "s.", DONE])
+    async with (await server.partner()).start("bot", token=1) as response:
+        sent = [frame.json for frame in await frames(response) if frame.data]
+    assert "".join(frame["params"]["message"] for frame in sent[1:-1]) == "Yes."
+    assert "secret" not in str(sent)
+    (attempt,) = (await server.record(sent[-1]["result"]["structuredContent"]["runId"])).steps["answer"]
+    assert attempt.finished.payload["data"]["reasoning"] == "The secret policy"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"code": 402, "message": "Add more credits"},
+        {"code": "data_inspection_failed", "message": "Output data may contain inappropriate content."},
+        {"code": 403, "message": "Your input was flagged"},
+        {"type": "insufficient_quota"},
+        {"type": "invalid_request_error", "message": "Output blocked"},
+    ],
+)
+async def test_an_error_in_the_stream_that_will_not_pass_is_sent_once(serve, model, error):
+    model.default = ["Hel", {"error": error}, DONE]
+    result = await (await (await serve(offering(model.agent()))).partner()).call("bot")
+    assert (result["errorCode"], len(model.requests)) == ("EXECUTION_FAILED", 1)
