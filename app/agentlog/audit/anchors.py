@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from agentlog.audit.chain import Report, Tampered
+from agentlog.audit.chain import Report, Tampered, moment
 from agentlog.audit.checkpoints import is_signed
+from agentlog.audit.handovers import Handovers
 from agentlog.log.event import Row
 from agentlog.log.events.audit import Checkpoint
 
@@ -42,8 +43,8 @@ class Anchors:
     receipt: Receipt | None = None
     own_key: str | None = None  # what the master key at hand signs with
 
-    def check_key(self, key: str, report: Report) -> None:
-        """`key` is the one that the evidence is signed with."""
+    def check_key(self, key: str, report: Report, handovers: Handovers) -> None:
+        """`key` is the one that the evidence is signed with, in which the handovers end."""
         if self.checkpoint and not is_signed(self.checkpoint):
             raise Tampered("the checkpoint that you gave does not match its own signature")
         sources = {
@@ -53,11 +54,21 @@ class Anchors:
         }
         known = {source: expected for source, expected in sources.items() if expected}
         for source, expected in known.items():
-            if key != expected:
+            if key != expected and not handovers.retirement_of(expected):
                 raise Tampered(f"it is signed with the key {key}, which is not {source}")
+        if self.checkpoint:
+            handovers.check(self.checkpoint)
         report.key = key
-        if known:
-            report.proved.append(f"It is signed with {next(iter(known))}.")
+        if current := [source for source, expected in known.items() if expected == key]:
+            report.proved.append(f"It is signed with {current[0]}.")
+        elif known:
+            source, retired = next(iter(known.items()))
+            handover = handovers.retirement_of(retired)
+            assert handover
+            report.proved.append(f"It is signed with a successor of {source}, since {moment(handover['at'])}.")
+            report.unproved.append(
+                "That the handover was not made by someone who stole the old key. Give --public-key, with the new one."
+            )
         else:
             report.unproved.append(
                 "Who signed it: anyone can make a key. Give --public-key, with a key that you got by another route."

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -16,6 +16,8 @@ from agentlog.log.events.audit import CHECKPOINT_SIGNED, CHECKPOINTS, Checkpoint
 from agentlog.log.evidence import first_to_sign, last_position
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
+
+T = TypeVar("T")
 
 INTERVAL = 2.0  # seconds between a server's checkpoints
 SPAN = 16_384  # the most positions that one covers, so that a proof is quick to make
@@ -56,11 +58,15 @@ def link_to(checkpoint: Checkpoint | None) -> str:
 
 
 def as_checkpoint(value: Any) -> Checkpoint:
-    """Raises `ValueError` unless the value has a checkpoint's shape."""
-    found, wanted = value if isinstance(value, dict) else {}, Checkpoint.__annotations__
+    return as_shape(Checkpoint, value)
+
+
+def as_shape(shape: type[T], value: Any) -> T:
+    """Raises `ValueError` unless the value has exactly the fields of this flat `TypedDict`."""
+    found, wanted = value if isinstance(value, dict) else {}, shape.__annotations__
     if wrong := [name for name in wanted | found if type(found.get(name)) is not wanted.get(name)]:
-        raise ValueError(f"it is not a checkpoint: {wrong[0]!r} is missing, unknown or of the wrong type")
-    return cast(Checkpoint, value)
+        raise ValueError(f"it is not a {shape.__name__.lower()}: {wrong[0]!r} is missing, unknown or of the wrong type")
+    return cast(T, value)
 
 
 async def sign_new_events(store: Store, signer: Signer) -> None:

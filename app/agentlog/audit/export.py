@@ -8,6 +8,7 @@ import orjson
 
 from agentlog.audit.chain import check_stream, definitions_of
 from agentlog.audit.checkpoints import Signer, covering
+from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import path_to
 from agentlog.errors import UserError
 from agentlog.log.event import Row, now
@@ -39,6 +40,7 @@ async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
     if not (run := await find_run(store, run_id)):
         raise UserError(f"there is no run {run_id}")
     yield {"kind": FORMAT, "version": VERSION, "run": run_id, "at": now(), "key": key}
+    handovers = (await Handovers.stored(store)).chain
     written: set[str] = set()  # the digests of the definitions that the file has so far
     for turn in await turns(store, run.conversation):
         if turn.turn <= run.turn:
@@ -46,12 +48,26 @@ async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
             needed = await definitions_of(store, rows[0])
             new = [text.decode() for digest, text in needed.items() if digest not in written]
             written.update(needed)
+            proof = await _proof(store, rows[-1])
+            # The first verifiers refuse a proof line with another key than the header's, but pass over unknown fields.
+            has_earlier_key = proof is not None and proof["checkpoint"]["key"] != key
             for row in rows:
-                yield _event(row) | ({"definitions": new} if new and row.seq == 1 else {})
+                entry = _event(row) | ({"definitions": new} if new and row.seq == 1 else {})
+                if handovers:
+                    entry["handovers"], handovers = handovers, []
+                if has_earlier_key and row is rows[-1]:
+                    entry["proof"] = proof
+                yield entry
                 await asyncio.sleep(0)
-            if checkpoint := await covering(store, rows[-1].position):
-                path = path_to(await store.hashes(checkpoint["after"], checkpoint["until"]), rows[-1].hash)
-                yield {"kind": "proof", "path": [[b.hex(), a.hex()] for b, a in path], "checkpoint": checkpoint}
+            if proof and not has_earlier_key:
+                yield {"kind": "proof", **proof}
+
+
+async def _proof(store: Store, row: Row) -> Json | None:
+    if not (checkpoint := await covering(store, row.position)):
+        return None
+    path = path_to(await store.hashes(checkpoint["after"], checkpoint["until"]), row.hash)
+    return {"path": [[before.hex(), after.hex()] for before, after in path], "checkpoint": checkpoint}
 
 
 def _event(row: Row) -> Json:

@@ -14,6 +14,7 @@ from agentlog.audit.chain import MALFORMED, Report, Tampered, check_stream, coun
 from agentlog.audit.checkpoints import as_checkpoint, is_signed, signed_by
 from agentlog.audit.decisions import decisions_in
 from agentlog.audit.export import FORMAT, VERSION, seal_statement
+from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import HASH, climb
 from agentlog.errors import UserError
 from agentlog.log.event import Row
@@ -32,6 +33,7 @@ class Export:
     streams: list[list[Row]] = field(default_factory=list)  # the turns in order, and the run itself last
     proofs: dict[str, Checkpoint] = field(default_factory=dict)  # by stream
     definitions: dict[str, bytes] = field(default_factory=dict)  # by digest
+    handovers: Handovers = field(default_factory=Handovers)  # they end in `key`
 
 
 def read_export(path: Path) -> Export:
@@ -116,6 +118,10 @@ def _add_event(export: Export, entry: dict[str, Any]) -> None:
         None if salt is None else bytes.fromhex(salt),
         None if payload is None else payload.encode(),
     )
+    if not export.streams and "handovers" in entry:
+        export.handovers = Handovers(entry["handovers"])
+        if export.handovers.latest_key != export.key:
+            raise Tampered("its handovers do not lead to the key that it is sealed with")
     if row.stream in export.proofs:
         raise Tampered("it comes after the proof of its run, which does not cover it", (row.stream, row.seq))
     if not export.streams or export.streams[-1][0].stream != row.stream:
@@ -125,6 +131,8 @@ def _add_event(export: Export, entry: dict[str, Any]) -> None:
     export.streams[-1].append(row)
     for text in entry.get("definitions", ()):
         export.definitions[sha256(text.encode()).hexdigest()] = text.encode()
+    if "proof" in entry:
+        _add_proof(export, entry["proof"])
 
 
 def _add_proof(export: Export, entry: dict[str, Any]) -> None:
@@ -132,7 +140,8 @@ def _add_proof(export: Export, entry: dict[str, Any]) -> None:
     check_stream(rows)
     path = [(bytes.fromhex(before), bytes.fromhex(after)) for before, after in entry["path"]]
     moment(checkpoint["at"])  # refuses a time that could not be shown
-    if checkpoint["key"] != export.key or not is_signed(checkpoint):
+    export.handovers.check(checkpoint)
+    if not ((export.handovers.chain or checkpoint["key"] == export.key) and is_signed(checkpoint)):
         raise Tampered(f"checkpoint {checkpoint['number']} is not signed with the export's key")
     if any(len(part) % HASH for level in path for part in level) or (
         climb(rows[-1].hash, path).hex() != checkpoint["root"]
@@ -179,7 +188,7 @@ def _report(export: Export, anchors: Anchors) -> Report:
     if own := export.proofs.get(export.run):
         report.proved.append(f"The run was in the log by checkpoint {own['number']}, of {moment(own['at'])}.")
     report.proved += decisions_in(rows)
-    anchors.check_key(export.key, report)
+    anchors.check_key(export.key, report, export.handovers)
     if receipt := anchors.receipt:
         named = (row for turn in streams for row in turn if (row.stream, row.seq) == (receipt.run, receipt.seq))
         receipt.check(next(named, None), report)

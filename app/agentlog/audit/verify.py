@@ -17,6 +17,7 @@ from agentlog.audit.chain import (
     moment,
 )
 from agentlog.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoint, is_signed, link_to
+from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import HASH, root_of
 from agentlog.errors import Unavailable
 from agentlog.log.definitions import definition_stream
@@ -57,7 +58,8 @@ async def verify_run(store: Store, keys: Keys, run_id: str) -> Report:
             _check_signature(checkpoint)
             _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
             report.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
-            Anchors(own_key=Signer(keys).key).check_key(checkpoint["key"], report)
+            (handovers := await Handovers.stored(store)).check(checkpoint)
+            Anchors(own_key=Signer(keys).key).check_key(handovers.latest_key or checkpoint["key"], report, handovers)
     except Tampered as fault:
         return Report.of(fault)
     if len(covered) < len(rows):
@@ -86,6 +88,7 @@ class _Audit:
         self._store = store
         self._heads: dict[str, tuple[int, bytes, bool, int]] = {}  # seq, hash, whether it has text, and its erasure
         self._latest: Checkpoint | None = None
+        self._handovers = Handovers()
         self.position = LOWEST
         self._events = self._erased = self._uncovered = self._unsigned_erasures = 0
 
@@ -143,6 +146,7 @@ class _Audit:
     async def _checkpoints(self) -> AsyncIterator[Checkpoint]:
         """Those signed so far. Each names the one before, so the last signature stands for them all."""
         last, seq = await self._store.settled(), 0
+        self._handovers = handovers = await Handovers.stored(self._store)
         while page := [row for row in await self._store.rows(CHECKPOINTS, seq) if row.position <= last]:
             for row in page:
                 try:
@@ -154,11 +158,14 @@ class _Audit:
                 if (row.seq, checkpoint["number"], checkpoint["previous"], checkpoint["after"]) != expected:
                     _check_signature(before)
                     raise Tampered("it is missing, or does not follow the checkpoint before it", (CHECKPOINTS, seq))
-                if before and checkpoint["key"] != before["key"]:
+                handovers.check(checkpoint)
+                if before and not handovers.chain and checkpoint["key"] != before["key"]:
                     raise Tampered("it is signed with another key than the checkpoint before it", (CHECKPOINTS, seq))
                 self._latest = checkpoint
                 yield checkpoint
         _check_signature(self._latest)
+        if handovers.chain and handovers.chain[-1]["checkpoint"] > seq:
+            raise Tampered("it is missing, and the signing key was handed over after it", (CHECKPOINTS, seq + 1))
 
     async def report(self, anchors: Anchors) -> Report:
         latest, kept = self._latest, anchors.checkpoint
@@ -172,7 +179,7 @@ class _Audit:
                 f"Nothing has been changed, removed or added up to checkpoint {latest['number']}, "
                 f"of {moment(latest['at'])}."
             )
-            anchors.check_key(latest["key"], report)
+            anchors.check_key(self._handovers.latest_key or latest["key"], report, self._handovers)
         elif anchors.public_key:
             raise Tampered("it has no checkpoint, so nothing in it is signed with the public key that you gave")
         if kept:

@@ -11,7 +11,7 @@ ACTOR, APP_ID = DEMO_ACTOR, "demo"
 
 def demo_secret(keys: Keys) -> str:
     """As random as the master key, and the same after a restart, so that clients can resume."""
-    return keys.digest("demo", "secret")
+    return keys.sign("demo", "secret")
 
 
 def demo_config(keys: Keys) -> Config:

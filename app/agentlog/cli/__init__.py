@@ -34,6 +34,7 @@ COMMANDS = {
     "restore": "restore",
     "rebuild": "maintenance",
     "migrate": "maintenance",
+    "rotate-key": "rotate_key",
 }
 
 
@@ -42,7 +43,11 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"agentlog.cli.{COMMANDS[name]}"), name) if name in COMMANDS else None
+        return (
+            getattr(import_module(f"agentlog.cli.{COMMANDS[name]}"), name.replace("-", "_"))
+            if name in COMMANDS
+            else None
+        )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

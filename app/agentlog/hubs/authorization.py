@@ -77,7 +77,7 @@ class Tickets:
         return self._catalog.apps[app_id], self._catalog.hubs[hub_id]
 
     def _signed(self, app_id: str, hub_id: str, expires: str) -> str:
-        signature = self._keys.digest("ticket", f"{self.standing(app_id, hub_id)} {expires}")
+        signature = self._keys.sign("ticket", f"{self.standing(app_id, hub_id)} {expires}")
         return f"{app_id}~{hub_id}~{expires}~{signature}"
 
 

@@ -219,7 +219,7 @@ class Notices:
         self._catalog, self._http = catalog, http
 
     def default_secret(self, app: App) -> str:
-        return as_secret(self._catalog.keys.derive(f"notices {app.id} {origin(app.callback_url)}"))
+        return as_secret(self._catalog.keys.derive_lasting(f"notices {app.id} {origin(app.callback_url)}"))
 
     async def claim_due(self) -> list[Notice]:
         """Record an attempt at each notice that is due. The caller is to `send` them."""

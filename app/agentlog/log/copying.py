@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from agentlog.errors import UserError
 from agentlog.limits import MIB
 from agentlog.log.event import Row
+from agentlog.log.events.audit import KEYS
+from agentlog.log.evidence import last_position
 from agentlog.log.reports import REPORTS
 from agentlog.log.store import Store
 
@@ -15,36 +17,37 @@ async def copy_log(source: Store, target: Store, on_progress: Callable[[int], ob
     """Copy the secrets, and the events that the target lacks. Returns the last position.
 
     The source may be in use. A payload found blank may have been erased after the copy began, and then the copy goes
-    on until it has that erasure too.
+    on until it has that erasure too. Likewise if the secrets that it read were encrypted anew after it began.
     """
     position = await target.settled()
     if position and _identity(await source.scan(position - 1, position)) != _identity(
         await target.scan(position - 1, position)
     ):
         raise UserError("the destination holds part of a different log")
-    blanks = True
-    while blanks:
-        blanks, end = False, await source.settled()
+    incomplete = True
+    while incomplete:
+        incomplete, end = False, await source.settled()
         await _copy_secrets(source, target)
         while page := await source.scan(position, end):
             for rows in _by_size(page):
                 marks = ", ".join([f"({', '.join('?' * len(Row._fields))})"] * len(rows))
                 values = [value for row in rows for value in row]
                 await target.execute(f"INSERT INTO events ({', '.join(Row._fields)}) VALUES {marks}", *values)
-            blanks |= any(row.payload is None for row in page)
+            incomplete |= any(row.payload is None for row in page)
             position = page[-1].position
             on_progress(position)
+        incomplete |= await last_position(source, KEYS) > position
     await target.follower.catch_up(*REPORTS)
     return position
 
 
 async def _copy_secrets(source: Store, target: Store) -> None:
-    secrets = {name: value for name, value in await source.query("SELECT name, value FROM secrets")}  # noqa: C416
-    present = {name for (name,) in await target.query("SELECT name FROM secrets")}
-    for name in secrets.keys() - present:
-        await target.execute("INSERT INTO secrets VALUES (?, ?)", name, secrets[name])
-    for name in present - secrets.keys():
+    secrets = {(name, value) for name, value in await source.query("SELECT name, value FROM secrets")}
+    present = {(name, value) for name, value in await target.query("SELECT name, value FROM secrets")}
+    for name, _ in present - secrets:
         await target.execute("DELETE FROM secrets WHERE name = ?", name)
+    for name, value in secrets - present:
+        await target.execute("INSERT INTO secrets VALUES (?, ?)", name, value)
 
 
 def _identity(rows: list[Row]) -> list[bytes]:

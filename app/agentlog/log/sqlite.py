@@ -7,7 +7,7 @@ a file when two connections write and checkpoint at once. Every other connection
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import cache, partial
 from pathlib import Path
@@ -169,6 +169,17 @@ class SqliteStore(Store):
                 statements = [values[start : start + size] for start in range(0, len(values), size)]
                 await db.executemany(insert_statement(rows), statements)
         return batch
+
+    async def insert_with_secrets(self, event: Sequence[Any], secrets: Mapping[str, bytes], after: int) -> None:
+        async with self._writer_connection() as db:
+            if await self.settled() != after:
+                raise Conflict
+            await db.execute_fetchall("BEGIN")
+            await db.execute_fetchall("DELETE FROM secrets")
+            for secret in secrets.items():  # not `executemany`, which makes a transaction of its own
+                await db.execute_fetchall("INSERT INTO secrets VALUES (?, ?)", secret)
+            await db.execute_fetchall(insert_statement(1), event)
+            await db.commit()
 
     async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
         # A script takes no parameters, but it is one trip to the thread, and appends wait for each trip.

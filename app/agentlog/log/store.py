@@ -18,6 +18,7 @@ from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
 from agentlog.log.definitions import Definitions, definition_stream
 from agentlog.log.event import DAY, AnyEvent, E, Event, EventType, P, Row, now
+from agentlog.log.events import Nothing
 from agentlog.log.follower import Follower
 from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
@@ -85,6 +86,13 @@ class Store(ABC):
         """Commit all that `within_quota` lets through, and return that. On `Conflict`, commit nothing."""
 
     @abstractmethod
+    async def insert_with_secrets(self, event: Sequence[Any], secrets: Mapping[str, bytes], after: int) -> None:
+        """In one transaction, add the `COLUMNS` of one event and replace all secrets.
+
+        Raises `Conflict` unless this is the only writer, and `after` is still the last position.
+        """
+
+    @abstractmethod
     async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
         """In one transaction, merge a JSON array of rows into a report and move its position from `after` to `until`.
 
@@ -138,6 +146,14 @@ class Store(ABC):
             except Conflict:
                 continue
             return event
+
+    async def record_with_secrets(
+        self, stream: str, type: EventType[E, Nothing], envelope: E, secrets: Mapping[str, bytes], after: int
+    ) -> None:
+        """See `insert_with_secrets`. It wakes no follower, so it is for a command that has the store to itself."""
+        appends: list[Append] = []
+        Appender(appends.append, self._salts, stream, await self.last(stream)).append(type, envelope, Nothing())
+        await self.insert_with_secrets(appends[0].values, secrets, after)
 
     async def flush(self) -> None:
         """Wait until all that has been appended so far is committed or refused."""

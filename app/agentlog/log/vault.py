@@ -1,7 +1,9 @@
 """Secrets that must be used again, encrypted beside the log. Events refer to them by name."""
 
 import os
+from contextlib import suppress
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from agentlog.log.keys import Keys
@@ -22,18 +24,33 @@ class Vault:
         return self._keys.digest("secret", f"{holder}\0{secret}")
 
     async def put(self, holder: str, secret: str) -> str:
-        name, nonce = self.name(holder, conceal(secret)), os.urandom(12)
-        sealed = nonce + self._cipher.encrypt(nonce, secret.encode(), name.encode())
+        name = self.name(holder, conceal(secret))
+        sealed = self.encrypt(name, secret)
         await self._store.execute("INSERT INTO secrets VALUES (?, ?) ON CONFLICT DO NOTHING", name, sealed)
         return name
 
     async def get(self, name: str) -> str | None:
         if name not in self._known:
             for (sealed,) in await self._store.lookup("SELECT value FROM secrets WHERE name = ?", name):
-                secret = self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode()
+                secret = self._decrypt(name, sealed)
                 if not is_placeholder(secret):  # an earlier release may have stored one, and anyone can guess it
                     self._known[name] = conceal(secret)
         return self._known.get(name)
+
+    async def encrypted_for(self, other: "Vault") -> dict[str, bytes]:
+        """Every secret as another key's vault would store it. One that is damaged stays as it is."""
+        secrets = {name: sealed for name, sealed in await self._store.query("SELECT name, value FROM secrets")}  # noqa: C416
+        for name, sealed in secrets.items():
+            with suppress(InvalidTag, ValueError):
+                secrets[name] = other.encrypt(name, self._decrypt(name, sealed))
+        return secrets
+
+    def encrypt(self, name: str, secret: str) -> bytes:
+        nonce = os.urandom(12)
+        return nonce + self._cipher.encrypt(nonce, secret.encode(), name.encode())
+
+    def _decrypt(self, name: str, sealed: bytes) -> str:
+        return self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode()
 
     async def drop(self, name: str) -> None:
         self._known.pop(name, None)

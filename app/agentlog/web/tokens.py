@@ -46,11 +46,10 @@ class Tokens:
         self._may_be_open = not tokens and is_loopback(host) and is_loopback(public_host)
         self.admin_token_file = None if tokens else location.admin_token_file
         if self.admin_token_file:
-            if not self.admin_token_file.exists():
-                shared = runtime.keys.derive("admin-token").hex()  # so that every node of one log takes it
-                write_private(
-                    self.admin_token_file, (shared if location.database_url else secrets.token_urlsafe(32)) + "\n"
-                )
+            kept, keys = location.admin_token(), runtime.keys
+            if kept is None or token_digest(keys, kept) in keys.retired_tokens:
+                made = keys.admin_token if location.database_url else secrets.token_urlsafe(32)
+                write_private(self.admin_token_file, made + "\n")
             tokens = [(Role.admin, location.admin_token() or "")]
         digests = {token_digest(runtime.keys, conceal(token)): role for role, token in sorted(tokens) if token}
         self._roles = {digest: Caller(role, f"{role.name}:{digest[:12]}", digest) for digest, role in digests.items()}

@@ -36,6 +36,29 @@ class Checkpoint(TypedDict):
 
 CHECKPOINT_SIGNED = EventType[Checkpoint, Nothing]("checkpoint.signed")
 
+
+KEYS = "keys"  # a stream: each replacement of the master key
+
+
+class Handover(TypedDict):
+    """A statement by two signing keys that the new one takes over from the old after this checkpoint."""
+
+    at: int
+    checkpoint: int  # its number
+    link: str  # the digest of its statement
+    old: str
+    new: str
+    signature: str  # by the old key
+    countersignature: str
+
+
+class Rotation(Actor, KeyCheck):
+    handover: Handover
+    retired_token: str  # the digest of the admin token that was derived from the old key
+
+
+KEY_ROTATED = EventType[Rotation, Nothing]("key.rotated")
+
 # Ends any stream, and blanks the payload and salt of every event before it.
 STREAM_ERASED = EventType[Actor, Nothing]("stream.erased")
 

@@ -29,6 +29,10 @@ _POLL = """
         count(*) FILTER (WHERE expires > now()), count(*) FILTER (WHERE expires > now() AND serving),
         count(*) FILTER (WHERE expires <= now())
     FROM nodes"""
+# A node that was paused or cut off while the master key was replaced still has the old one, and gets no lease again.
+_RENEW = """
+    SELECT renew($1, $2), rotations FROM (SELECT count(*) AS rotations FROM events WHERE stream = 'keys') AS keys
+    WHERE rotations = coalesce($3, rotations)"""
 _CHANGED = "SELECT DISTINCT stream FROM events WHERE position > $1 AND position <= $2 AND stream || '' = ANY ($3)"
 
 
@@ -55,6 +59,8 @@ class Node:
         self._catalog_seen = 0.0, 0  # when the catalog's end was last polled, and its `seq` then
         self._catalog_read: int | None = None
         self._current_at = 0.0
+        self._rotations: int | None = None  # of the master key, when this node joined
+        self._outdated = False
         self._polling: asyncio.Task[None] | None = None
 
     @property
@@ -144,7 +150,13 @@ class Node:
 
     async def _renew(self) -> None:
         began = monotonic()
-        ((seconds,),) = await self._connection.fetch("SELECT renew($1, $2)", self.id, self.serving)
+        renewed = await self._connection.fetch(_RENEW, self.id, self.serving, self._rotations)
+        if not renewed:
+            if not self._outdated:
+                logger.error("the master key has been replaced: restart this node with the new one")
+            self._outdated = True
+            raise Unavailable
+        ((seconds, self._rotations),) = renewed
         if self._expiry and not self.leased:
             self._lose_lease()
         if self._expiry:

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from agentlog.errors import Unavailable, UserError
 from agentlog.log.appender import COLUMNS, Append
@@ -100,6 +101,10 @@ class PostgresStore(Store):
             use |= {owner: QuotaUse(*used) for owner, *used in higher}
         return batch
 
+    async def insert_with_secrets(self, event: Sequence[Any], secrets: Mapping[str, bytes], after: int) -> None:
+        sql = numbered(f"SELECT append_with_secrets({', '.join('?' * (4 + len(COLUMNS)))})")
+        await self._write_with(sql, self._node.id, after, list(secrets), list(secrets.values()), *event)
+
     async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
         columns = ", ".join(report.columns)
         sql = f"""
@@ -144,7 +149,7 @@ class PostgresStore(Store):
 
     async def scrub(self) -> None:
         """Frees the old versions of erased rows. Their bytes last until PostgreSQL reuses the space and its WAL."""
-        await self._write_with("VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) events", seconds=None)
+        await self._write_with("VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) events, secrets", seconds=None)
 
     async def _write_with(self, sql: str, *params: object, seconds: float | None = TRANSFER_SECONDS) -> Rows:
         if self._writing is None:

@@ -37,6 +37,23 @@ BEGIN
     INSERT INTO leases SELECT unnest(acquired), me;
 END $$;
 
+-- The commit that replaces the master key. Any other node has the old key in memory, so none may be living.
+CREATE FUNCTION append_with_secrets(
+    me text, settled bigint, names text[], sealed bytea[], text, bigint, text, bigint, bigint, text, bytea, bytea,
+    bytea, bytea
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM take_turn();
+    LOCK TABLE nodes, secrets IN EXCLUSIVE MODE;
+    IF EXISTS (SELECT FROM nodes WHERE id <> me AND expires > clock_timestamp())
+        OR settled <> (SELECT max(position) FROM events) THEN
+        RAISE unique_violation USING MESSAGE = 'another node is at work';
+    END IF;
+    DELETE FROM secrets;
+    INSERT INTO secrets SELECT unnest(names), unnest(sealed);
+    INSERT INTO events VALUES (settled + 1, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14);
+END $$;
+
 -- Gives `me` every running run whose node has expired, and returns all of its runs, oldest first.
 CREATE FUNCTION adopt(me text) RETURNS SETOF text LANGUAGE plpgsql AS $$
 BEGIN

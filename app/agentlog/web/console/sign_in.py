@@ -40,7 +40,7 @@ class SignIns:
             if cookie.isascii() and compare_digest(signature, self._signature(session_id, caller)):
                 if int(session_id.partition("-")[0]) <= time.time() or await self._store.last(_stream(session_id)):
                     return None
-                return SignIn(session_id, caller, self._keys.digest("csrf", session_id))
+                return SignIn(session_id, caller, self._keys.sign("csrf", session_id))
         return None
 
     async def close(self, session: SignIn) -> None:
@@ -49,7 +49,7 @@ class SignIns:
 
     def _signature(self, session_id: str, caller: Caller) -> str:
         epoch = self._catalog.epoch_of_person(caller.name.removeprefix(PERSON)) if caller.is_person else ""
-        return self._keys.digest("console", f"{caller.credential}{epoch}\0{session_id}")
+        return self._keys.sign("console", f"{caller.credential}{epoch}\0{session_id}")
 
 
 def _stream(session_id: str) -> str:
