@@ -7,6 +7,8 @@ import pytest
 
 from agentlog.catalog.config import load_config, parse_config
 from agentlog.catalog.problems import Invalid
+from agentlog.engine.run import together
+from agentlog.engine.strategies import STRATEGIES
 from agentlog.hubs.arguments import ArgumentChecker
 from agentlog.log.event import DAY, now
 from agentlog.log.location import Location
@@ -229,6 +231,29 @@ async def test_a_forks_live_write_needs_a_new_approval_from_someone_else(hub, mo
     await reaching(server, fork["run_id"], "completed")
     assert refunded(hub) == [5000, 5000]
     assert [(await cli(server, "replay", run["run_id"])).status for run in (reusing, fork)] == [0, 0]
+
+
+async def ask_then_publish(run):
+    async def branch(place):
+        draft = await run.ask(f"{place}/draft", run.setup.agents[0], [place])
+        outcome = await run.approve(f"{place}/sign-off", {"publish": draft.text}, seconds=60)
+        return outcome.error or f"{outcome.data['actor']} approved"
+
+    return ["; ".join(await together(map(branch, ("left", "right"))))]
+
+
+async def test_any_branch_can_ask_for_an_approval_and_its_starter_cannot_give_it(hub, model, serve, monkeypatch):
+    monkeypatch.setitem(STRATEGIES, "broadcast", ask_then_publish)
+    server = await serve(guarded_desk(model, hub))
+    running = asyncio.create_task(server.command("run", "go", "--token", "omar-own-token", "--url", server.url))
+    left, right = sorted(await waiting(server, 2), key=lambda approval: approval["step"])
+    assert (left["tool"], left["arguments"], left["started_by"]) == (None, {"publish": "re: left"}, "person:omar")
+    assert (await decide(server, left, name="omar"))[0] == 403
+    await reaching(server, left["run_id"], "paused")
+    await decide(server, right, "reject", reason="too soon")
+    await decide(server, left)
+    assert (await running)[1].strip() == "person:olga approved; too soon"
+    assert (len(model.requests), (await cli(server, "replay", left["run_id"])).status) == (2, 0)
 
 
 async def test_saving_a_skill_in_the_console_keeps_its_rule(hub, model, serve):

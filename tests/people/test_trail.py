@@ -56,16 +56,16 @@ async def test_a_runs_cancellation_reads_and_erasure_are_found_by_run_and_by_tim
     between = iso(now())
     await as_person(server, "ada").post("erasures", {"company": "acme"})
 
-    found = [(event["type"], event["actor"]) for event in await trail(server, run=run_id)]
+    found = [(event["stream"], event["actor"]) for event in await trail(server, run=run_id)]
     assert found == [
-        ("erasure.completed", "person:ada"),
-        ("runs.read", "person:omar"),
-        ("cancellation.requested", "person:olga"),
+        ("erasures", "person:ada"),
+        ("reads", "person:omar"),
+        ("cancellations", "person:olga"),
     ]
     assert [event["run"] for event in await trail(server, source="cancellations")] == [run_id]
     erasure = await trail(server, since=between)
     assert sorted(each for event in erasure for each in event.get("run_ids", ())) == sorted([*others, run_id])
-    assert [event["type"] for event in await trail(server, until=between, run=run_id)] == [
+    assert [event["stream"] for event in await trail(server, until=between, run=run_id)] == [
         kind for kind, _ in found[1:]
     ]
     assert (await Admin(server).send("GET", "audit?since=yesterday"))[0] == 400

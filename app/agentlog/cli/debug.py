@@ -14,7 +14,7 @@ from agentlog.audit.chain import counted
 from agentlog.audit.comparison import compare
 from agentlog.cli.display import diff_lines, duration, facts, hint, money, plain, progress, show, status
 from agentlog.cli.options import config_option, json_option, server_options, with_location
-from agentlog.cli.output import print_json
+from agentlog.cli.output import print_json, printable
 from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
 from agentlog.cli.trace import render_trace
 from agentlog.engine.records import load_record
@@ -138,8 +138,11 @@ async def fork(
         try:
             async with open_operations(Target(location, url, token), "fork", config) as operations:
                 run_id = await operations.fork(parent, Changes(**changes))
-                async for _ in operations.follow(run_id):
-                    pass
+                async for event in operations.follow(run_id):
+                    if event["type"] == "approval.requested":
+                        click.echo(
+                            printable(f"{event['step']}: waiting for a person; see agentlog approvals"), err=True
+                        )
         except FilesNotSent:
             raise UserError(_how_to_fork_elsewhere(location, source, parent.foreign)) from None
     async with location.open(write=False) as store:

@@ -156,6 +156,11 @@ class RunProgress:
                 self._working[step] = title, (text + event.get("text", ""))[-REPLY_CHARS:]
             case "step.finished":
                 self._show_outcome(event, "cached" if event.get("cached") else "done", "green", event.get("text", ""))
+            case "approval.requested":
+                self._working.pop(step)
+                self.say(f"{step}: waiting for a person; see agentlog approvals", "yellow")
+            case "approval.decided":
+                self.say(f"{step}: {event['decision']}", "green" if event["decision"] == "approved" else "red")
             case "step.failed":
                 self._show_outcome(event, event["reason"], "red", event.get("detail", ""))
         self._live.update(Group(*(self._line(title, text) for title, text in self._working.values())))
