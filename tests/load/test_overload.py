@@ -10,11 +10,12 @@ import orjson
 import pytest
 
 from agentlog import limits
-from agentlog.engine.pacing import Pacer
+from agentlog.engine.pacing import BUSY_STREAMS, Pacer
 from agentlog.log.events.runs import STEP_STREAMED
 from agentlog.log.sqlite import STATEMENT_ROWS
+from agentlog.outbound.paced_reads import PacedReads
 from tests.support.admin import TOKENS
-from tests.support.model import says
+from tests.support.model import CUT, says
 from tests.support.servers import offering
 from tests.support.waiting import until
 from tests.team.support import Api, refusing
@@ -107,6 +108,28 @@ async def test_the_fragments_of_many_runs_share_commits(serve, model, monkeypatc
     end.set()
     assert {result["answer"] for result in await calls} == {"firstsecond"}
     assert len(commits) <= 3
+
+
+async def test_a_busy_node_reads_models_once_a_turn_and_reuses_their_connections(serve, model, monkeypatch):
+    server, reads, after = await serve(offering(model.agent())), [], PacedReads.after
+    monkeypatch.setattr(PacedReads, "after", lambda self, chunk: (reads.append(chunk), after(self, chunk)))
+    partner, words = await server.partner(), [f"{n} " for n in range(80)]
+    model.default = [*(item for word in words for item in (word, 0.01)), *says("")]
+    results = await asyncio.gather(*(partner.call("bot") for _ in range(BUSY_STREAMS + 4)))
+    assert {result["answer"] for result in results} == {"".join(words)}
+    assert len(reads) < len(results) * len(words) / 3
+    fragments = [e.payload["text"] for e in await server.events(results[0]["runId"]) if STEP_STREAMED.matches(e)]
+    assert len(fragments) > 2
+    assert results[0]["answer"].startswith("".join(fragments))
+    model.default = "again"
+    assert {result["answer"] for result in await asyncio.gather(*(partner.call("bot") for _ in results))} == {"again"}
+
+
+async def test_a_reply_that_is_cut_while_its_socket_is_unread_is_tried_again(serve, model, monkeypatch):
+    monkeypatch.setattr("agentlog.engine.pacing.BUSY_STREAMS", 1)
+    partner = await (await serve(offering(model.agent()))).partner()
+    model.script = [["a", 0.08, "b", 0.02, "c", CUT], ["a", 0.08, "b", 0.02, *says("c"), CUT]]
+    assert ((await partner.call("bot"))["answer"], len(model.requests)) == ("abc", 2)
 
 
 async def test_the_first_words_wait_for_no_tick(serve, model, monkeypatch):

@@ -6,6 +6,7 @@ When a round takes longer than `INTERVAL`, turns simply come later, and each fra
 """
 
 import asyncio
+import logging
 from collections import deque
 from contextvars import Context
 from time import monotonic
@@ -13,8 +14,11 @@ from typing import NamedTuple, Protocol
 
 from agentlog.log.store import Store
 
+logger = logging.getLogger(__name__)
+
 INTERVAL = 0.2  # with its commit, text is then at most 250 ms behind the model
 GROUP_SIZE = 64
+BUSY_STREAMS = 8  # fewer cost little however often they are read, and their ends should not wait for a turn
 
 
 class Paced(Protocol):
@@ -34,6 +38,7 @@ class Pacer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._groups: deque[Group] = deque()
+        self._streams = 0  # that have a turn coming, or are having it
         self._ticking: asyncio.Task[None] | None = None
 
     @property
@@ -41,8 +46,13 @@ class Pacer:
         """Seconds by which the next turn is overdue."""
         return max(0, monotonic() - self._groups[0].due) if self._groups else 0
 
+    @property
+    def is_busy(self) -> bool:
+        return self._streams >= BUSY_STREAMS
+
     def schedule(self, stream: Paced) -> None:
         """Give the stream one turn, within `INTERVAL` if the node keeps up."""
+        self._streams += 1
         self._enqueue([stream], monotonic() + INTERVAL)
         self._ticking = self._ticking or asyncio.create_task(self._tick(), context=Context())
 
@@ -74,5 +84,14 @@ class Pacer:
             stream.begin_turn()
         for _ in range(3):  # passes of the loop: the sockets are polled, their readers are woken, and they parse
             await asyncio.sleep(0)
-        if again := [stream for stream in streams if stream.end_turn()]:
+        again = []
+        for stream in streams:
+            try:
+                if stream.end_turn():
+                    again.append(stream)
+            except Exception:  # the tick is everyone's, so it must go on
+                logger.exception("a fragment could not be recorded")
+                stream.begin_turn()
+        self._streams -= len(streams) - len(again)
+        if again:
             self._enqueue(again, began + INTERVAL)

@@ -52,9 +52,10 @@ class Streaming:
     def read_later(self, resume: Callable[[], None]) -> bool:
         if self._step.answering and not self.offset:  # someone may be waiting for its first word
             return False
-        self._resume = resume
         self._schedule()
-        return True
+        if is_busy := self._pacer.is_busy:
+            self._resume = resume
+        return is_busy
 
     def begin_turn(self) -> None:
         if resume := self._resume:
@@ -62,6 +63,7 @@ class Streaming:
             resume()
 
     def end_turn(self) -> bool:
+        self._scheduled = False
         self._flush()
         self._scheduled = self._resume is not None
         return self._scheduled
@@ -91,7 +93,8 @@ class Streaming:
         """What is still pending goes out with the step's outcome, unless it is too much for one event."""
         if self._pending and sum(map(len, self._pending)) > FRAGMENT_CHARS:
             self._flush()
-        self._pending, self._resume = [], None
+        self._pending = []
+        self.begin_turn()  # so that no connection stays paused
 
     def _schedule(self) -> None:
         if not self._scheduled:

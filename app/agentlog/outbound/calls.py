@@ -1,5 +1,6 @@
 """What every call to something else has in common: how it reports progress, success and failure."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -33,6 +34,9 @@ class Listener(Protocol):
 
     def unseen(self, fragment: str) -> None:
         """Output that is paid for and not shown, such as reasoning."""
+
+    def read_later(self, resume: Callable[[], None]) -> bool:
+        """True if the rest can wait. It then calls `resume` when it wants more."""
 
 
 class CallFailed(Exception):

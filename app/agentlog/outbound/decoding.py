@@ -47,7 +47,7 @@ class Decoder(ABC):
         self.finish_reason: str | None = None
         self.model = ""
         self.usage: Usage | None = None
-        self._listener = listener
+        self.listener = listener
         self._parser = EventStreamParser(_EVENT_BYTES, self._stray_line)
         self._is_stream: bool | None = None
         self._body = bytearray()  # of a response that is no stream
@@ -170,7 +170,7 @@ class Decoder(ABC):
 
     def _hear_text(self, fragment: str) -> None:
         self._count(len(fragment))
-        if self._listener is None:
+        if self.listener is None:
             return
         if self._has_halves:
             fragment, self._half = self._half + fragment, ""
@@ -179,16 +179,16 @@ class Decoder(ABC):
             fragment = _mended(fragment)
         answer, reasoning = self._filter.feed(fragment)
         if reasoning:
-            self._listener.unseen(reasoning)
+            self.listener.unseen(reasoning)
         if self._filter.is_markup:
-            self._listener.unseen(answer)
+            self.listener.unseen(answer)
         elif answer:
-            self._listener.text(answer)
+            self.listener.text(answer)
 
     def _hear_unseen(self, fragment: str) -> None:
         self._count(len(fragment))
-        if self._listener:
-            self._listener.unseen(_mended(fragment) if self._has_halves else fragment)
+        if self.listener:
+            self.listener.unseen(_mended(fragment) if self._has_halves else fragment)
 
 
 def check_size(chars: int) -> None:

@@ -12,6 +12,7 @@ from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, quoted
 from agentlog.outbound.decoding import Completion, Decoder
 from agentlog.outbound.model_errors import classified
+from agentlog.outbound.paced_reads import PacedReads
 
 _ERROR_BYTES = 64 * limits.KIB
 
@@ -24,10 +25,12 @@ async def complete(
         async with session.post(url, data=orjson.dumps(body), headers=headers, allow_redirects=False) as response:
             if response.status != 200:
                 raise _refusal(response, (await read_up_to(response, _ERROR_BYTES)).decode(errors="replace"))
+            pacing = PacedReads(response, decoder.listener)
             async for chunk in response.content.iter_any():
                 decoder.feed(chunk)
                 if decoder.over:
                     break
+                pacing.after(chunk)
     except (aiohttp.ClientError, ValueError) as error:
         if not decoder.done:
             detail = f"the connection to the model failed: {type(error).__name__}: {error}"
