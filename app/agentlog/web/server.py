@@ -21,6 +21,9 @@ from agentlog.web.sse import Streams
 from agentlog.web.tokens import Tokens
 
 BACKLOG = 4096
+# uvloop accepts one connection from each listening socket in a pass of the loop. With one socket, a busy node would
+# leave every app's new connections queued behind one app's burst.
+LISTENER_COPIES = 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ async def serving(runtime: Runtime, settings: Settings) -> AsyncIterator[Server]
         await runtime.start_serving(url)
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+            for _ in range(LISTENER_COPIES):
+                await web.SockSite(runner, listener.dup(), ssl_context=tls, backlog=BACKLOG).start()
             address_file.write_text(url)
             yield Server(service, routes, url)
             await runtime.drain()
