@@ -15,8 +15,9 @@ from tools.benchmarks.processes import Process
 from tools.postgres import KEY, Postgres
 
 ORPHANS, OWN = 600, 900
+ARRIVALS = 500  # new runs a second
 WORDS = 40 * 120  # longer than the scenario
-START_SECONDS, PATIENCE_SECONDS = 30, 30
+START_SECONDS, PATIENCE_SECONDS = 15, 30
 RECOVERED = "SELECT count(DISTINCT stream) FROM agentlog.events WHERE type = 'run.recovered'"
 
 
@@ -33,20 +34,18 @@ def run(bench: Bench) -> None:
 async def failover(bench: Bench, dying: Process, surviving: Process, count_recovered: Callable[[], int]) -> None:
     async with client() as http:
         lost, own = (Crowd(http, node.url + MCP, mcp_session(node.url + MCP)) for node in (dying, surviving))
-        until = time.monotonic() + START_SECONDS
-        calls = [
-            asyncio.create_task(crowd.call(f"{runs}-{n}", WORDS, until))
-            for crowd, runs in ((lost, ORPHANS), (own, OWN))
-            for n in range(runs)
-        ]
-        while (lost.streaming, own.streaming) != (ORPHANS, OWN):
-            if time.monotonic() > until:
-                raise RuntimeError(f"only {lost.streaming} and {own.streaming} streams started")
+        until, calls = time.monotonic() + START_SECONDS, []
+        for crowd, runs in ((own, OWN), (lost, ORPHANS)):
+            for _ in range(runs):
+                calls.append(asyncio.create_task(crowd.call(str(len(calls)), WORDS, until)))
+                await asyncio.sleep(1 / ARRIVALS)
+        while (lost.streaming, own.streaming) != (ORPHANS, OWN) and time.monotonic() < until:
             await asyncio.sleep(0.1)
         await asyncio.sleep(2)
+        orphans, busy = lost.streaming, own.streaming  # fewer than were offered, if a node had no room
         os.kill(dying.pid, signal.SIGKILL)
         died, recovered = time.monotonic(), 0
-        while recovered < ORPHANS and time.monotonic() - died < PATIENCE_SECONDS:
+        while recovered < orphans and time.monotonic() - died < PATIENCE_SECONDS:
             await asyncio.sleep(0.25)
             recovered = await asyncio.to_thread(count_recovered)
         seconds, kept = time.monotonic() - died, own.streaming
@@ -54,8 +53,8 @@ async def failover(bench: Bench, dying: Process, surviving: Process, count_recov
             call.cancel()
         await asyncio.wait(calls)
     bench.report(
-        f"A node with {OWN} streams takes over a dead node's {ORPHANS}",
+        f"A node with {busy} streams takes over a dead node's {orphans}",
         f"{recovered} recovered in {seconds:.1f} s, and {kept} of its own went on",
-        "All, in under 15 s",
+        f"All of {ORPHANS}, beside {OWN}, in under 15 s",
         (recovered, kept) == (ORPHANS, OWN) and seconds < 15,
     )

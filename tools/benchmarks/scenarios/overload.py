@@ -51,7 +51,7 @@ async def overload(bench: Bench, server: Process, seconds: int) -> None:
             crowd, end = Crowd(http, url, mcp_session(url)), time.monotonic() + ARRIVAL_SECONDS + seconds
             callers = asyncio.gather(*map(caller, range(OFFERED)))
             await asyncio.sleep(ARRIVAL_SECONDS)
-            while time.monotonic() < end:
+            while time.monotonic() < end or len(memory) < 2:
                 running.append(crowd.streaming)
                 memory.append(server.memory_mb())
                 await asyncio.sleep(0.25)
