@@ -43,12 +43,16 @@ async def test_a_node_that_is_behind_refuses_the_heaviest_app_and_serves_the_oth
         patch.setattr(limits, "LAG_SECONDS", 60)
         assert [await status_of(heavy, request_id=str(n)) for n in range(12)] == [200] * 12
         patch.setattr(Pacer, "lag", 61)
+        patch.setattr(limits, "LAG_WAIT_SECONDS", 0.1)
         assert await status_of(heavy) == 429
         assert await status_of(heavy, request_id="0") == 200  # a retry starts nothing
         assert (await light.call("echo"))["status"] == "COMPLETED"
         assert [await status_of(light) for _ in range(5)] == [200, 200, 200, 200, 429]  # up to half an equal share
         assert await server.is_ready()
-    assert await status_of(heavy) == 200
+        patch.setattr(limits, "LAG_WAIT_SECONDS", 30)
+        patient = asyncio.create_task(status_of(heavy))
+        assert not (await asyncio.wait([patient], timeout=0.2))[0]
+    assert await patient == 200  # the node caught up while it waited
     release.set()
     assert await statuses(server) == ["completed"] * 18
 

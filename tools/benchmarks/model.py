@@ -4,6 +4,7 @@ As `slow`, given "WORDS PAUSE", it says a word after each pause. As `steady`, gi
 """
 
 import asyncio
+from contextlib import suppress
 
 import click
 import orjson
@@ -34,12 +35,15 @@ class Steady:
 
     async def say(self, request: web.Request, words: int) -> web.StreamResponse:
         response, transport, said = web.StreamResponse(headers=HEADERS), request.transport, asyncio.Event()
-        assert transport
-        await response.prepare(request)
-        await response.write(event({"role": "assistant"}))
-        self._listeners[transport], self._ticking = (words, said), self._ticking or asyncio.create_task(self._tick())
-        await said.wait()
-        await response.write_eof(END)
+        if transport is None:
+            return response
+        self._ticking = self._ticking or asyncio.create_task(self._tick())
+        with suppress(ConnectionError):  # its node was killed
+            await response.prepare(request)
+            await response.write(event({"role": "assistant"}))
+            self._listeners[transport] = words, said
+            await said.wait()
+            await response.write_eof(END)
         return response
 
     async def _tick(self) -> None:

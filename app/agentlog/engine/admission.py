@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from typing import cast
 from weakref import WeakValueDictionary
 
@@ -120,7 +121,10 @@ class Admissions:
         self, submission: Submission, run_id: str, input_digest: str | None, conversation: str | None
     ) -> Admitted | None:
         """An owner's burst is taken a part at a time, so that others get in between and the node can tell its load."""
-        async with self._driver.capacity.use(submission.origin.owner).starting:
+        capacity, arrived = self._driver.capacity, monotonic()
+        use = capacity.use(submission.origin.owner)
+        async with use.starting:
+            await capacity.outwait_lag(use, arrived + limits.LAG_WAIT_SECONDS)
             return await self._start(submission, run_id, input_digest, conversation)
 
     async def _start(

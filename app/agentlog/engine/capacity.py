@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from time import monotonic
 from typing import Literal
 
 from agentlog import limits
@@ -19,6 +20,7 @@ from agentlog.log.store import Store
 
 RESERVED_SHARE = 0.1  # of `LIVE_RUNS`, for owners with few runs
 RETRY_SECONDS = 2, 8  # chosen at random, so that those who were refused together do not return together
+LAG_POLL_SECONDS = 0.1
 REVIEW_SECONDS, WOKEN_AT_ONCE = 0.01, 64
 LARGE_CHARS = 32 * limits.KIB
 BURST_CHARS = 2 * limits.MIB  # hashing and encoding this much takes about 20 ms
@@ -71,6 +73,11 @@ class Capacity:
         return self._uses.get(owner) or self._uses.setdefault(owner, Use())
 
     # Runs
+
+    async def outwait_lag(self, use: Use, deadline: float) -> None:
+        """A burst or one slow commit puts a node behind only for a moment, which is no reason to refuse."""
+        while self._shortage(use) == "lag" and monotonic() < deadline:
+            await asyncio.sleep(LAG_POLL_SECONDS)
 
     def require_room(self, owner: str) -> None:
         """Raises `Refused` unless this owner may start another run now."""
