@@ -214,6 +214,17 @@ async def test_a_run_that_has_ended_is_freed_without_a_collection(serve, model, 
         gc.enable()
 
 
+async def test_queued_prompts_count_as_text_and_never_block_the_turn_that_they_wait_for(serve, model):
+    server = await serve(offering(model.agent(), ECHO, server={"text_memory_mb": 1}), tokens=TOKENS)
+    api, release = Api(server, "operator-token"), model.hold()
+    await api.start("hi", agents=["bot", "echo"], strategy="sequential", session_id="s")
+    queued = {"agents": ["echo"], "session_id": "s", "headers": {"Prefer": "respond-async"}}
+    assert [(await api.attempt("x" * 600_000, **queued)).status for _ in range(3)] == [202, 202, 429]
+    release.set()
+    assert await statuses(server) == ["completed"] * 3
+    assert server.runtime.capacity.chars == 0
+
+
 async def test_an_unread_result_holds_back_its_own_caller_only_and_a_waiting_run_can_be_cancelled(serve, model):
     config = swelling()
     config["agents"].append(model.agent())

@@ -17,6 +17,7 @@ from agentlog import limits
 from agentlog.engine.pacing import Pacer
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.store import Store
+from agentlog.projections.record import Record
 
 RESERVED_SHARE = 0.1  # of `LIVE_RUNS`, for owners with few runs
 RETRY_SECONDS = 2, 8  # chosen at random, so that those who were refused together do not return together
@@ -45,6 +46,7 @@ class Holding:
 
     use: Use
     chars: int = 0
+    prompt_chars: int = 0  # the part that a run has before its first step
 
 
 class Capacity:
@@ -100,8 +102,10 @@ class Capacity:
         """Half of an equal share. If only the very largest gave way, two owners would overtake each other for ever."""
         return part * 2 * max(1, self._active) >= whole
 
-    def add_run(self, owner: str) -> Holding:
-        holding = self._open(owner)
+    def add_run(self, record: Record) -> Holding:
+        holding = self._open(record.origin.owner)
+        holding.prompt_chars = len(record.accepted.payload["text"])
+        self.hold(holding, holding.prompt_chars + record.reply_chars)
         self._active += not holding.use.runs
         holding.use.runs += 1
         self.runs += 1
@@ -177,10 +181,14 @@ class Capacity:
             self._review_due = True
             asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review)
 
+    def _rank(self, holding: Holding) -> tuple[int, bool]:
+        """Prompts do not count, or the largest could be a turn that is queued behind one that waits for room."""
+        return holding.chars - holding.prompt_chars, holding in self._waiting
+
     def _review(self) -> None:
         """Wake some of those that may go on. It looks at every holding, so it is not done at each change."""
         self._review_due = False
-        self._largest = max(self._holdings, key=lambda holding: holding.chars, default=None)
+        self._largest = max(self._holdings, key=self._rank, default=None)
         free = (h for h in self._waiting if h is self._largest or not self._lacks_text_room(h.use))
         for holding in list(islice(free, WOKEN_AT_ONCE)):
             self._waiting.pop(holding).set()

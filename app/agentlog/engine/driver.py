@@ -48,8 +48,7 @@ class Driver:
         """Drive the run from where its record stands. If its appender is refused, it vanishes without acting."""
         run_id, journal.allowances = journal.record.id, self._permissions.allowances
         self.journals[run_id], self._store.held[run_id] = journal, journal.appender
-        journal.capacity, journal.holding = self.capacity, self.capacity.add_run(journal.record.origin.owner)
-        self.capacity.hold(journal.holding, journal.record.reply_chars)
+        journal.capacity, journal.holding = self.capacity, self.capacity.add_run(journal.record)
         self.tasks[run_id] = task = asyncio.create_task(self._drive(journal, setup, recovered))
         journal.appender.on_failure = partial(self._abandon, journal, task)
 

@@ -203,6 +203,8 @@ class LiveJournal(Journal):
             return 0
         finally:
             streaming.close()
+            if streaming.offset:
+                self.release(streaming.offset)
         paid = unusable or streaming.heard or (sending.sent and reason in ("timeout", "stopped"))
         usage = streaming.usage(unusable.usage if unusable else None) if paid else None
         self._fail(self._effort(step, sending, usage), reason, detail, unusable, **facts)
@@ -262,6 +264,7 @@ class LiveJournal(Journal):
     def _fragment(self, fragment: Fragment, text: str) -> None:
         if not self.appender.failure:
             self.append(STEP_STREAMED, fragment, Text(text=text))
+        self.capacity.hold(self.holding, len(text))
 
     def _effort(self, step: Step, sending: Sending, usage: Usage | None) -> Effort:
         effort: Effort = {"step": step.name, "ms": int((monotonic() - sending.began) * 1e5) / 100}
