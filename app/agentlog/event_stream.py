@@ -27,7 +27,8 @@ class EventStreamParser:
         """Raises `ValueError` if one event is larger than allowed."""
         if self._after_cr and chunk.startswith(b"\n"):
             chunk, self._after_cr = chunk[1:], False
-        events = []
+        if events := self._plain_events(chunk):
+            return events
         for piece in chunk.splitlines(keepends=True):
             self._event_bytes += len(piece)
             if self._event_bytes > self._max_event_bytes:
@@ -45,6 +46,15 @@ class EventStreamParser:
                 events.append(ServerEvent(b"\n".join(self._data), self._id, self._name))
             self._data, self._name, self._event_bytes = [], None, 0
         return events
+
+    def _plain_events(self, chunk: bytes) -> list[ServerEvent]:
+        """Most chunks of a model's stream are whole events of one `data` line each, which one split can read."""
+        if self._event_bytes or len(chunk) > self._max_event_bytes or b"\r" in chunk:
+            return []
+        if not (chunk.startswith(b"data: ") and chunk.endswith(b"\n\n")):
+            return []
+        pieces, self._after_cr = chunk[6:-2].split(b"\n\ndata: "), False
+        return [ServerEvent(data, self._id) for data in pieces] if chunk.count(b"\n") == 2 * len(pieces) else []
 
     def _read_field(self, line: bytes) -> None:
         name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")

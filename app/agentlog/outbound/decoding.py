@@ -6,6 +6,7 @@ It needs no connection and no agent. It says what the model sent; whether that w
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import orjson
@@ -38,6 +39,11 @@ class Completion:
         return ends_an_answer(self.finish_reason)
 
 
+def _keep_stray(strays: bytearray, line: bytes) -> None:
+    """Some servers write an error into the stream as it is, or as a field `error`."""
+    strays += line[: _STRAY_BYTES - len(strays)]
+
+
 class Decoder(ABC):
     """`feed` and `end` raise `CallFailed` if the response reports an error, is malformed or stops halfway."""
 
@@ -48,10 +54,11 @@ class Decoder(ABC):
         self.model = ""
         self.usage: Usage | None = None
         self.listener = listener
-        self._parser = EventStreamParser(_EVENT_BYTES, self._stray_line)
         self._is_stream: bool | None = None
         self._body = bytearray()  # of a response that is no stream
         self._strays = bytearray()
+        # Not a method: that would make a cycle, which would keep the listener's whole run in memory after its end.
+        self._parser = EventStreamParser(_EVENT_BYTES, partial(_keep_stray, self._strays))
         self._filter = ReasoningFilter()
         self._chars = 0
         self._asides: list[str] = []  # reasoning that came among the parts of the text
@@ -97,10 +104,6 @@ class Decoder(ABC):
             return self._completion()
         except _MALFORMED:
             raise malformed() from None
-
-    def _stray_line(self, line: bytes) -> None:
-        """Some servers write an error into the stream as it is, or as a field `error`."""
-        self._strays += line[: _STRAY_BYTES - len(self._strays)]
 
     def _take(self, data: bytes, name: str | None) -> None:
         if name == "error":
