@@ -41,7 +41,7 @@ CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE runs (
     position     INTEGER PRIMARY KEY,  -- of its first event
     id           TEXT NOT NULL,
-    owner        TEXT NOT NULL,        -- an app's id, or a name with a colon for the operator's own callers
+    owner        TEXT NOT NULL,        -- the id of the app that it is charged to, or else its caller's name, with a colon
     company      TEXT,
     agent        TEXT,                 -- the id of the agent or team that was called, if one was
     strategy     TEXT NOT NULL,
@@ -142,11 +142,15 @@ CREATE TRIGGER run_accepted INSTEAD OF INSERT ON projector WHEN new.type = 'run.
 BEGIN
     INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, subject, started_at)
     VALUES (
-        new.run, new.stream, json_extract(new.envelope, '$.owner'), json_extract(new.envelope, '$.company'),
+        new.run, new.stream,
+        coalesce(
+            iif(json_extract(new.envelope, '$.origin') = 'operator', json_extract(new.envelope, '$.on_behalf'), NULL),
+            json_extract(new.envelope, '$.owner')),
+        json_extract(new.envelope, '$.company'),
         json_extract(new.envelope, '$.agent'), json_extract(new.envelope, '$.strategy'),
         json_extract(new.envelope, '$.conversation'), json_extract(new.envelope, '$.turn'),
         json_extract(new.envelope, '$.call'), json_extract(new.envelope, '$.subject'), new.at);
-    INSERT INTO quotas VALUES (json_extract(new.envelope, '$.owner'), new.at / 86400000000, 1, 1, 1)
+    INSERT INTO quotas VALUES ((SELECT owner FROM runs WHERE position = new.run), new.at / 86400000000, 1, 1, 1)
     ON CONFLICT DO UPDATE SET
         today = iif(day = excluded.day, today + 1, 1), day = excluded.day, running = running + 1, total = total + 1;
     UPDATE sessions SET last_active = new.at WHERE stream = json_extract(new.envelope, '$.session');

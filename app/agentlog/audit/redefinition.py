@@ -32,7 +32,7 @@ def redefined(config: Config, record: Record, setup: Setup) -> Setup:
             )
     used = [skills[i] for i in dict.fromkeys(i for agent in members for i in agent.skills) if i in skills]
     if team:
-        changed = make_setup(members, team, config.coordinator, used, setup.display)
+        changed = make_setup(members, team, config.coordinator, used, setup.display, setup.notes)
         if changed.strategy != setup.strategy:
             return changed
         pinned = {"prompts": setup.prompts, "rules": setup.rules}  # no config file has these

@@ -41,6 +41,7 @@ class Setup(Definition):
     budget: Budget = Field(default_factory=Budget)
     context: Context = Field(default_factory=Context)
     cache: bool | None = None
+    notes: list[str] = []  # what its result and its trace say about how it was set up
     prompts: dict[str, str]
     rules: dict[str, int]
 
@@ -97,6 +98,7 @@ def make_setup(
     defaults: Coordinator,
     skills: Sequence[SkillVersion] = (),
     display: Display | None = None,
+    notes: Sequence[str] = (),
 ) -> Setup:
     """Settle how these agents will work or, with no options, how the one agent answers alone.
 
@@ -111,6 +113,7 @@ def make_setup(
         agents=list(agents),
         skills=list(skills),
         display=display,
+        notes=list(notes),
         timeout=options.timeout or defaults.timeout_seconds,
         rounds=options.rounds or defaults.rounds or ROUNDS.get(strategy),
         judge=options.judge or None,

@@ -179,10 +179,9 @@ class Admissions:
 
     async def _next_turn(self, submission: Submission, conversation: str) -> tuple[int, AnyEvent | None]:
         """Its number, and the start of the turn before it."""
-        last, display = await last_turn(self._store, conversation), submission.setup.display
-        if not submission.session and not (
-            last and (last.owner, last.agent) == (submission.origin.owner, display and display.id)
-        ):
+        last = await last_turn(self._store, conversation)
+        earlier = (await self._store.read(last.id, limit=1))[0] if last else None
+        if not _may_continue(submission, earlier):
             raise Refused(Code.CONVERSATION_NOT_FOUND)
         turn = last.turn + 1 if last else 1
         if (
@@ -191,7 +190,7 @@ class Admissions:
             and len(await unfinished_turns(self._store, conversation, turn)) >= limits.QUEUED_TURNS
         ):
             raise Refused(Code.RATE_LIMITED, retry_after=5)
-        return turn, (await self._store.read(last.id, limit=1))[0] if last else None
+        return turn, earlier
 
     async def _rejoin(self, submission: Submission, events: list[AnyEvent]) -> Admitted | None:
         record = await complete_record(self._store, events)
@@ -217,6 +216,16 @@ class Admissions:
         self._driver.start(journal(record, appender, setup.budget, self._driver.forbidden), setup)
         await appender.durable()
         return True
+
+
+def _may_continue(submission: Submission, earlier: AnyEvent | None) -> bool:
+    """A session is open to every caller until it is used for an app. Then it is one caller's, for that app alone."""
+    if earlier is None:
+        return submission.session is not None
+    origin, before, display = submission.origin, Origin.of(earlier.envelope), submission.setup.display
+    if submission.session:
+        return origin.app == before.app and (origin.app is None or origin.owner == before.owner)
+    return (before.owner, earlier.envelope.get("agent")) == (origin.owner, display and display.id)
 
 
 def new_conversation(unique: str) -> str:

@@ -17,9 +17,9 @@ class Allowances:
 
     async def used_up(self, origin: Origin) -> str | None:
         """Which limit has been reached, by the calls that have ended on any node. Without a limit it reads nothing."""
-        if origin.kind != "partner":
+        if not origin.charged_app:
             return None
-        app = self._catalog.apps[origin.owner]
+        app = self._catalog.apps[origin.charged_app]
         for kind, entry in (("app", app), ("company", self._catalog.companies[app.company])):
             limit = entry.limits.cost_per_month
             if limit is not None and await self._month.picos(kind, entry.id) >= to_picos(limit):

@@ -55,7 +55,7 @@ class Driver:
     def forbidden(self, record: Record, step: Step) -> str | None:
         """Asked before every step. So is the lease, since a node can be paused after any commit."""
         self._store.check_lease()
-        return self._permissions.denial(record.origin, record.accepted.envelope.get("agent"), step.holder or step.agent)
+        return self._permissions.denial(record.origin, record.callees, step.holder or step.agent)
 
     async def close(self, record: Record, code: Code, detail: str) -> bool:
         """End a run that nobody is driving, without running any of it. False if someone else got there first."""

@@ -24,7 +24,7 @@ class Conclusion:
 
 async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) -> Conclusion | Paused:
     memory = Memory(turns, setup)
-    run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory)
+    run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory, notes=list(setup.notes))
     code, result = None, Result()
     try:
         result = _answered(run, await STRATEGIES[setup.strategy](run))

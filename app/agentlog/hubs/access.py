@@ -82,10 +82,15 @@ class HubAccess:
 
     # For admins
 
+    def unmet_requirements(self, app: App) -> list[Json]:
+        return [each for each in self.requirements(app, sorted(self._used_by(app))) if not each["authorized"]]
+
+    def _used_by(self, app: App) -> set[str]:
+        return {hub_id for offer in self._catalog.offers(app).values() for hub_id in offer.setup.hubs}
+
     def grants_of(self, app: App) -> list[Json]:
         """The requirement of each OAuth hub that the app's agents use, or at which it has a grant."""
-        catalog = self._catalog
-        used = {hub_id for offer in catalog.offers(app).values() for hub_id in offer.setup.hubs}
+        catalog, used = self._catalog, self._used_by(app)
         hubs = (hub for hub in catalog.hubs.values() if hub.auth == "oauth")
         return [self._requirement(app, h) for h in hubs if h.id in used or self.grants.status(app.id, h) != "MISSING"]
 

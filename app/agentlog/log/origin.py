@@ -22,8 +22,8 @@ class Origin(NamedTuple):
         return cls("partner", app, app, company)
 
     @classmethod
-    def operator(cls, caller: str) -> "Origin":
-        return cls("operator", caller)
+    def operator(cls, caller: str, app: str | None = None, company: str | None = None) -> "Origin":
+        return cls("operator", caller, app, company)
 
     @classmethod
     def fork(cls, parent: str, app: str | None, actor: str | None = None) -> "Origin":
@@ -34,6 +34,11 @@ class Origin(NamedTuple):
         kind, owner = admission["origin"], admission["owner"]
         app = owner if kind == "partner" else admission.get("on_behalf")
         return cls(kind, owner, app, admission.get("company"), admission.get("parent"), admission.get("forked_by"))
+
+    @property
+    def charged_app(self) -> str | None:
+        """The app whose permissions and quota apply, and under which the table `runs` lists the run."""
+        return None if self.kind == "fork" else self.app
 
     @property
     def starter(self) -> str:

@@ -197,6 +197,13 @@ class Record:
         return self.accepted.stream
 
     @property
+    def callees(self) -> list[str]:
+        """The ids of what its app must be offered: the agent or team that was called, or else each of its agents."""
+        if called := self.accepted.envelope.get("agent"):
+            return [called]
+        return [agent["id"] for agent in self.accepted.payload["setup"]["agents"]] if self.origin.charged_app else []
+
+    @property
     def status(self) -> str:
         return self.ended.envelope["status"] if self.ended else "paused" if self.paused else "running"
 

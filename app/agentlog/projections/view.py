@@ -11,6 +11,7 @@ from agentlog.log.event import AnyEvent, Event, iso, now
 from agentlog.log.events import Json
 from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
 from agentlog.log.events.runs import Admission, Reason, Result, RunInput
+from agentlog.log.origin import Origin
 from agentlog.log.runs import RunRow
 from agentlog.log.search import RunPage
 from agentlog.messages import Message
@@ -96,7 +97,7 @@ class RunSummary:
     code: Code | None
     erased: bool
     owner: str
-    app: str | None  # the owner, if that is a partner's app
+    app: str | None  # the partner's app, or the one that an admin named
     company: str | None
     agent_id: str | None  # of the agent or team that was called, if one was
     agent: str | None  # its name at the time
@@ -168,7 +169,7 @@ def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) ->
         code=Code(state.code) if state.code else None,
         erased=bool(state.erased) or accepted.content is None,
         owner=admission["owner"],
-        app=admission["owner"] if admission["origin"] == "partner" else None,
+        app=Origin.of(admission).charged_app,
         company=admission.get("company"),
         agent_id=admission.get("agent"),
         agent=(setup.get("display") or {}).get("name"),

@@ -100,5 +100,7 @@ async def _private_definitions(engine: Engine, config: Config) -> CatalogState:
         state.teams[own_team.id] = own_team
     for skill in config.skills:
         state.skills[skill.id] = skill
-        state.published[skill.id] = SkillVersion(id=skill.id, version=1, instructions=skill.instructions)
+        state.published[skill.id] = SkillVersion(
+            id=skill.id, version=1, instructions=skill.instructions, tools=skill.tools
+        )
     return state

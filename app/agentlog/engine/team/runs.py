@@ -10,12 +10,13 @@ from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import Budget, Context, Options, Strategy, Team
-from agentlog.catalog.fields import Definition
+from agentlog.catalog.fields import Definition, Id
 from agentlog.catalog.problems import Invalid, Problem, suggestion, validate
 from agentlog.catalog.setup import Display, Setup, make_setup
-from agentlog.catalog.state import CatalogState
+from agentlog.catalog.state import CatalogState, Offer
 from agentlog.engine.admission import Admitted, Submission
 from agentlog.engine.engine import Engine
+from agentlog.engine.records import complete_record
 from agentlog.engine.team.sessions import TeamSession, TeamSessions
 from agentlog.log.origin import Origin
 from agentlog.log.subjects import checked_labels, checked_subject
@@ -48,6 +49,7 @@ class RunRequest(Options, Described):
     agents: Annotated[list[str], Field(min_length=1, max_length=limits.TEAM_AGENTS)] | None = None
     team: str | None = None
     session_id: SessionId | None = None
+    app: Id | None = None  # only an admin may name one
 
     @staticmethod
     def read(given: dict[str, Any]) -> "RunRequest":
@@ -97,10 +99,12 @@ class Teams:
         """Accept a run or, for a `key` that this owner has used, find it. Raises `Invalid` or `Refused`."""
         normalized = orjson.dumps(request.model_dump(exclude_defaults=True)).decode() if key else ""
         if key and (earlier := await self._engine.admissions.earlier(owner, key, normalized)):
-            return earlier
+            record = await complete_record(self._engine.store, earlier.events) if request.app else None
+            if not (record and record.needs_caller):  # submitting it again is what resumes such a run
+                return Admitted(earlier.events, fresh=False, start=record.resumed_at if record else 0)
         session = await self.sessions.find(request.session_id) if request.session_id else None
         submission = Submission(
-            origin=Origin.operator(owner),
+            origin=Origin.operator(owner, request.app, self.definitions.company_of(request.app)),
             message=request.prompt,
             setup=self._setup(request, session),
             request_id=key,
@@ -115,7 +119,7 @@ class Teams:
 
     def _setup(self, request: RunRequest, session: TeamSession | None) -> Setup:
         """Callers repeat their options, and a setup that is used again has its pinned form ready."""
-        if session and session.registered:
+        if session and session.registered and not request.app:
             return self._new_setup(request, session)
         key = self.definitions.seq, request.model_dump_json(exclude={"prompt", "session_id"}, exclude_unset=True)
         if key not in self._recent:
@@ -127,8 +131,13 @@ class Teams:
     def _new_setup(self, request: RunRequest, session: TeamSession | None) -> Setup:
         known, names, display = self.agents(session), request.agents, None
         options: Options = request
+        offers = self._offers(request.app) if request.app else None
+        if offers is not None:
+            known = {name: agent for name, agent in known.items() if name in offers}
         if request.team is not None:
-            team = self._team(request.team)
+            team = self._team(request.team, offers)
+            if offers is not None:
+                known = offers[team.name].setup.by_name
             names, options = names or team.agents, _merged_options(team, request)
             display = Display(id=team.id, name=team.name)
         if unknown := [name for name in names or () if name not in known]:
@@ -136,12 +145,32 @@ class Teams:
         agents = [known[name] for name in names or known]
         if not display and names and len(agents) == 1 and agents[0].id in self.definitions.agents:
             display = Display(id=agents[0].id, name=agents[0].name)
-        return make_setup(
-            agents, options, self.definitions.defaults, self.definitions.skills_of(agents, tools=False), display
-        )
+        if offers is None:
+            skills, notes = self.definitions.skills_of(agents, tools=False), self._tools_left_out(agents)
+        else:
+            called = [display.name] if display else [agent.name for agent in agents]
+            given = {skill.id: skill for name in called for skill in offers[name].setup.skills}
+            skills, notes = [s for s in given.values() if any(s.id in agent.skills for agent in agents)], []
+        return make_setup(agents, options, self.definitions.defaults, skills, display, notes)
 
-    def _team(self, name: str) -> Team:
-        teams = {team.name: team for team in self.definitions.teams.values() if team.enabled}
+    def _offers(self, app_id: str) -> dict[str, Offer]:
+        """What the app may call, by name."""
+        apps = self.definitions.apps
+        if app_id not in apps:
+            raise Invalid([Problem(("app",), f"unknown app {app_id!r}{suggestion(app_id, apps)}")])
+        return {offer.display.name: offer for offer in self.definitions.offers(apps[app_id]).values()}
+
+    def _tools_left_out(self, agents: list[AnyAgent]) -> list[str]:
+        in_force = self.definitions.in_force
+        return [
+            f"the tools of agent {agent.name!r} were left out, because the run names no app"
+            for agent in agents
+            if agent.models and any(skill and skill.tools for skill in map(in_force, agent.skills))
+        ]
+
+    def _team(self, name: str, offers: dict[str, Offer] | None) -> Team:
+        enabled = (team for team in self.definitions.teams.values() if team.enabled)
+        teams = {team.name: team for team in enabled if offers is None or team.name in offers}
         if name not in teams:
             raise Invalid([Problem(("team",), f"unknown team {name[:128]!r}{suggestion(name, teams)}")])
         return teams[name]

@@ -29,7 +29,7 @@ class OriginFacts(TypedDict):
     company: NotRequired[str]
     parent: NotRequired[str]
     forked_by: NotRequired[str]
-    on_behalf: NotRequired[str]  # the app whose hub grants a fork uses
+    on_behalf: NotRequired[str]  # the app that an operator named, or whose hub grants a fork uses
 
 
 class Admission(OriginFacts):

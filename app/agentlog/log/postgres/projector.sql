@@ -9,9 +9,11 @@ CREATE FUNCTION project_acceptances(low bigint, high bigint) RETURNS void LANGUA
 BEGIN
     WITH accepted AS (
         INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, subject, started_at)
-        SELECT position, stream, owner, company, agent, strategy, conversation, turn, call, subject, at
+        SELECT position, stream, coalesce(CASE origin WHEN 'operator' THEN on_behalf END, owner), company, agent,
+            strategy, conversation, turn, call, subject, at
         FROM events, json_to_record(parse_json(envelope)) AS (
-            owner text, company text, agent text, strategy text, conversation text, turn bigint, call text, subject text)
+            origin text, on_behalf text, owner text, company text, agent text, strategy text, conversation text,
+            turn bigint, call text, subject text)
         WHERE position BETWEEN low AND high AND type = 'run.accepted'
         RETURNING position, owner, started_at / 86400000000 AS day
     )

@@ -15,15 +15,16 @@ from agentlog.web.wire import HttpError
 
 
 class Feed(RunFeed):
-    __slots__ = ("_after",)
+    __slots__ = ("_after", "_resumed_at")
 
-    def __init__(self, after: int | None) -> None:
-        """Without a cursor it shows nothing."""
+    def __init__(self, after: int | None, resumed_at: int | None = None) -> None:
+        """Without a cursor it shows nothing. With `resumed_at`, a later pause that needs the caller ends it too."""
         super().__init__()
-        self._after = after
+        self._after, self._resumed_at = after, resumed_at
 
     def show(self, event: AnyEvent) -> bytes:
-        self.done = self.record.ended is not None
+        is_news = self._resumed_at is not None and event.seq > self._resumed_at
+        self.done = self.record.ended is not None or (is_news and self.record.needs_caller)
         if self._after is None or event.seq <= self._after:
             return b""
         data = encode(public_event(self.record, event))

@@ -1,5 +1,7 @@
 """Starting, following and cancelling runs. A run goes on when its caller leaves."""
 
+from typing import Any
+
 import orjson
 from aiohttp import web
 
@@ -11,13 +13,24 @@ from agentlog.log.events import Json
 from agentlog.log.runs import RunRow
 from agentlog.projections.record import Record
 from agentlog.projections.team import http_status, result
+from agentlog.web.auth import require_role
 from agentlog.web.service import Service
 from agentlog.web.sse import wants_stream
 from agentlog.web.team.feed import Feed, cursor_of, existing_run, follow
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import JSON_HEADERS, HttpError, json_response
 
-_SUBJECT_STATUSES = {Code.INVALID_METADATA: 400, Code.SUBJECT_CONFLICT: 409}
+_STATUSES = {
+    Code.INVALID_METADATA: 400,
+    Code.AGENT_NOT_AVAILABLE: 403,
+    Code.SUBJECT_CONFLICT: 409,
+    Code.SKILL_DRIFTED: 409,
+    Code.QUOTA_EXCEEDED: 429,
+}
+_CONFLICTS = {
+    Code.IDEMPOTENCY_CONFLICT: "the Idempotency-Key was already used with other input",
+    Code.CONVERSATION_NOT_FOUND: "a session with an app is for one caller and that app alone: use a new session",
+}
 
 
 class RunRoutes:
@@ -26,16 +39,20 @@ class RunRoutes:
 
     async def start(self, request: web.Request, caller: Caller, run_request: RunRequest) -> web.StreamResponse:
         key, streaming = _idempotency_key(request), wants_stream(request)
+        if run_request.app:
+            require_role(self._service, request, caller, Role.admin)
         if streaming and cursor_of(request) and not key:
             raise HttpError(400, "to resume a run, send its Idempotency-Key too, or GET /runs/{id}/events")
         try:
             admitted = await self._service.operations(caller.name).start(run_request, key)
         except Refused as refusal:
-            if status := _SUBJECT_STATUSES.get(refusal.code):
+            if status := _STATUSES.get(refusal.code):
                 raise HttpError(status, refusal.code.description, code=refusal.code) from None
-            if refusal.code != Code.IDEMPOTENCY_CONFLICT:
+            if refusal.code == Code.MCP_AUTHORIZATION_REQUIRED:
+                raise self._needs_authorization(run_request) from None
+            if refusal.code not in _CONFLICTS:
                 raise
-            raise HttpError(409, "the Idempotency-Key was already used with other input", code=refusal.code) from None
+            raise HttpError(409, _CONFLICTS[refusal.code], code=refusal.code) from None
         run_id, headers = admitted.run_id, {} if admitted.fresh else {"Idempotent-Replayed": "true"}
         if _prefers_async(request):
             links = _links(run_id)
@@ -43,12 +60,19 @@ class RunRoutes:
             return json_response(links, 202, headers | {"Preference-Applied": "respond-async"})
         if streaming:
             return await follow(self._service, request, caller, run_id, headers)
-        feed = Feed(None)
+        feed = Feed(None, admitted.start)
         feed.take(admitted.events)
         await self._service.streams.wait(run_id, feed)
+        if feed.record.needs_caller:
+            raise self._needs_authorization(run_request, run_id=run_id)
         if self._history:
             await self._history.catch_up()
         return await self._result(request, feed.record, headers)
+
+    def _needs_authorization(self, run_request: RunRequest, **fields: Any) -> HttpError:
+        runtime, code = self._service.runtime, Code.MCP_AUTHORIZATION_REQUIRED
+        unmet = runtime.hubs.unmet_requirements(runtime.catalog.apps[run_request.app or ""])
+        return HttpError(409, code.description, code=code, authorizationRequirements=unmet, **fields)
 
     async def events(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         return await follow(self._service, request, caller, (await self._visible_run(request, caller)).id)
