@@ -56,7 +56,8 @@ CREATE TABLE runs (
     cost         REAL NOT NULL DEFAULT 0,
     erased       INTEGER NOT NULL DEFAULT 0,
     wakes_at     INTEGER,              -- while it is paused, the deadline of that wait
-    subject      TEXT                  -- keyed digest of whom it is about
+    subject      TEXT,                 -- keyed digest of whom it is about
+    fingerprint  TEXT                  -- keyed digests of a chat completion's request: see app/agentlog/log/chats.py
 );
 CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
 CREATE INDEX runs_by_time ON runs (started_at);
@@ -66,6 +67,7 @@ CREATE INDEX runs_by_status ON runs (status, started_at) WHERE status <> 'comple
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at) WHERE strategy <> 'solo';
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL;
+CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL;
 CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN';
 
 -- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.
@@ -140,7 +142,8 @@ BEGIN UPDATE events SET payload = NULL, salt = NULL WHERE stream = new.stream AN
 
 CREATE TRIGGER run_accepted INSTEAD OF INSERT ON projector WHEN new.type = 'run.accepted'
 BEGIN
-    INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, subject, started_at)
+    INSERT INTO runs (
+        position, id, owner, company, agent, strategy, conversation, turn, call, subject, fingerprint, started_at)
     VALUES (
         new.run, new.stream,
         coalesce(
@@ -149,7 +152,8 @@ BEGIN
         json_extract(new.envelope, '$.company'),
         json_extract(new.envelope, '$.agent'), json_extract(new.envelope, '$.strategy'),
         json_extract(new.envelope, '$.conversation'), json_extract(new.envelope, '$.turn'),
-        json_extract(new.envelope, '$.call'), json_extract(new.envelope, '$.subject'), new.at);
+        json_extract(new.envelope, '$.call'), json_extract(new.envelope, '$.subject'),
+        json_extract(new.envelope, '$.fingerprint'), new.at);
     INSERT INTO quotas VALUES ((SELECT owner FROM runs WHERE position = new.run), new.at / 86400000000, 1, 1, 1)
     ON CONFLICT DO UPDATE SET
         today = iif(day = excluded.day, today + 1, 1), day = excluded.day, running = running + 1, total = total + 1;

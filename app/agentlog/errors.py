@@ -17,6 +17,7 @@ class Code(StrEnum):
     INVALID_REQUEST = "INVALID_REQUEST", "The request is not valid.", 400
     UNSUPPORTED_PROTOCOL_VERSION = "UNSUPPORTED_PROTOCOL_VERSION", "The protocol version is not supported.", 400
     INVALID_CURSOR = "INVALID_CURSOR", "The event cursor is not valid.", 400
+    UNSUPPORTED_PARAMETER = "UNSUPPORTED_PARAMETER", "The request asks for something that agents do not do.", 400
     INVALID_CREDENTIALS = "INVALID_CREDENTIALS", "The application credentials are not valid.", 401
     APPLICATION_DISABLED = "APPLICATION_DISABLED", "The application is disabled.", 403
     COMPANY_INACTIVE = "COMPANY_INACTIVE", "The company is inactive.", 403
@@ -25,6 +26,7 @@ class Code(StrEnum):
     METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", "Use POST or DELETE, or GET with Last-Event-ID.", 405
     NOT_ACCEPTABLE = "NOT_ACCEPTABLE", "Accept application/json on POST, and text/event-stream on GET.", 406
     REQUEST_TIMEOUT = "REQUEST_TIMEOUT", "The request body did not arrive in time.", 408
+    AMBIGUOUS_RETRY = "AMBIGUOUS_RETRY", "The retry matches several recent runs. Send an Idempotency-Key.", 409
     PAYLOAD_TOO_LARGE = "PAYLOAD_TOO_LARGE", "The request body is too large.", 413
     UNSUPPORTED_MEDIA_TYPE = "UNSUPPORTED_MEDIA_TYPE", "The request body must be uncompressed application/json.", 415
     RATE_LIMITED = "RATE_LIMITED", "Too many requests. Retry later.", 429
@@ -55,6 +57,7 @@ class Code(StrEnum):
     EXECUTION_FAILED = "EXECUTION_FAILED", "The execution failed."
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN", "An action may or may not have taken effect. It was not repeated."
     RESULT_ERASED = "RESULT_ERASED", "The result has been erased."
+    ANSWER_RESTARTED = "ANSWER_RESTARTED", "The answer began again, so the text streamed so far is not part of it."
 
 
 class Refused(Exception):

@@ -22,6 +22,11 @@ MESSAGE_BYTES = 16 * KIB
 SSE_EVENT_BYTES = 1000 * KIB  # stock clients drop events over 1 MiB
 RETRY_LISTENERS = 32
 
+# Chat completions
+CHAT_MESSAGES = 2048
+CHAT_RETRY_SECONDS = 3600  # stock clients wait 10 minutes for each of three attempts
+CHAT_CANDIDATES = 32
+
 # Runs
 LIVE_RUNS = 20_000
 FEW_RUNS = 250

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from agentlog import limits
+from agentlog.protocol import V2_PATH
 from tests.support.admin import TOKENS
 from tests.support.partner import PATH, basic
 from tests.support.servers import offering
@@ -27,6 +28,8 @@ async def attempt(server, door, secret, address=GUESSER):
     headers, form = {"X-Forwarded-For": f"10.0.0.1, {address}"}, None
     if door == "console":
         method, path, form = "POST", "/console/sign-in", {"token": secret}
+    elif door in ("/v1/models", V2_PATH):
+        method, path, headers["Authorization"] = "GET", door, f"Bearer acme-server:{secret}"
     elif door.startswith("/"):
         method, path, headers["Authorization"] = "GET", door, f"Bearer {secret}"
     else:
@@ -41,7 +44,7 @@ async def guess(server, door):
     return await asyncio.gather(*(attempt(server, door, f"guess-{n}") for n in range(limits.GUESS_BURST + 10)))
 
 
-@pytest.mark.parametrize("door", ["acme-server", "/status", "/admin/v1/apps", "console"])
+@pytest.mark.parametrize("door", ["acme-server", "/v1/models", V2_PATH, "/status", "/admin/v1/apps", "console"])
 async def test_past_the_allowance_a_guesser_learns_nothing_and_the_holder_goes_on(server, monkeypatch, door):
     assert await attempt(server, door, "admin-token", HOLDER) == 200
     assert sorted(await guess(server, door)) == [401] * limits.GUESS_BURST + [429] * 10

@@ -23,7 +23,7 @@ RULES = {
         "(GET|POST) /console/sign-in",
         "GET /console/static/:",
     ],
-    "app": ["(POST|GET|DELETE) /openapi/v[12]/agents/mcp"],
+    "app": ["(POST|GET|DELETE) /openapi/v[12]/agents/mcp", "GET /v1/models(/:)?", "POST /v1/chat/completions"],
     "readonly": [
         "GET /(health|agents|status|metrics|openapi.json)",
         "GET /admin/v1/checkpoints/:",

@@ -51,6 +51,7 @@ class Source:
                 source.memory = {turn.number: turn.read({event.seq: event for event in told})} | source.memory
                 if record.erased:
                     source._note_erasure(turn.number, record.last)
+            source.memory = copied_turns(record.accepted.content) | source.memory
         source.lost.sort()
         return source
 

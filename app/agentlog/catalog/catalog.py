@@ -48,6 +48,11 @@ class Catalog(CatalogState):
     def draft(self, actor: str) -> Draft:
         return Draft(self, Sealer(self.keys, self.vault), actor)
 
+    def still_allowed(self, app: App) -> Callable[[], bool]:
+        """A test of whether the app has been revoked since now."""
+        epoch = self.epoch(app)
+        return lambda: self.epoch(app) == epoch
+
     async def change(self, actor: str, edit: Callable[[Draft], T]) -> T:
         """Record what `edit` does to a draft. It is called again if another node changes the catalog first."""
         async with self._changing:

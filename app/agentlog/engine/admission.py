@@ -44,12 +44,14 @@ class Submission:
     request_id: str | None = None
     input: str = ""  # all that a retry must repeat, normalised
     conversation: str | None = None  # to continue; without a `session` it must be this owner's, with this agent
+    follows: int | None = None  # continue it only if this turn has its last answer, given or under way
     call: str | None = None
+    fingerprint: str | None = None  # see `log.chats`
     session: tuple[str, str] | None = None  # a team-API session's stream and id
     subject: str | None = None  # whom it is about, as `checked_subject` gives it; a later turn inherits it without
     labels: dict[str, str] | None = None
     inherits: AnyEvent | None = None  # the start of a fork's parent, whose subject and labels it takes
-    turns: list[Turn] | None = None  # a fork's own copy of what its parent remembered
+    turns: list[Turn] | None = None  # a fork's copy of what its parent remembered, or a history that was given
     fork: Json | None = None  # what a fork needs in order to go on after a wait
     journal: MakeJournal = LiveJournal
 
@@ -146,6 +148,8 @@ class Admissions:
             admission["agent"] = setup.display.id
         if submission.call:
             admission["call"] = submission.call
+        if submission.fingerprint:
+            admission["fingerprint"] = submission.fingerprint
         if submission.session:
             admission["session"], given["session_id"] = submission.session
         if about.digest:
@@ -182,6 +186,8 @@ class Admissions:
         last = await last_turn(self._store, conversation)
         earlier = (await self._store.read(last.id, limit=1))[0] if last else None
         if not _may_continue(submission, earlier):
+            raise Refused(Code.CONVERSATION_NOT_FOUND)
+        if last and submission.follows not in (None, last.turn) and last.status in ("running", "completed"):
             raise Refused(Code.CONVERSATION_NOT_FOUND)
         turn = last.turn + 1 if last else 1
         if (

@@ -44,6 +44,7 @@ async def load_memory(store: Store, record: Record, setup: Setup | None = None) 
         for event in await events_at(store, [(turn.accepted.stream, seq) for turn in chosen for seq in turn.seqs]):
             events[event.stream][event.seq] = event
         turns = {turn.number: turn.read(events[turn.accepted.stream]) for turn in reversed(chosen)} | turns
+        turns = copied_turns(page[-1][0].content) | turns  # only a conversation's first turn can have any
         before, most = page[-1][0].envelope["turn"], 2 * most
         if setup and Memory(turns, setup).is_full():
             break

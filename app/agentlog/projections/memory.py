@@ -7,6 +7,7 @@ with its tool calls, and also those that made a write and then failed. It leaves
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from agentlog import limits
 from agentlog.catalog.agents import ModelAgent
 from agentlog.catalog.prompts import render
 from agentlog.catalog.setup import Setup
@@ -176,6 +177,9 @@ def holds(recorded: Recollection, number: int) -> bool:
 def recollect(turns: Turns, recorded: Recollection) -> Json:
     """The sources `memory` and `calls` of a step's references."""
     known = {(number, call["outcome"]): call for number, turn in turns.items() if turn for call in turn["calls"]}
+    # A history that was given is numbered up to 0, and is erased with turn 1. Its turns keep their places too.
+    oldest = max(min((first for first, _ in recorded["turns"]), default=1), -limits.CHAT_MESSAGES)
+    turns = dict.fromkeys(range(oldest, 1)) | turns
     calls = []
     for number, outcome in recorded.get("calls", ()):
         if call := known.get((number, outcome)):

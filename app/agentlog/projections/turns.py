@@ -152,8 +152,13 @@ class TurnChooser:
         return EarlierTurn(accepted, ended, places)
 
 
-def copied_turns(given: RunInput) -> Turns:
-    """What a fork copied from its parent. One of format 1 has a question and an answer for each turn, end to end."""
+def copied_turns(given: RunInput | None) -> Turns:
+    """What a fork copied from its parent, or the history that a chat completion began a conversation with.
+
+    A fork of format 1 has a question and an answer for each turn, end to end.
+    """
+    if given is None:
+        return {}
     said: list[Json] = given.get("memory", [])
     turns = given.get("turns") or [
         Turn(turn=n, question=question["content"], answer=answer["content"], calls=[])

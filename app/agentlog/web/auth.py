@@ -31,7 +31,7 @@ class Auth:
 
     def guard(self, route: Route) -> Handler:
         if route.auth == "partner":
-            return self._partner.guard(route.handler)
+            return self._partner.guard(route)
 
         async def handle(request: web.Request) -> web.StreamResponse:
             try:

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from agentlog.protocol import V1_PATH, V2_PATH
 from agentlog.web import admin, authorization, console, evidence, monitoring, team, usage
+from agentlog.web.chat import endpoint as chat
 from agentlog.web.mcp import endpoint
 from agentlog.web.mcp.auth import wrong_method
 from agentlog.web.service import Route, Service
@@ -14,7 +15,7 @@ from agentlog.web.wire import json_response
 
 def all_routes(service: Service) -> list[Route]:
     routes = []
-    for area in (endpoint, authorization, team, evidence, usage, admin, console):
+    for area in (endpoint, chat, authorization, team, evidence, usage, admin, console):
         routes += area.routes(service)
     return routes + monitoring.routes(service, routes)
 

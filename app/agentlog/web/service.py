@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
 
+from agentlog.errors import Refused
 from agentlog.runtime.local import LocalOperations
 from agentlog.runtime.runtime import Runtime, TeamSettings
 from agentlog.web.guessing import Guesses
@@ -42,7 +43,7 @@ class Route(NamedTuple):
     """Every route says how its callers are authenticated, and that decides what its handler is given.
 
     public   anyone                                         handler(request)
-    partner  an app, by Basic auth                          handler(request, app)
+    partner  an app, by its id and secret                   handler(request, app)
     team     a token of `role` or above, or open mode       handler(request, caller)
     admin    a token of `role` or above, always             handler(request, caller)
     console  a signed-in browser; the console's own guard   handler(request)
@@ -56,3 +57,4 @@ class Route(NamedTuple):
     summary: str = ""  # for the OpenAPI document, like the next two
     body: Any = None  # the type that validates the request's body
     query: Any = None  # the model that validates its query
+    refusal: Callable[[web.Request, Refused], web.Response] | None = None  # for partners, if not as MCP words it

@@ -41,6 +41,7 @@ class Admission(OriginFacts):
     call: NotRequired[str]  # keyed digest of the MCP session and JSON-RPC id, by which a cancellation names it
     session: NotRequired[str]  # the stream of its team-API session
     subject: NotRequired[str]  # keyed digest of whom it is about: `log.subjects`
+    fingerprint: NotRequired[str]  # of a chat completion's request: `log.chats`
 
 
 class PastCall(TypedDict):
@@ -55,7 +56,7 @@ class PastCall(TypedDict):
 
 
 class Turn(TypedDict):
-    """An earlier turn, as it is remembered. It is read from that turn's own events; only a fork stores one."""
+    """An earlier turn, as it is remembered. It is read from that turn's own events, unless it came with a run."""
 
     turn: int
     question: str
@@ -71,7 +72,7 @@ class RunInput(TypedDict):
     session_id: NotRequired[str]
     subject: NotRequired[str]
     labels: NotRequired[dict[str, str]]
-    turns: NotRequired[list[Turn]]  # a fork's own copy of what its parent remembered
+    turns: NotRequired[list[Turn]]  # a fork's copy of what its parent remembered, or a history that was given
     memory: NotRequired[list[Json]]  # what a fork of format 1 has in place of `turns`
     fork: NotRequired[Json]  # what a fork needs in order to go on after a wait: see `audit.fork`
 

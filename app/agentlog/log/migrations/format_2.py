@@ -4,6 +4,7 @@
 _BOTH = [
     "UPDATE runs SET wakes_at = finished_at + 604800000000 WHERE status = 'paused' AND status <> 'completed'",
     "CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL",
+    "CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL",
     "CREATE INDEX successes_by_position ON successes (position)",
     "CREATE INDEX approvals_by_time ON approvals (at, run, request)",
     "CREATE INDEX approvals_by_app ON approvals (app, until)",
@@ -17,6 +18,7 @@ SQLITE = [
     "DROP TRIGGER IF EXISTS agent_called",
     "ALTER TABLE runs ADD COLUMN wakes_at INTEGER",
     "ALTER TABLE runs ADD COLUMN subject TEXT",
+    "ALTER TABLE runs ADD COLUMN fingerprint TEXT",
     "CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL",
     """CREATE TABLE approvals (
         run TEXT, request INTEGER, app TEXT NOT NULL, at INTEGER NOT NULL, until INTEGER NOT NULL,
@@ -38,6 +40,7 @@ POSTGRES = [
     "DROP FUNCTION project_calls, facts",
     "ALTER TABLE runs ADD COLUMN wakes_at bigint",
     'ALTER TABLE runs ADD COLUMN subject text COLLATE "C"',
+    'ALTER TABLE runs ADD COLUMN fingerprint text COLLATE "C"',
     "CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL",
     """CREATE TABLE approvals (
         run text COLLATE "C", request bigint, app text COLLATE "C" NOT NULL, at bigint NOT NULL, until bigint NOT NULL,

@@ -8,12 +8,13 @@ RETURN replace(document, '\u0000', '\uffff')::json;
 CREATE FUNCTION project_acceptances(low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     WITH accepted AS (
-        INSERT INTO runs (position, id, owner, company, agent, strategy, conversation, turn, call, subject, started_at)
+        INSERT INTO runs (
+            position, id, owner, company, agent, strategy, conversation, turn, call, subject, fingerprint, started_at)
         SELECT position, stream, coalesce(CASE origin WHEN 'operator' THEN on_behalf END, owner), company, agent,
-            strategy, conversation, turn, call, subject, at
+            strategy, conversation, turn, call, subject, fingerprint, at
         FROM events, json_to_record(parse_json(envelope)) AS (
             origin text, on_behalf text, owner text, company text, agent text, strategy text, conversation text,
-            turn bigint, call text, subject text)
+            turn bigint, call text, subject text, fingerprint text)
         WHERE position BETWEEN low AND high AND type = 'run.accepted'
         RETURNING position, owner, started_at / 86400000000 AS day
     )

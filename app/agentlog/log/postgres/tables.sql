@@ -41,7 +41,8 @@ CREATE TABLE runs (
     cost         float8 NOT NULL DEFAULT 0,
     erased       bigint NOT NULL DEFAULT 0,
     wakes_at     bigint,
-    subject      text COLLATE "C"
+    subject      text COLLATE "C",
+    fingerprint  text COLLATE "C"
 );
 CREATE UNIQUE INDEX runs_by_turn ON runs (conversation, turn);
 CREATE INDEX runs_by_time ON runs (started_at, position);
@@ -51,6 +52,7 @@ CREATE INDEX runs_by_status ON runs (status, started_at, position) WHERE status 
 CREATE INDEX runs_by_strategy ON runs (strategy, started_at, position) WHERE strategy <> 'solo';
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 CREATE INDEX runs_by_subject ON runs (subject, started_at, position) WHERE subject IS NOT NULL;
+CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL;
 CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN';
 
 CREATE TABLE quotas (

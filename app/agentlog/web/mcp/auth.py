@@ -1,4 +1,4 @@
-"""Partners' authentication: Origin, Basic auth and the rate limit, checked on every request."""
+"""Partners' authentication: Origin, the app's secret and the rate limit, checked on every request."""
 
 import logging
 from binascii import a2b_base64
@@ -9,9 +9,9 @@ from aiohttp import web
 
 from agentlog.catalog.entries import App
 from agentlog.errors import Code, Refused, Unavailable
-from agentlog.protocol import STATELESS_VERSION
+from agentlog.protocol import STATELESS_VERSION, V1_PATH
 from agentlog.web.mcp.rpc import refusal_response
-from agentlog.web.service import Service
+from agentlog.web.service import Route, Service
 
 logger = logging.getLogger(__name__)
 
@@ -20,33 +20,29 @@ class PartnerAuth:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime = service, service.runtime
 
-    def guard(
-        self, handler: Callable[[web.Request, App], Awaitable[web.StreamResponse]]
-    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    def guard(self, route: Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        handler, refuse, takes_bearer = route.handler, route.refusal or _refusal, route.path != V1_PATH
+
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
-                return await handler(request, await self._authenticate(request))
+                return await handler(request, await self._authenticate(request, takes_bearer))
             except Refused as refusal:
-                return _refusal(request, refusal)
+                return refuse(request, refusal)
             except Exception:
                 logger.exception("a partner's request failed")
-                return _refusal(request, Unavailable())
+                return refuse(request, Unavailable())
 
         return handle
 
-    async def _authenticate(self, request: web.Request) -> App:
+    async def _authenticate(self, request: web.Request, takes_bearer: bool) -> App:
         runtime, headers = self._runtime, request.headers
         if not runtime.store.available:
             raise Unavailable
         if "Origin" in headers and headers["Origin"].lower() not in runtime.config.server.allowed_origins:
             raise self._refuse(request, Code.ORIGIN_NOT_ALLOWED, None)
-        scheme, _, encoded = headers.get("Authorization", "").partition(" ")
-        try:
-            app_id, _, secret = a2b_base64(encoded.strip(), strict_mode=True).decode().partition(":")
-        except ValueError:
-            app_id = secret = ""
+        app_id, colon, secret = _credentials(headers.get("Authorization", ""), takes_bearer).partition(":")
         identify, guesses = partial(runtime.catalog.authenticate, app_id, secret), self._service.guesses
-        if scheme.lower() != "basic" or not (app := await guesses.check(request, "partner", app_id, secret, identify)):
+        if not colon or not (app := await guesses.check(request, "partner", app_id, secret, identify)):
             raise self._refuse(request, Code.INVALID_CREDENTIALS, app_id if app_id in runtime.catalog.apps else None)
         if barred := runtime.catalog.barred(app):
             raise self._refuse(request, barred, app.id)
@@ -56,6 +52,17 @@ class PartnerAuth:
     def _refuse(self, request: web.Request, code: Code, app_id: str | None) -> Refused:
         self._service.runtime.refusals.note(request.remote, "partner", code, app_id)
         return Refused(code)
+
+
+def _credentials(header: str, takes_bearer: bool) -> str:
+    """`AppID:AppSecret`, or nothing. The Bearer form is for clients that can send only an API key."""
+    scheme, _, value = header.partition(" ")
+    if takes_bearer and scheme.lower() == "bearer":
+        return value.strip() if value.isprintable() else ""
+    try:
+        return a2b_base64(value.strip(), strict_mode=True).decode() if scheme.lower() == "basic" else ""
+    except ValueError:
+        return ""
 
 
 async def wrong_method(request: web.Request) -> web.Response:

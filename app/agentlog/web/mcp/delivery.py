@@ -5,12 +5,20 @@ from agentlog.catalog.entries import App
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.projections.partner import Progress, awaits_approval, progress, shortened, tool_result
+from agentlog.projections.record import Record
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.mcp.cursors import Cursor, Cursors
 from agentlog.web.mcp.rpc import complete, success
 from agentlog.web.sse import RunFeed, encode
 
 WAITING = b": waiting for approval\n\n"  # a comment, for a client that asked for no progress
+
+
+def result_for(runtime: Runtime, app: App, record: Record) -> Json:
+    run_input = record.accepted.content
+    skills = run_input["setup"]["skills"] if run_input else ()
+    hubs = [tool["hub"] for skill in skills for tool in skill["tools"]]
+    return tool_result(record, runtime.hubs.requirements(app, list(dict.fromkeys(hubs))) if hubs else [])
 
 
 class Delivery(RunFeed):
@@ -39,12 +47,7 @@ class Delivery(RunFeed):
         return WAITING if awaits_approval(event) else b""
 
     def result(self) -> Json:
-        run_input = self.record.accepted.content
-        skills = run_input["setup"]["skills"] if run_input else ()
-        hubs = [tool["hub"] for skill in skills for tool in skill["tools"]]
-        return tool_result(
-            self.record, self._runtime.hubs.requirements(self._app, list(dict.fromkeys(hubs))) if hubs else []
-        )
+        return result_for(self._runtime, self._app, self.record)
 
     def _fitted_result(self) -> bytes:
         result = self.result()

@@ -1,7 +1,6 @@
 """POST, GET and DELETE on the partner endpoints. Both speak MCP with sessions, and v2 also MCP without."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
@@ -49,7 +48,7 @@ class Endpoint:
     async def post(self, request: web.Request, app: App) -> web.StreamResponse:
         if accepts(request.headers.get("Accept", "")).isdisjoint(_JSON_RANGES):
             raise Refused(Code.NOT_ACCEPTABLE)
-        allowed = self._still_allowed(app)
+        allowed = self._runtime.catalog.still_allowed(app)
         data = await read_json(request)
         if not allowed():  # the app was revoked while its body was on the way
             raise Refused(Code.INVALID_MCP_SESSION)
@@ -75,7 +74,7 @@ class Endpoint:
         return json_response(reply) if reply else web.Response(status=202)
 
     async def get(self, request: web.Request, app: App) -> web.StreamResponse:
-        headers, allowed = request.headers, self._still_allowed(app)
+        headers, allowed = request.headers, self._runtime.catalog.still_allowed(app)
         if not headers.get("Last-Event-ID"):
             raise Refused(Code.METHOD_NOT_ALLOWED)
         if accepts(headers.get("Accept", "")).isdisjoint(_STREAM_RANGES):
@@ -106,11 +105,6 @@ class Endpoint:
                 raise Refused(Code.INVALID_REQUEST if request.method == "POST" else Code.METHOD_NOT_ALLOWED)
             raise Refused(Code.UNSUPPORTED_PROTOCOL_VERSION)
         return await self._sessions.of(request, app)
-
-    def _still_allowed(self, app: App) -> Callable[[], bool]:
-        catalog = self._runtime.catalog
-        epoch = catalog.epoch(app)
-        return lambda: catalog.epoch(app) == epoch
 
     async def _initialize(self, app: App, message: Message) -> web.Response:
         asked = message.params.get("protocolVersion")
@@ -151,7 +145,7 @@ class Endpoint:
                 await self._cancel(app, session, message.params["requestId"])
             return None
         if message.method == "tools/call":
-            allowed = self._still_allowed(app)
+            allowed = self._runtime.catalog.still_allowed(app)
             delivery, _ = await self._call(app, session, message, None)
             await self._streams.wait(delivery.start.run_id, delivery, allowed)
             return rpc.success(message.id, delivery.result())

@@ -1,0 +1,1 @@
+"""Agents as models: the Chat Completions endpoint, for OpenAI's clients."""
