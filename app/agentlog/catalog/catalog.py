@@ -92,5 +92,6 @@ class Catalog(CatalogState):
         await appender.durable()
         for event in events:
             self._advance(event)
+        self.use_defaults(draft.defaults)
         for name in replaced:
             await self.vault.drop(name)

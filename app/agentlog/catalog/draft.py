@@ -71,6 +71,7 @@ def _with_stored_keys(agent: Json, given_backends: list[Json], sealed_backends: 
 class Draft:
     def __init__(self, state: CatalogState, sealer: Sealer, actor: str) -> None:
         self.state, self.sealer, self.actor = state, sealer, actor
+        self.defaults = state.defaults  # a reload may bring others, which are this node's own and not recorded
         self.fields = {kind: dict(entries) for kind, entries in state.fields.items()}
         self.entries = {kind: dict(entries) for kind, entries in state.entries.items()}
         self.events: list[tuple[EventType[Any, Any], Any, Any]] = []
@@ -196,7 +197,8 @@ class Draft:
 
     def check(self) -> None:
         """Refuse changes that break a rule. One that was broken already is no reason to refuse another change."""
-        broken = list(broken_rules(self.entries, self.state.defaults)) if self.changed else []
+        is_new = self.changed or self.defaults != self.state.defaults
+        broken = list(broken_rules(self.entries, self.defaults)) if is_new else []
         if not broken:
             return
         broken_before = set(broken_rules(self.state.entries, self.state.defaults))

@@ -115,6 +115,10 @@ class CatalogState:
         if _may_change_offers(event):
             self._named, self._contested, self._offers_by_app, self._offers_by_assignment = None, None, {}, {}
 
+    def use_defaults(self, defaults: Coordinator) -> None:
+        if defaults != self.defaults:
+            self.defaults, self._offers_by_app, self._offers_by_assignment, self._made = defaults, {}, {}, {}
+
     def _note_revocation(self, change: Event[Change, Fields], old: Json) -> None:
         kind, entry_id, changes = change.envelope["kind"], change.envelope["id"], change.payload["fields"]
         if until := change.envelope.get("overlap_until"):

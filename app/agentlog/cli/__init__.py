@@ -12,6 +12,7 @@ from agentlog.errors import Refused, UserError
 
 # Each command's module, which is imported only when it is needed. The help lists them in this order.
 COMMANDS = {
+    "init": "init",
     "serve": "serve",
     "check": "catalog",
     "run": "run",

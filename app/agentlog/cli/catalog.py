@@ -1,12 +1,14 @@
 """`agentlog check` and `agents`: what a config file or the catalog defines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 
-from agentlog.catalog.config import load_config
+from agentlog.catalog.config import Config, load_config
+from agentlog.catalog.differences import Differences
 from agentlog.catalog.entries import KINDS
+from agentlog.catalog.problems import Invalid
 from agentlog.catalog.reach import state_of, unreachable
 from agentlog.cli.options import config_option, json_option, with_location
 from agentlog.cli.output import print_json, printable
@@ -63,12 +65,14 @@ def _print_table(columns: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> N
 @click.option(
     "--config", "config_file", required=True, type=click.Path(path_type=Path), help="A YAML or JSON config file."
 )
+@click.option("--diff", is_flag=True, help="Also show what it would change in the catalog, and what is overridden.")
 @json_option
 @with_location
-async def check(location: Location, config_file: Path, as_json: bool) -> int:
+async def check(location: Location, config_file: Path, diff: bool, as_json: bool) -> int:
     """Validate a config file."""
     try:
         config = load_config(config_file)
+        found = await _differences(location, config_file, config) if diff else None
     except UserError as error:
         if not as_json:
             raise
@@ -77,12 +81,32 @@ async def check(location: Location, config_file: Path, as_json: bool) -> int:
     names = {kind: [entry.name or entry.id for entry in getattr(config, kind)] for kind in KINDS}
     warnings = [*config.warnings(), *unreachable(state_of(config))]
     if as_json:
-        print_json({"ok": True, **names, "warnings": warnings})
+        compared = {name: [each._asdict() for each in listed] for name, listed in vars(found).items()} if found else {}
+        print_json({"ok": True, **names, "warnings": warnings, **compared})
         return 0
     click.echo(f"{config_file} is valid.")
     for kind, listed in names.items():
         if listed:
             click.echo(printable(f"  {kind}: {', '.join(listed)}"))
+    if found:
+        _print_lines("It would change:", found.change_lines())
+        _print_lines("Overridden in the console or the admin API:", found.override_lines())
     for warning in warnings:
         click.echo(printable(f"warning: {warning}"), err=True)
     return 0
+
+
+async def _differences(location: Location, file: Path, config: Config) -> Differences:
+    from agentlog.runtime.reloading import preview_reload
+
+    async with open_queries(location) as queries:
+        try:
+            return await preview_reload(queries.store, await queries.keys(), config)
+        except Invalid as error:
+            raise UserError(f"{file}: cannot be applied to this catalog: {error}") from None
+
+
+def _print_lines(title: str, lines: Iterable[str]) -> None:
+    click.echo(f"\n{title}")
+    for line in list(lines) or ["nothing"]:
+        click.echo(printable(f"  {line}"))

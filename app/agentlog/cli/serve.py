@@ -8,6 +8,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.protocol import V1_PATH
-from agentlog.runtime.runtime import open_runtime
+from agentlog.runtime.reloading import reload_config
+from agentlog.runtime.runtime import Runtime, open_runtime
 from agentlog.web.server import Server, serving
 from agentlog.web.service import Settings
 from agentlog.web.tokens import Role
@@ -63,22 +65,25 @@ async def serve(
     log_level: str,
     **flags: Any,
 ) -> None:
-    """Serve MCP, the team API, the admin API and the console on one port."""
+    """Serve MCP, the team API, the admin API and the console on one port. SIGHUP reloads the config file."""
     log_to_stderr(log_level)
     settings = Settings(tokens=_tokens(token, roles), **flags)
     if settings.tls_key and not settings.tls_cert:
         raise UserError("--tls-key needs --tls-cert")
+    hangup = _on_signals(*[signal.SIGHUP] if sys.platform != "win32" else [])  # first, or one would end the start
     config, demo = load_config(config_file) if config_file else None, demo and not config_file
     _warn(config.warnings() if config else ())
     _warn(
         warning for role, secret in settings.tokens for warning in weakness(f"a token of the role {role.name}", secret)
     )
-    stop = _tune_process()
+    stop = _on_signals(signal.SIGINT, signal.SIGTERM)
+    _tune_process()
     async with (
         open_runtime(location, "serve", config, demo=demo, settings=settings) as runtime,
         serving(runtime, settings) as server,
     ):
         _warn(unreachable(runtime.catalog))
+        runtime.supervise("reload", partial(_keep_reloading, runtime, config_file, hangup))
         gc.freeze()  # what was loaded at start is never garbage, so collections need not look at it
         click.echo(_greeting(server, demo))
         await stop.wait()
@@ -111,17 +116,25 @@ def _tokens(token: str | None, roles: tuple[str, ...]) -> tuple[tuple[Role, str]
     return tuple(tokens)
 
 
-def _tune_process() -> asyncio.Event:
-    """Returns the event that asks the server to stop."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+async def _keep_reloading(runtime: Runtime, file: Path | None, hangup: asyncio.Event) -> None:
+    while await hangup.wait():
+        hangup.clear()
+        await reload_config(runtime, file)
+
+
+def _on_signals(*numbers: int) -> asyncio.Event:
+    received, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in numbers:
+        signal.signal(number, lambda *_: None if loop.is_closed() else loop.call_soon_threadsafe(received.set))
+    return received
+
+
+def _tune_process() -> None:
     gc.set_threshold(10_000, 1, 100)  # runs leave almost no cycles: keep each pause short, and full ones rare
     if sys.platform == "linux":  # each stream is a socket, and the usual soft limit is 1,024
         import resource
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    return stop
 
 
 def _greeting(server: Server, demo: bool) -> str:

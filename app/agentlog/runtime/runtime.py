@@ -11,6 +11,7 @@ from agentlog.audit.erasure import Eraser
 from agentlog.audit.fork import journal_after_wait
 from agentlog.audit.reads import Reads
 from agentlog.audit.refusals import Refusals
+from agentlog.background import Job
 from agentlog.catalog.config import Config
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.history import History
@@ -58,7 +59,10 @@ class Runtime:
             await self.history.start()
         await self.engine.recovery.at_start()
         for name, job in server_jobs(self).items():
-            self.engine.background.supervise(name, job)
+            self.supervise(name, job)
+
+    def supervise(self, name: str, job: Job) -> None:
+        self.engine.background.supervise(name, job)
 
     async def is_ready(self) -> bool:
         """Whether a new call would be taken. One owner's being held back does not count: it would be on any node."""

@@ -75,12 +75,20 @@ class RunFeed(ABC):
 
 class Streams:
     def __init__(self, runtime: Runtime) -> None:
-        self._store, self._heartbeat = runtime.store, runtime.config.server.heartbeat_seconds
-        self.retry = b"retry: %d\n" % (runtime.config.server.sse_retry_seconds * 1000)  # a field, to go inside a frame
+        self._runtime, self._store = runtime, runtime.store
         self._capacity = runtime.capacity
         self.listeners: Counter[str] = Counter()
         self._open: dict[asyncio.Task[object], Callable[[], bool]] = {}
         runtime.catalog.listeners.append(self._cut_revoked)
+
+    @property
+    def retry(self) -> bytes:
+        """A field, to go inside a frame."""
+        return b"retry: %d\n" % (self._runtime.config.server.sse_retry_seconds * 1000)
+
+    @property
+    def _heartbeat(self) -> float:
+        return self._runtime.config.server.heartbeat_seconds
 
     async def respond(
         self,

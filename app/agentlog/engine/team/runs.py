@@ -83,6 +83,10 @@ class Teams:
     def __init__(self, engine: Engine, sessions: TeamSessions, config: Config) -> None:
         self._engine, self.sessions = engine, sessions
         self.definitions: CatalogState = engine.catalog  # a one-off command may put its own in their place
+        self.take_order_from(config)
+
+    def take_order_from(self, config: Config) -> None:
+        """It also forgets the setups that were made with an earlier file's order and defaults."""
         self._file_order = {agent.id: n for n, agent in enumerate(config.agents)}
         self._recent: dict[tuple[int, str], Setup] = {}  # by the catalog's `seq` and the request's options
 
