@@ -90,6 +90,10 @@ CREATE TABLE approvals (
 CREATE INDEX approvals_by_time ON approvals (at, run, request);
 CREATE INDEX approvals_by_app ON approvals (app, until);
 
+-- The holds in force. That on a run has its conversation and turn, since it covers the earlier turns too.
+CREATE TABLE holds (hold TEXT, target TEXT, conversation TEXT, turn INTEGER, PRIMARY KEY (hold, target)) WITHOUT ROWID;
+CREATE INDEX holds_by_conversation ON holds (conversation);
+
 -- How far the follower has come: the table `name` covers exactly the events up to `position`.
 CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 
@@ -208,5 +212,28 @@ BEGIN UPDATE sessions SET last_active = new.at WHERE stream = new.stream; END;
 CREATE TRIGGER session_closed INSTEAD OF INSERT ON projector WHEN new.type = 'session.closed'
 BEGIN DELETE FROM sessions WHERE stream = new.stream; END;
 
+CREATE TRIGGER hold_placed INSTEAD OF INSERT ON projector WHEN new.type = 'hold.placed'
+BEGIN
+    INSERT INTO holds VALUES (
+        json_extract(new.envelope, '$.hold'), json_extract(new.envelope, '$.target'),
+        json_extract(new.envelope, '$.conversation'), json_extract(new.envelope, '$.turn'))
+    ON CONFLICT DO NOTHING;
+END;
+
+CREATE TRIGGER hold_released INSTEAD OF INSERT ON projector WHEN new.type = 'hold.released'
+BEGIN
+    DELETE FROM holds
+    WHERE (hold, target) = (json_extract(new.envelope, '$.hold'), json_extract(new.envelope, '$.target'));
+END;
+
+-- A hold also keeps each stream whose name ends with the id of a held run.
 CREATE TRIGGER stream_erased INSTEAD OF INSERT ON projector WHEN new.type = 'stream.erased'
-BEGIN UPDATE runs SET erased = 1 WHERE position = new.run; END;
+BEGIN
+    SELECT RAISE(ABORT, 'the run is held') WHERE EXISTS (
+        SELECT 1 FROM runs, holds
+        WHERE runs.position = (SELECT position FROM events WHERE stream = substr(new.stream, -32) AND seq = 1) AND (
+            hold = 'subject' AND target = runs.subject OR hold = 'company' AND target = runs.company
+            OR hold = 'conversation' AND target = runs.conversation
+            OR holds.conversation = runs.conversation AND holds.turn >= runs.turn));
+    UPDATE runs SET erased = 1 WHERE position = new.run;
+END;

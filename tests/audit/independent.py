@@ -132,3 +132,20 @@ def requests(data):
                     calls = [past_call(place, events) for place in ending.get("calls", ())]
                     turns[turn] = {"question": events[1]["text"], "answer": answer, "calls": calls}
     return found
+
+
+def split_bundle(data, public_key):
+    """Raises unless the bundle's own seal is sound. Returns its exports, each of which is still to be verified."""
+    lines = [line for line in (raw.rstrip(b"\r") for raw in data.removeprefix(b"\xef\xbb\xbf").split(b"\n")) if line]
+    header, seal = json.loads(lines[0]), json.loads(lines[-1])
+    assert (header["kind"], header["version"], header["key"]) == ("agentlog-bundle", 1, public_key)
+    assert seal["kind"] == "agentlog-bundle-seal"
+    content = sha256(b"".join(line + b"\n" for line in lines[:-1])).hexdigest()
+    key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+    key.verify(bytes.fromhex(seal["signature"]), f"agentlog bundle 1\n{content}".encode())
+    exports = []
+    for line in lines[1:-1]:
+        if json.loads(line)["kind"] == "agentlog-export":
+            exports.append(b"")
+        exports[-1] += line + b"\n"
+    return exports

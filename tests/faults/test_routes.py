@@ -41,7 +41,7 @@ RULES = {
     "operator": [
         "GET /(runs|runs/:|history|sessions)",
         "POST /sessions/cleanup",
-        "GET /admin/v1/usage",
+        "GET /admin/v1/(usage|export|holds)",
         "DELETE /sessions/:",
         f"GET /(admin/v1|console)/(audit|runs/:/export|{KIND}|{KIND}/:)",
         "GET /admin/v1/(people(/:)?|approvals(/:)?|unknown-outcomes)",
@@ -50,6 +50,7 @@ RULES = {
     ],
     "admin": [
         "POST /register",
+        "POST /admin/v1/holds(/release)?",
         f"POST /admin/v1/({KIND}|runs/:/forks|erasures|erasures/preview|rebuild)",
         f"PATCH /admin/v1/{KIND}/:",
         "POST /admin/v1/people(/:/reset-token)?",

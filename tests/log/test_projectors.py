@@ -57,6 +57,8 @@ def history(rng):
             facts |= {"ms": ms} | some(agent_id=rng.choice("xy"), usage=usage)
             facts |= {"reason": reason} if kind == "step.failed" else some(cached=True)
         yield stream, kind, facts
+    for kind, target in [("hold.placed", "run1"), ("hold.placed", "run2"), ("hold.released", "run1")]:
+        yield "holds", kind, {"hold": "run", "target": target, "conversation": "c1", "turn": 1}
 
 
 async def write(store, seed, monkeypatch):

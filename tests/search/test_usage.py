@@ -75,9 +75,7 @@ async def test_a_companys_limit_stops_a_run_on_another_node_before_its_next_paid
     config["companies"][0]["limits"] = {"cost_per_month": 0.1}
     first = second = await serve(config)
     if location.database_url:
-        (other := tmp_path / "other").mkdir()
-        (other / "master.key").write_bytes((location.data_dir / "master.key").read_bytes())
-        second = await serve(config, location=Location(other, location.database_url))
+        second = await serve(config, location=Location(tmp_path / "other", location.database_url))
     release = model.hold()
     under_way = asyncio.create_task((await first.partner()).call("pair"))
     await until(lambda: model.requests)

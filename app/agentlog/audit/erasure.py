@@ -3,10 +3,13 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
 
 from agentlog.audit.erasure_forks import leftover_forks
-from agentlog.audit.erasure_plan import UNFINISHED, ErasurePlan, Scope, plan_erasure, runs_in
+from agentlog.audit.erasure_plan import UNFINISHED, ErasurePlan, Finder, Scope, plan_erasure, runs_in
+from agentlog.audit.holds import holds_lifted
+from agentlog.audit.reasons import recorded_reason
 from agentlog.engine.team.history_file import import_streams, scrub_histories
 from agentlog.engine.team.sessions import erase_session_if_empty
 from agentlog.errors import Unavailable, UserError
@@ -21,11 +24,14 @@ from agentlog.log.events.audit import (
     STREAM_ERASED,
     ErasedRuns,
     Erasure,
+    Reasoned,
 )
 from agentlog.log.events.decisions import relay_stream
 from agentlog.log.events.sessions import SESSION_STREAMS
 from agentlog.log.evidence import erased_streams, kept_runs, row_at
+from agentlog.log.holds import has_holds, is_held
 from agentlog.log.runs import RunRow, find_run
+from agentlog.log.search import each_run
 from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
@@ -44,13 +50,37 @@ class Eraser:
         self._lock = asyncio.Lock()
         self._erased_until = 0  # every run up to this position is erased, so retention need not look at them
 
-    async def erase(self, scope: Scope, actor: str) -> ErasurePlan:
+    async def erase(self, scope: Scope, actor: str, find: Finder | None = None) -> ErasurePlan:
+        """Without `find`, the scope's filters must need neither the master key nor the catalog."""
+        store, find = self._store, find or partial(each_run, self._store)
         async with self._lock:
-            plan = await plan_erasure(self._store, scope)
-            runs = (run async for run, _ in runs_in(self._store, scope) if run.status not in UNFINISHED)
-            imports = list(await import_streams(self._store)) if scope.imported_history else []
-            plan.runs = await self._erase_all(runs, actor, imports)
+            plan = await plan_erasure(store, scope, find)
+
+            async def runs() -> AsyncIterator[RunRow]:
+                async for run in runs_in(store, scope, find):
+                    yield run
+                for fork_id in plan.forks:
+                    if fork := await find_run(store, fork_id):
+                        yield fork
+
+            imports = list(await import_streams(store)) if scope.imported_history else []
+            reason = recorded_reason(scope.reason, scope.subject)
+            plan.runs = await self._erase_all(self._erasable(runs()), actor, imports, reason)
+            if await has_holds(store):  # one may have been placed meanwhile
+                plan.held = sorted({*plan.held, *(await plan_erasure(store, scope, find)).held})
             return plan
+
+    async def erase_leftovers(self) -> None:
+        """Erase the forks that a hold had kept while their sources were erased."""
+        async with self._lock:
+            if await anext(self._finished_leftovers(), None):
+                await self._erase_all(self._finished_leftovers(), LEFTOVERS_ACTOR)
+
+    async def _erasable(self, runs: AsyncIterator[RunRow]) -> AsyncIterator[RunRow]:
+        may_be_held = await has_holds(self._store)
+        async for run in runs:
+            if not (run.erased or run.status in UNFINISHED or (may_be_held and await is_held(self._store, run.id))):
+                yield run
 
     async def enforce_retention(self, days: float) -> None:
         """Erase the runs that ended longer ago than that."""
@@ -61,7 +91,7 @@ class Eraser:
 
             def expired() -> AsyncIterator[RunRow]:
                 old = kept_runs(self._store, after=self._erased_until, before=cutoff)
-                return (run async for run in old if run.status not in UNFINISHED and (run.finished_at or 0) < cutoff)
+                return self._erasable(run async for run in old if (run.finished_at or 0) < cutoff)
 
             if await anext(expired(), None):
                 await self._erase_all(expired(), RETENTION_ACTOR)
@@ -76,7 +106,10 @@ class Eraser:
             await asyncio.sleep(interval)
 
     async def repeat(self, streams: Sequence[str], actor: str) -> int:
-        """Erase what another copy of this log has erased. Its runs must have ended here, and its sessions be closed."""
+        """Erase what another copy of this log has erased. Its runs must have ended here, and its sessions be closed.
+
+        No hold covered them there when they were erased, so none keeps them here.
+        """
 
         async def runs() -> AsyncIterator[RunRow]:
             for stream in streams:
@@ -86,7 +119,9 @@ class Eraser:
         async with self._lock:
             imports = await import_streams(self._store)
             others = [stream for stream in streams if stream in imports or stream.startswith(SESSION_STREAMS)]
-            return await self._erase_all(runs(), actor, others)
+            is_blocked = any([await is_held(self._store, stream) for stream in streams])
+            around = holds_lifted(self._store, actor) if is_blocked else nullcontext()
+            return await self._erase_all(runs(), actor, others, around=around)
 
     async def keep_erasing_leftovers(self) -> None:
         """Erase each fork that was running when its source was erased, on any node, as soon as it ends."""
@@ -117,11 +152,19 @@ class Eraser:
                 logger.warning("an erasure was interrupted: repeat it, unless it was for retention")
                 await self._complete(last, 0)
 
-    async def _erase_all(self, runs: AsyncIterator[RunRow], actor: str, other_streams: Sequence[str] = ()) -> int:
+    async def _erase_all(
+        self,
+        runs: AsyncIterator[RunRow],
+        actor: str,
+        other_streams: Sequence[str] = (),
+        reason: Reasoned | None = None,
+        around: AbstractAsyncContextManager[object] | None = None,
+    ) -> int:
         """Erase these, and then every finished fork that holds a copy of any erased run."""
-        started = await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), Nothing())
+        started = await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), reason or {})
         await self._erase_streams(list(other_streams), actor)
-        count = await self._erase_runs(runs, actor)
+        async with around or nullcontext():
+            count = await self._erase_runs(runs, actor)
         count += await self._erase_runs(self._finished_leftovers(), actor)
         await self._complete(started, count)
         return count
@@ -147,8 +190,8 @@ class Eraser:
             appender.append(STREAM_ERASED, Actor(actor=actor), Nothing())
             try:
                 await appender.durable()
-            except Conflict:  # another node has erased it, or a review has been added
-                return await erase_stream(run_id)
+            except Conflict:  # it is held, another node has erased it, or a review has been added
+                return not await is_held(self._store, run_id) and await erase_stream(run_id)
             return True
 
         await asyncio.gather(*(erase_stream(relay_stream(run_id)) for run_id in run_ids))

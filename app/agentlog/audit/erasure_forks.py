@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from agentlog.log.event import AnyEvent
 from agentlog.log.events.runs import RUN_ENDED
 from agentlog.log.evidence import kept_forks, last_position, turns
+from agentlog.log.holds import is_held
 from agentlog.log.origin import FORK_OWNER
 from agentlog.log.runs import RunRow, find_run, halts
 from agentlog.log.store import Store
@@ -22,9 +23,11 @@ async def forks_holding(store: Store, selected: Selector) -> AsyncIterator[RunRo
             yield fork
 
 
-def leftover_forks(store: Store) -> AsyncIterator[RunRow]:
-    """The forks that hold text which has been erased where it came from."""
-    return forks_holding(store, lambda run: bool(run.erased))
+async def leftover_forks(store: Store) -> AsyncIterator[RunRow]:
+    """The forks that hold text which has been erased where it came from, and that no legal hold keeps."""
+    async for fork in forks_holding(store, lambda run: bool(run.erased)):
+        if not await is_held(store, fork.id):
+            yield fork
 
 
 async def _holds_copy(store: Store, fork: RunRow, selected: Selector) -> bool:

@@ -2,19 +2,22 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from pydantic import model_validator
 
 from agentlog.audit.erasure_forks import forks_holding
-from agentlog.catalog.fields import Definition
+from agentlog.audit.filters import Filters
+from agentlog.audit.reasons import Reason
 from agentlog.engine.records import load_record
 from agentlog.errors import UserError
-from agentlog.log.events.catalog import CATALOG
-from agentlog.log.evidence import kept_runs, turns
+from agentlog.log.evidence import kept_forks, turns
+from agentlog.log.holds import has_holds, is_held
+from agentlog.log.origin import FORK_OWNER
 from agentlog.log.runs import RunRow, find_run
+from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
 from agentlog.projections.memory import holds
 from agentlog.projections.record import Record
@@ -24,18 +27,21 @@ PASSAGES, PASSAGE_BYTES = 200, 12  # a turn's first sentences are looked for in 
 UNFINISHED = ("running", "paused")
 
 
-class Scope(Definition):
-    """What to erase: one of these."""
+Finder = Callable[[RunFilter], AsyncIterator[RunRow]]
+
+
+class Scope(Filters):
+    """What to erase: one run, the imported history, or the runs that match the filters."""
 
     run: str | None = None
-    conversation: str | None = None
-    company: str | None = None
     imported_history: Literal[True] | None = None  # the records that `--history` found in its files
+    reason: Reason | None = None
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
-        if [self.run, self.conversation, self.company, self.imported_history].count(None) != 3:
-            raise ValueError("give one of run, conversation, company and imported_history")
+        has_filters = any(getattr(self, name) not in (None, []) for name in Filters.model_fields)
+        if (self.run is not None) + bool(self.imported_history) + has_filters != 1:
+            raise ValueError("give run, imported_history or filters, such as conversation, company or subject")
         return self
 
 
@@ -52,11 +58,13 @@ class ErasurePlan:
     runs: int = 0  # forks too
     forks: list[str] = field(default_factory=list)  # they hold copies, so they go too
     unfinished: list[str] = field(default_factory=list)  # these are left; a fork among them is erased when it ends
+    held: list[str] = field(default_factory=list)  # these are left too
+    apps: list[str] = field(default_factory=list)  # whose runs matched
     conversation: str | None = None
     later_turns: list[LaterTurn] = field(default_factory=list)
 
 
-async def plan_erasure(store: Store, scope: Scope) -> ErasurePlan:
+async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
     """What erasing would do. Raises `UserError` if the scope names nothing, or one run that is unfinished."""
     plan = ErasurePlan()
     if scope.run is not None:
@@ -65,40 +73,47 @@ async def plan_erasure(store: Store, scope: Scope) -> ErasurePlan:
             raise UserError(f"there is no run {scope.run}")
         if run.status in UNFINISHED:
             raise UserError(f"run {run.id} is {run.status}: cancel it, or wait for its end")
-        plan.conversation, plan.later_turns = run.conversation, await _later_turns(store, run)
+        if not await is_held(store, run.id):
+            plan.conversation, plan.later_turns = run.conversation, await _later_turns(store, run)
     elif scope.conversation is not None and not await turns(store, scope.conversation):
         raise UserError(f"there is no conversation {scope.conversation}")
-    elif scope.company is not None:
-        entry = {"kind": "companies", "id": scope.company}.items()
-        if not [event async for event in store.events(CATALOG) if entry <= event.envelope.items()]:
-            raise UserError(f"there is no company {scope.company}")
-    async for run, is_copy in runs_in(store, scope):
+    may_be_held, has_forks = await has_holds(store), bool(await kept_forks(store))
+    matched, sources, apps = set(), set(), set()  # the first two by position: forks, and what forks may have copied
+
+    async def count(run: RunRow) -> bool:
+        """Whether its text is to go, or has gone."""
+        if run.erased:
+            return True
+        if may_be_held and await is_held(store, run.id):
+            plan.held.append(run.id)
+            return False
         if run.status in UNFINISHED:
             plan.unfinished.append(run.id)
         else:
             plan.runs += 1
-            plan.forks += [run.id] * is_copy
+        return True
+
+    async for run in runs_in(store, scope, find):
+        apps.add(run.owner)
+        if run.owner == FORK_OWNER:
+            matched.add(run.position)
+        if await count(run) and has_forks:
+            sources.add(run.position)
+    async for fork in forks_holding(store, lambda run: run.position in sources):
+        if fork.position not in matched and await count(fork) and fork.status not in UNFINISHED:
+            plan.forks.append(fork.id)
+    plan.apps = sorted(apps - {FORK_OWNER})
     return plan
 
 
-async def runs_in(store: Store, scope: Scope) -> AsyncIterator[tuple[RunRow, bool]]:
-    """The runs that still have their text, each with whether it is only here as a copy of another's."""
-    one = await find_run(store, scope.run) if scope.run else None
-
-    def is_in_scope(run: RunRow) -> bool:
-        if one:
-            return run.id == one.id
-        return run.conversation == scope.conversation or (scope.company is not None and run.company == scope.company)
-
-    async for fork in forks_holding(store, is_in_scope):
-        yield fork, True
-    if scope.company is not None:
-        async for run in kept_runs(store, company=scope.company):
-            yield run, False
-    else:
-        for run in [one] if one else await turns(store, scope.conversation or ""):
-            if not run.erased:
-                yield run, False
+async def runs_in(store: Store, scope: Scope, find: Finder) -> AsyncIterator[RunRow]:
+    """Those that the scope itself names, erased or not."""
+    if scope.run is not None:
+        if run := await find_run(store, scope.run):
+            yield run
+    elif not scope.imported_history:
+        async for run in find(scope.checked()):
+            yield run
 
 
 async def _later_turns(store: Store, run: RunRow) -> list[LaterTurn]:

@@ -19,6 +19,7 @@ from agentlog.log.runs import find_run
 from agentlog.log.store import Store
 
 FORMAT, VERSION = "agentlog-export", 1
+BUNDLE = "agentlog-bundle"  # a file of many exports: see `audit.bundle`
 
 
 def seal_statement(digest: str) -> bytes:

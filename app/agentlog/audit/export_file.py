@@ -13,7 +13,7 @@ from agentlog.audit.anchors import Anchors
 from agentlog.audit.chain import MALFORMED, Report, Tampered, check_stream, counted, moment
 from agentlog.audit.checkpoints import as_checkpoint, is_signed, signed_by
 from agentlog.audit.decisions import decisions_in
-from agentlog.audit.export import FORMAT, VERSION, seal_statement
+from agentlog.audit.export import BUNDLE, FORMAT, VERSION, seal_statement
 from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import HASH, climb
 from agentlog.errors import UserError
@@ -38,7 +38,16 @@ class Export:
 
 def read_export(path: Path) -> Export:
     """Raises `Tampered` unless the file is whole, and as its signer wrote it."""
-    content, lines = sha256(), _lines(path)
+    lines = numbered_lines(path)
+    export = read_sealed(lines)
+    if extra := next(lines, None):
+        raise Tampered(f"line {extra[0]} comes after the seal")
+    return export
+
+
+def read_sealed(lines: Iterator[tuple[int, bytes]]) -> Export:
+    """Takes lines up to an export's seal, and no more."""
+    content = sha256()
     number, line = next(lines, (1, b""))
     export = _header(line)
     try:
@@ -54,8 +63,6 @@ def read_export(path: Path) -> Export:
                     _check_definitions(export)
                     if not signed_by(export.key, signature, seal_statement(content.hexdigest())):
                         raise Tampered("the seal does not match: lines have been changed, added, removed or moved")
-                    if extra := next(lines, None):
-                        raise Tampered(f"line {extra[0]} comes after the seal")
                     return export
                 case _:
                     raise ValueError
@@ -67,12 +74,12 @@ def read_export(path: Path) -> Export:
 
 def verify_export(path: Path, anchors: Anchors) -> Report:
     try:
-        return _report(read_export(path), anchors)
+        return report_on(read_export(path), anchors)
     except Tampered as fault:
         return Report.of(fault)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """Without what a mail program or an editor may add: a byte order mark, carriage returns and empty lines."""
     try:
         with path.open("rb") as file:
@@ -88,6 +95,8 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
 def _header(line: bytes) -> Export:
     try:
         header = orjson.loads(line)
+        if header["kind"] == BUNDLE:
+            raise Tampered("a bundle of many exports is where one export should be: split it, or export one run")
         if header["kind"] == FORMAT:
             if header["version"] != VERSION:
                 raise Tampered(f"it has format version {header['version']!r}, and this agentlog reads {VERSION}")
@@ -178,7 +187,7 @@ def _check_definitions(export: Export) -> None:
             raise Tampered("a definition that it refers to is missing or has been changed", (first.stream, first.seq))
 
 
-def _report(export: Export, anchors: Anchors) -> Report:
+def report_on(export: Export, anchors: Anchors) -> Report:
     streams, rows = export.streams, export.streams[-1]
     report = Report(events=sum(map(len, streams)))
     earlier = f" and {counted(len(streams) - 1, 'earlier turn')}" if len(streams) > 1 else ""

@@ -31,6 +31,7 @@ COMMANDS = {
     "checkpoint": "evidence",
     "export": "evidence",
     "erase": "erase",
+    "hold": "hold",
     "backup": "maintenance",
     "restore": "restore",
     "rebuild": "maintenance",

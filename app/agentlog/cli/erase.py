@@ -2,28 +2,33 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
+from pydantic import TypeAdapter
 
 from agentlog.audit.chain import counted
 from agentlog.audit.erasure_list import list_erasures
-from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure
+from agentlog.audit.erasure_plan import ErasurePlan, Scope
+from agentlog.catalog.problems import validate
 from agentlog.cli import display
 from agentlog.cli.display import bullets, plain, show
 from agentlog.cli.options import json_option, server_options, with_location
 from agentlog.cli.output import print_json
-from agentlog.cli.selection import resolve_run
+from agentlog.cli.selection import checked_filter, filter_options, given_filters, resolve_run
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.runtime.operations import Target, open_operations
+from agentlog.runtime.queries import open_queries
 
 MAX_REMARKS = 20
+_SCOPE = TypeAdapter(Scope)
 
 
 @click.command()
 @click.argument("run", required=False)
-@click.option("--conversation", metavar="ID", help="Erase every turn of a conversation.")
-@click.option("--company", metavar="ID", help="Erase every run of a company.")
+@filter_options
+@click.option("--reason", help="Why. It stays on the record.")
 @click.option("--imported-history", is_flag=True, help="Erase the records that --history found in its files.")
 @click.option(
     "--export",
@@ -39,8 +44,7 @@ MAX_REMARKS = 20
 async def erase(
     location: Location,
     run: str | None,
-    conversation: str | None,
-    company: str | None,
+    reason: str | None,
     imported_history: bool,
     list_file: Path | None,
     dry_run: bool,
@@ -48,24 +52,29 @@ async def erase(
     token: str | None,
     url: str | None,
     as_json: bool,
+    **filters: Any,
 ) -> int:
     """Erase, for good, all that was said in finished runs. The log still verifies."""
-    if [run, conversation, company, imported_history or None, list_file].count(None) != 4:
-        raise click.UsageError("Give one of RUN, --conversation, --company, --imported-history and --export.")
+    given = given_filters(filters)
+    if (run is not None) + bool(given) + imported_history + bool(list_file) != 1:
+        raise click.UsageError("Give one of RUN, filters such as --subject, --imported-history and --export.")
     if list_file:
         return await _export_list(location, list_file, as_json)
     if as_json and not (yes or dry_run):
         raise click.UsageError("With --json, give --yes or --dry-run.")
-    async with location.open(write=False) as store:
-        run_id = None if run is None else await resolve_run(store, run)
-        scope = Scope(run=run_id, conversation=conversation, company=company, imported_history=imported_history or None)
-        plan = await plan_erasure(store, scope)
+    async with open_queries(location) as queries:
+        await checked_filter(queries, filters)
+        run_id = None if run is None else await resolve_run(queries.store, run)
+        scope = validate(
+            _SCOPE, given | {"run": run_id, "imported_history": imported_history or None, "reason": reason}
+        )
+        plan = await queries.plan_erasure(scope)
         if not as_json:
             _show_plan(scope, plan)
         if not (yes or dry_run):
             if plan.later_turns and click.confirm("\nErase the whole conversation instead?"):
-                scope = Scope(conversation=plan.conversation)
-                _show_plan(scope, await plan_erasure(store, scope))
+                scope = Scope(conversation=plan.conversation, reason=reason)
+                _show_plan(scope, await queries.plan_erasure(scope))
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
     if not dry_run:
         async with open_operations(Target(location, url, token)) as operations:
@@ -75,10 +84,11 @@ async def erase(
     elif not dry_run:
         erased = "the imported records" if imported_history else counted(plan.runs, "run")
         show(plain(f"\nErased {erased}.", f"bold {display.GOOD}"))
-        if plan.unfinished:
-            show(plain(f"Not erased, because unfinished: {counted(len(plan.unfinished), 'run')}.", display.ODD))
+        for why, left in (("unfinished", plan.unfinished), ("held", plan.held)):
+            if left:
+                show(plain(f"Not erased, because {why}: {counted(len(left), 'run')}.", display.ODD))
         show(plain("Backups and exports that were made earlier still hold the text.", "dim"))
-    return int(bool(plan.unfinished) and not dry_run)
+    return int(bool(plan.unfinished or plan.held) and not dry_run)
 
 
 async def _export_list(location: Location, file: Path, as_json: bool) -> int:
@@ -99,10 +109,14 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     if scope.imported_history:
         show(plain("Every record that was imported from a history file is to be erased, there too.", "bold"))
         return
-    ((kind, name),) = scope.model_dump(exclude_none=True).items()
-    show(plain(f"{kind.capitalize()} {name}: {counted(plan.runs, 'run')} to erase.", "bold"))
+    given = scope.model_dump(exclude_none=True, exclude={"reason"}).items()
+    named = ", ".join(f"{'text' if k == 'q' else k} {' '.join(v) if isinstance(v, list) else v}" for k, v in given)
+    show(plain(f"{named[0].upper()}{named[1:]}: {counted(plan.runs, 'run')} to erase.", "bold"))
+    if plan.apps and not (scope.run or scope.conversation):
+        show(plain(f"Matched in: {', '.join(plan.apps)}."))
     remarks = [f"Fork {fork[:12]} holds a copy, and is erased too." for fork in plan.forks]
     remarks += [f"Run {run_id[:12]} is unfinished, and is left as it is." for run_id in plan.unfinished]
+    remarks += [f"Run {run_id[:12]} is held, and is left as it is." for run_id in plan.held]
     for later in plan.later_turns:
         effects = ["quotes it, and keeps those words"] * later.quotes
         effects += ["will no longer replay"] * (not later.replayable)

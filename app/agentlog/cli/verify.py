@@ -11,9 +11,9 @@ import click
 import orjson
 
 from agentlog.audit.anchors import Anchors, Receipt
+from agentlog.audit.bundle import verify_file
 from agentlog.audit.chain import Report
 from agentlog.audit.checkpoints import Signer, as_checkpoint
-from agentlog.audit.export_file import verify_export
 from agentlog.audit.verify import verify_log
 from agentlog.cli import display
 from agentlog.cli.display import bullets, heading, plain, progress, show
@@ -50,7 +50,7 @@ async def verify(
         checkpoint=_read_option("--checkpoint", checkpoint, lambda text: as_checkpoint(_json(text))),
         receipt=_read_option("--receipt", receipt, lambda text: Receipt.of(_json(text))),
     )
-    report = verify_export(file, anchors) if file else await _verify_log(location, anchors)
+    report = verify_file(file, anchors) if file else await _verify_log(location, anchors)
     if as_json:
         print_json({"ok": report.ok, **asdict(report)})
     else:

@@ -77,13 +77,9 @@ async def erased_streams(store: Store, since: int = 0, actor: str | None = None)
                 yield stream
 
 
-async def kept_runs(
-    store: Store, *, after: int = 0, company: str | None = None, before: int | None = None
-) -> AsyncIterator[RunRow]:
-    """The runs that are not erased, by position: all, or one company's, or those that started before a time."""
-    conditions = {"company = ?": company, "started_at < ?": before}
-    where = "".join(f" AND {sql}" for sql, value in conditions.items() if value is not None)
-    params = [value for value in conditions.values() if value is not None]
+async def kept_runs(store: Store, *, after: int = 0, before: int | None = None) -> AsyncIterator[RunRow]:
+    """The runs that are not erased, by position: all, or those that started before a time."""
+    where, params = ("", []) if before is None else (" AND started_at < ?", [before])
     sql = f"{SELECT_RUNS} WHERE position > ? AND position <= ? AND erased = 0{where} ORDER BY position LIMIT {PAGE}"
     top = await last_position(store)
     if before is not None:

@@ -21,6 +21,7 @@ from agentlog.log.store import Store
 from agentlog.log.teams import newest_stream
 
 LAST = 2**62  # beyond any position or time
+EACH_PAGE = 500
 COMMON_PREFIX_RUNS = 500  # with this many matches, walking back in time fills a page sooner than fetching them all
 
 
@@ -113,6 +114,19 @@ async def find_runs(
             if match:
                 matches[run.id] = match
     return RunPage(runs, None, matches, lag_seconds)
+
+
+async def each_run(
+    store: Store, only: RunFilter, keys: Keys | None = None, callees: Mapping[str, HasId] | None = None
+) -> AsyncIterator[RunRow]:
+    """Every run that matches, newest first, however far the index lags."""
+    before = None
+    while True:
+        page = await find_runs(store, only, EACH_PAGE, before, keys=keys, callees=callees)
+        for before in page.runs:
+            yield before
+        if not page.next:
+            return
 
 
 async def _by_time(store: Store, groups: list[list[_Condition]], limit: int, before: RunRow | None) -> list[RunRow]:

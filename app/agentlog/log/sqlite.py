@@ -29,11 +29,12 @@ from agentlog.log.store import SELECT_HASHES, InvalidWrite, Rows, Store
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "events.db"
-TRIGGER_TABLES = ("runs", "quotas", "sessions", "approvals")
-# The only refusals that mean another writer was first: a taken `seq`, and a taken turn.
+TRIGGER_TABLES = ("runs", "quotas", "sessions", "holds", "approvals")
+# The only refusals that mean another writer was first: a taken `seq`, a taken turn, and a hold.
 CONFLICTS = (
     "UNIQUE constraint failed: events.stream, events.seq",
     "UNIQUE constraint failed: runs.conversation, runs.turn",
+    "the run is held",
 )
 STATEMENT_ROWS = 2048  # SQLite takes 32,766 parameters
 WRITER_SETTINGS = """

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from agentlog.audit.checkpoints import cover
 from agentlog.audit.erasure_plan import ErasurePlan, Scope
 from agentlog.audit.fork import Changes, start_fork
+from agentlog.audit.holds import HoldRequest, Holds
 from agentlog.audit.source import Source
 from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admitted
@@ -64,7 +65,18 @@ class LocalOperations(Queries):
         return await self._engine.decisions.review(run_id, doubt, happened, self._actor, reason)
 
     async def erase(self, scope: Scope) -> ErasurePlan:
-        return await self._engine.background.shield(self._runtime.eraser.erase(scope, self._actor))
+        await self.check(scope.checked())
+        return await self._engine.background.shield(self._runtime.eraser.erase(scope, self._actor, self.each))
+
+    async def hold(self, request: HoldRequest, *, release: bool = False) -> list[Json]:
+        holds = Holds(self.store, await self.keys(), await self.catalog(), self._actor)
+
+        async def release_and_erase() -> list[Json]:
+            released = await holds.release(request)
+            await self._runtime.eraser.erase_leftovers()
+            return released
+
+        return await self._engine.background.shield(release_and_erase() if release else holds.place(request))
 
     async def rebuild(self) -> None:
         await self._engine.background.shield(self.store.rebuild())

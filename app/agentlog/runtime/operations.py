@@ -13,6 +13,7 @@ from agentlog.log.sqlite import InUse
 if TYPE_CHECKING:  # a command imports the engine only if it turns out to need one
     from agentlog.audit.erasure_plan import ErasurePlan, Scope
     from agentlog.audit.fork import Changes
+    from agentlog.audit.holds import HoldRequest
     from agentlog.audit.source import Source
     from agentlog.catalog.config import Config
     from agentlog.engine.team.runs import RunRequest
@@ -46,6 +47,9 @@ class Operations(Protocol):
 
     async def erase(self, scope: "Scope") -> "ErasurePlan":
         """Erase the scope's finished runs, and say what was done."""
+
+    async def hold(self, request: "HoldRequest", *, release: bool = False) -> list[Json]:
+        """Place legal holds, or release them, and say which."""
 
     async def rebuild(self) -> None:
         """Make the derived tables again from the events."""

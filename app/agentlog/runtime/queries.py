@@ -9,15 +9,14 @@ from agentlog.errors import UserError
 from agentlog.log.keys import Keys, load_keys
 from agentlog.log.location import Location
 from agentlog.log.runs import RunRow
-from agentlog.log.search import HasId, RunFilter, RunPage, find_runs, owners
+from agentlog.log.search import HasId, RunFilter, RunPage, each_run, find_runs, owners
 from agentlog.log.spending import UsageQuery, UsageRow, usage_by
 from agentlog.log.store import Store
 from agentlog.projections.view import RunSummary, run_summary
 
 if TYPE_CHECKING:
+    from agentlog.audit.erasure_plan import ErasurePlan, Scope
     from agentlog.catalog.state import CatalogState
-
-EACH_PAGE = 500
 
 
 class Queries:
@@ -30,19 +29,16 @@ class Queries:
         self, only: RunFilter, limit: int, before: RunRow | None = None, *, complete: bool = True
     ) -> RunPage:
         """As `find_runs`."""
-        keys = await self.keys() if only.needs_keys else None
-        callees = await self._callees() if only.agent else None
+        keys, callees = await self._needs_of(only)
         return await find_runs(self.store, only, limit, before, keys=keys, callees=callees, complete=complete)
 
     async def each(self, only: RunFilter) -> AsyncIterator[RunRow]:
-        """Every run that matches, newest first, however far the index lags."""
-        before = None
-        while True:
-            page = await self.find(only, EACH_PAGE, before)
-            for before in page.runs:
-                yield before
-            if not page.next:
-                return
+        """As `each_run`."""
+        async for run in each_run(self.store, only, *await self._needs_of(only)):
+            yield run
+
+    async def _needs_of(self, only: RunFilter) -> tuple[Keys | None, dict[str, HasId] | None]:
+        return await self.keys() if only.needs_keys else None, await self._callees() if only.agent else None
 
     async def check(self, only: RunFilter) -> None:
         """Raises `UserError` if the filter names an app, a company, an agent or a team that does not exist."""
@@ -67,6 +63,19 @@ class Queries:
 
         async for line in export_lines(self.store, await self.keys(), run_id):
             yield line
+
+    async def export_many(self, runs: AsyncIterator[RunRow]) -> AsyncIterator[bytes]:
+        """The lines of a bundle, with an export of each of these runs."""
+        from agentlog.audit.bundle import bundle_lines
+
+        async for line in bundle_lines(self.store, await self.keys(), runs):
+            yield line
+
+    async def plan_erasure(self, scope: "Scope") -> "ErasurePlan":
+        from agentlog.audit.erasure_plan import plan_erasure
+
+        await self.check(scope.checked())
+        return await plan_erasure(self.store, scope, self.each)
 
     async def usage(self, query: UsageQuery) -> list[UsageRow]:
         """A fallback's backends go by its name. Raises `UserError` for an app or a company that does not exist."""

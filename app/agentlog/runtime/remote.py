@@ -21,6 +21,7 @@ from agentlog.runtime.operations import FilesNotSent, Target
 
 if TYPE_CHECKING:
     from agentlog.audit.fork import Changes
+    from agentlog.audit.holds import HoldRequest
     from agentlog.audit.source import Source
     from agentlog.engine.team.runs import RunRequest
 
@@ -102,8 +103,12 @@ class RemoteOperations:
         return answer
 
     async def erase(self, scope: Scope) -> ErasurePlan:
-        answer = await self._require(f"{ADMIN_API}/erasures", scope.model_dump(exclude_none=True))
+        answer = await self._require(f"{ADMIN_API}/erasures", scope.model_dump(mode="json", exclude_none=True))
         return TypeAdapter(ErasurePlan).validate_python(answer)
+
+    async def hold(self, request: "HoldRequest", *, release: bool = False) -> list[Json]:
+        answer = await self._require(f"{ADMIN_API}/holds{'/release' * release}", request.model_dump(exclude_none=True))
+        return list(answer["holds"])
 
     async def rebuild(self) -> None:
         await self._require(f"{ADMIN_API}/rebuild")

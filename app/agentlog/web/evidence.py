@@ -1,29 +1,35 @@
-"""Checkpoints, exports, forks and erasure over HTTP."""
+"""Checkpoints, exports, forks, erasure and holds over HTTP."""
 
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
 from pydantic import TypeAdapter
 
+from agentlog.audit.bundle import last_turns
 from agentlog.audit.chain import Tampered
 from agentlog.audit.checkpoints import find_checkpoint
-from agentlog.audit.erasure_plan import Scope, plan_erasure
+from agentlog.audit.erasure_plan import Scope
+from agentlog.audit.filters import REPEATABLE, Filters
 from agentlog.audit.fork import Changes
+from agentlog.audit.holds import HoldRequest, list_holds
 from agentlog.audit.source import Source
 from agentlog.catalog.problems import validate
 from agentlog.errors import Unavailable, UserError
-from agentlog.log.runs import find_run
+from agentlog.log.runs import RunRow, find_run
+from agentlog.log.search import RunFilter
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
-from agentlog.web.wire import HttpError, json_response, read_json
+from agentlog.web.wire import HttpError, json_response, query_of, read_json
 
 T = TypeVar("T")
 
 PREFIX = "/admin/v1"
 _SCOPE, _CHANGES = TypeAdapter(Scope), TypeAdapter(Changes)
+_FILTERS, _HOLD = TypeAdapter(Filters), TypeAdapter(HoldRequest)
 
 
 def routes(service: Service) -> list[Route]:
@@ -33,7 +39,11 @@ def routes(service: Service) -> list[Route]:
         ("GET", "runs/{id}/export", evidence.export, Role.operator, "A run with its proof, as JSON Lines"),
         ("POST", "runs/{id}/forks", evidence.fork, Role.admin, "Fork a run from one of its steps", Changes),
         ("POST", "erasures/preview", evidence.preview, Role.admin, "What an erasure would do", Scope),
-        ("POST", "erasures", evidence.erase, Role.admin, "Erase a run, a conversation or a company's runs", Scope),
+        ("POST", "erasures", evidence.erase, Role.admin, "Erase a run, or those that match the filters", Scope),
+        ("GET", "export", evidence.export_many, Role.operator, "Runs that match, with proof", None, Filters),
+        ("GET", "holds", evidence.holds, Role.operator, "The legal holds in force"),
+        ("POST", "holds", partial(evidence.hold, release=False), Role.admin, "Keep runs from erasure", HoldRequest),
+        ("POST", "holds/release", partial(evidence.hold, release=True), Role.admin, "Release a hold", HoldRequest),
         ("POST", "rebuild", evidence.rebuild, Role.admin, "Make the derived tables again from the log"),
     ]
     return [Route(row[0], f"{PREFIX}/{row[1]}", row[2], "admin", *row[3:]) for row in table]
@@ -44,16 +54,20 @@ async def send_export(service: Service, request: web.Request, caller: Caller, ru
     await service.runtime.reads.note_with_earlier_turns(caller.name, "export", run_id)
     operations = service.operations(caller.name)
     await operations.sign(run_id)
+    return await _send_lines(request, run_id, operations.export(run_id))
+
+
+async def _send_lines(request: web.Request, name: str, lines: AsyncIterator[bytes]) -> web.StreamResponse:
     response = web.StreamResponse(
         headers={
             "Content-Type": "application/jsonl; charset=utf-8",
-            "Content-Disposition": f'attachment; filename="{run_id}.jsonl"',
+            "Content-Disposition": f'attachment; filename="{name}.jsonl"',
             "Cache-Control": "no-store",
         }
     )
     await response.prepare(request)
     with suppress(Unavailable, Tampered, ConnectionError):  # what was sent has no seal, and does not verify
-        async for line in operations.export(run_id):
+        async for line in lines:
             await response.write(line)
     return response
 
@@ -88,6 +102,28 @@ class Evidence:
     async def export(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         return await send_export(self._service, request, caller, request.match_info["id"])
 
+    async def export_many(self, request: web.Request, caller: Caller) -> web.StreamResponse:
+        only = validate(_FILTERS, query_of(request, REPEATABLE)).checked()
+        operations = self._service.operations(caller.name)
+        if only == RunFilter():
+            raise HttpError(400, "give at least one filter")
+        await _mistakes_as_400(operations.check(only))
+        await operations.sign()
+
+        async def noted() -> AsyncIterator[RunRow]:
+            async for run in last_turns(operations.each(only)):
+                await self._service.runtime.reads.note_with_earlier_turns(caller.name, "export", run.id)
+                yield run
+
+        return await _send_lines(request, "runs", operations.export_many(noted()))
+
+    async def holds(self, request: web.Request, caller: Caller) -> web.Response:
+        return json_response({"holds": await list_holds(self._store)})
+
+    async def hold(self, request: web.Request, caller: Caller, *, release: bool) -> web.Response:
+        asked, operations = validate(_HOLD, await read_json(request)), self._service.operations(caller.name)
+        return json_response({"holds": await _mistakes_as_400(operations.hold(asked, release=release))})
+
     async def fork(self, request: web.Request, caller: Caller) -> web.Response:
         run_id, changes = request.match_info["id"], validate(_CHANGES, await read_json(request))
         await _require_run(self._service, run_id)
@@ -98,7 +134,7 @@ class Evidence:
 
     async def preview(self, request: web.Request, caller: Caller) -> web.Response:
         scope = validate(_SCOPE, await read_json(request))
-        return json_response(asdict(await _mistakes_as_400(plan_erasure(self._store, scope))))
+        return json_response(asdict(await _mistakes_as_400(self._service.operations(caller.name).plan_erasure(scope))))
 
     async def erase(self, request: web.Request, caller: Caller) -> web.Response:
         scope = validate(_SCOPE, await read_json(request))

@@ -1,6 +1,6 @@
 """The events by which the log accounts for itself."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from agentlog.log.event import EventType
 from agentlog.log.events import Actor, Nothing
@@ -63,6 +63,24 @@ KEY_ROTATED = EventType[Rotation, Nothing]("key.rotated")
 STREAM_ERASED = EventType[Actor, Nothing]("stream.erased")
 
 
+class Reasoned(TypedDict, total=False):
+    reason: str  # in an admin's words; it is never erased
+
+
+HOLDS = "holds"  # a stream
+
+
+class HoldFacts(Actor):
+    hold: Literal["run", "conversation", "subject", "company"]
+    target: str  # an id, or a subject's keyed digest
+    app: NotRequired[str]  # whose subject it is; without one, the operator's own callers'
+    conversation: NotRequired[str]  # of a run, with its turn: the earlier turns are needed to read it
+    turn: NotRequired[int]
+
+
+HOLD_PLACED = EventType[HoldFacts, Reasoned]("hold.placed")
+HOLD_RELEASED = EventType[HoldFacts, Reasoned]("hold.released")
+
 ERASURES = "erasures"  # a stream, which tells every node to drop what it holds in memory or in files
 
 
@@ -74,7 +92,7 @@ class Erasure(ErasedRuns):
     runs: int
 
 
-ERASURE_STARTED = EventType[Actor, Nothing]("erasure.started")  # one that is not completed is taken up at start
+ERASURE_STARTED = EventType[Actor, Reasoned]("erasure.started")  # one that is not completed is taken up at start
 ERASURE_LISTED = EventType[ErasedRuns, Nothing]("erasure.listed")  # those that its completion has no room to name
 ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")
 

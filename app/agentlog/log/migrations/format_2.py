@@ -2,6 +2,7 @@
 
 # A pause of format 1 lasts 7 days, and `finished_at` is when it began.
 _BOTH = [
+    "CREATE INDEX holds_by_conversation ON holds (conversation)",
     "UPDATE runs SET wakes_at = finished_at + 604800000000 WHERE status = 'paused' AND status <> 'completed'",
     "CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL",
     "CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL",
@@ -30,6 +31,8 @@ SQLITE = [
         day INTEGER, app TEXT, company TEXT, agent TEXT, model TEXT, calls INTEGER NOT NULL,
         prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL, millis INTEGER NOT NULL,
         picos INTEGER NOT NULL, PRIMARY KEY (day, app, company, agent, model)) WITHOUT ROWID""",
+    """CREATE TABLE holds (
+        hold TEXT, target TEXT, conversation TEXT, turn INTEGER, PRIMARY KEY (hold, target)) WITHOUT ROWID""",
     """CREATE TABLE participants (
         agent_id TEXT, started INTEGER, run INTEGER, calls INTEGER NOT NULL, PRIMARY KEY (agent_id, started, run)
     ) WITHOUT ROWID""",
@@ -52,6 +55,9 @@ POSTGRES = [
         day bigint, app text COLLATE "C", company text COLLATE "C", agent text COLLATE "C", model text COLLATE "C",
         calls bigint NOT NULL, prompt_tokens bigint NOT NULL, completion_tokens bigint NOT NULL,
         millis bigint NOT NULL, picos bigint NOT NULL, PRIMARY KEY (day, app, company, agent, model))""",
+    """CREATE TABLE holds (
+        hold text COLLATE "C", target text COLLATE "C", conversation text COLLATE "C", turn bigint,
+        PRIMARY KEY (hold, target))""",
     """CREATE TABLE participants (
         agent_id text COLLATE "C", started bigint, run bigint, calls bigint NOT NULL,
         PRIMARY KEY (agent_id, started, run))""",

@@ -40,8 +40,8 @@ _SET_ALL = "SELECT set_config(name, value, false) FROM unnest($1::text[], $2::te
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # Errors that the statement itself causes, so that repeating it cannot help. The other failures are the database's.
 _BAD_VALUES = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, asyncpg.ProgramLimitExceededError)
-# The only refusals that mean another writer was first: a taken `seq`, a taken turn, and the one that `append` raises,
-# with no constraint's name, when another node holds the run.
+# The only refusals that mean another writer was first: a taken `seq`, a taken turn, and those with no constraint's
+# name, for a run that another node drives and for one that is held.
 _CONFLICTS = ("events_stream_seq_key", "runs_by_turn", None)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

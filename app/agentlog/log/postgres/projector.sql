@@ -63,6 +63,7 @@ BEGIN
         WHERE position BETWEEN low AND high AND (
             type IN ('session.opened', 'session.extended', 'session.closed', 'stream.erased')
             OR type IN ('approval.requested', 'approval.decided')
+            OR type IN ('hold.placed', 'hold.released')
             OR type = 'run.accepted' AND strpos(envelope, '"session"') > 0)
         ORDER BY position
     LOOP
@@ -81,7 +82,19 @@ BEGIN
             WHERE position = (SELECT position FROM events WHERE stream = e.stream AND seq = 1)
                 AND (e.facts ->> 'wakes')::boolean AND NOT EXISTS (
                     SELECT FROM events WHERE stream = e.stream AND seq > e.seq AND type IN ('run.resumed', 'run.ended'));
+        WHEN 'hold.placed' THEN
+            INSERT INTO holds VALUES (
+                e.facts ->> 'hold', e.facts ->> 'target', e.facts ->> 'conversation', (e.facts ->> 'turn')::bigint)
+            ON CONFLICT DO NOTHING;
+        WHEN 'hold.released' THEN DELETE FROM holds WHERE (hold, target) = (e.facts ->> 'hold', e.facts ->> 'target');
         WHEN 'stream.erased' THEN
+            IF EXISTS (
+                SELECT 1 FROM runs, holds
+                WHERE runs.position = (SELECT position FROM events WHERE stream = right(e.stream, 32) AND seq = 1) AND (
+                    hold = 'subject' AND target = runs.subject OR hold = 'company' AND target = runs.company
+                    OR hold = 'conversation' AND target = runs.conversation
+                    OR holds.conversation = runs.conversation AND holds.turn >= runs.turn)
+            ) THEN RAISE unique_violation USING MESSAGE = 'the run is held'; END IF;
             UPDATE runs SET erased = 1
             WHERE position = (SELECT position FROM events WHERE stream = e.stream AND seq = 1);
         END CASE;

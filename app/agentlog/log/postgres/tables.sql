@@ -73,6 +73,12 @@ CREATE TABLE approvals (
 CREATE INDEX approvals_by_time ON approvals (at, run, request);
 CREATE INDEX approvals_by_app ON approvals (app, until);
 
+CREATE TABLE holds (
+    hold text COLLATE "C", target text COLLATE "C", conversation text COLLATE "C", turn bigint,
+    PRIMARY KEY (hold, target)
+);
+CREATE INDEX holds_by_conversation ON holds (conversation);
+
 CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL);
 
 CREATE TABLE tallies (

@@ -82,7 +82,7 @@ CREATE FUNCTION rebuild(report_tables text[]) RETURNS void LANGUAGE plpgsql AS $
 DECLARE report text;
 BEGIN
     PERFORM take_turn();
-    DELETE FROM runs; DELETE FROM quotas; DELETE FROM sessions; DELETE FROM approvals;
+    DELETE FROM runs; DELETE FROM quotas; DELETE FROM sessions; DELETE FROM holds; DELETE FROM approvals;
     PERFORM project(low, low + 49999) FROM generate_series(1, (SELECT max(position) FROM events), 50000) AS low;
     LOCK TABLE reports IN EXCLUSIVE MODE;  -- or a follower could commit between the deletion and the reset
     FOREACH report IN ARRAY report_tables LOOP EXECUTE format('DELETE FROM %I', report); END LOOP;

@@ -12,7 +12,7 @@ from agentlog.catalog.sealing import SECRETS, concealed
 from agentlog.catalog.state import CatalogState
 from agentlog.log.event import SECOND, AnyEvent, iso
 from agentlog.log.events import Json
-from agentlog.log.events.audit import ERASURES, KEYS, READS, REFUSALS
+from agentlog.log.events.audit import ERASURES, HOLDS, KEYS, READS, REFUSALS
 from agentlog.log.events.catalog import CATALOG, CONFIG_APPLIED
 from agentlog.log.events.runs import CANCELLATIONS
 from agentlog.log.trail import TrailFilter, newest_events
@@ -25,6 +25,7 @@ SOURCES = {
     "erasures": ERASURES,
     "reads": READS,
     "cancellations": CANCELLATIONS,
+    "holds": HOLDS,
     "keys": KEYS,
 }
 Text = Annotated[str, Field(min_length=1, max_length=300)]
