@@ -110,11 +110,15 @@ def requests(data):
     def whole(value):
         return definitions[value] if isinstance(value, str) else value
 
+    def whole_setup(value):
+        setup = whole(value)
+        setup = setup | {name: list(map(whole, setup[name])) for name in ("agents", "skills")}
+        uses = {name: whole_setup(used) for name, used in setup.get("uses", {}).items()}
+        return setup | {"prompts": whole(setup["prompts"]), "uses": uses}
+
     for turn, lines in enumerate(streams.values(), 1):
         events = {line["seq"]: json.loads(line["payload"]) for line in lines}
-        setup = whole(events[1]["setup"])
-        setup = setup | {name: list(map(whole, setup[name])) for name in ("agents", "skills")}
-        sources = {"setup": setup | {"prompts": whole(setup["prompts"])}, "events": events, "requests": {}}
+        sources = {"setup": whole_setup(events[1]["setup"]), "events": events, "requests": {}}
         turns |= {copy["turn"]: copy for copy in events[1].get("turns", ())}
         for line in lines:
             payload = events[line["seq"]]

@@ -19,6 +19,18 @@ def says(text, usage=(10, 5)):
     return [chunk(text), chunk(finish="stop", usage=usage), DONE]
 
 
+def whole(items, model):
+    """The same reply, for a request that does not ask for a stream."""
+    chunks = [item for item in items if isinstance(item, dict)]
+    deltas = [each["choices"][0]["delta"] for each in chunks]
+    message = {"role": "assistant", "content": "".join(delta.get("content", "") for delta in deltas) or None}
+    if calls := [call for delta in deltas for call in delta.get("tool_calls", ())]:
+        message["tool_calls"] = calls
+    choice = {"index": 0, "message": message, "finish_reason": chunks[-1]["choices"][0]["finish_reason"]}
+    usage = chunks[-1]["usage"] | {"total_tokens": sum(chunks[-1]["usage"].values())}
+    return {"id": "c1", "object": "chat.completion", "created": 1, "model": model, "choices": [choice], "usage": usage}
+
+
 class Model:
     """Each request takes the next reply in `script`, and `default` once there are none.
 
@@ -52,6 +64,8 @@ class Model:
         reply = reply(body) if callable(reply) else reply
         if isinstance(reply, web.Response):
             return reply
+        if not body.get("stream"):
+            return web.json_response(whole(says(reply) if isinstance(reply, str) else reply, body["model"]))
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         self.open += 1
         try:

@@ -180,7 +180,8 @@ def _check_definitions(export: Export) -> None:
         setup = orjson.loads(first.payload)["setup"]
         try:
             setup = orjson.loads(export.definitions[setup]) if isinstance(setup, str) else setup
-            named = {part for part in (*setup["agents"], *setup["skills"], setup["prompts"]) if isinstance(part, str)}
+            parts = setup, *setup.get("uses", {}).values()
+            named = {d for p in parts for d in (*p["agents"], *p["skills"], p["prompts"]) if isinstance(d, str)}
         except KeyError:
             named = None
         if named is None or not named <= export.definitions.keys():

@@ -4,7 +4,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
-from agentlog.audit.redefinition import altered, redefined
+from agentlog.audit.redefinition import redefined
 from agentlog.audit.source import Source
 from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, MockAgent
 from agentlog.catalog.config import Config
@@ -56,6 +56,10 @@ class ForkJournal(LiveJournal):
         super().__init__(record, appender, budget, forbidden)
         self.parent, self.changes = parent, changes
 
+    @property
+    def precedent(self) -> Record:
+        return self.parent.record
+
     def would_take(self, step: Step) -> bool:
         has_outcome = self.changes.result is not None if step.name == self.changes.at else self._reusable(step)
         return not has_outcome and (self.changes.allow_writes or not step.writes)
@@ -80,6 +84,8 @@ class ForkJournal(LiveJournal):
 
     def _reusable(self, step: Step) -> Attempt | None:
         steps, lists_tools = self.parent.record.steps, step.kind == "tools"
+        if step.nests:
+            return None  # the steps inside it are reused one by one
         if not (attempts := steps.get(step.name)) or (lists_tools and self.parent.foreign):
             return None  # a file does not get to say which tools there are
         last = attempts[-1]
@@ -106,7 +112,7 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, actor: st
     chosen = _chosen_attempt(parent, changes)
     setup = recorded = Setup.restore(parent.accepted.payload["setup"])
     if source.foreign:  # anyone can write a file, so its definitions are validated like any others that are new here
-        setup = _local(engine, validate(TypeAdapter(Setup), setup.recorded), config or Config())
+        setup = validate(TypeAdapter(Setup), setup.recorded).with_each_part(partial(_local, engine, config or Config()))
     if config:
         setup = await _sealed(engine, redefined(config, parent, setup), config)
     submission = Submission(
@@ -165,7 +171,7 @@ def _chosen_attempt(parent: Record, changes: Changes) -> Attempt:
     return chosen
 
 
-def _local(engine: Engine, setup: Setup, config: Config) -> Setup:
+def _local(engine: Engine, config: Config, setup: Setup) -> Setup:
     """A file is never trusted with a command, an address, a key or a tool's risk: those come from here."""
     catalog, in_config = engine.catalog, {agent.name for agent in config.agents}
 
@@ -185,7 +191,7 @@ def _local(engine: Engine, setup: Setup, config: Config) -> Setup:
 
     agents, skills = [agent(a) for a in setup.agents], [skill(s) for s in setup.skills]
     budget = setup.budget.tightened(catalog.defaults.budget)
-    return altered(setup, agents=agents, skills=skills, budget=budget)
+    return setup.changed(agents=agents, skills=skills, budget=budget)
 
 
 async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
@@ -196,7 +202,9 @@ async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
             await sealer.store(fields := sealer.seal(written(agent), agent.id, from_file=True))
             agent = AGENT.validate_python(fields)
         agents.append(agent)
-    return altered(setup, agents=agents)
+    return setup.changed(
+        agents=agents, uses={name: await _sealed(engine, used, config) for name, used in setup.uses.items()}
+    )
 
 
 def _retuned(setup: Setup, recorded: Setup, chosen: Attempt, changes: Changes) -> Setup:
@@ -215,4 +223,4 @@ def _retuned(setup: Setup, recorded: Setup, chosen: Attempt, changes: Changes) -
     changed: AnyAgent = model.model_copy(update=fields)
     if model is not holder:
         changed = holder.model_copy(update={"backends": [changed if b is model else b for b in holder.answerers]})
-    return altered(setup, agents=[changed if agent is holder else agent for agent in setup.agents])
+    return setup.changed(agents=[changed if agent is holder else agent for agent in setup.agents])

@@ -1,17 +1,29 @@
 """A recorded run's definitions, as a config file would have them. What the file does not define stays as recorded."""
 
-from typing import Any
-
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import SkillVersion
-from agentlog.catalog.setup import Setup, make_setup
+from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.errors import UserError
 from agentlog.projections.record import Record
 
 
 def redefined(config: Config, record: Record, setup: Setup) -> Setup:
     """Raises `UserError` if the run could not start under this config."""
+
+    def setup_of(name: str) -> Setup:
+        if name in setup.uses:
+            return _redefined(config, record, setup.uses[name])
+        # The changed code uses one that the run did not. A placeholder is enough, since the file defines all of it.
+        callee = next(each for each in (*config.agents, *config.teams) if each.name == name)
+        members = [agent for agent in config.agents if agent.name == name] or config.agents[:1]
+        display = Display(id=callee.id, name=name)
+        return _redefined(config, record, make_setup(members, None, config.coordinator, display=display))
+
+    return _redefined(config, record, setup).with_uses(setup_of)
+
+
+def _redefined(config: Config, record: Record, setup: Setup) -> Setup:
     agents: dict[str, AnyAgent] = setup.by_name | {agent.name: agent for agent in config.agents}
     team = next((team for team in config.teams if setup.display and team.name == setup.display.name), None)
     members = [agents[name] for name in (team.agents if team else setup.by_name)]
@@ -32,14 +44,9 @@ def redefined(config: Config, record: Record, setup: Setup) -> Setup:
             )
     used = [skills[i] for i in dict.fromkeys(i for agent in members for i in agent.skills) if i in skills]
     if team:
-        changed = make_setup(members, team, config.coordinator, used, setup.display, setup.notes)
-        if changed.strategy != setup.strategy:
-            return changed
+        remade = make_setup(members, team, config.coordinator, used, setup.display, setup.notes)
+        if remade.strategy != setup.strategy:
+            return remade
         pinned = {"prompts": setup.prompts, "rules": setup.rules}  # no config file has these
-        return altered(changed, **pinned)
-    return altered(setup, agents=members, skills=used)
-
-
-def altered(setup: Setup, **fields: Any) -> Setup:
-    """Unlike `model_copy`, this leaves behind what the setup has cached."""
-    return Setup.model_construct(**{name: getattr(setup, name) for name in Setup.model_fields} | fields)
+        return remade.changed(**pinned)
+    return setup.changed(agents=members, skills=used)

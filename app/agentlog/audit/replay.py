@@ -53,12 +53,14 @@ async def replay_stored(store: Store, run_id: str, redefine: Redefinition | None
 
 
 async def _replay(source: Source, setup: Setup) -> Replay:
-    record, journal = source.record, ReplayJournal(source.record)
+    record, journal = source.record, ReplayJournal(source.record, is_offline=True)
     conclusion = await execute(journal, AgentSteps(), setup, source.memory)
 
     def diverged(summary: str, step: str | None, was: object, now: object) -> Replay:
         return Replay(record.id, "diverged", summary, step, difference(was, now, "recorded", "replayed"))
 
+    if journal.refusal:
+        return Replay(record.id, "diverged", f"It cannot be replayed: {journal.refusal}.")
     changed = {name for name in journal.unanswered if name in record.steps and name not in journal.matched}
     # A run that was stopped, or is still going, has simply not come to the steps that its record lacks.
     new = [name for name in journal.unanswered if name not in record.steps and record.ended and not record.stopped]

@@ -20,6 +20,7 @@ from agentlog.catalog.fields import (
     AnyCase,
     Count,
     Definition,
+    FunctionName,
     Headers,
     HeaderVariables,
     Id,
@@ -104,6 +105,16 @@ class BaseAgent(Callee):
     @property
     def output_schema_text(self) -> str | None:
         return orjson.dumps(self.output_schema).decode() if self.output_schema else None
+
+    @property
+    def used(self) -> list[str]:
+        """The names of the agents and teams that it may ask."""
+        return []
+
+    @property
+    def remembers(self) -> bool:
+        """Whether it sees the conversation so far."""
+        return bool(self.models)
 
     def pinned(self) -> dict[str, Any]:
         """As a run pins it: with every default written out, so that a later change of one leaves the run alone.
@@ -230,6 +241,22 @@ class CliAgent(BaseAgent):
         return encoding
 
 
+class PythonAgent(BaseAgent):
+    kind: Literal["python"]
+    function: FunctionName
+    uses: Annotated[list[Name], Field(max_length=limits.TEAM_AGENTS)] = []
+    timeout: Seconds | None = None
+    price: Price | None = None  # of the models that its code calls through `http_client`
+
+    @property
+    def used(self) -> list[str]:
+        return self.uses
+
+    @property
+    def remembers(self) -> bool:
+        return True
+
+
 def _with_kind(data: Any) -> Any:
     """The kind is `mock` when left out, and is read in any letter case."""
     return (
@@ -288,6 +315,6 @@ def unpinned(agent: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-AnyAgent = MockAgent | EchoAgent | ModelAgent | HttpAgent | CliAgent | FallbackAgent
+AnyAgent = MockAgent | EchoAgent | ModelAgent | HttpAgent | CliAgent | PythonAgent | FallbackAgent
 Agent = Annotated[AnyAgent, Discriminator("kind"), BeforeValidator(_with_kind)]
 AGENT: TypeAdapter[AnyAgent] = TypeAdapter(Agent, config={"defer_build": True})

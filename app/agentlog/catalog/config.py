@@ -1,5 +1,6 @@
 """The config file."""
 
+import inspect
 import ipaddress
 import os
 import pathlib
@@ -10,11 +11,12 @@ from pydantic import AfterValidator, Field, TypeAdapter
 from yarl import URL
 
 from agentlog import limits
-from agentlog.catalog.agents import Agent, ModelAgent
+from agentlog.catalog.agents import Agent, ModelAgent, PythonAgent
 from agentlog.catalog.credentials import credential_problems, weakness
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
 from agentlog.catalog.fields import Definition, WebAddress, variables_of
+from agentlog.catalog.functions import load_function, tool_shape
 from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
 from agentlog.catalog.rules import broken_rules
@@ -97,18 +99,18 @@ class Config(Definition):
 _CONFIG = TypeAdapter(Config)
 
 
-def parse_config(data: Any) -> Config:
-    """Raises `Invalid`."""
+def parse_config(data: Any, folder: pathlib.Path | None = None) -> Config:
+    """Also imports the functions that it names, from `folder` first. Raises `Invalid`."""
     data, servers = with_plain_hubs(_without_blanks(data))
     try:
         if problems := list(_credential_problems(data)):  # first, since a placeholder is no valid address either
             raise Invalid(problems)
-        return _checked(validate(_CONFIG, data))
+        return _checked(validate(_CONFIG, data), folder)
     except Invalid as error:
         raise Invalid(in_the_block(problem, servers) for problem in error.problems) from None
 
 
-def _checked(config: Config) -> Config:
+def _checked(config: Config, folder: pathlib.Path | None) -> Config:
     problems = []
     for kind in KINDS:
         first: dict[str, int] = {}
@@ -121,7 +123,7 @@ def _checked(config: Config) -> Config:
         entries = {kind: {entry.id: entry for entry in getattr(config, kind)} for kind in KINDS}
         for (group, entry_id, *rest), message in broken_rules(entries, config.coordinator):
             problems.append(Problem((group, list(entries[str(group)]).index(entry_id), *rest), message))
-    if problems:
+    if problems := problems or list(_load_functions(config, folder)):
         raise Invalid(problems)
     return config
 
@@ -135,12 +137,29 @@ def _credential_problems(data: Any) -> Iterator[Problem]:
                 yield from credential_problems(section, entry, (section, n))
 
 
+def _load_functions(config: Config, folder: pathlib.Path | None) -> Iterator[Problem]:
+    for n, agent in enumerate(config.agents):
+        if isinstance(agent, PythonAgent) and agent.enabled:
+            try:
+                if not inspect.iscoroutinefunction(load_function(agent.function, folder)):
+                    raise ValueError("must be an `async def`, which takes the run")
+            except ValueError as error:
+                yield Problem(("agents", n, "function"), str(error))
+    for n, skill in enumerate(config.skills):
+        for place, tool in enumerate(skill.tools):
+            if tool.function and skill.enabled:
+                try:
+                    tool_shape(load_function(tool.function, folder))
+                except ValueError as error:
+                    yield Problem(("skills", n, "tools", place, "function"), str(error))
+
+
 def load_config(file: pathlib.Path) -> Config:
     document = Document(file)
     if document.data is None:
         raise UserError(f"{file}: is empty")
     try:
-        return parse_config(document.data)
+        return parse_config(document.data, file.resolve().parent)
     except Invalid as error:
         raise UserError("\n".join(document.locate(problem) for problem in error.problems[:MOST_PROBLEMS])) from None
 

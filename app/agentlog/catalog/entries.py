@@ -12,6 +12,7 @@ from agentlog.catalog.fields import (
     Count,
     Definition,
     Environment,
+    FunctionName,
     Headers,
     HeaderVariables,
     Id,
@@ -123,11 +124,27 @@ class Hub(Definition):
 
 
 class SkillTool(Definition):
-    hub: Id
+    """A hub's tool or, with no hub, a Python `function`."""
+
+    hub: Id | Literal[""] = ""
+    function: FunctionName | None = None
     name: Annotated[str, Field(min_length=1, max_length=128)]
     risk: Annotated[Literal["read", "write", "high"], AnyCase] = "write"
     retry_safe: bool = False  # a write that its hub deduplicates by the idempotency key
     approval: ApprovalRule | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_a_function(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("function"), str):
+            return {"name": data["function"].rpartition(":")[2], **data}
+        return data
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "SkillTool":
+        if bool(self.hub) == bool(self.function):
+            raise ValueError("needs either a hub or a function")
+        return self
 
 
 class Skill(Definition):
@@ -146,6 +163,11 @@ class SkillVersion(Definition):
     version: int
     instructions: str = ""
     tools: list[SkillTool] = []
+
+    @property
+    def hubs(self) -> list[str]:
+        """The ids of the hubs that its tools are at."""
+        return list(dict.fromkeys(tool.hub for tool in self.tools if tool.hub))
 
 
 class CompanyLimits(Definition):

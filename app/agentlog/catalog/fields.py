@@ -100,6 +100,13 @@ def _web_address(text: str) -> str:
     return text
 
 
+def _function_name(text: str) -> str:
+    module, _, name = text.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise ValueError("must be module:function, as in shop:refund for the function refund in shop.py")
+    return text
+
+
 def _variable(text: str) -> str:
     if not (text.isascii() and text.isidentifier()):
         raise ValueError("must be the name of an environment variable, not its value")
@@ -136,6 +143,7 @@ Id = Annotated[
 WebAddress = Annotated[
     str, Field(max_length=2048, json_schema_extra={"pattern": "^https?://"}), AfterValidator(_web_address)
 ]
+FunctionName = Annotated[str, Field(max_length=200), AfterValidator(_function_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
 # The value itself in a file or a request. In the catalog, and so in every event, a keyed digest of it.
 Secret = Annotated[str, Field(max_length=8192), AfterValidator(_secret)]

@@ -1,6 +1,6 @@
 """What must hold between entries, whether they come from a file or over HTTP."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from agentlog.catalog.entries import Company, Coordinator, Skill, SkillVersion, Team
@@ -31,14 +31,21 @@ def contested_hubs(entries: Entries, skills: Mapping[str, Skill | SkillVersion])
 
 
 def _skills_reached(company: Company, callees: Mapping[str, Any]) -> set[str]:
-    """The ids of the skills of the company's agents, and of its teams' members."""
+    """The ids of the skills of all the agents that the company's calls can reach."""
     if not company.enabled:
         return set()
-    names = []
-    for name in company.agents:
-        callee = callees.get(name)
-        names += callee.agents if isinstance(callee, Team) else [name]
-    return {skill_id for name in names for skill_id in getattr(callees.get(name), "skills", ())}
+    reached = reached_by(company.agents, callees)
+    return {skill_id for name in reached for skill_id in getattr(callees.get(name), "skills", ())}
+
+
+def reached_by(names: Iterable[str], callees: Mapping[str, Any]) -> set[str]:
+    """These agents and teams, the teams' members, and whatever any of them uses."""
+    reached, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) not in reached and (callee := callees.get(name)):
+            reached.add(name)
+            pending += callee.agents if isinstance(callee, Team) else callee.used
+    return reached
 
 
 def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
@@ -55,10 +62,15 @@ def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
                 yield Problem((kind, entry.id, "name"), f"another agent or team is named {entry.name!r}")
     for skill in entries["skills"].values():
         for n, tool in enumerate(skill.tools):
-            yield from require_known(("skills", skill.id, "tools", n, "hub"), tool.hub, "hub", entries["hubs"])
+            if tool.hub:
+                yield from require_known(("skills", skill.id, "tools", n, "hub"), tool.hub, "hub", entries["hubs"])
     for agent in entries["agents"].values():
         for n, skill_id in enumerate(agent.skills):
             yield from require_known(("agents", agent.id, "skills", n), skill_id, "skill", entries["skills"])
+        for n, name in enumerate(agent.used):
+            yield from require_known(("agents", agent.id, "uses", n), name, "agent or team", callees)
+        if agent.used and agent.enabled and agent.name in reached_by(agent.used, callees):
+            yield Problem(("agents", agent.id, "uses"), "leads back to this agent, so a call might never end")
     for team in entries["teams"].values():
         if team.id in entries["agents"]:
             yield Problem(("teams", team.id, "id"), "an agent has the same name or id")

@@ -47,13 +47,13 @@ def file_only_problems(fields: Json, path: Path = ()) -> Iterator[Problem]:
     for name, value in fields.items():
         if name == "trusted":
             yield Problem((*path, name), "unknown key")
-        elif name.endswith("_env") and value is not None:
+        elif (name.endswith("_env") or name == "function") and value is not None:
             yield Problem((*path, name), "can be set only in the config file")
-        elif name == "kind" and str(value).lower() == "cli":
-            yield Problem((*path, name), "cli agents can be defined only in the config file")
+        elif name == "kind" and str(value).lower() in ("cli", "python"):
+            yield Problem((*path, name), f"{str(value).lower()} agents can be defined only in the config file")
         elif name == "command" and value is not None and "kind" not in fields:
             yield Problem((*path, name), "can be set only in the config file")
-        elif name == "backends" and isinstance(value, list):
+        elif name in ("backends", "tools") and isinstance(value, list):
             for n, backend in enumerate(value):
                 if isinstance(backend, dict):
                     yield from file_only_problems(backend, (*path, name, n))

@@ -1,6 +1,6 @@
 """A setup: all that shapes one run's requests. The run is pinned to it, with every default resolved."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +44,7 @@ class Setup(Definition):
     notes: list[str] = []  # what its result and its trace say about how it was set up
     prompts: dict[str, str]
     rules: dict[str, int]
+    uses: dict[str, "Setup"] = {}  # each agent or team that its python agents can reach, by name; none has any itself
 
     @classmethod
     def restore(cls, recorded: dict[str, Any]) -> "Setup":
@@ -51,18 +52,22 @@ class Setup(Definition):
         for name, version in recorded["rules"].items():
             if version > RULES.get(name, 0):
                 raise UserError(f"the run follows version {version} of the rule {name[:40]!r}: upgrade agentlog")
-        setup: Setup = restored(cls, recorded | {"agents": [unpinned(agent) for agent in recorded["agents"]]})
-        return setup
+        agents = [unpinned(agent) for agent in recorded["agents"]]
+        setup: Setup = restored(cls, recorded | {"agents": agents, "uses": None})
+        return setup.changed(uses={name: cls.restore(used) for name, used in recorded.get("uses", {}).items()})
 
     @cached_property
     def recorded(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"agents"}) | {"agents": [agent.pinned() for agent in self.agents]}
+        recorded = self.model_dump(mode="json", exclude={"agents", "uses"})
+        recorded["agents"] = [agent.pinned() for agent in self.agents]
+        return recorded | {"uses": {name: used.recorded for name, used in self.uses.items()}} if self.uses else recorded
 
     @cached_property
     def outline(self) -> dict[str, Any]:
         """As `recorded`, with its digest in place of each definition."""
         digests = {name: list(map(definition_digest, self.recorded[name])) for name in ("agents", "skills")}
-        return self.recorded | digests | {"prompts": definition_digest(self.prompts)}
+        outline = self.recorded | digests | {"prompts": definition_digest(self.prompts)}
+        return outline | {"uses": {name: used.outline for name, used in self.uses.items()}} if self.uses else outline
 
     @cached_property
     def digest(self) -> str:
@@ -75,12 +80,37 @@ class Setup(Definition):
     @cached_property
     def hubs(self) -> list[str]:
         """The ids of the hubs that its skills use."""
-        return list(dict.fromkeys(tool.hub for skill in self.skills for tool in skill.tools))
+        return list(dict.fromkeys(hub for each in self.parts for skill in each.skills for hub in skill.hubs))
+
+    @cached_property
+    def has_tools(self) -> bool:
+        return any(skill.tools for skill in self.skills)
 
     @cached_property
     def remembers(self) -> int | None:
-        """How many earlier messages its agents can see, or None for all. Only models see any."""
-        return self.context.window if any(agent.models for agent in self.agents) else 0
+        """How many earlier messages its agents can see, or None for all."""
+        return self.context.window if any(agent.remembers for agent in self.agents) else 0
+
+    @property
+    def parts(self) -> list["Setup"]:
+        return [self, *self.uses.values()]
+
+    def changed(self, **fields: Any) -> "Setup":
+        """Unlike `model_copy`, this leaves behind what the setup has cached."""
+        return Setup.model_construct(**{name: getattr(self, name) for name in Setup.model_fields} | fields)
+
+    def with_each_part(self, change: Callable[["Setup"], "Setup"]) -> "Setup":
+        return change(self).changed(uses={name: change(used) for name, used in self.uses.items()})
+
+    def with_uses(self, setup_of: Callable[[str], "Setup"]) -> "Setup":
+        """With the setup of everything that its agents can reach, by whatever way."""
+        uses: dict[str, Setup] = {}
+        pending = [name for agent in self.agents for name in agent.used]
+        while pending:
+            if (name := pending.pop(0)) not in uses:
+                uses[name] = setup_of(name)
+                pending += [further for agent in uses[name].agents for further in agent.used]
+        return self.changed(uses=uses) if uses or self.uses else self
 
     def skills_of(self, agent: AnyAgent) -> list[SkillVersion]:
         return [skill for skill_id in agent.skills for skill in self.skills if skill.id == skill_id]
@@ -150,6 +180,6 @@ def _problems(setup: Setup) -> list[Problem]:
         problems += [
             Problem(("budget", "max_cost"), f"agent {agent.name!r} has no price, so its cost cannot be limited")
             for agent in setup.agents
-            if sum(model.price is not None for model in agent.models) < len(agent.answerers)
+            if not all(getattr(each, "price", None) for each in agent.answerers)
         ]
     return problems

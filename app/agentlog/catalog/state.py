@@ -10,7 +10,7 @@ from agentlog.catalog.fields import origin, restored
 from agentlog.catalog.grants import Grants
 from agentlog.catalog.overrides import Overrides
 from agentlog.catalog.pins import Pins
-from agentlog.catalog.problems import Invalid
+from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.rules import by_name, contested_hubs
 from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.errors import Code
@@ -199,13 +199,27 @@ class CatalogState:
     ) -> Offer:
         """The same object for every app, until one of the definitions that it is made from changes."""
         variant, sources = (callee.id, drifted, *(skill.id for skill in skills)), (callee, *members, *skills)
-        made = self._made.get(variant)
+        made = None if any(member.used for member in members) else self._made.get(variant)  # it has further sources
         if made is None or len(made[0]) != len(sources) or not all(map(is_, made[0], sources)):
             display = Display(id=callee.id, name=callee.name, description=callee.description, icon_url=callee.icon_url)
             options = callee if isinstance(callee, Team) else None
-            offer = Offer(display, make_setup(members, options, self.defaults, skills, display), drifted)
+            offer = Offer(
+                display, make_setup(members, options, self.defaults, skills, display).with_uses(self.setup_of), drifted
+            )
             made = self._made[variant] = sources, offer
         return made[1]
+
+    def setup_of(self, name: str, *, tools: bool = True) -> Setup:
+        """Of an agent or team that a python agent uses. Raises `Invalid`."""
+        callee = self.named.get(name)
+        try:
+            if not (callee and callee.enabled):
+                raise LookupError("it is disabled")
+            members, options = self.members(callee), callee if isinstance(callee, Team) else None
+        except LookupError as error:
+            raise Invalid([Problem((), f"it uses {name!r}, but {error}")]) from None
+        skills, display = self.skills_of(members, tools=tools), Display(id=callee.id, name=callee.name)
+        return make_setup(members, options, self.defaults, skills, display)
 
     def members(self, callee: AnyAgent | Team) -> list[AnyAgent]:
         """Raises `LookupError` if one is disabled."""
@@ -225,7 +239,7 @@ class CatalogState:
         versions = [version for skill_id in ids if (version := self.in_force(skill_id))]
         if not tools:
             return [version.model_copy(update={"tools": []}) for version in versions]
-        return [version for version in versions if all(self.usable(tool.hub) for tool in version.tools)]
+        return [version for version in versions if all(map(self.usable, version.hubs))]
 
     def in_force(self, skill_id: str) -> SkillVersion | None:
         """The skill's latest version, unless it is disabled or withdrawn."""

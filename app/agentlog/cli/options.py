@@ -75,7 +75,21 @@ def _new_loop() -> asyncio.AbstractEventLoop:
         return asyncio.new_event_loop()
     import uvloop
 
-    return uvloop.new_event_loop()
+    class Loop(uvloop.Loop):
+        """uvloop connects and spawns in C, where the audit hook that watches python agents would not see it."""
+
+    def audited(method: str, event: str) -> None:
+        def call(*arguments: Any, **options: Any) -> Any:
+            sys.audit(event)
+            return getattr(uvloop.Loop, method)(*arguments, **options)
+
+        setattr(Loop, method, call)
+
+    for method in ("create_connection", "create_unix_connection", "create_datagram_endpoint", "getaddrinfo"):
+        audited(method, "agentlog.connect")
+    for method in ("subprocess_exec", "subprocess_shell"):
+        audited(method, "agentlog.spawn")
+    return Loop()
 
 
 def _parse_labels(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:

@@ -41,7 +41,7 @@ class AgentSteps:
         take_turn: TakeTurn = partial(self._take_turn, run, agent, text, answering, fitting)
         if agent.output_schema:
             take_turn = Correcting(run, agent, take_turn)
-        if run.setup.hubs and agent.models and any(skill.tools for skill in run.setup.skills_of(agent)):
+        if run.setup.has_tools and agent.models and any(skill.tools for skill in run.setup.skills_of(agent)):
             return await ToolLoop(self._dispatcher, run, agent).ask(step, take_turn)
         return (await take_turn(step, None)).outcome
 
@@ -58,7 +58,9 @@ class AgentSteps:
         """A fallback falls back within one turn, so that the next backend sees what tools have already done."""
 
         async def take_step(agent: AnyAgent, place: str, recalled: Recalled = _NOTHING) -> Outcome:
-            question = Question(run, place, holder, message, transcript, self._client, self.cache, recalled)
+            question = Question(
+                run, place, holder, message, transcript, self._client, self._dispatcher, self.cache, recalled
+            )
             step = AGENT_KINDS[agent.kind](question, agent)
             step.answering, step.has_backup = answering, agent is not holder.answerers[-1]
             step.holder = holder

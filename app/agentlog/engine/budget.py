@@ -6,7 +6,17 @@ from agentlog.catalog.entries import Budget
 from agentlog.log.events.runs import Usage
 from agentlog.projections.record import Record
 
-FREE_KINDS = ("approval", "cache", "sleep", "tool", "tools")  # steps that are no call to an agent
+FREE_KINDS = (
+    "approval",
+    "cache",
+    "sleep",
+    "tool",
+    "tools",
+    "clock",
+    "function",
+    "group",
+    "request",
+)  # steps that are no call to an agent
 
 
 def priced(usage: Usage, price: Price | None) -> Usage:

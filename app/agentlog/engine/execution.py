@@ -24,7 +24,8 @@ class Conclusion:
 
 async def execute(journal: Journal, asker: Asker, setup: Setup, turns: Turns) -> Conclusion | Paused:
     memory = Memory(turns, setup)
-    run = Run(journal, asker, setup, journal.record.accepted.payload["text"], memory, notes=list(setup.notes))
+    prompt = journal.record.accepted.payload["text"]
+    run = Run(journal, asker, setup, prompt, memory, notes=list(setup.notes), uses=setup.uses)
     code, result = None, Result()
     try:
         result = _answered(run, await STRATEGIES[setup.strategy](run))

@@ -5,6 +5,8 @@ record gets that outcome, if it asks the same thing; what happens to any other s
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
 from agentlog import limits
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
@@ -12,11 +14,16 @@ from agentlog.errors import Code
 from agentlog.log.event import DAY
 from agentlog.log.events.runs import Wait
 from agentlog.log.references import Packer
+from agentlog.outbound.calls import CallFailed, Deaf
 from agentlog.projections.record import Attempt, Record
+
+T = TypeVar("T")
 
 
 class Journal(ABC):
     acts = True  # it takes the steps that are not on the record
+    is_offline = False  # nothing at all may leave the process
+    refusal: str | None = None  # what was kept from leaving
 
     def __init__(self, record: Record) -> None:
         self.record = record
@@ -37,7 +44,24 @@ class Journal(ABC):
     def recorded(self, step: Step) -> Outcome | None:
         """The step's outcome, if the record has it. Raises `Halt` if the run went no further."""
         attempts = self.record.steps.get(step.name)
-        return self.outcome_of(attempts[-1]) if attempts and self.matches(step, attempts[-1]) else None
+        if not attempts or (step.nests and attempts[-1].reason == "waiting"):
+            return None  # only the steps inside one that was waiting know if it still is
+        return self.outcome_of(attempts[-1]) if self.matches(step, attempts[-1]) else None
+
+    @property
+    def precedent(self) -> Record:
+        """The record whose outcomes it can give."""
+        return self.record
+
+    async def until_stopped(self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0) -> T:
+        """Await the work. In a live run, raises `TimeoutError` when the time is up or the run is stopped."""
+        return await work
+
+    def abandon(self, name: str) -> None:  # noqa: B027
+        """The step's caller has cancelled it, and so the steps inside it."""
+
+    def pass_over(self, name: str) -> None:  # noqa: B027
+        """The step was abandoned, so neither it nor the steps inside it will be taken in this replay."""
 
     def would_take(self, step: Step) -> bool:
         """Whether a step that is not on the record would really be taken."""
@@ -96,10 +120,29 @@ class ReplayJournal(Journal):
 
     acts = False
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, *, is_offline: bool = False) -> None:
         super().__init__(record)
+        self.is_offline = is_offline
         self.matched: set[str] = set()  # recorded steps that were asked for again, with the same request
         self.unanswered: dict[str, Step] = {}
+
+    async def step(self, step: Step) -> Outcome:
+        attempts = self.record.steps.get(step.name)
+        if not (step.nests and attempts and self.matches(step, attempts[-1])):
+            return await super().step(step)
+        try:
+            reply = await step.act(step.asks, Deaf())
+        except CallFailed as error:
+            replayed = Outcome(error=str(error))
+        else:
+            replayed = Outcome(reply.text, reply.data)
+        recorded = await super().step(step)
+        # A failure's words may differ and it is still the same failure, since a traceback names files and lines.
+        is_same = (recorded.text, recorded.error is None) == (replayed.text, replayed.error is None)
+        return recorded if is_same else replayed
+
+    def pass_over(self, name: str) -> None:
+        self.matched.update(each for each in self.record.steps if f"{each}/".startswith(f"{name}/"))
 
     def matches(self, step: Step, attempt: Attempt) -> bool:
         if same := super().matches(step, attempt):

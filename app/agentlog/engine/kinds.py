@@ -10,7 +10,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentlog import limits
-from agentlog.catalog.agents import PROVIDERS, AnyAgent, CliAgent, EchoAgent, HttpAgent, MockAgent, ModelAgent
+from agentlog.catalog.agents import (
+    PROVIDERS,
+    AnyAgent,
+    CliAgent,
+    EchoAgent,
+    HttpAgent,
+    MockAgent,
+    ModelAgent,
+    PythonAgent,
+)
 from agentlog.engine.cache import ResponseCache
 from agentlog.engine.run import Run, paragraphs
 from agentlog.engine.steps import ModelCall, Step
@@ -25,6 +34,7 @@ from agentlog.outbound.verdicts import judged
 from agentlog.projections.memory import Recalled
 
 if TYPE_CHECKING:
+    from agentlog.hubs.dispatch import Dispatcher
     from agentlog.outbound.agents import AgentClient
 
 
@@ -36,6 +46,7 @@ class Question:
     message: str
     transcript: Transcript | None  # in a tool loop
     client: "AgentClient | None"
+    dispatcher: "Dispatcher | None"
     cache: ResponseCache
     recalled: Recalled  # the earlier turns that a model is to see
 
@@ -120,11 +131,12 @@ def _model(question: Question, agent: ModelAgent) -> Step:
         output_schema=schema,
     )
     encode = partial(PROTOCOLS[agent.api_name].encode, agent=agent)
-    call = ModelCall(
-        request, encode, question.recalled.recorded, agent.price, transcript.last_step if transcript else None
-    )
+    call = ModelCall(request, encode)
     seconds = question.seconds(agent.timeout)
     step = Step(question.step, agent.kind, request.identity(), act, seconds, agent, agent.retries, model=call)
+    step.memory, step.billed = question.recalled.recorded, (agent.model_name, agent.price)
+    if transcript:
+        step.after, step.is_extended = transcript.last_step, bool(request.tools)
     if not transcript and (agent.cache if run.setup.cache is None else run.setup.cache):
         admission = run.journal.record.accepted.envelope
         session = admission["conversation"] if "session" in admission else ""
@@ -133,10 +145,17 @@ def _model(question: Question, agent: ModelAgent) -> Step:
     return step
 
 
+def _python(question: Question, agent: PythonAgent) -> Step:
+    from agentlog.engine.python.agent import python_step  # only those who have such agents load its parts
+
+    return python_step(question, agent)
+
+
 AGENT_KINDS: dict[str, Callable[[Question, Any], Step]] = {
     "echo": _echo,
     "mock": _mock,
     "http": _http,
     "cli": _cli,
+    "python": _python,
     **dict.fromkeys(PROVIDERS, _model),
 }

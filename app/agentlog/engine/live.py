@@ -18,7 +18,7 @@ from agentlog.engine.steps import Outcome, Paused, Step, Stopped
 from agentlog.engine.streaming import Streaming
 from agentlog.errors import Code, Unavailable
 from agentlog.log.appender import Appender
-from agentlog.log.event import E, Event, EventType, P, iso
+from agentlog.log.event import E, Event, EventType, P, iso, now
 from agentlog.log.events import Detail, Json
 from agentlog.log.events.runs import (
     RUN_STOPPED,
@@ -85,10 +85,10 @@ class LiveJournal(Journal):
         if record.ended or self.appender.failure or (held and (code != Code.OUTCOME_UNKNOWN or held == code)):
             return
         self.append(RUN_STOPPED, Verdict(code=code.value), Detail(detail=detail))
-        now = asyncio.get_running_loop().time()
+        moment = asyncio.get_running_loop().time()
         for scope, grace in self._waits.items():
             if not scope.expired():
-                scope.reschedule(min(now + grace, scope.when() or now + grace))
+                scope.reschedule(min(moment + grace, scope.when() or moment + grace))
 
     def close_open_steps(self) -> None:
         """Account for the attempts that were under way when the run's last driver vanished."""
@@ -98,8 +98,16 @@ class LiveJournal(Journal):
                 reason: Reason = "lost" if "retry_safe" in intent else "unknown" if "writes" in intent else "crash"
                 self._fail({"step": name, "ms": 0}, reason, "the server stopped during this step")
 
+    def abandon(self, name: str) -> None:
+        if self.appender.failure or self.record.ended:
+            return
+        for each, (*_, last) in self.record.steps.items():
+            if f"{each}/".startswith(f"{name}/") and not (last.outcome or last.requested):
+                reason: Reason = "unknown" if "writes" in last.started.envelope else "abandoned"
+                ms = round((now() - last.started.at) / 1000, 2)
+                self._fail({"step": each, "ms": ms}, reason, "the agent's code cancelled this step")
+
     async def until_stopped(self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0) -> T:
-        """Await the work. Raises `TimeoutError` when the time is up or the run is stopped."""
         async with asyncio.timeout(seconds) as scope:
             self._waits[scope] = grace
             try:
@@ -135,16 +143,18 @@ class LiveJournal(Journal):
         intent, model = step.intent(len(self.record.steps.get(step.name, ())) + 1), step.model
         if source:
             intent["source"] = source
-        earlier = self._sent.get(model.after) if model and model.after else None
+        earlier = self._sent.get(step.after) if step.after else None
         request = Request(request=self.packer.request(body, earlier), digest=step.digest)
         if step.tool:
             request["tool"] = step.tool
         if model and step.agent:
             request |= {"digest": digest_of(body), "asked": step.digest, "agent": step.agent.id}
-            if model.memory:
-                request["memory"] = model.memory
+        if step.memory:
+            request["memory"] = step.memory
         started = self.append(STEP_STARTED, intent, request)
-        if model and model.request.tools:
+        if step.is_extended:
+            if not model:  # users' code may call a model any number of times, so only the latest is kept
+                self._sent.pop(step.after or "", None)
             self._sent[step.name] = started.seq, body
 
     def record_reply(self, success: Success, text: Text) -> None:
@@ -187,7 +197,7 @@ class LiveJournal(Journal):
             if retries > 0 and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic()):
                 reason = step.reason_to_repeat(error) or reason
         except Paused as pause:
-            if pause.wait["wait"] == "approval":  # the attempt stays open until it is decided
+            if pause.wait["wait"] == "approval" and not step.nests:  # the attempt stays open until it is decided
                 return 0
             reason, detail, facts = "waiting", f"waiting until {iso(pause.wait['until'])}", {"wait": pause.wait}
         except NotAuthorized as error:
@@ -242,7 +252,7 @@ class LiveJournal(Journal):
             raise Stopped
 
     async def _check_allowance(self, step: Step) -> None:
-        if self.allowances and step.model and step.model.price:
+        if self.allowances and step.billed and step.billed[1]:
             why = await self.allowances.used_up(self.record.origin)
             if why:
                 self.stop(Code.QUOTA_EXCEEDED, why)
@@ -274,8 +284,8 @@ class LiveJournal(Journal):
             effort["agent_id"] = step.agent.id
         if usage:
             effort["usage"] = usage
-        if usage and step.model:
-            effort["model"] = step.model.request.model
+        if usage and step.billed:
+            effort["model"] = step.billed[0]
         return effort
 
     def _finish(self, step: Step, effort: Effort, reply: Reply, streaming: Streaming) -> None:

@@ -47,16 +47,19 @@ class Run:
     structured: set[str] = field(default_factory=set)  # and those that fit their agent's `output_schema`
     failures: list[Outcome] = field(default_factory=list)  # of the questions that got no reply
     locks: dict[str, asyncio.Lock] = field(default_factory=dict)  # for steps that several branches share
+    uses: dict[str, Setup] = field(default_factory=dict)  # what its python agents may ask
+    prefix: str = ""  # of its steps' names, if a python agent asked for it
 
     async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
         """`answering` says that this reply will be the run's answer, so that partners may watch it arrive."""
+        answering &= not self.prefix
         if (chars := sum(map(len, message))) > limits.PROMPT_CHARS:
             return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
         if agent.models:
             chars += self.memory.size(agent.id)
         await self.journal.reserve(chars)
         try:
-            outcome = await self.asker.ask(self, step, agent, message, answering)
+            outcome = await self.asker.ask(self, self.prefix + step, agent, message, answering)
         finally:
             self.journal.release(chars)
         if outcome.error is not None:
@@ -91,14 +94,7 @@ class Run:
 
     async def sleep(self, step: str, seconds: float) -> None:
         """Wait, across restarts, with the run out of memory. The time counts from the step's first attempt."""
-
-        async def act(body: Json, listener: Listener) -> Reply:
-            until = self.journal.record.steps[step][0].started.at + round(seconds * SECOND)
-            if now() < until:
-                raise Paused(Wait(wait="sleep", until=until))
-            return Reply("")
-
-        await self.journal.step(Step(step, "sleep", {"seconds": seconds}, act, leaves=False))
+        await self.journal.step(sleep_step(self.journal, self.prefix + step, seconds))
 
     def call_facts(self, step: str) -> CallFacts:
         record = self.journal.record
@@ -137,6 +133,22 @@ class Run:
         return {"$text": self.journal.packer.parts(pieces)}
 
 
+def sleep_step(journal: Journal, name: str, seconds: float, in_memory: float = 0) -> Step:
+    """It pauses the run, unless no more than `in_memory` seconds of it are left."""
+
+    async def act(body: Json, listener: Listener) -> Reply:
+        until = journal.record.steps[step.name][0].started.at + round(seconds * SECOND)
+        left = (until - now()) / SECOND
+        if left > in_memory:
+            raise Paused(Wait(wait="sleep", until=until))
+        if left > 0:
+            await asyncio.sleep(left)
+        return Reply("")
+
+    step = Step(name, "sleep", {"seconds": seconds}, act, leaves=False)
+    return step
+
+
 def paragraphs(texts: Iterable[str]) -> list[str]:
     """The texts, with a blank line between each two."""
     return [piece for text in texts for piece in ("\n\n", text)][1:]
@@ -150,11 +162,15 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     results = await asyncio.gather(*branches, return_exceptions=True)
     if errors := [result for result in results if isinstance(result, BaseException)]:
         try:
-            raise min(errors, key=_precedence)
+            raise most_urgent(errors)
         finally:
             results.clear()  # or the error's traceback would form a cycle, and keep the run's text in memory
             errors.clear()
     return results  # type: ignore[return-value]
+
+
+def most_urgent(errors: Iterable[BaseException]) -> BaseException:
+    return min(errors, key=_precedence)
 
 
 def _precedence(error: BaseException) -> tuple[int, int]:

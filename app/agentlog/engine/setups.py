@@ -27,10 +27,16 @@ async def store_setup(store: Store, catalog: CatalogState, origin: Origin, setup
             await _store(store, definition, digest)
         return digest
 
-    whole, packed = setup.recorded, dict(setup.outline)
-    for name, is_shared in (("agents", catalog.has_agent), ("skills", catalog.has_skill)):
-        packed[name] = [await stored(*pair, is_shared) for pair in zip(whole[name], packed[name], strict=True)]
-    packed["prompts"] = await stored(whole["prompts"], packed["prompts"], lambda prompts: prompts in PROMPTS.values())
+    async def pack(part: Setup) -> Json:
+        whole, packed = part.recorded, dict(part.outline)
+        for name, is_shared in (("agents", catalog.has_agent), ("skills", catalog.has_skill)):
+            packed[name] = [await stored(*pair, is_shared) for pair in zip(whole[name], packed[name], strict=True)]
+        packed["prompts"] = await stored(whole["prompts"], packed["prompts"], lambda given: given in PROMPTS.values())
+        return packed
+
+    packed = await pack(setup)
+    if setup.uses:
+        packed["uses"] = {name: await pack(used) for name, used in setup.uses.items()}
     if not is_offer:
         return packed
     await _store(store, packed, setup.digest)

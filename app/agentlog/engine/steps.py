@@ -1,7 +1,7 @@
 """A step, and the ways in which one ends."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentlog.catalog.agents import AnyAgent, Price
@@ -23,9 +23,6 @@ class ModelCall:
 
     request: ModelRequest
     encode: Callable[[ModelRequest], Json]
-    memory: Recollection | None
-    price: Price | None
-    after: str | None = None  # in a tool loop, the step of the turn before
 
 
 @dataclass(slots=True)
@@ -46,6 +43,11 @@ class Step:
     has_backup: bool = False  # another backend comes next, so a rate limit is not waited out
     tool: str | None = None  # the name of the hub's tool that it is about
     holder: AnyAgent | None = None  # the agent that was asked: `agent`, or the fallback that it is a backend of
+    nests: bool = False  # its act takes further steps, named under it, so a replay runs that act too
+    memory: Recollection | None = None  # the remembered messages that its request refers to
+    after: str | None = None  # an earlier step whose request this one may repeat and extend
+    is_extended: bool = False  # a later step may come `after` it
+    billed: tuple[str, Price | None] | None = None  # the model that it is paid to, and its price
     digest: str = field(init=False)  # of what it asks
 
     def __post_init__(self) -> None:
@@ -54,6 +56,9 @@ class Step:
     def body(self) -> Json:
         """What is sent, in today's encoding."""
         return self.model.encode(self.model.request) if self.model else self.asks
+
+    def renamed(self, name: str) -> "Step":
+        return replace(self, name=name)
 
     def is_asked_by(self, attempt: Attempt) -> bool:
         """Whether a recorded attempt asked the same thing, however that was encoded."""

@@ -79,7 +79,7 @@ class Streaming:
     def usage(self, reported: Usage | None = None) -> Usage | None:
         """What a model's attempt has used: as its provider counted or, failing that, by estimate."""
         step = self._step
-        if step.model is None or step.kind == "cache":
+        if step.billed is None or step.kind == "cache" or not (reported or step.model):
             return None
         if reported is None:
             if self._prompt_tokens is None:
@@ -87,7 +87,7 @@ class Streaming:
                 self._prompt_tokens = estimate_tokens(orjson.dumps(said).decode())
             completion_tokens = (self._output_bytes + 3) // 4
             reported = {"prompt_tokens": self._prompt_tokens, "completion_tokens": completion_tokens, "estimated": True}
-        return priced(reported, step.model.price)
+        return priced(reported, step.billed[1])
 
     def close(self) -> None:
         """What is still pending goes out with the step's outcome, unless it is too much for one event."""

@@ -81,10 +81,8 @@ class ToolLoop:
         self._caller = Caller(record.origin.app or record.origin.owner, since, lambda: bool(record.stopped))
 
     async def ask(self, name: str, take_turn: Callable[[str, Transcript], Awaitable[Answer]]) -> Outcome:
-        pinned = await together(map(self._pinned, self._skills))
-        if failed := next((outcome for outcome in pinned if outcome.error is not None), None):
+        if failed := await self._load_tools():
             return failed
-        self._tools = toolbox(outcome.data or {} for outcome in pinned)
         if len(self._tools) > limits.AGENT_TOOLS:
             return Outcome(error=f"the agent has more than {limits.AGENT_TOOLS} tools")
         transcript = Transcript(
@@ -119,6 +117,20 @@ class ToolLoop:
             if chars > limits.PROMPT_CHARS:
                 return Outcome(error=f"the tools' results are longer than {limits.PROMPT_CHARS} characters", ms=ms)
         return Outcome(error=f"the model was still calling tools after {limits.TOOL_TURNS} turns", ms=ms)
+
+    async def call_directly(self, name: str, tool: str, arguments: str) -> Outcome:
+        """One call, for a python agent. It meets every check that a model's call would."""
+        if failed := await self._load_tools():
+            return failed
+        outcome = await self._call(name, ToolCall("", tool, arguments), ArgumentChecker(), is_cut=False)
+        return Outcome(error=outcome.text) if (outcome.data or {}).get("isError") else outcome
+
+    async def _load_tools(self) -> Outcome | None:
+        """Returns the failure, if there is one."""
+        pinned = await together(map(self._pinned, self._skills))
+        failed = next((outcome for outcome in pinned if outcome.error is not None), None)
+        self._tools = {} if failed else toolbox(outcome.data or {} for outcome in pinned)
+        return failed
 
     def _result_text(self, outcome: Outcome) -> str:
         if outcome.error is None and not (outcome.data or {}).get("isError"):
@@ -192,9 +204,17 @@ class ToolLoop:
         """
         caller, target, which = self._caller, self._target(tool), {"hub": tool.hub, "name": tool.name}
         asks, facts = which | {"arguments": arguments}, self._run.call_facts(name)
-        step = self._hub_step(name, "tool", asks, lambda hubs: hubs.call(caller, target, arguments, facts))
+
+        def call(hubs: "Dispatcher") -> Coroutine[Any, Any, Reply]:
+            if tool.hub:
+                return hubs.call(caller, target, arguments, facts)
+            from agentlog.engine.python.functions import call_as_tool
+
+            return call_as_tool(hubs.function_of(target), arguments, self._journal.record, step)
+
+        step = self._hub_step(name, "tool", asks, call)
         step.writes, step.retry_safe, step.tool = target.writes, target.retry_safe, tool.name
-        if not target.writes:
+        if not (target.writes and tool.hub):
             return None, step
         check = self._hub_step(f"{name}/check", "tools", which, lambda hubs: hubs.check(caller, target))
         check.leaves, check.tool = not (self._dispatcher and self._dispatcher.has_listing(caller, target)), tool.name

@@ -1,8 +1,13 @@
 """What the steps of a tool loop do in a live run. Permission and drift are checked just before each call."""
 
+from collections.abc import Callable
+from typing import Any
+
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.functions import loaded_function, tool_shape
 from agentlog.catalog.pins import HubView
+from agentlog.errors import UserError
 from agentlog.hubs.client import HubClient
 from agentlog.hubs.grants import HubGrants, Link
 from agentlog.hubs.pins import Pinner
@@ -18,15 +23,18 @@ class Dispatcher:
         self._catalog, self._grants, self._pinner, self._client = catalog, grants, pinner, client
 
     async def pinned_tools(self, caller: Caller, skill: SkillVersion) -> Reply:
-        hub_ids = dict.fromkeys(tool.hub for tool in skill.tools)
-        shapes = {hub_id: await self._pinner.pin(skill, hub_id, caller.app) for hub_id in hub_ids}
+        shapes = {hub_id: await self._pinner.pin(skill, hub_id, caller.app) for hub_id in skill.hubs}
+        try:
+            shapes[""] = {t.name: tool_shape(loaded_function(t.function)) for t in skill.tools if t.function}
+        except UserError as error:
+            raise CallFailed(str(error)) from None
         return Reply(
             "", {"tools": [{"hub": t.hub, "name": t.name, "shape": shapes[t.hub][t.name]} for t in skill.tools]}
         )
 
     def has_pins(self, caller: Caller, skill: SkillVersion) -> bool:
         """Whether `pinned_tools` can do without asking a hub."""
-        hubs = (self._catalog.hubs.get(tool.hub) for tool in skill.tools)
+        hubs = map(self._catalog.hubs.get, skill.hubs)
         return all(hub and self._pinner.pinned(skill, HubView.of(hub, caller.app)) for hub in hubs)
 
     def has_listing(self, caller: Caller, target: Target) -> bool:
@@ -50,6 +58,16 @@ class Dispatcher:
         async with self._grants.linked(caller.app, target.hub) as link:
             await self._require_callable(caller, target, link)
             return await self._client.call(link, target.name, arguments, {k: v for k, v in meta.items() if v})
+
+    def function_of(self, target: Target) -> Callable[..., Any]:
+        """For a tool that has no hub."""
+        if not self._permitted(target):
+            raise CallFailed(f"tool {target.name!r} is no longer allowed")
+        named = (t.function for skill in target.skills for t in skill.tools if t.function and t.name == target.name)
+        try:
+            return loaded_function(next(named))
+        except UserError as error:
+            raise CallFailed(str(error)) from None
 
     async def _require_callable(self, caller: Caller, target: Target, link: Link) -> None:
         """Compares with a listing taken after the run was accepted, so that no earlier change of a tool is missed."""

@@ -34,7 +34,7 @@ class Pinner:
     def unpinned(self, skill: SkillVersion) -> list[HubView]:
         """The views of its hubs that could be pinned now, and are not."""
         catalog, views = self._catalog, []
-        for hub_id in filter(catalog.usable, dict.fromkeys(tool.hub for tool in skill.tools)):
+        for hub_id in filter(catalog.usable, skill.hubs):
             hub = catalog.hubs[hub_id]
             apps = [app for app, granted in catalog.grants.all if granted == hub_id] if hub.auth == "oauth" else [""]
             views += [HubView(hub_id, app) for app in apps if self._grants.status(app, hub) == "ACTIVE"]

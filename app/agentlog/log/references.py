@@ -114,7 +114,7 @@ class Packer:
         self._strings: dict[str, Path] = {}
         self._objects: dict[int, Path] = {}  # by `id`, which holds because the record keeps them alive
         self._unindexed: list[tuple[object, Path]] = []  # most runs never need these looked at
-        for name in ("agents", "skills"):
+        for name in ("agents", "skills", "uses"):
             self._unindexed.append((setup.get(name, ()), ("setup", name)))
 
     def add(self, seq: int, payload: Mapping[str, Any]) -> None:
@@ -136,18 +136,17 @@ class Packer:
 
     def request(self, body: Json, earlier: tuple[int, Json] | None = None) -> Any:
         """`earlier` is the `seq` and body of a request that this one may repeat and extend, as in a tool loop."""
-        if earlier is None or not DIRECTIVES.isdisjoint(body):
-            return self._pack(body)
-        seq, before = earlier
-        packed = {}
-        for key, value in body.items():
-            old = before.get(key)
-            if old and isinstance(old, list) and isinstance(value, list) and value[: len(old)] == old:
-                same, rest = {"$at": ["requests", seq, key]}, value[len(old) :]
-                packed[key] = {"$join": [same, self._pack(rest)]} if rest else same
-            else:
-                packed[key] = self._pack(value)
-        return packed
+        return self._pack_beside(body, earlier[1], ("requests", earlier[0])) if earlier else self._pack(body)
+
+    def _pack_beside(self, value: Any, old: Any, path: Path) -> Any:
+        if type(value) is dict and type(old) is dict and DIRECTIVES.isdisjoint(value):
+            return {key: self._pack_beside(item, old.get(key), (*path, key)) for key, item in value.items()}
+        if old and isinstance(old, list) and isinstance(value, list) and _begins_with(value, old):
+            rest = value[len(old) :]
+            return {"$join": [{"$at": path}, self._pack(rest)]} if rest else {"$at": path}
+        if isinstance(old, str) and len(old) > SHORT_VALUE and value == old:
+            return {"$at": path}
+        return self._pack(value)
 
     def _pack(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -219,6 +218,11 @@ class Packer:
                         self._strings.setdefault(item, (*path, key))
                 elif type(item) is dict or type(item) is list:
                     self._index(item, (*path, key))
+
+
+def _begins_with(items: list[Any], start: list[Any]) -> bool:
+    """By their bytes, since values that are equal may differ in the order of their keys, or as 1 and 1.0 do."""
+    return orjson.dumps(items[: len(start)]) == orjson.dumps(start)
 
 
 _HOLE = {"$at": ["item", "content"]}

@@ -39,6 +39,17 @@ class Listener(Protocol):
         """True if the rest can wait. It then calls `resume` when it wants more."""
 
 
+class Deaf:
+    """A listener for when nobody is following."""
+
+    def text(self, fragment: str) -> None: ...
+
+    def unseen(self, fragment: str) -> None: ...
+
+    def read_later(self, resume: Callable[[], None]) -> bool:
+        return False
+
+
 class CallFailed(Exception):
     """A call that brought no result.
 

@@ -208,6 +208,12 @@ class Record:
         return self.ended.envelope["status"] if self.ended else "paused" if self.paused else "running"
 
     @property
+    def setups(self) -> list[Json]:
+        """Its own, and that of each agent or team that its python agents use. Raises `Erased`."""
+        setup = self.accepted.payload["setup"]
+        return [setup, *setup.get("uses", {}).values()]
+
+    @property
     def needs_caller(self) -> bool:
         """It is paused until its caller repeats the call."""
         return self.paused is not None and reaches_the_caller(self.paused)

@@ -57,7 +57,7 @@ def _places(record: Record) -> Iterator[CallPlace]:
         if started.envelope["kind"] != "tool":
             if calls := _calls_of(outcome):
                 replies.insert(0, (f"{name}/", outcome.seq, calls))
-        elif "tool" in started.payload:  # a call that was refused names none
+        elif "tool" in started.payload and started.envelope["agent"] in ids:  # a call that was refused names no tool
             found.append((started, outcome))
     for started, outcome in sorted(found, key=lambda pair: pair[0].seq):
         turn, _, number = started.envelope["step"].rpartition("/tool/")

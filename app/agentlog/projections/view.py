@@ -203,7 +203,7 @@ def run_outline(record: Record) -> RunOutline:
         attempts=len(attempts),
         failed_attempts=sum(attempt.failed is not None for attempt in attempts),
         plan=_plan(result),
-        notes=[*(result.get("notes") or ()), *_omission(record)],
+        notes=[*(result.get("notes") or ()), *_omission(record), *_code_notes(record)],
         detail=result.get("detail"),
     )
 
@@ -305,6 +305,13 @@ def _step_status(attempt: Attempt) -> str:
     if attempt.finished:
         return "cached" if attempt.finished.envelope.get("cached") else "ok"
     return attempt.failed.envelope["reason"] if attempt.failed else "running"
+
+
+def _code_notes(record: Record) -> list[str]:
+    """What python agents were seen to do outside their steps."""
+    attempts = (each for tries in record.steps.values() for each in tries if each.started.envelope["kind"] == "python")
+    outcomes = (attempt.outcome.content for attempt in attempts if attempt.outcome and attempt.outcome.content)
+    return list(dict.fromkeys(note for outcome in outcomes for note in outcome.get("data", {}).get("notes", ())))
 
 
 def _called_tools(attempt: Attempt) -> list[str]:

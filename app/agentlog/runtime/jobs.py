@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from agentlog.audit import checkpoints
 from agentlog.background import Job, every
+from agentlog.engine.python.watchdog import name_blockers
 from agentlog.engine.team.history import follow_erasures
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_new_events, runtime.store, runtime.signer)),
         "refusals": runtime.refusals.keep_recording,
         "interrupted erasure": runtime.eraser.finish_interrupted,
+        "blocked loop": name_blockers,
         "retention": partial(runtime.eraser.keep_retention, lambda: runtime.catalog.retention_days),
         "erasure of leftover forks": runtime.eraser.keep_erasing_leftovers,
         "erasure from the cache": engine.forget_erased,

@@ -13,6 +13,7 @@ from agentlog.web.admin import ROOT
 from agentlog.web.service import Route
 
 _SCHEMAS = "#/components/schemas/"
+_FILE_ONLY = ("CliAgent", "PythonAgent")
 _SECURITY = {"partner": "app", "team": "token", "admin": "token"}
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 
@@ -110,10 +111,10 @@ def _list(item: Json) -> Json:
 def _over_http(node: Any) -> Any:
     """The schema without what only the config file may set."""
     if isinstance(node, list):
-        return [_over_http(item) for item in node if item != {"$ref": _SCHEMAS + "CliAgent"}]
+        return [_over_http(item) for item in node if item not in [{"$ref": _SCHEMAS + name} for name in _FILE_ONLY]]
     if not isinstance(node, dict):
         return node
-    node = {name: _over_http(value) for name, value in node.items() if name not in ("CliAgent", "discriminator")}
+    node = {name: _over_http(value) for name, value in node.items() if name not in (*_FILE_ONLY, "discriminator")}
     if "properties" in node:
         node["properties"] = {
             name: schema | {"writeOnly": True} if name in SECRETS else schema

@@ -1,6 +1,7 @@
 """Starting a run for one of the operator's own callers: the team API, the console or the terminal."""
 
 from difflib import get_close_matches
+from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
 import orjson
@@ -155,7 +156,8 @@ class Teams:
             called = [display.name] if display else [agent.name for agent in agents]
             given = {skill.id: skill for name in called for skill in offers[name].setup.skills}
             skills, notes = [s for s in given.values() if any(s.id in agent.skills for agent in agents)], []
-        return make_setup(agents, options, self.definitions.defaults, skills, display, notes)
+        setup = make_setup(agents, options, self.definitions.defaults, skills, display, notes)
+        return setup.with_uses(partial(self.definitions.setup_of, tools=offers is not None))
 
     def _offers(self, app_id: str) -> dict[str, Offer]:
         """What the app may call, by name."""

@@ -189,7 +189,17 @@ class Success(Effort, total=False):
 # `retry`, `crash` and `lost` are followed by another attempt, `unauthorized` and `waiting` by a pause. The others are
 # final. `lost` is for a `retry_safe` write that may have taken effect, and `retry` for any write only if it did not.
 Reason = Literal[
-    "error", "timeout", "incomplete", "stopped", "unknown", "retry", "crash", "lost", "unauthorized", "waiting"
+    "error",
+    "timeout",
+    "incomplete",
+    "stopped",
+    "unknown",
+    "retry",
+    "crash",
+    "lost",
+    "unauthorized",
+    "waiting",
+    "abandoned",
 ]
 
 

@@ -15,9 +15,8 @@ WAITING = b": waiting for approval\n\n"  # a comment, for a client that asked fo
 
 
 def result_for(runtime: Runtime, app: App, record: Record) -> Json:
-    run_input = record.accepted.content
-    skills = run_input["setup"]["skills"] if run_input else ()
-    hubs = [tool["hub"] for skill in skills for tool in skill["tools"]]
+    setups = record.setups if record.accepted.content else []
+    hubs = [tool["hub"] for setup in setups for skill in setup["skills"] for tool in skill["tools"] if tool["hub"]]
     return tool_result(record, runtime.hubs.requirements(app, list(dict.fromkeys(hubs))) if hubs else [])
 
 

@@ -1,0 +1,63 @@
+"""Users' Python functions. Only a config file can name one: a log, an export or a request never makes us import."""
+
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from agentlog.errors import UserError
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_loaded: dict[str, Callable[..., Any]] = {}  # by `module:function`; as global as `sys.modules`, which they live in
+
+
+def is_hosting() -> bool:
+    """Whether this process runs users' code for agentlog."""
+    return bool(_loaded)
+
+
+def load_function(reference: str, folder: Path | None) -> Callable[..., Any]:
+    """Import it, from the config file's folder first. Raises `ValueError`, which says where the import failed."""
+    module_name, _, name = reference.partition(":")
+    if folder and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"cannot import {module_name}: {type(error).__name__}: {error}{_place(error)}") from None
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        raise ValueError(f"{getattr(module, '__file__', module_name)} has no function {name}")
+    _loaded[reference] = function
+    return function
+
+
+def loaded_function(reference: str) -> Callable[..., Any]:
+    if reference not in _loaded:
+        raise UserError(f"the function {reference[:200]} is not loaded: give the --config that names it")
+    return _loaded[reference]
+
+
+@cache
+def tool_shape(function: Callable[..., Any]) -> dict[str, Any]:
+    """As a hub would list it, from its docstring and its signature. Raises `ValueError`."""
+    if any(each.kind not in _BY_NAME for each in inspect.signature(function).parameters.values()):
+        raise ValueError("a tool takes its arguments by name, so it cannot have *args, **kwargs or /")
+    try:
+        schema = TypeAdapter(inspect.unwrap(function)).json_schema()
+    except (PydanticUserError, NameError) as error:
+        raise ValueError(f"its parameters have no JSON Schema: {str(error).splitlines()[0]}") from None
+    return {"description": inspect.getdoc(function) or "", "inputSchema": schema, "annotations": {}}
+
+
+def _place(error: BaseException) -> str:
+    """The deepest line that is neither ours nor Python's import machinery. A syntax error names its own."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

@@ -1,0 +1,123 @@
+"""An HTTP request and its response as they go on the record, with no credential in them."""
+
+import re
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+import orjson
+
+from agentlog.catalog.agents import Api
+from agentlog.log.events import Json
+
+_MODEL_PATHS: dict[str, Api] = {"completions": "chat_completions", "responses": "responses", "messages": "messages"}
+_NAMES = r"(?:(?:access|refresh|id|auth|session|api)[-_]?token|token|api[-_]?key|(?:client[-_]?)?secret|passw(?:or)?d)"
+_IN_QUERY = re.compile(rf"(?i)((?:^|[?&])(?:{_NAMES}|key|sig|(?:x-amz-|x-goog-)?(?:signature|credential))=)[^&#]*")
+_IN_JSON = re.compile(rf'(?i)((?<!\\)"{_NAMES}"\s*:\s*")(?:[^"\\]|\\.)+')
+_CREDENTIAL_HEADER = re.compile(r"(?i)auth|token|key|secret|cookie|session")
+_TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection")
+# Frameworks make these up for each run, or choose them by the address. None changes what a model is asked.
+_DELIVERY_FIELDS = ("prompt_cache_key", "store", "stream_options", "metadata")
+REDACTED = "[redacted]"
+
+
+def json_body(request: httpx2.Request) -> Any:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(request.content)
+    return None
+
+
+def model_api(request: httpx2.Request, body: Any) -> Api | None:
+    """The protocol, if this is a call to a model."""
+    is_call = request.method == "POST" and isinstance(body, dict) and "model" in body
+    return _MODEL_PATHS.get(request.url.path.rpartition("/")[2]) if is_call else None
+
+
+def is_write(request: httpx2.Request, body: Any) -> bool:
+    """A model call may be repeated, unless the provider runs tools for it, or the model is an agentlog server."""
+    if request.method in ("GET", "HEAD", "OPTIONS"):
+        return False
+    is_embedding = request.url.path.endswith("/embeddings") and isinstance(body, dict) and "model" in body
+    if not (model_api(request, body) or is_embedding):
+        return True
+    tools = body.get("tools") if isinstance(body.get("tools"), list) else []
+    is_hosted = any(not isinstance(t, dict) or t.get("type") not in (None, "function", "custom") for t in tools)
+    is_ours = ":" in request.headers.get("Authorization", "")  # our keys are `AppID:AppSecret`
+    return is_hosted or is_ours or any(body.get(name) for name in ("mcp_servers", "conversation", "prompt"))
+
+
+class Redactor:
+    """Takes out the values of a request's own credentials, wherever they recur, and of fields named like one."""
+
+    def __init__(self, request: httpx2.Request) -> None:
+        headers = (value for name, value in request.headers.items() if _CREDENTIAL_HEADER.search(name))
+        values = [*(value.rpartition(" ")[2] for value in headers), request.url.password]
+        values += [found[0][len(found[1]) :] for found in _IN_QUERY.finditer(request.url.query.decode())]
+        self._values = [value for value in values if len(value) >= 8]
+
+    def text(self, text: str, *, is_model: bool = False) -> str:
+        """A model's traffic keeps its fields, since `token` is an ordinary word there."""
+        for value in self._values:
+            text = text.replace(value, REDACTED)
+        if is_model:
+            return text
+        return _IN_QUERY.sub(rf"\1{REDACTED}", _IN_JSON.sub(rf"\1{REDACTED}", text))
+
+
+def address_of(request: httpx2.Request, redactor: Redactor) -> str:
+    return redactor.text(str(request.url.copy_with(username=None, password=None)))
+
+
+def recorded_request(request: httpx2.Request, redactor: Redactor, api: Api | None) -> Json:
+    """Its headers are left out: they hold credentials, and libraries put counters and versions in them.
+
+    So is how a model's request is delivered, which may differ in a replay: see `take_delivery`.
+    """
+    asks: Json = {"api": api} if api else {"method": request.method, "url": address_of(request, redactor)}
+    content = request.content
+    if boundary := re.search(r"boundary=(\S+)", request.headers.get("Content-Type", "")):
+        content = content.replace(boundary[1].encode(), b"boundary")  # it is random
+    if content:
+        try:
+            asks["text"] = redactor.text(content.decode(), is_model=api is not None)
+            asks["json"] = orjson.loads(asks["text"])
+            del asks["text"]
+        except UnicodeError:
+            asks["base64"] = b64encode(content).decode()
+        except orjson.JSONDecodeError:
+            pass
+    return asks
+
+
+def take_delivery(asks: Json, request: httpx2.Request, redactor: Redactor) -> Json:
+    """Of a call to a model: its address, and the fields that this takes out of the recorded request."""
+    fields = {name: asks["json"].pop(name) for name in _DELIVERY_FIELDS if name in asks["json"]}
+    return {"url": address_of(request, redactor), **fields}
+
+
+def passed_headers(response: httpx2.Response) -> list[tuple[str, str]]:
+    """The body is passed on decoded, so those that describe its transfer would be wrong."""
+    return [(name, value) for name, value in response.headers.multi_items() if name not in _TRANSFER_HEADERS]
+
+
+def recorded_response(
+    response: httpx2.Response, body: bytes, redactor: Redactor, *, is_model: bool
+) -> tuple[str, Json]:
+    """The `text` and `data` of the step."""
+    headers = [[name, redactor.text(value)] for name, value in passed_headers(response)]
+    data: Json = {
+        "status": response.status_code,
+        "headers": [h for h in headers if not _CREDENTIAL_HEADER.search(h[0])],
+    }
+    try:
+        return redactor.text(body.decode(), is_model=is_model), data
+    except UnicodeError:
+        return b64encode(body).decode(), data | {"base64": True}
+
+
+def restored_response(text: str, data: Json | None) -> httpx2.Response:
+    """With no `data`, a fork was given the body as text."""
+    data = data or {"status": 200, "headers": [["content-type", "application/json"]]}
+    body = b64decode(text) if data.get("base64") else text.encode()
+    return httpx2.Response(data["status"], headers=list(map(tuple, data["headers"])), content=body)

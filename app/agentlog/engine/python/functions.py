@@ -1,0 +1,269 @@
+"""`agentlog.step`: a function whose calls are steps of the journal."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache, cached_property, partial, wraps
+from typing import Any, Literal, TypeVar, cast, get_type_hints, overload
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from agentlog import limits
+from agentlog.catalog.functions import is_hosting
+from agentlog.engine.python import portals
+from agentlog.engine.python.workflow import (
+    Enclosing,
+    Workflow,
+    current_workflow,
+    enclosing_step,
+    traceback_of,
+    workflow_for,
+)
+from agentlog.engine.steps import Step
+from agentlog.log.events import Json
+from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.projections.record import Record
+
+F = TypeVar("F", bound=Callable[..., Any])
+Risk = Literal["read", "write", "high"]
+
+# Its own, since the threads of the default pool may all be waiting for these.
+_threads = ThreadPoolExecutor(limits.STEP_THREADS, "agentlog-step")
+# By name, since each library has its own: errors after which the other side may or may not have acted.
+_LOST = {"TimeoutError", "TimeoutException", "Timeout", "ConnectionError", "TransportError", "ClientConnectionError"}
+_NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "ClientConnectorError", "PoolTimeout"}
+
+
+class StepFailed(Exception):
+    """A step, an agent or a tool failed, with no exception of its own to raise."""
+
+
+class WriteInRead(RuntimeError):
+    """A step that says `read` tried to write. A read may be repeated, so the write was refused."""
+
+
+@overload
+def step(function: F, /) -> F: ...
+@overload
+def step(*, risk: Risk = "write", retry_safe: bool = False) -> Callable[[F], F]: ...
+def step(function: Any = None, /, *, risk: Risk = "write", retry_safe: bool = False) -> Any:
+    """Record each call of the function, so that recovery and replay get its result without calling it again.
+
+    A write is never made twice, unless it is `retry_safe`: its receiver deduplicates it by `idempotency_key()`.
+    Outside agentlog this is the plain function.
+    """
+    if risk not in ("read", "write", "high"):
+        raise ValueError('risk must be "read", "write" or "high"')
+    if function is None:
+        return partial(step, risk=risk, retry_safe=retry_safe)
+    recorded = RecordedFunction(function, risk != "read", retry_safe)
+
+    @wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        workflow = recorded.workflow()
+        return await (recorded.call(workflow, args, kwargs) if workflow else function(*args, **kwargs))
+
+    @wraps(function)
+    def call_sync(*args: Any, **kwargs: Any) -> Any:
+        if workflow := recorded.workflow():
+            return portals.wait_for(recorded.call(workflow, args, kwargs), workflow.loop)
+        return function(*args, **kwargs)
+
+    portals.is_needed |= not recorded.is_async
+    wrapper: Any = call_async if recorded.is_async else call_sync
+    wrapper.agentlog_step = recorded
+    return wrapper
+
+
+def idempotency_key() -> str | None:
+    """Inside a step, a key that is the same on each of its attempts, and on no other step. None outside agentlog."""
+    if enclosing := enclosing_step.get():
+        return enclosing.record.idempotency_key(enclosing.name)
+    if current_workflow.get() or is_hosting():
+        raise RuntimeError("idempotency_key() can be called only inside a step")
+    return None
+
+
+def workflow_to_record(what: str, *, writes: bool) -> Workflow | None:
+    """The workflow whose step this call is. None if it is part of another step, or is outside agentlog."""
+    if enclosing := enclosing_step.get():
+        if writes and not enclosing.writes:
+            raise WriteInRead(f"{what} is a write, and step {enclosing.name} is a read")
+        if writes and enclosing.lost:
+            raise StepFailed(f"{what} was not sent, because an earlier write of this step has an unknown outcome")
+        return None
+    return workflow_for(what) if current_workflow.get() or is_hosting() else None
+
+
+class RecordedFunction:
+    def __init__(self, function: Callable[..., Any], writes: bool, retry_safe: bool) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a step returns one value, so it cannot be a generator")
+        self.function, self.writes, self.retry_safe = function, writes, retry_safe
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._signature, self._label = inspect.signature(function), function.__name__[:64]
+        self._name = f"{function.__module__}:{function.__qualname__}"
+
+    @cached_property
+    def _returns(self) -> TypeAdapter[Any]:
+        return TypeAdapter(get_type_hints(self.function, include_extras=True).get("return", Any))
+
+    @cached_property
+    def _parameters(self) -> dict[str, TypeAdapter[Any]]:
+        hints = get_type_hints(self.function, include_extras=True)
+        return {name: TypeAdapter(hints.get(name, Any)) for name in self._signature.parameters}
+
+    def converted(self, arguments: Json) -> Json:
+        """A model's arguments, as the types that the function takes. Raises `CallFailed`."""
+        try:
+            return {name: self._parameters[name].validate_python(value) for name, value in arguments.items()}
+        except ValidationError as error:
+            raise CallFailed(f"the arguments are not valid: {error.errors()[0]['msg']}") from None
+
+    def workflow(self) -> Workflow | None:
+        return workflow_to_record(self._label, writes=self.writes)
+
+    async def call(self, workflow: Workflow, args: tuple[Any, ...], kwargs: Json) -> Any:
+        raised: list[Exception] = []
+        returns = self._returns  # before the step, so that a bad annotation does not lose a write's result
+
+        async def act(body: Json, listener: Listener) -> Reply:
+            try:
+                return await self.perform(args, kwargs)
+            except CallFailed as failure:
+                raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
+                raise
+
+        asks = {"function": self._name, "arguments": self._arguments(args, kwargs)}
+        step = Step("", "function", asks, act, workflow.run.setup.timeout, writes=self.writes)
+        if self.retry_safe and self.writes:
+            step.retry_safe, step.retries = True, limits.HUB_RETRIES
+        outcome = await workflow.take(self._label, step)
+        if outcome.error is not None:
+            data = failure_data(workflow, step)
+            raise raised[0] if raised and data else _exception_of(data, outcome.error)
+        if outcome.data:
+            return returns.validate_json(outcome.text)
+        try:
+            return returns.validate_python(outcome.text)
+        except ValidationError:  # a fork was given the result, as text
+            return returns.validate_json(outcome.text)
+
+    async def perform(self, args: tuple[Any, ...], kwargs: Json) -> Reply:
+        """Call the function itself, inside its step. Raises `CallFailed`."""
+        enclosing = enclosing_step.get()
+        assert enclosing
+        try:
+            if self.is_async:
+                value = await self.function(*args, **kwargs)
+            else:
+                call = partial(copy_context().run, self.function, *args, **kwargs)
+                value = await asyncio.get_running_loop().run_in_executor(_threads, call)
+        except (Exception, SystemExit) as error:
+            unknown = self.writes and bool(enclosing.lost or _may_have_acted(error))
+            raise CallFailed(
+                traceback_of(error), retry=unknown, unknown=unknown, reply=Reply("", _described(error))
+            ) from error
+        if enclosing.lost:
+            raise CallFailed(enclosing.lost, retry=True, unknown=True)
+        return self._reply(value)
+
+    def _reply(self, value: Any) -> Reply:
+        """The function has run, so a write whose result cannot be kept must not look like one that failed."""
+        try:
+            if type(value) is str:
+                text, data = value.encode(errors="replace"), None
+            else:
+                text, data = self._returns.dump_json(value, warnings=False, round_trip=True), {"json": True}
+        except PydanticSerializationError as error:
+            raise CallFailed(f"its result is not JSON or a pydantic value: {error}", unknown=True) from None
+        if len(text) > limits.OUTPUT_BYTES:
+            raise CallFailed(f"its result is longer than {limits.OUTPUT_BYTES} bytes", unknown=True)
+        return Reply(text.decode(), data)
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: Json) -> Json:
+        """By name, so that it does not matter how they were passed. A method's own object is left out."""
+        named = self._signature.bind(*args, **kwargs).arguments
+        named.pop("self", None)
+        try:
+            text = to_json(named, bytes_mode="base64", inf_nan_mode="strings")
+        except PydanticSerializationError as error:
+            raise TypeError(f"the arguments of step {self._label} must be JSON or pydantic values: {error}") from None
+        if len(text) > limits.PROMPT_CHARS:
+            raise ValueError(f"the arguments of step {self._label} are longer than {limits.PROMPT_CHARS} bytes")
+        return cast(Json, orjson.loads(text))
+
+
+async def call_as_tool(function: Callable[..., Any], arguments: Json, record: Record, tool_step: Step) -> Reply:
+    """Act for a skill's tool, whether or not the function is marked as a step. The skill says whether it writes."""
+    marked = getattr(function, "agentlog_step", None)
+    recorded = _as_tool(marked.function if marked else function, tool_step.writes)
+    outer = enclosing_step.set(Enclosing(record, tool_step.name, tool_step.writes))
+    try:
+        return await recorded.perform((), recorded.converted(arguments))
+    except CallFailed as failure:
+        if failure.unknown and tool_step.writes:
+            raise
+        summary, _, rest = str(failure).partition("\n")  # a model may repeat what it is told, so it gets no traceback
+        return Reply(summary, {"isError": True, "traceback": rest})
+    finally:
+        enclosing_step.reset(outer)
+
+
+@cache
+def _as_tool(function: Callable[..., Any], writes: bool) -> RecordedFunction:
+    return RecordedFunction(function, writes, retry_safe=False)
+
+
+def failure_data(workflow: Workflow, failed: Step) -> Json:
+    """What was recorded with a step's failure."""
+    event = workflow.journal.record.steps[failed.name][-1].failed
+    return event.payload.get("data", {}) if event else {}
+
+
+def _may_have_acted(error: BaseException | None) -> bool:
+    for _ in range(20):  # along the chain of causes, since libraries wrap these
+        if error is None:
+            break
+        names = {cls.__name__ for cls in type(error).__mro__}
+        if names & (_LOST | _NEVER_SENT):
+            return not names & _NEVER_SENT
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _described(error: BaseException) -> Json:
+    """Enough to raise the same exception again without calling its constructor."""
+
+    def plain(value: object) -> bool:
+        return value is None or type(value) in (str, bool, float) or (type(value) is int and abs(value) < 2**63)
+
+    args = list(error.args) if all(map(plain, error.args)) else [str(error)]
+    fields = {name: value for name, value in vars(error).items() if plain(value)}
+    raised = {"module": type(error).__module__, "name": type(error).__qualname__, "args": args, "fields": fields}
+    try:
+        return {"raised": orjson.loads(orjson.dumps(raised))}
+    except TypeError:  # half of a surrogate pair
+        return {"raised": raised | {"args": [], "fields": {}}}
+
+
+def _exception_of(data: Json, detail: str) -> Exception:
+    """Only a class that is loaded already can be raised, so a record cannot make us import or call anything."""
+    raised = data.get("raised") or {"module": "", "name": ""}
+    found: Any = sys.modules.get(raised["module"])
+    for part in raised["name"].split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if isinstance(found, type) and issubclass(found, Exception):
+        try:
+            error = found.__new__(found, *raised["args"])
+            error.args = tuple(raised["args"])
+            vars(error).update(raised["fields"])
+            return error
+        except TypeError:
+            pass
+    return StepFailed(detail.partition("\n")[0])

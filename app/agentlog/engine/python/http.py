@@ -1,0 +1,190 @@
+"""`agentlog.http_client`: a client whose requests are steps of the journal, for any framework that takes one."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
+
+import httpx2
+
+from agentlog import limits
+from agentlog.engine.python import exchanges
+from agentlog.engine.python.functions import failure_data, workflow_to_record
+from agentlog.engine.python.workflow import Enclosing, Workflow, enclosing_step
+from agentlog.engine.steps import Outcome, Step
+from agentlog.log.events import Json
+from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.outbound.protocols import PROTOCOLS
+
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.UnsupportedProtocol)
+_TOOL_CALL = re.compile(
+    rb'"tool_calls"\s*:\s*\[\s*\{|"(?:tool_use|function_call|custom_tool_call)"\s*[,}]|"function_call"\s*:\s*\{'
+)
+_CONNECTION_OPTIONS = ("verify", "cert", "proxy", "limits", "http2", "trust_env", "transport", "mounts")
+
+
+def http_client(**options: Any) -> httpx2.AsyncClient:
+    """An `httpx2.AsyncClient`, with any of its options. Outside agentlog it records nothing."""
+    network = httpx2.AsyncClient(**{name: options.pop(name) for name in _CONNECTION_OPTIONS if name in options})
+    options.setdefault("timeout", 600)
+    return httpx2.AsyncClient(transport=_Recorder(network), trust_env=False, **options)
+
+
+class _Recorder(httpx2.AsyncBaseTransport):
+    def __init__(self, network: httpx2.AsyncClient) -> None:
+        self._network = network
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        await request.aread()
+        exchange = _Exchange(self._network, request)
+        if workflow := workflow_to_record(f"{request.method} {request.url.host}", writes=exchange.writes):
+            return await exchange.as_step(workflow)
+        return await exchange.unrecorded(enclosing_step.get())
+
+    async def aclose(self) -> None:
+        await self._network.aclose()
+
+
+class _Exchange(httpx2.AsyncByteStream):
+    """One request. While its step is under way, it is also the body of the response that the code is reading."""
+
+    def __init__(self, network: httpx2.AsyncClient, request: httpx2.Request) -> None:
+        body = exchanges.json_body(request)
+        self._network, self._request = network, request
+        self._api, self.writes = exchanges.model_api(request, body), exchanges.is_write(request, body)
+        self._body = bytearray()
+        self._passed = 0  # how much of the body the code may read so far
+        self._response: httpx2.Response | None = None
+        self._progress = asyncio.Event()
+        self._outcome: asyncio.Future[Outcome]
+        self._failure: Callable[[], Json]
+
+    async def unrecorded(self, enclosing: Enclosing | None) -> httpx2.Response:
+        """A write that is lost makes the outcome of the step around it unknown, whatever that step then does."""
+        lost = "its answer did not arrive"
+        try:
+            response = await self._network.send(self._request, stream=True)
+            if enclosing and self.writes:
+                await response.aread()
+                lost = f"it was answered with HTTP {response.status_code}" if response.is_server_error else ""
+                return httpx2.Response(
+                    response.status_code, headers=exchanges.passed_headers(response), content=response.content
+                )
+            return response
+        except _NOT_SENT:
+            lost = ""
+            raise
+        finally:
+            if enclosing and self.writes and lost:
+                enclosing.lost = f"{self._request.method} {self._request.url.host} was sent, and {lost}"
+
+    async def as_step(self, workflow: Workflow) -> httpx2.Response:
+        redactor, is_model = exchanges.Redactor(self._request), self._api is not None
+
+        async def act(body: Json, listener: Listener) -> Reply:
+            response = await self._fetch(redactor)
+            text, data = exchanges.recorded_response(response, bytes(self._body), redactor, is_model=is_model)
+            reply = Reply(text, data | delivery | ({"streamed": True} if self._passed else {}))
+            return self._checked(reply) if is_model and response.is_success else reply
+
+        if len(self._request.content) > limits.HTTP_STEP_BYTES:
+            raise ValueError(f"a recorded request has at most {limits.HTTP_STEP_BYTES} bytes")
+        asks = exchanges.recorded_request(self._request, redactor, self._api)
+        delivery = exchanges.take_delivery(asks, self._request, redactor) if is_model else {}
+        step = Step("", "model" if is_model else "request", asks, act, workflow.run.setup.timeout, writes=self.writes)
+        if is_model:
+            earlier, workflow.last_model_call = workflow.last_model_call, step
+            step.after, step.is_extended = earlier.name if earlier else None, True
+            step.billed = str(asks["json"]["model"])[:100], workflow.agent.price
+        self._failure = partial(failure_data, workflow, step)
+        self._outcome = asyncio.ensure_future(workflow.take(step.kind, step))
+        self._outcome.add_done_callback(lambda _: self._progress.set())
+        try:
+            await self._progress.wait()
+        except asyncio.CancelledError:
+            self._outcome.cancel()
+            raise
+        if self._response is None:
+            outcome = self._settled()
+            return exchanges.restored_response(outcome.text, outcome.data)
+        if not self._passed:
+            self._settled()
+        return httpx2.Response(
+            self._response.status_code, headers=exchanges.passed_headers(self._response), stream=self
+        )
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        given = 0
+        try:
+            while not self._outcome.done():
+                self._progress.clear()
+                if given < self._passed:
+                    start, given = given, self._passed
+                    yield bytes(self._body[start:given])
+                else:
+                    await self._progress.wait()
+        except asyncio.CancelledError:
+            self._outcome.cancel()
+            raise
+        self._settled()
+        yield bytes(self._body[given:])
+
+    def _settled(self) -> Outcome:
+        """Raises what the library would have, so that a framework handles a recorded failure as it did the live one."""
+        outcome = self._outcome.result()
+        if outcome.error is None:
+            return outcome
+        kind = getattr(httpx2, self._failure().get("error", "ReadTimeout"), None)
+        known = kind if isinstance(kind, type) and issubclass(kind, httpx2.RequestError) else httpx2.ReadError
+        raise known(outcome.error, request=self._request)
+
+    async def _fetch(self, redactor: exchanges.Redactor) -> httpx2.Response:
+        """Read the whole response. A model's text is passed on as it arrives, up to its first tool call."""
+        try:
+            response = self._response = await self._network.send(self._request, stream=True)
+            is_stream = response.headers.get("Content-Type", "").startswith("text/event-stream")
+            passing = bool(self._api and is_stream and response.is_success and not self.writes)
+            try:
+                async for chunk in response.aiter_bytes():
+                    self._body += chunk
+                    if len(self._body) > limits.HTTP_STEP_BYTES:
+                        raise httpx2.ReadError(f"a recorded response has at most {limits.HTTP_STEP_BYTES} bytes")
+                    passing = passing and self._pass_on_text()
+            finally:
+                await response.aclose()
+        except httpx2.RequestError as error:
+            name = type(error).__name__
+            detail = redactor.text(f"{name}: {error}")
+            raise CallFailed(
+                detail, unknown=not isinstance(error, _NOT_SENT), reply=Reply("", {"error": name})
+            ) from None
+        if self.writes and response.is_server_error:
+            raise CallFailed(f"it was answered with HTTP {response.status_code}", unknown=True)
+        return response
+
+    def _pass_on_text(self) -> bool:
+        """Let the code read the events that are whole, but for the latest, which may be the last. False at a call."""
+        latest = max(self._body.rfind(end, self._passed) for end in (b"\n\n", b"\r\n\r\n"))
+        if latest > self._passed:
+            if _TOOL_CALL.search(self._body, self._passed, latest):
+                return False
+            self._passed = latest  # an event is dispatched only at its blank line, which is held back
+            self._progress.set()
+        return True
+
+    def _checked(self, reply: Reply) -> Reply:
+        """Count a model's usage, and keep from the code any tool call that the model did not finish."""
+        assert self._api
+        decoder = PROTOCOLS[self._api].Decoder()
+        try:
+            decoder.feed(bytes(self._body))
+            is_whole = decoder.end().is_whole
+        except CallFailed:
+            is_whole = False
+        reply.usage = decoder.usage
+        if not is_whole and _TOOL_CALL.search(self._body):
+            why = decoder.finish_reason or "its stream ended early"
+            cut = Reply(reply.text, {"error": "RemoteProtocolError"}, reply.usage)
+            raise CallFailed(f"the model's reply was cut in a tool call ({why})", unknown=True, reply=cut)
+        return reply

@@ -1,0 +1,107 @@
+"""Matching the calls of users' code to the steps on the record, and giving their results in the recorded order."""
+
+import asyncio
+from collections import Counter, defaultdict, deque
+
+from agentlog.log.event import SECOND
+from agentlog.projections.record import Attempt, Record
+
+SETTLE_TICKS = 8  # turns of the loop in which code reacts to one result before it is given the next
+POLL_SECONDS = 0.05
+LEAST_PATIENCE = 2.0  # seconds for which a recorded step may fail to be called, beyond twice what it took then
+
+
+class Strayed(Exception):
+    """The code has not made the call that comes next on its record."""
+
+    def __init__(self, expected: str) -> None:
+        self.expected = expected
+
+
+def own_steps(record: Record, prefix: str) -> dict[str, list[Attempt]]:
+    """Those named `{prefix}/{label}/{number}`."""
+    start = len(prefix) + 1
+    return {
+        name: attempts
+        for name, attempts in record.steps.items()
+        if name.startswith(f"{prefix}/") and name.count("/", start) == 1
+    }
+
+
+class StepNames:
+    """A call is the step with its label, its request and its occurrence among identical calls.
+
+    The number in a name is only the order in which such steps were first recorded. So the name, which outlives erasure,
+    says nothing of the arguments.
+    """
+
+    def __init__(self, record: Record, prefix: str) -> None:
+        self._prefix = prefix
+        self._recorded: defaultdict[tuple[str, str], deque[str]] = defaultdict(deque)
+        self._highest: Counter[str] = Counter()
+        numbered = []
+        for name, attempts in own_steps(record, prefix).items():
+            label, _, digits = name[len(prefix) + 1 :].partition("/")
+            numbered.append((int(digits), label, attempts[0].started.payload["digest"], name))
+        for number, label, digest, name in sorted(numbered):
+            self._recorded[label, digest].append(name)
+            self._highest[label] = number
+
+    def next(self, label: str, digest: str) -> str:
+        if known := self._recorded.get((label, digest)):
+            return known.popleft()
+        self._highest[label] += 1
+        return f"{self._prefix}/{label}/{self._highest[label]}"
+
+
+class ResultOrder:
+    """Each recorded result waits for those before it. A step with none waits for all, so it cannot act too soon."""
+
+    def __init__(self, record: Record, prefix: str) -> None:
+        self._record = record
+        places = {}
+        for name, (*_, last) in own_steps(record, prefix).items():
+            if last.finished and last.finished.payload.get("data", {}).get("streamed"):
+                places[name] = last.started.seq  # the code saw its first part before its end
+            elif last.outcome and last.reason in (None, "error", "timeout"):
+                places[name] = last.outcome.seq
+        self.due = deque(sorted(places, key=places.__getitem__))
+        self._recorded = frozenset(places)
+        self._called: set[str] = set()
+        self._moved = asyncio.Event()
+        self._last_at = 0  # when the result that was given last had been recorded
+
+    async def wait_for_turn(self, name: str) -> None:
+        """Raises `Strayed`."""
+        if not self.due:
+            return
+        self._called.add(name)
+        idle = 0.0  # counted in polls and not by the clock, so that a breakpoint or a busy loop uses none of it up
+        while self.due and self.due[0] != name:
+            expected, moved = self.due[0], self._moved
+            try:
+                async with asyncio.timeout(POLL_SECONDS):
+                    await moved.wait()
+                idle = 0
+            except TimeoutError:
+                idle += POLL_SECONDS
+                if not moved.is_set() and expected not in self._called and idle > self._patience(expected):
+                    raise Strayed(expected) from None
+        for _ in range(SETTLE_TICKS):
+            await asyncio.sleep(0)
+
+    def leave(self, name: str) -> None:
+        """The step's caller has its result, or no longer wants it."""
+        if name in self._recorded:
+            outcome = self._record.steps[name][-1].outcome
+            self._last_at = max(self._last_at, outcome.at if outcome else 0)
+            self.due.remove(name)
+            self._moved.set()
+            self._moved = asyncio.Event()
+
+    def _patience(self, expected: str) -> float:
+        """Code may wait on timers of its own between steps. Time that the run spent paused or down does not count."""
+        started = self._record.steps[expected][0].started
+        marks = (mark.at for mark in self._record.marks if mark.seq < started.seq)
+        since = max(self._last_at, self._record.accepted.at, *marks)
+        return LEAST_PATIENCE + 2 * max(0, started.at - since) / SECOND

@@ -1,0 +1,253 @@
+"""One attempt at running a python agent's function.
+
+The function has a task of its own. When the run must stop or pause, nothing is raised into it that it could catch and
+carry on from: its branches wait for ever, the steps under way settle, and then the task is cancelled.
+"""
+
+import asyncio
+import threading
+import traceback
+from collections.abc import Callable, Coroutine, Sequence
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from agentlog import limits
+from agentlog.catalog.agents import PythonAgent
+from agentlog.engine.python.order import LEAST_PATIENCE, ResultOrder, StepNames, Strayed
+from agentlog.engine.run import Run, most_urgent
+from agentlog.engine.steps import Halt, Outcome, Paused, Step, Stopped
+from agentlog.errors import Code
+from agentlog.log.event import Event
+from agentlog.messages import Message
+from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.projections.memory import Recalled
+from agentlog.projections.record import Record
+
+QUIET_SECONDS = 0.01  # before a pause, other branches have this long to begin their next steps
+CLEAN_UP_SECONDS = 1.0
+
+
+class OutsideRun(RuntimeError):
+    """A step was called inside agentlog, and belongs to no run that is under way."""
+
+
+@dataclass(slots=True)
+class Enclosing:
+    """The step whose own code is running. What that code calls belongs to it, and is not recorded."""
+
+    record: Record
+    name: str
+    writes: bool
+    lost: str | None = None  # why one of its writes has an unknown outcome
+
+
+current_workflow: ContextVar["Workflow | None"] = ContextVar("current_workflow", default=None)
+enclosing_step: ContextVar[Enclosing | None] = ContextVar("enclosing_step", default=None)
+
+
+class Workflow:
+    def __init__(self, run: Run, agent: PythonAgent, name: str, listener: Listener) -> None:
+        self.run, self.agent, self.name, self.listener = run, agent, name, listener
+        self.journal, self.loop = run.journal, asyncio.get_running_loop()
+        self.notes: list[str] = []
+        self.halts: list[Halt] = []
+        self.last_model_call: Step | None = None
+        self._recalled: Recalled | None = None  # once the code has asked for its history
+        self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
+        self._thread = threading.get_ident()
+        self._under_way = self._taken = self._said = 0
+        self._waiting: list[Step] = []  # for their turn
+        self._changed = asyncio.Event()
+        self._never: asyncio.Future[None] = self.loop.create_future()
+        self._is_ending = self._is_closed = False
+        self._fault: Exception | None = None  # of the engine, such as a store that fails
+        recorded = self.journal.record.steps.get(name)
+        failed = recorded[-1].failed if recorded and not self.journal.acts else None
+        self._replays_a_timeout = bool(failed and failed.payload.get("data", {}).get("timed_out"))
+
+    async def execute(self, function: Callable[[], Coroutine[Any, Any, Any]], seconds: float) -> Reply:
+        """Raises `CallFailed` or `Halt`."""
+        context = copy_context()
+        context.run(current_workflow.set, self)
+        context.run(enclosing_step.set, None)
+        task = asyncio.create_task(_outcome_of(function), context=context)
+        task.add_done_callback(lambda _: self._changed.set())
+        try:
+            try:
+                await self.journal.until_stopped(self._until_idle(task), seconds)
+            except TimeoutError:
+                self._is_ending = True
+                await self._until_idle(task)
+            return self._conclusion(task, seconds)
+        finally:
+            self._is_closed = True
+            self._never.cancel()
+            if task.cancel():
+                await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+
+    async def _until_idle(self, task: asyncio.Task[Any]) -> None:
+        while True:
+            self._changed.clear()
+            self._is_ending |= task.done()
+            if self._under_way or not (self._is_ending or self.halts):
+                await self._changed.wait()
+            elif self._is_ending:
+                return
+            else:
+                taken = self._taken
+                await asyncio.sleep(QUIET_SECONDS)
+                if taken == self._taken:
+                    return
+
+    def _conclusion(self, task: asyncio.Task[Any], seconds: float) -> Reply:
+        if self._fault:
+            raise self._fault
+        if self.journal.acts and task.done() and self._order.due:
+            self._stop_for_straying(self._order.due[0], "it ended")
+        if self.journal.acts and self.journal.record.stopped:
+            raise Stopped
+        if not task.done() and (self._replays_a_timeout or not self.halts):
+            raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
+        if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
+            raise most_urgent(self.halts)
+        data = {"notes": self.notes} if self.notes else None
+        answer = task.result()
+        if isinstance(answer, BaseException):
+            raise CallFailed(traceback_of(answer), reply=Reply("", data))
+        if not isinstance(answer, str):
+            raise CallFailed(
+                f"{self.agent.function} must return text, not {type(answer).__name__}", reply=Reply("", data)
+            )
+        if len(encoded := answer.encode(errors="replace")) > limits.OUTPUT_BYTES:
+            raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes", reply=Reply("", data))
+        return Reply(encoded.decode(), data)
+
+    def history(self) -> Sequence[Message]:
+        self._recalled = self._recalled or self.run.memory.recall(None)
+        return self._recalled.messages
+
+    def say(self, text: str) -> None:
+        """From the code's own task or from a thread. What comes after the end is dropped."""
+        if threading.get_ident() != self._thread:
+            self.loop.call_soon_threadsafe(self.say, text)
+        elif not (self._is_ending or self._is_closed):
+            self._said += len(text)
+            if self._said > limits.OUTPUT_BYTES:
+                raise ValueError(f"an agent says at most {limits.OUTPUT_BYTES} characters")
+            self.listener.text(text.encode(errors="replace").decode())
+
+    def refuse(self, note: str) -> None:
+        self.journal.refusal = self.journal.refusal or note
+
+    async def take(self, label: str, step: Step) -> Outcome:
+        """Name the step, and give its outcome. If the run cannot go on, this never returns."""
+        if self._is_closed:
+            raise OutsideRun(f"{label} was called after its run had ended or paused")
+        if self._is_ending:
+            await self._hang()
+        step.name, step.agent = self._names.next(label, step.digest), self.agent
+        if self._recalled and self._recalled.recorded:
+            words = {message.text: message.text for message in self._recalled.messages if message.text}
+            step.asks, step.memory = _with_references(step.asks, words), self._recalled.recorded
+        if self._was_given_up(step):
+            self.journal.pass_over(step.name)
+        try:
+            if self._order.due:
+                await self._wait_for_turn(step)
+            if not self.journal.acts:
+                await self._replay_its_absence(step)
+            return await self._perform(step)
+        except Halt as halt:
+            self.halts.append(halt)
+            self._is_ending |= not isinstance(halt, Paused)
+        except Exception as error:
+            self._fault, self._is_ending = error, True
+        finally:
+            self._order.leave(step.name)
+        return await self._hang()
+
+    async def _wait_for_turn(self, step: Step) -> None:
+        self._waiting.append(step)
+        try:
+            await self._order.wait_for_turn(step.name)
+        except Strayed as strayed:
+            new = next((each for each in self._waiting if each.name not in self.journal.record.steps), None)
+            self._stop_for_straying(strayed.expected, f"it called {new.name} instead" if new else "it did not")
+            if new and not self.journal.acts:  # so that the replay shows the two requests side by side
+                same_label = new.name.rpartition("/")[0] == strayed.expected.rpartition("/")[0]
+                await self.journal.unrecorded(new.renamed(strayed.expected) if same_label else new)
+            raise Stopped from None
+        finally:
+            self._waiting.remove(step)
+        if self._is_ending or self._is_closed:
+            raise Stopped
+
+    async def _replay_its_absence(self, step: Step) -> None:
+        """For a step that the code gave up, or that came too late, the replay has no result either."""
+        if failed := self._was_given_up(step):
+            await asyncio.sleep(LEAST_PATIENCE + 2 * failed.envelope["ms"] / 1000)  # until the code gives it up again
+        elif step.name not in self.journal.record.steps and self._replays_a_timeout:
+            raise Stopped
+
+    def _was_given_up(self, step: Step) -> Event[Any, Any] | None:
+        """Its last failure, if the code cancelled it, or did not wait for it after a restart."""
+        attempts = self.journal.record.steps.get(step.name)
+        return attempts[-1].failed if attempts and attempts[-1].reason in ("abandoned", "crash") else None
+
+    async def _perform(self, step: Step) -> Outcome:
+        self._under_way, self._taken = self._under_way + 1, self._taken + 1
+        outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
+        try:
+            return await self.journal.step(step)
+        except asyncio.CancelledError:
+            if not self._is_closed:  # the code cancelled it, and not a server that is stopping
+                self.journal.abandon(step.name)
+            raise
+        finally:
+            enclosing_step.reset(outer)
+            self._under_way -= 1
+            if self._is_ending or self.halts:
+                self._changed.set()
+
+    def _stop_for_straying(self, expected: str, instead: str) -> None:
+        detail = f"the code of {self.agent.name!r} strayed from its record: step {expected} comes next, and {instead}"
+        self.journal.stop(Code.EXECUTION_FAILED, detail)
+
+    async def _hang(self) -> NoReturn:
+        self._changed.set()
+        await asyncio.shield(self._never)
+        raise asyncio.CancelledError
+
+
+async def _outcome_of(function: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """What it returns or raises. `SystemExit` would otherwise stop the server."""
+    try:
+        return await function()
+    except BaseException as error:
+        return error
+
+
+def _with_references(value: Any, remembered: dict[str, str]) -> Any:
+    """With the remembered text in place of each string that equals one, so that no copy of it is stored."""
+    if isinstance(value, dict):
+        return {key: _with_references(item, remembered) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_references(item, remembered) for item in value]
+    return remembered.get(value, value) if isinstance(value, str) else value
+
+
+def traceback_of(error: BaseException) -> str:
+    """Its last line comes first, so that a list of steps shows the cause."""
+    summary = traceback.format_exception_only(error)[-1].strip()[:1000]
+    lines = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+    return f"{summary}\n{''.join(lines)[-limits.TRACEBACK_CHARS :]}"
+
+
+def workflow_for(what: str) -> Workflow:
+    if (workflow := current_workflow.get()) is None:
+        raise OutsideRun(
+            f"{what} was called with no run: in a thread or task that did not inherit the run's context, "
+            "or outside an agent's function. For a thread, use asyncio.to_thread."
+        )
+    return workflow

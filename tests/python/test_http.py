@@ -1,0 +1,173 @@
+"""`agentlog.http_client`, against a server of the test's own and the stock OpenAI client."""
+
+import asyncio
+
+import httpx2
+import orjson
+import pytest
+from aiohttp import web
+
+import agentlog
+from agentlog.engine.python.exchanges import is_write
+from tests.audit.support import cli
+from tests.hubs.support import calls
+from tests.python.support import replayed
+from tests.support.logs import all_rows
+from tests.support.model import CUT, says
+from tests.support.partner import frame_where, result_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+
+@pytest.fixture
+async def api(aiohttp_server):
+    async def handle(request):
+        server.received.append((request.method, request.path))
+        await request.read()
+        if request.path == "/drop":
+            request.transport.close()
+        if request.path == "/bytes":
+            return web.Response(body=b"\xff\x00")
+        body = {"access_token": "issued-token-value", "echo": request.headers.get("Authorization")}
+        response = web.json_response(body, status=500 if request.path == "/broken" else 200)
+        response.set_cookie("session", "cookie-value-123")
+        response.enable_compression()
+        return response
+
+    app = web.Application()
+    app.router.add_route("*", "/{path}", handle)
+    server = await aiohttp_server(app)
+    server.received, server.url = [], str(server.make_url(""))
+    return server
+
+
+async def test_requests_are_recorded_without_credentials_and_replayed_without_the_network(serve, code, api):
+    agent = code("""
+        async def handle(run):
+            headers = {"Authorization": "Bearer " + "header-secret"[::-1]}
+            async with agentlog.http_client(base_url=run.message, headers=headers) as client:
+                got = await client.get("/orders", params={"api_key": "query-secret"[::-1], "page": 2})
+                calls.append(got.json()["access_token"])
+                posted = await client.post("/login", json={"password": "body-secret"[::-1]})
+                upload = await client.post("/files", files={"file": b"\\xfe"})
+                raw = (await client.get("/bytes")).content
+                return repr([got.status_code, posted.status_code, upload.status_code, raw])
+    """)
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot", api.url)
+    assert (result["answer"], agent.module().calls) == (r"[200, 200, 200, b'\xff\x00']", ["issued-token-value"])
+    stored = b"".join(row.payload for row in await all_rows(server.engine.store))
+    assert b"page=2" in stored
+    assert not [secret for secret in (b"terces-", b"issued-token", b"cookie-value") if secret in stored]
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical" and len(api.received) == 4
+
+
+@pytest.mark.parametrize("inside_a_step", [False, True])
+@pytest.mark.parametrize("path", ["/drop", "/broken"])
+async def test_a_lost_write_is_not_sent_again_by_a_librarys_retry(serve, code, api, path, inside_a_step):
+    agent = code(f"""
+        {"@step" if inside_a_step else ""}
+        async def persist(url):
+            async with agentlog.http_client() as client:
+                for _ in range(3):
+                    try:
+                        (await client.post(url, json={{}})).raise_for_status()
+                    except Exception:
+                        pass
+            return "All is well."
+
+        async def handle(run):
+            return await persist(run.message)
+    """)
+    result = await (await (await serve(agent.config)).partner()).call("bot", api.url + path)
+    assert (result["errorCode"], api.received) == ("OUTCOME_UNKNOWN", [("POST", path)])
+
+
+async def test_a_request_that_never_left_fails_the_same_way_in_a_replay(serve, code, unused_tcp_port):
+    agent = code("""
+        import httpx2
+
+        async def handle(run):
+            try:
+                await agentlog.http_client().post(run.message)
+            except httpx2.ConnectError:
+                return "not sent"
+    """)
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot", f"http://127.0.0.1:{unused_tcp_port}/")
+    assert result["answer"] == "not sent" and (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+STREAMING = """
+    import uuid
+    from openai import AsyncOpenAI
+
+    async def handle(run):
+        options = {"api_key": "k", "max_retries": 0, "http_client": agentlog.http_client()}
+        async with AsyncOpenAI(base_url=run.message, **options) as client:
+            messages = [{"role": "system", "content": "Be brief. " * 100}]
+            for n in range(2):
+                messages.append({"role": "user", "content": f"Question {n}"})
+                said = ""
+                asked = {"model": "m", "messages": messages, "prompt_cache_key": uuid.uuid4().hex}
+                async for chunk in await client.chat.completions.create(**asked, stream=True):
+                    for choice in chunk.choices:
+                        calls.extend(choice.delta.tool_calls or ())
+                        run.say(choice.delta.content or "")
+                        said += choice.delta.content or ""
+                messages.append({"role": "assistant", "content": said})
+            return said
+"""
+
+
+async def test_a_models_text_is_passed_on_as_it_arrives_and_its_requests_are_stored_once(serve, code, model):
+    server, release = await serve(code(STREAMING).config), asyncio.Event()
+    model.script = [["Early ", "words ", release, *says("late")], "The end."]
+    async with (await server.partner()).start("bot", model.url, token=1) as response:
+        await frame_where(response, lambda frame: "Early" in (frame.data or ""))
+        release.set()
+        result = (await result_of(response))["structuredContent"]
+    assert result["answer"] == "The end." and (await replayed(server, result["runId"]))["verdict"] == "identical"
+    assert sum(row.payload.count(b"Be brief. " * 100) for row in await all_rows(server.engine.store)) == 1
+    (attempt,) = (await cli(server, "trace", result["runId"], "--step", "answer/model/2", "--json")).json["attempts"]
+    (last,) = (await server.record(result["runId"])).steps["answer/model/2"]
+    assert last.finished.payload["data"]["prompt_cache_key"] == model.requests[1].pop("prompt_cache_key")
+    assert attempt["exact"] and attempt["request"]["json"] == model.requests[1] and attempt["prompt_tokens"] == 10
+
+
+@pytest.mark.parametrize("ending", ["length", "content_filter", "a dropped connection"])
+async def test_a_tool_call_in_a_reply_that_was_cut_never_reaches_the_code(serve, code, model, ending):
+    agent = code(STREAMING)
+    server = await serve(agent.config)
+    reply = ["Let me ", "see. ", *calls(("refund", {"order": "7"}), finish=ending)]
+    model.script = [[*reply[:3], 0.05, CUT] if "dropped" in ending else reply]
+    result = await (await server.partner()).call("bot", model.url)
+    assert (result["errorCode"], agent.module().calls) == ("EXECUTION_FAILED", [])
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "key", "writes"),
+    [
+        ("/v1/chat/completions", {"tools": [{"type": "function"}]}, "sk-1", False),
+        ("/v1/messages", {"tools": [{"name": "look"}]}, "sk-1", False),
+        ("/v1/embeddings", {}, "sk-1", False),
+        ("/v1/responses", {"tools": [{"type": "mcp"}]}, "sk-1", True),
+        ("/v1/responses", {"conversation": "c"}, "sk-1", True),
+        ("/v1/messages", {"mcp_servers": [{}]}, "sk-1", True),
+        ("/v1/chat/completions", {}, "acme-server:secret", True),
+        ("/v1/threads/1/messages", None, "sk-1", True),
+    ],
+)
+def test_only_a_plain_model_call_may_be_repeated(path, body, key, writes):
+    body = {"text": "hi"} if body is None else {"model": "m", **body}
+    headers = {"Authorization": f"Bearer {key}"}
+    assert (
+        is_write(httpx2.Request("POST", f"http://localhost{path}", content=orjson.dumps(body), headers=headers), body)
+        == writes
+    )
+
+
+async def test_outside_agentlog_it_is_a_plain_client(api):
+    async with agentlog.http_client() as client:
+        assert (await client.post(f"{api.url}/orders")).json()["access_token"] == "issued-token-value"

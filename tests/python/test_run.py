@@ -1,0 +1,187 @@
+"""A python agent among the others: its tools, what it uses, its conversation, its waits, and where it is defined."""
+
+import re
+from functools import partial
+
+import pytest
+
+from agentlog.catalog.config import parse_config
+from agentlog.catalog.problems import Invalid
+from agentlog.log.event import HOUR, now
+from tests.audit.support import WITH_TOKENS, cli, files_holding
+from tests.hubs.support import calls, desk, text
+from tests.python.support import ended, replayed
+from tests.support.admin import Admin
+from tests.support.partner import frames
+from tests.support.waiting import until
+from tests.team.support import Api
+
+
+async def test_it_asks_agents_and_teams_calls_tools_and_streams_its_answer(serve, code, model, hub):
+    source = """
+        async def handle(run):
+            said = await asyncio.gather(run.ask("clerk", "a"), run.ask("pair", "b"), run.tool("look", order="7"))
+            for attempt in (run.tool("refund", order=7), run.tool("look", {"order": "8"}), run.ask("other", "c")):
+                try:
+                    await attempt
+                except (agentlog.StepFailed, LookupError) as error:
+                    said.append(str(error)[:20])
+            run.say("First, ")
+            await run.sleep(0.3)
+            run.say("the rest.")
+            return f"{run.app_id} {run.company_id} {run.request_id} {said}"
+    """
+    others = model.agent("clerk"), {"name": "other", "kind": "echo"}
+    teams = [{"name": "pair", "agents": ["clerk", "other"], "strategy": "sequential"}]
+    bot = {"skills": ["desk"], "uses": ["clerk", "pair"]}
+    agent = code(source, *others, bot=bot, make=partial(desk, model, hub.url), teams=teams)
+    model.default, hub.script = "Yes.", [text("paid"), text("no such order", isError=True)]
+    server = await serve(agent.config, **WITH_TOKENS)
+    async with (await server.partner()).start("bot", "hi", "r", token=1) as response:
+        *progress, result = [frame.json for frame in await frames(response) if frame.data]
+    result = result["result"]["structuredContent"]
+    assert result["answer"].startswith("acme-server acme r ['Yes.', ")
+    assert result["answer"].endswith("""'paid', 'the arguments do not', 'no such order', "agent 'bot' does not"]""")
+    assert [note["params"]["message"] for note in progress][:2] == ["accepted", "First, "]
+    assert [requirement["mcpHubId"] for requirement in result["authorizationRequirements"]] == ["pos"]
+    assert (await replayed(server, result["runId"], "--config", agent.file))["verdict"] == "identical"
+    meta = (await Api(server, "admin-token").result(result["runId"])).body["meta"]
+    assert meta["usage"]["agents"]["clerk"]["total_tokens"] == 30
+
+    await server.change("agents", agent_id(server, "other"), enabled=False)
+    assert (await (await server.partner()).call("bot"))["errorCode"] == "AGENT_NOT_AVAILABLE"
+
+
+def agent_id(server, name):
+    return server.engine.catalog.named[name].id
+
+
+async def test_what_it_uses_is_under_the_rules_for_hubs_and_the_runs_budget(serve, code, model, hub):
+    source = "async def handle(run):\n    while True:\n        await run.ask('clerk', 'again')"
+    make = partial(desk, model, hub.url, coordinator={"budget": {"max_calls": 3}})
+    config = code(source, model.agent("clerk", skills=["desk"]), bot={"uses": ["clerk"]}, make=make).config
+    for company in config["companies"]:
+        company["agents"] = ["bot"]
+    result = await (await (await serve(config)).partner()).call("bot")
+    assert (result["errorCode"], len(model.requests)) == ("BUDGET_EXCEEDED", 2)
+    assert [requirement["mcpHubId"] for requirement in result["authorizationRequirements"]] == ["pos"]
+    config["hubs"][0] |= {"auth": "bearer", "token": "one-identity-for-all"}
+    with pytest.raises(Invalid, match="would act as one identity"):
+        parse_config(config)
+
+
+async def test_a_skills_tool_may_be_a_function_that_any_model_calls(serve, code, model):
+    source = '''
+        from datetime import date
+
+        async def handle(run):
+            return await run.tool("book", day="2027-03-01")
+
+        @step
+        def book(day: date, seats: int = 1) -> str:
+            """Book a table."""
+            calls.append((day, agentlog.idempotency_key()))
+            return f"booked on a {day:%A}, {8 // seats} each"
+    '''
+    skills = [{"id": "tables", "published": True, "tools": [{"function": "MODULE:book"}]}]
+    agent = code(source, model.agent("host", skills=["tables"]), bot={"skills": ["tables"]}, skills=skills)
+    server = await serve(agent.config, **WITH_TOKENS)
+    partner = await server.partner()
+    assert (await partner.call("bot"))["answer"] == "booked on a Monday, 8 each"
+    model.script = [calls(("book", {"day": "2027-03-02", "seats": 0}), ("book", {"seats": 2})), "Sorry."]
+    result = await partner.call("host")
+    (tool,) = model.requests[0]["tools"]
+    assert (tool["function"]["description"], tool["function"]["parameters"]["required"]) == ("Book a table.", ["day"])
+    failed, refused = (message["content"] for message in model.requests[1]["messages"][-2:])
+    assert failed.startswith("Error: ZeroDivisionError") and "\n" not in failed and "'day' is a required" in refused
+    assert len({key for _, key in agent.module().calls}) == 2
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+    for kind, entry in (
+        ("skills", {"id": "s", "tools": [{"function": "os:system"}]}),
+        ("agents", {"name": "a", "kind": "python", "function": "os:system"}),
+    ):
+        status, body = await Admin(server).send("POST", kind, entry)
+        assert status == 400 and "only in the config file" in body["error"]
+    assert (await Admin(server).send("PATCH", "agents/bot", {"function": "os:system"}))[0] == 400
+
+
+@pytest.mark.sqlite_only
+async def test_its_history_is_passed_on_by_reference_and_erased_with_its_turn(serve, code):
+    agent = code("""
+        @step(risk="read")
+        async def count(history):
+            return len(history)
+
+        async def handle(run):
+            return f"{await count(run.history)} earlier"
+    """)
+    server = await serve(agent.config, **WITH_TOKENS)
+    partner = await server.partner()
+    first = await partner.call("bot", "quince")
+    second = await partner.call("bot", "medlar", conversationId=first["conversationId"])
+    assert second["answer"] == "2 earlier"
+    (attempt,) = (await cli(server, "trace", second["runId"], "--step", "answer/count/1", "--json")).json["attempts"]
+    assert attempt["exact"] and attempt["request"]["arguments"]["history"][0] == ["user", "quince"]
+    await Admin(server).post("erasures", {"run": first["runId"]})
+    assert not files_holding(server.location.data_dir, "quince")
+
+
+async def test_a_long_sleep_leaves_memory_and_an_approval_is_waited_for(serve, code, monkeypatch):
+    people = [{"name": "lin", "role": "operator", "token": "a-token-of-lin-that-is-long"}]
+    agent = code(
+        """
+        @step
+        async def note(what):
+            calls.append(what)
+
+        async def handle(run):
+            await note("before")
+            await asyncio.gather(run.sleep(3600), note("beside"))
+            decision = await run.approve("refund", {"amount": 5000})
+            await note("after")
+            return f"{bool(decision)} {decision.reason} {decision.by}"
+        """,
+        people=people,
+    )
+    monkeypatch.setattr("agentlog.runtime.jobs.WAITS_SECONDS", 0.02)
+    server = await serve(agent.config, **WITH_TOKENS)
+    run_id = await Api(server, "admin-token").start()
+
+    async def is_paused():
+        return (await server.record(run_id)).paused
+
+    await until(is_paused)
+    await until(lambda: not server.engine.driver.tasks)
+    assert (await replayed(server, run_id))["verdict"] == "identical"
+    await server.restart()
+    for module in ("waits", "run"):
+        monkeypatch.setattr(f"agentlog.engine.{module}.now", lambda: now() + HOUR)
+    lin = Admin(server, people[0]["token"])
+
+    async def waiting():
+        return (await lin.get("approvals"))["approvals"]
+
+    (approval,) = await until(waiting)
+    assert approval["arguments"] == {"what": "refund", "details": {"amount": 5000}}
+    await lin.post(f"approvals/{approval['id']}", {"decision": "reject", "reason": "too much"})
+    assert (await ended(server, run_id)).answer.startswith("False too much ")
+    assert agent.module().calls == ["before", "beside", "after"]
+    assert (await replayed(server, run_id))["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    ("source", "bot", "message"),
+    [
+        ("import no_such_module", {}, r"cannot import agent_\d+: ModuleNotFoundError.*agent_\d+\.py, line 6\)"),
+        ("def handle(:", {}, r"SyntaxError.*line 6"),
+        ("", {}, "has no function handle"),
+        ("def handle(run): ...", {}, "must be an `async def`"),
+        ("async def handle(run): ...", {"uses": ["bot"]}, "leads back to this agent"),
+        ("async def handle(run): ...", {"uses": ["nobody"]}, "unknown agent or team 'nobody'"),
+        ("", {"function": "agent.py"}, "must be module:function"),
+    ],
+)
+async def test_a_mistake_is_a_config_error_with_its_place(code, source, bot, message):
+    file = code(source, bot=bot).file
+    ran = await cli(None, "check", "--config", file)
+    assert ran.status == 2 and re.search(rf"{file.name}:\d+: agents\[0\]\..*{message}", ran.err), ran.err

@@ -1,0 +1,306 @@
+"""Steps of users' own code: what is recorded, what is repeated, and what ends a run."""
+
+import asyncio
+import re
+import signal
+
+import pytest
+
+import agentlog
+from tests.audit.support import WITH_TOKENS, cli
+from tests.hubs.support import outcomes
+from tests.python.support import cut_off, ended, replayed
+from tests.support.servers import ROOT
+from tests.support.waiting import until
+from tests.team.support import Api
+
+BUSY = """
+    from pydantic import BaseModel
+
+    class Order(BaseModel):
+        id: str
+        total: float = 0
+
+    class Missing(Exception):
+        def __init__(self, order, *, hint):
+            super().__init__(f"no order {order}")
+            self.hint = hint
+
+    @step(risk="read")
+    async def find(order: Order, delay: float = 0) -> Order:
+        calls.append("find")
+        await asyncio.sleep(delay)
+        if order.id == "lost":
+            raise Missing(order.id, hint="ask again")
+        return Order(id=order.id, total=12.5)
+
+    @step
+    def refund(order: str) -> int:
+        calls.append("refund")
+        return 1
+
+    @step(risk="read")
+    def poll() -> bool:
+        return True
+
+    async def handle(run):
+        said = []
+        slow, quick = (asyncio.ensure_future(find(Order(id=n), delay)) for n, delay in (("slow", 0.05), ("quick", 0)))
+        for done in asyncio.as_completed([slow, quick]):
+            said.append((await done).id)
+        try:
+            await find(order=Order(id="lost"))
+        except Missing as error:
+            said.append(f"{error}, {error.hint}")
+        try:
+            await asyncio.wait_for(find(Order(id="never"), 60), 0.02)
+        except TimeoutError:
+            said.append("gave up")
+
+        async def in_a_task():
+            return refund("secret-order")
+
+        said.append(refund("secret-order") + await asyncio.create_task(in_a_task()) + await asyncio.to_thread(poll))
+        return repr([*said, slow.result().total, (await run.now()).year > 2000])
+"""
+
+
+async def test_concurrent_failing_and_equal_calls_recover_from_any_event_to_the_same_answer(serve, code):
+    agent = code(BUSY)
+    server = await serve(agent.config)
+    whole = await (await server.partner()).call("bot")
+    assert whole["answer"] == "['quick', 'slow', 'no order lost, ask again', 'gave up', 3, 12.5, True]"
+    events, calls = await server.events(whole["runId"]), agent.module().calls
+    assert "secret-order" not in repr([event.envelope for event in events])
+    for count in range(1, len(events)):
+        calls.clear()
+        record = await cut_off(server, events, count)
+        sent = [e for e in events[:count] if e.type == "step.started" and "writes" in e.envelope]
+        if sent and sent[-1].seq == count:
+            assert (record.code, calls) == ("OUTCOME_UNKNOWN", [])
+        else:
+            assert (record.answer, calls.count("refund")) == (whole["answer"], 2 - len(sent)), count
+    calls.clear()
+    tally = (await cli(server, "replay", "--all", "--json")).json
+    assert (tally["divergences"], calls) == ([], [])
+
+
+def test_outside_agentlog_a_step_is_the_plain_function():
+    @agentlog.step
+    def add(a, b):
+        return a + b, agentlog.idempotency_key()
+
+    assert add(object.__name__, "!") == ("object!", None)
+    assert asyncio.run(agentlog.step(risk="read")(asyncio.sleep)(0, "woke")) == "woke"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    ["raise TimeoutError", "raise ValueError from ConnectionResetError()", "return object()", "await asyncio.sleep(9)"],
+)
+async def test_a_write_whose_outcome_is_unknown_ends_the_run_whatever_is_caught(serve, code, failure):
+    agent = code(f"""
+        @step
+        async def refund():
+            calls.append("refund")
+            {failure}
+
+        async def handle(run):
+            for _ in range(3):
+                try:
+                    return await asyncio.wait_for(refund(), 0.3)
+                except BaseException:
+                    pass
+            return "All is well."
+    """)
+    result = await (await (await serve(agent.config)).partner()).call("bot")
+    assert (result["errorCode"], agent.module().calls) == ("OUTCOME_UNKNOWN", ["refund"])
+
+
+async def test_a_retry_safe_write_is_made_again_with_the_same_key(serve, code):
+    agent = code("""
+        @step(retry_safe=True)
+        async def refund(order):
+            calls.append(agentlog.idempotency_key())
+            if len(calls) == 1:
+                raise ConnectionResetError
+            return "done"
+
+        async def handle(run):
+            return await refund("7") + await refund("7")
+    """)
+    result = await (await (await serve(agent.config)).partner()).call("bot")
+    first, again, other = agent.module().calls
+    assert (result["answer"], again) == ("donedone", first) and other != first
+
+
+async def test_nested_calls_belong_to_their_step_and_a_lost_step_raises(serve, code):
+    agent = code("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        @step
+        def inner():
+            calls.append("inner")
+            return "in"
+
+        @step
+        async def outer():
+            return inner()
+
+        @step(risk="read")
+        async def sly():
+            return inner()
+
+        async def handle(run):
+            said = [await outer()]
+            for attempt in (sly, lambda: asyncio.wrap_future(ThreadPoolExecutor().submit(inner))):
+                try:
+                    await attempt()
+                except RuntimeError as error:
+                    said.append(type(error).__name__)
+            return " ".join(said)
+    """)
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot")
+    assert (result["answer"], agent.module().calls) == ("in WriteInRead OutsideRun", ["inner"])
+    assert list(outcomes(await server.record(result["runId"]))) == ["answer", "answer/outer/1", "answer/sly/1"]
+
+
+STRAYING = """
+    order = "7"
+
+    @step(risk="read")
+    async def look(order):
+        return order
+
+    @step
+    async def refund(order):
+        calls.append(order)
+
+    async def handle(run):
+        await refund(await look(order))
+        await asyncio.sleep(0 if calls != ["7"] else 60)
+        return "done"
+"""
+
+
+async def test_code_that_strays_from_its_record_stops_before_any_write_and_says_where(serve, code):
+    agent = code(STRAYING)
+    server = await serve(agent.config)
+    agent.module().calls.append("so that it does not wait")
+    whole = await (await server.partner()).call("bot")
+    events = await server.events(whole["runId"])
+    agent.module().order, agent.module().calls[:] = "8", []
+
+    record = await cut_off(server, events, 4)  # after the read
+    assert record.ended.payload["detail"].endswith("step answer/look/1 comes next, and it called answer/look/2 instead")
+    assert (await cut_off(server, events, 6)).code == "EXECUTION_FAILED"  # after the write
+    assert agent.module().calls == []
+    replay = await replayed(server, whole["runId"])
+    assert (replay["step"], replay["diff"][-2:]) == ("answer/look/1", ['-  order: "7"', '+  order: "8"'])
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"), [("1 / 0", "ZeroDivisionError"), ("exit(3)", "SystemExit"), ("7", "must return text")]
+)
+async def test_an_exception_fails_the_run_with_its_traceback_in_the_trace_alone(serve, code, ending, cause):
+    agent = code(f"from sys import exit\nasync def handle(run):\n    return {ending}")
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot")
+    assert result["errorCode"] == "EXECUTION_FAILED" and cause not in repr(result)
+    shown = (await cli(server, "trace", result["runId"], "--step", "answer")).out
+    assert cause in shown and (ending == "7" or "line 8, in handle" in shown)
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+async def test_a_timeout_and_a_cancellation_stop_code_that_would_not_stop(serve, code):
+    agent = code(
+        """
+        @step(risk="read")
+        async def tick():
+            await asyncio.sleep(0.02)
+
+        async def handle(run):
+            while True:
+                try:
+                    await tick()
+                except Exception:
+                    pass
+        """,
+        bot={"timeout": 0.5},
+    )
+    server = await serve(agent.config, **WITH_TOKENS)
+    api = Api(server, "admin-token")
+    timed_out, cancelled = await api.start(), await api.start()
+    await api.send("POST", f"/runs/{cancelled}/cancel")
+    assert "timed out after 0.5 s" in (await ended(server, timed_out)).ended.payload["detail"]
+    assert (await ended(server, cancelled)).status == "cancelled"
+    assert (await cli(server, "replay", "--all", "--json")).json["identical"] == 2
+
+
+async def test_a_fork_reuses_steps_takes_a_result_and_guards_writes(serve, code):
+    agent = code(STRAYING)
+    server = await serve(agent.config)
+    agent.module().calls.append("so that it does not wait")
+    run_id = (await (await server.partner()).call("bot"))["runId"]
+    await server.stop()
+    fork = "fork", run_id, "--config", agent.file, "--json", "--at", "answer/look/1"
+    same, refused = (await cli(server, *fork)).json, (await cli(server, *fork, "--result", "9")).json
+    assert [step["status"] for step in same["steps"]] == ["ok", "ok", "reused"]
+    assert "--allow-writes" in refused["detail"] and agent.module().calls[1:] == ["7"]
+    assert (await cli(server, *fork, "--result", "9", "--allow-writes")).json["answer"] == "done"
+    assert agent.module().calls[1:] == ["7", "9"]
+
+
+@pytest.mark.sqlite_only
+async def test_the_first_agent_of_the_docs_outlives_a_kill_and_replays_only_with_its_config(spawn, tmp_path):
+    page = (ROOT / "docs/python-agents.md").read_text()
+    for source, name in re.findall(r"```\w+\n(# (claims\.\w+)\n.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(source.replace("run.sleep(3)", "run.sleep(1)"))
+    server = await spawn(None, "--config", tmp_path / "claims.yaml")
+    running = asyncio.create_task(server.command("run", "1042", "--agents", "claims"))
+    assert await server.process.stdout.readline() == b"refunding 1042\n"
+    (run,) = await server.runs()
+
+    async def is_asleep():
+        return any("sleep" in name for name in (await server.record(run.id)).steps)
+
+    await until(is_asleep)
+    await server.restart()
+    assert (await running)[:2] == (0, "Refunded 12.5 for order 1042. Order 1042 is within 30 days.\n")
+    server.process.send_signal(signal.SIGTERM)
+    assert await server.process.stdout.read() == b""
+    assert (await server.command("replay", run.id, "--config", tmp_path / "claims.yaml"))[0] == 0
+    status, _, errors = await server.command("replay", run.id)
+    assert status == 2 and "claims:handle is not loaded: give the --config that names it" in errors
+
+
+@pytest.mark.sqlite_only
+async def test_what_leaves_outside_a_step_is_noted_live_and_refused_in_a_replay(spawn, code):
+    agent = code("""
+        import time
+
+        def dawdle():
+            time.sleep(0.9)
+
+        async def handle(run):
+            if run.message == "block":
+                dawdle()
+            elif run.message == "program":
+                await (await asyncio.create_subprocess_exec("true")).wait()
+            else:
+                try:
+                    (await asyncio.open_connection("127.0.0.1", int(run.message)))[1].close()
+                except OSError:
+                    pass
+            return "done"
+    """)
+    server = await spawn(None, "--config", agent.file)
+    partner = await server.partner()
+    for message, note in ((str(server.port), "opened a socket"), ("program", "ran a program")):
+        run_id = (await partner.call("bot", message))["runId"]
+        assert f"the code of 'bot' {note} outside any step" in (await server.command("trace", run_id))[1]
+        status, out, _ = await server.command("replay", run_id, "--config", agent.file)
+        assert status == 1 and note in out
+    await partner.call("bot", "block")
+    assert re.search(r"blocked for 0.5 s, in dawdle \(.*agent_\d+\.py:\d+\)", server.log_file.read_text())
