@@ -88,7 +88,7 @@ CREATE TABLE approvals (
     PRIMARY KEY (run, request)
 ) WITHOUT ROWID;
 CREATE INDEX approvals_by_time ON approvals (at, run, request);
-CREATE INDEX approvals_by_app ON approvals (app, until);
+CREATE INDEX approvals_by_app ON approvals (app, at, run, request, until);
 
 -- The holds in force. That on a run has its conversation and turn, since it covers the earlier turns too.
 CREATE TABLE holds (hold TEXT, target TEXT, conversation TEXT, turn INTEGER, PRIMARY KEY (hold, target)) WITHOUT ROWID;

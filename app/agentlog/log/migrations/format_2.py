@@ -8,7 +8,7 @@ _BOTH = [
     "CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL",
     "CREATE INDEX successes_by_position ON successes (position)",
     "CREATE INDEX approvals_by_time ON approvals (at, run, request)",
-    "CREATE INDEX approvals_by_app ON approvals (app, until)",
+    "CREATE INDEX approvals_by_app ON approvals (app, at, run, request, until)",
     "CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN'",
     # The triggers have kept these two up to the last event. The follower fills `successes` from the first.
     "INSERT INTO reports SELECT 'tallies', coalesce(max(position), 0) FROM events",

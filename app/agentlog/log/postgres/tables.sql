@@ -71,7 +71,7 @@ CREATE TABLE approvals (
     PRIMARY KEY (run, request)
 );
 CREATE INDEX approvals_by_time ON approvals (at, run, request);
-CREATE INDEX approvals_by_app ON approvals (app, until);
+CREATE INDEX approvals_by_app ON approvals (app, at, run, request, until);
 
 CREATE TABLE holds (
     hold text COLLATE "C", target text COLLATE "C", conversation text COLLATE "C", turn bigint,
