@@ -8,8 +8,8 @@ from tests.hubs.support import DROP, calls
 from tests.people.support import bearer, guarded_desk, status_of, waiting
 from tests.support.admin import TOKENS, Admin
 
-# They change what the other requests need, and answer with nothing of a run.
-LAST = ("cancel", "erasures", "sign-out")
+# These go last, in this order, since they change what the other requests find.
+LAST = ("forks", "cancel", "erasures", "sign-out")
 # Some routes show runs only when they are asked in a certain way.
 QUERIES = ({}, {"q": "hush"}, {"subject": "customer"}, {"company": "acme"}, {"seq": "2"}, {"run": None})
 BODIES = (
@@ -63,21 +63,22 @@ async def test_every_route_that_shows_a_run_has_recorded_the_read(hub, model, se
     headers, form = await credentials(server, "ada-own-token")
     store, showing = server.runtime.store, set()
     routes = [route for route in server.server.routes if route.auth in ("team", "admin", "console")]
-    for route in sorted(routes, key=lambda route: (route.path.endswith(LAST), route.path.endswith("sign-out"))):
+    for route in sorted(routes, key=lambda route: [route.path.endswith(end) for end in reversed(LAST)]):
         for path, given in requests_for(route, ids, form):
             before = (await store.last("reads")).seq
             asked = server.http.request(
                 route.method, server.url + path, headers=headers, allow_redirects=False, **given
             )
             async with asked as response:
-                noted = {run for event in await store.read("reads", before) for run in event.envelope["run_ids"]}
-                text = await response.text()
-            for word, run_id in runs.items():
-                if word in text:
-                    assert run_id in noted, (route.method, path, given, word)
-                    showing.add(route.path)
+                text = b""
+                async for chunk in response.content.iter_any():  # a record that comes after its chunk is too late
+                    text += chunk
+                    noted = {run for event in await store.read("reads", before) for run in event.envelope["run_ids"]}
+                    for word in (word for word in runs if word.encode() in text):
+                        assert runs[word] in noted, (route.method, path, given, word)
+                        showing.add(route.path)
     expected = {"/run", "/runs", "/history", "/runs/{id}/events", "/admin/v1/approvals", "/console/runs/{id}/step"}
-    assert showing >= expected
+    assert showing >= expected | {"/admin/v1/export"}
     assert runs["hush-c"] in {
         run for read in await reads_by(server, "ada") if read["action"] == "fork" for run in read["run_ids"]
     }
