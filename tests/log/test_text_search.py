@@ -54,6 +54,7 @@ CASES = {
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(sqlite_index, "SPAN", 8)
+    monkeypatch.setattr(sqlite_index, "COMMON_RUNS", 1)
     monkeypatch.setattr(postgres_index, "_AMONG_RECENT", postgres_index._AMONG_RECENT.replace("2000", "3"))
     monkeypatch.setattr(content_search, "CANDIDATES", 2)
 

@@ -55,6 +55,10 @@ def tokens(text: str) -> set[str]:
     return found
 
 
+def is_seam(token: str) -> bool:
+    return "_" in token[1:3] and len(token) <= 5
+
+
 class Match(NamedTuple):
     """A phrase as it was written, in its context."""
 

@@ -11,10 +11,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import orjson
 
 from agentlog.log.contents import Contents
+from agentlog.log.phrases import is_seam
 from agentlog.log.store import Store
 from agentlog.log.text_index import COMMIT_TOKENS, ERASED, NAME, PAGE_RUNS, Documents, TextIndex
 
 SPAN = 65_536  # positions of runs in one table
+COMMON_RUNS = 1000  # of one table
 DRAFT = "words_draft"
 _OPTIONS = "tokens, content = '', columnsize = 0, detail = none, tokenize = \"ascii tokenchars '_'\""
 
@@ -27,7 +29,10 @@ class SqliteIndex(TextIndex):
         self._run_script = run_script
 
     async def runs_with(self, tokens: set[str], before: int) -> AsyncIterator[list[int]]:
-        for number in await self._tables():
+        tables = await self._tables()
+        if len(tables) > 1 and any(map(is_seam, tokens)):
+            tokens = tokens - await self._common_words(tables[1], tokens)
+        for number in tables:
             if number * SPAN < before and (runs := await self._matches(number, tokens, before)):
                 yield runs
 
@@ -57,6 +62,14 @@ class SqliteIndex(TextIndex):
         sql = f"SELECT json_group_array(rowid) FROM words_{number} WHERE words_{number} MATCH ? AND rowid < ?"
         ((runs,),) = await self._store.query(sql, " ".join(f'"{token}"' for token in tokens), before)
         return sorted(orjson.loads(runs), reverse=True)
+
+    async def _common_words(self, number: int, tokens: set[str]) -> set[str]:
+        """By one full table. FTS5 walks every match of every token, and a phrase's seams all but imply such words."""
+        words = [token for token in tokens if "_" not in token]
+        sql = f"""
+            SELECT value FROM json_each(?) WHERE {COMMON_RUNS} = (SELECT count(*) FROM (
+                SELECT 1 FROM words_{number} WHERE words_{number} MATCH '"' || value || '"' LIMIT {COMMON_RUNS}))"""
+        return {word for (word,) in await self._store.query(sql, orjson.dumps(words).decode())}
 
     async def _remake(self, number: int) -> None:
         """Searches use the old table until the new one is whole."""
