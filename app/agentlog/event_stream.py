@@ -14,7 +14,7 @@ class EventStreamParser:
     """Works on bytes, so that a character split between chunks stays whole, and U+2028 ends no line."""
 
     def __init__(self, max_event_bytes: int, on_stray: Callable[[bytes], None] | None = None) -> None:
-        """`on_stray` is given each line that is neither a known field nor a comment."""
+        """`on_stray` is given each line that is neither a known field nor a comment, and the name of an empty event."""
         self._max_event_bytes, self._on_stray = max_event_bytes, on_stray
         self._partial_line = bytearray()
         self._data: list[bytes] = []
@@ -44,6 +44,8 @@ class EventStreamParser:
                 continue
             if self._data:
                 events.append(ServerEvent(b"\n".join(self._data), self._id, self._name))
+            elif self._name and self._on_stray:
+                self._on_stray(self._name.encode())
             self._data, self._name, self._event_bytes = [], None, 0
         return events
 

@@ -206,6 +206,12 @@ def test_an_error_in_the_stream_is_a_failure_that_quotes_it(api, error):
     assert caught.value.retry
 
 
+@pytest.mark.parametrize("error", [b"event: error\n\n", {"detail": "out of memory"}, {"code": 1, "message": "no"}])
+def test_so_is_an_error_that_says_little(error):
+    with pytest.raises(CallFailed, match="reported an error"):
+        chat("Refund 1", error)
+
+
 def test_a_failed_response_is_classified_by_its_error():
     *_, last = EVENTS["responses"](Says("a"))
     for code, facts in {"context_length_exceeded": (True, False), "rate_limit_exceeded": (False, True)}.items():

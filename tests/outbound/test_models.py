@@ -17,7 +17,9 @@ USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
 def reply_to(http, model):
     async def reply(*script):
         model.script.append(script[0] if isinstance(script[0], web.Response) else list(script))
-        return await complete(http, f"{model.url}/chat/completions", {}, {"messages": []}, Decoder())
+        return await complete(
+            http, f"{model.url}/chat/completions", {}, {"messages": [{"role": "user", "content": "Hi"}]}, Decoder()
+        )
 
     return reply
 
@@ -105,6 +107,7 @@ async def test_only_failures_that_may_pass_are_worth_a_retry(reply_to, status, b
         (413, "", True, False),
         (429, "Request too large for gpt-6-luna in organization org-1 on tokens per min (TPM)", True, False),
         (429, "Rate limit reached", False, True),
+        (429, "Input tokens per minute exceeded", False, True),
         (429, "insufficient_quota: see https://example.com/error-code#token-limit", False, True),
         (429, "insufficient_quota: Allocated quota exceeded, please increase your quota limit.", False, True),
         (429, "insufficient_quota: You exceeded your current quota", False, False),

@@ -134,7 +134,7 @@ async def test_a_partner_sees_no_reasoning_in_progress_and_the_record_has_it(ser
     [
         {"code": 402, "message": "Add more credits"},
         {"code": "data_inspection_failed", "message": "Output data may contain inappropriate content."},
-        {"code": 403, "message": "Your input was flagged"},
+        {"code": 502, "message": "Your input was flagged"},
         {"type": "insufficient_quota"},
         {"type": "invalid_request_error", "message": "Output blocked"},
     ],

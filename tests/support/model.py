@@ -1,9 +1,11 @@
-"""An OpenAI-compatible server that does as it is told."""
+"""An OpenAI-compatible server that replies as it is told, however oddly, and refuses what every provider refuses."""
 
 import asyncio
 
 import orjson
 from aiohttp import web
+
+from tests.support.rules import Refusal, check_chat
 
 DONE = b"data: [DONE]\n\n"
 CUT = object()  # drops the connection
@@ -60,6 +62,10 @@ class Model:
         body = orjson.loads(await request.read())
         self.requests.append(body)
         self.headers.append(request.headers)
+        try:
+            check_chat(body)
+        except Refusal as refusal:
+            return web.json_response({"error": {"message": str(refusal)}}, status=400)
         reply = self.script.pop(0) if self.script else self.default
         reply = reply(body) if callable(reply) else reply
         if isinstance(reply, web.Response):

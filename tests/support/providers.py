@@ -14,6 +14,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter, ValidationError
 
+from tests.support.rules import Refusal, check_chat, check_closed, check_tool, check_turns, require
 from tests.support.streams import EVENTS, Says, chat_events, wire
 
 AGENTS = {
@@ -28,15 +29,6 @@ PROTOCOLS = ("chat", "responses", "anthropic")
 _adapter = cache(TypeAdapter)
 
 
-class Refusal(Exception):
-    pass
-
-
-def require(holds, rule):
-    if not holds:
-        raise Refusal(rule)
-
-
 def check_types(shape, body):
     """The packages' types validate lists lazily, and drop unknown keys, which the providers refuse."""
 
@@ -49,38 +41,6 @@ def check_types(shape, body):
         require(drained(_adapter(shape).validate_python(body)) == body, "unknown parameter")
     except ValidationError as error:
         raise Refusal(str(error)) from None
-
-
-def check_turns(turns):
-    """Each turn is a role, its texts, the ids of its calls and the ids of its results."""
-    require(turns[0][0] == "user" and turns[-1][0] != "assistant", "must begin with a user, and not end with a reply")
-    waiting, used = [], set()
-    for role, texts, calls, results in turns:
-        require(all(text.strip() for text in texts) and (texts or calls or results), "content must not be blank")
-        require(set(results) <= set(waiting) and len(set(results)) == len(results), "a result must follow its call")
-        waiting = [call for call in waiting if call not in results]
-        require(role in ("tool", "call") or not waiting, "every call must have its result next")
-        for call in calls:
-            require(call and call not in used, "ids of calls must be unique")
-            used.add(call)
-        waiting += calls
-    require(not waiting, "every call must have its result")
-
-
-def check_tool(name, schema):
-    require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), "invalid name of a tool")
-    require(schema.get("type") == "object" and "properties" in schema, "a tool's schema must be an object")
-    require(not schema.keys() & {"anyOf", "oneOf", "allOf", "enum", "not"}, "no combinators at the top level")
-
-
-def check_closed(schema, all_required):
-    require(not schema.keys() & {"oneOf", "not", "minimum", "maxLength"}, "unsupported keyword")
-    if schema.get("type") == "object":
-        require(schema.get("additionalProperties") is False, "additionalProperties must be false")
-        require(not all_required or set(schema.get("required", ())) == set(schema["properties"]), "all are required")
-    for inner in (*schema.get("properties", {}).values(), *schema.get("$defs", {}).values(), schema.get("items")):
-        if inner:
-            check_closed(inner, all_required)
 
 
 class Providers:
@@ -120,7 +80,7 @@ class Providers:
 
     def _check_chat_completions(self, body, headers):
         require(headers.get("Authorization", "").startswith("Bearer ") or "api-key" in headers, "no key")
-        model, plain, turns = body["model"], orjson.loads(orjson.dumps(body)), []
+        model, plain = body["model"], orjson.loads(orjson.dumps(body))
         for message in plain["messages"]:
             calls = message.get("tool_calls", [])
             said = calls and self._said.get((model, calls[0]["id"]))
@@ -133,16 +93,8 @@ class Providers:
             if calls and model.startswith("gemini"):
                 signature = calls[0].pop("extra_content", {}).get("google", {}).get("thought_signature")
                 require(signature == (said.signature if said else "skip_thought_signature_validator"), "no signature")
-            for call in calls:
-                require(len(call["id"]) <= 40 and isinstance(orjson.loads(call["function"]["arguments"]), dict), "call")
-            texts = [] if message["content"] is None else [message["content"]]
-            results = [message["tool_call_id"]] if message["role"] == "tool" else []
-            if message["role"] != "system":
-                turns.append((message["role"], texts, [call["id"] for call in calls], results))
         check_types(CompletionCreateParamsStreaming, plain)
-        check_turns(turns)
-        for tool in body.get("tools", ()):
-            check_tool(tool["function"]["name"], tool["function"]["parameters"])
+        check_chat(body)
         require(not {"max_tokens", "max_completion_tokens"} <= body.keys(), "two limits")
         if model.startswith("gpt"):
             require("max_tokens" not in body, "use max_completion_tokens")

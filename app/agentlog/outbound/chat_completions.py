@@ -16,6 +16,7 @@ from agentlog.outbound.schemas import openai_format, tool_schema
 # Gateways pass these models' demands on, so they are known by the model's name as well as by the address.
 _WANTS_REASONING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
 _WANTS_SIGNATURE = re.compile(r"gemini|generativelanguage", re.IGNORECASE)
+_ERROR_FIELDS = ("message", "detail", "msg", "error_code", "error_msg", "error_type")  # in a chunk with no choices
 _NO_REASONING = {"reasoning_content": "(not kept)"}
 _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -173,6 +174,8 @@ class Decoder(decoding.Decoder):
     def _event(self, event: Json) -> None:
         if usage := event.get("usage"):
             self._usage(usage)
+        elif not event.get("choices") and any(map(event.get, _ERROR_FIELDS)):
+            raise reported(event)
         for choice in (event.get("choices") or ())[:1]:
             if choice.get("index"):  # only the first of several alternatives is the answer
                 continue

@@ -10,8 +10,8 @@ _TOO_LONG = re.compile(
     r"context[_ ](length|window|size|limit)|maximum (prompt|model|input) length|(prompt|input) (is )?too long"
     r"|input (token count|tokens?|length).{0,40} exceed|range of input length|exceeded model token limit"
     r"|prompt exceeds max length|reduce the length of the messages|request_too_large"
-    r"|request too large for .{0,200}per min"  # more than a whole minute's tokens: no wait lets it through
 )
+_OVER_A_MINUTES_TOKENS = re.compile(r"request too large for .{0,200}per min")  # no wait lets it through
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance|credits?)|billing[_ ](hard_limit|error|not_active)|credit[_ ]balance|arrearage"
     r"|exceeded_current_quota|spend(ing)?[_ ]limit|余额不足"
@@ -19,17 +19,18 @@ _NO_CREDIT = re.compile(
 # DashScope gives its limit of tokens a minute the code and the words that OpenAI gives an empty account.
 _PASSING_QUOTA = re.compile(r"allocated quota exceeded|throttling\.|#token-limit")
 _RATE_LIMIT = re.compile(r"rate[_ ]?limit|too many requests|resource_exhausted|limit_requests")
-_REJECTED = re.compile(
-    r"content[_ ](filter|policy|management|exists risk)|moderation|data_?inspection_?failed|inappropriate content"
-    r"|invalid_(request|prompt)|(authentication|permission|not_found)_error|_policy"
+_MODERATED = re.compile(
+    r"content[_ ](filter|policy|management|exists risk)|moderation|data_?inspection_?failed|flagged|policy_violation"
+    r"|(inappropriate|unsafe|sensitive|prohibited)[_ ]content|敏感内容"
 )
+_REJECTED = re.compile(r"invalid_(request|prompt)|(authentication|permission|not_found)_error|_policy")
 _UNKNOWN_STATUS = 500  # an error of no known kind may pass
 
 
 def classified(detail: str, text: str, status: int, wait: float | None = None) -> CallFailed:
     """`text` is the provider's own, and `detail` is what the trace will say."""
     text = text.lower()
-    if status == 413 or _TOO_LONG.search(text):
+    if status == 413 or (_OVER_A_MINUTES_TOKENS if status == 429 else _TOO_LONG).search(text):
         return CallFailed(detail, too_long=True)
     if status == 429:
         passes = bool(_PASSING_QUOTA.search(text)) or not _NO_CREDIT.search(text)
@@ -44,6 +45,8 @@ def reported(error: object) -> CallFailed:
 
 
 def _implied_status(error: object, text: str) -> int:
+    if _MODERATED.search(text):  # whatever code it has
+        return 400
     if isinstance(error, dict):
         for name in ("code", "status", "status_code", "http_status"):
             if re.fullmatch(r"[45][0-9][0-9]", str(error.get(name))):

@@ -34,7 +34,7 @@ def encode(request: ModelRequest, agent: ModelAgent) -> Json:
         "tools": [_tool(tool) for tool in request.tools] or None,
         "stream": True,
         "store": False,
-        "include": ["reasoning.encrypted_content"] if request.tools else None,
+        "include": ["reasoning.encrypted_content"] if request.tools or request.output_schema else None,
         "temperature": request.temperature,
         "reasoning": {"effort": "none"} if wants_no_reasoning else None,
         "max_output_tokens": max(limit, _LEAST_TOKENS) if limit and agent.is_openai_model else limit,
