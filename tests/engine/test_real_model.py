@@ -25,6 +25,14 @@ async def test_a_real_models_cut_answer_is_no_success(serve, api):
     assert (result["errorCode"], bool(result["partialAnswer"])) == ("ANSWER_INCOMPLETE", True)
 
 
+async def test_a_real_models_answer_fits_its_schema_or_is_none(serve, api):
+    schema = {"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris", "Rome"]}}}
+    server = await serve(real(api, max_tokens=60, output_schema=schema | {"required": ["city"]}))
+    result = await (await server.partner()).call("real", "What is the capital of France?")
+    print((await server.command("trace", result["runId"]))[1])
+    assert result.get("isError") or result["output"]["city"] in ("Paris", "Rome")
+
+
 async def test_a_real_model_holds_a_streamed_conversation(serve, api):
     server = await serve(real(api, max_tokens=300))
     results, heard, more = [], [], {}

@@ -15,6 +15,7 @@ _CALL_MARKUP = (
     "<seed:tool_call>", "<|tool_call", "<|python_tag|>", "<｜tool▁call", "<｜DSML｜", "<｜｜DSML｜", "[TOOL_CALLS]",
 )  # fmt: skip
 _OPENINGS = (*_REASONING, *_CALL_MARKUP)
+_FIRST_CHARS = frozenset(("", *(tag[0] for tag in _OPENINGS)))
 _TAG_CHARS = max(map(len, _OPENINGS))
 _SPACE = re.compile(r"\s*")
 _MOST_SPACE = 1000  # that is kept before an answer; some models write nothing else until they are stopped
@@ -36,6 +37,9 @@ class ReasoningFilter:
     def feed(self, fragment: str) -> tuple[str, str]:
         """What is now known to be answer, and what to be reasoning."""
         if self._decided:
+            return fragment, ""
+        if not (self._held or self._closing or fragment[:1] in _FIRST_CHARS or fragment[0].isspace()):
+            self._decided = True  # as nearly every reply is, by its first character
             return fragment, ""
         text, at = self._held + fragment, 0
         reasoning: list[str] = []
