@@ -18,7 +18,11 @@ def reply_to(http, model):
     async def reply(*script):
         model.script.append(script[0] if isinstance(script[0], web.Response) else list(script))
         return await complete(
-            http, f"{model.url}/chat/completions", {}, {"messages": [{"role": "user", "content": "Hi"}]}, Decoder()
+            http,
+            f"{model.url}/chat/completions",
+            {},
+            {"stream": True, "messages": [{"role": "user", "content": "Hi"}]},
+            Decoder(),
         )
 
     return reply
