@@ -207,7 +207,7 @@ class Person(Definition):
     """Someone who acts under their own name, with a token of their own."""
 
     name: Name
-    id: Name = ""  # always the name, which is what the record shows
+    id: str = ""  # always the name, which is what the record shows
     role: Annotated[Literal["readonly", "user", "operator", "admin"], AnyCase]
     token: Secret | None = None
     token_env: Variable | None = None
