@@ -14,7 +14,6 @@ from agentlog.log import migrations
 from agentlog.log.event import DAY
 from agentlog.log.location import Location
 from agentlog.log.migrations import FORMAT_VERSION
-from agentlog.log.postgres.connections import SETTINGS
 from agentlog.log.runs import unfinished_runs
 from agentlog.log.waits import due_waits
 from tests.audit.support import cli
@@ -68,7 +67,7 @@ async def old(location, monkeypatch):
 @asynccontextmanager
 async def released_connection(location):
     """As a node of the release with format 1 connects."""
-    connection = await asyncpg.connect(location.database_url, server_settings=SETTINGS)
+    connection = await asyncpg.connect(location.database_url, server_settings={"search_path": "agentlog"})
     try:
         yield connection
     finally:
