@@ -1,5 +1,6 @@
--- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets` is derived from it, and
--- `agentlog rebuild` makes it again. Triggers keep `runs`, `quotas`, `sessions` and `approvals` in the commit,
+-- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets`, `notices` and `marks` is
+-- derived from it, and `agentlog rebuild` makes it again.
+-- Triggers keep `runs`, `quotas`, `sessions` and `approvals` in the commit,
 -- since the engine depends on them. The follower keeps the reports afterwards: see app/agentlog/log/reports.py.
 -- Times are microseconds since 1970, UTC. The event types are in app/agentlog/log/events/.
 
@@ -36,6 +37,14 @@ BEGIN SELECT RAISE(ABORT, 'events never change'); END;
 
 -- Provider keys and hub tokens, encrypted under the master key.
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+
+-- Notices that are still owed, by the position of their event. `receiver` is an app's id, or a name with a colon.
+CREATE TABLE notices (
+    position INTEGER PRIMARY KEY, receiver TEXT NOT NULL, attempts INTEGER NOT NULL, due INTEGER NOT NULL);
+CREATE INDEX notices_by_receiver ON notices (receiver, due, position);
+
+-- How far notices and exported traces have come, and their leases and holds: see app/agentlog/log/marks.py.
+CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 
 -- One row per run. To find one by id, go through its first event: `events` is the index.
 CREATE TABLE runs (

@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("AGENTLOG_", "DS_", "OPENAI_", "DEEPSEEK_", "ANTHROPIC_")):
+        if name.startswith(("AGENTLOG_", "OTEL_", "DS_", "OPENAI_", "DEEPSEEK_", "ANTHROPIC_")):
             monkeypatch.delenv(name)
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)

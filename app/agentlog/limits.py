@@ -92,6 +92,12 @@ PUBLISH_CHECK_SECONDS = 10
 TICKET_SECONDS = 1800
 NOTICE_SECONDS = 10
 NOTICE_WAITS = (15, 60, 300, 1800, 7200, 18000, 36000)  # seconds from each attempt to the next
+NOTICE_HOLD_SECONDS = 86400
+NOTICES_AT_ONCE = 32
+
+# Exported traces
+SPANS_AT_ONCE = 128
+SPAN_TEXT_CHARS = 8 * KIB
 
 # People
 WAITING_APPROVALS = 10_000  # of one app, unless it has a limit of its own

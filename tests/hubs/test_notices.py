@@ -20,6 +20,7 @@ SECRET = "whsec_" + base64.b64encode(b"twenty-four bytes of key").decode()
 @pytest.fixture
 async def receiver(aiohttp_raw_server, monkeypatch):
     monkeypatch.setattr("agentlog.hubs.access.UPKEEP_SECONDS", 0.02)
+    monkeypatch.setattr("agentlog.runtime.notices.sender.ROUND_SECONDS", 0.02)
     receiver = SimpleNamespace(heard=asyncio.Queue(), statuses=[])
 
     async def receive(request):
@@ -37,6 +38,10 @@ async def notice(receiver, secret=SECRET):
     assert headers["webhook-signature"] == f"v1,{base64.b64encode(signature).decode()}"
     assert abs(int(headers["webhook-timestamp"]) - time.time()) < 60
     return headers["webhook-id"], orjson.loads(body)
+
+
+async def owes_nothing(server):
+    return not await server.runtime.store.query("SELECT * FROM notices")
 
 
 async def authorized(serve, shop, model, **app):
@@ -59,7 +64,7 @@ async def test_each_change_of_status_is_one_signed_notice(serve, shop, model, re
         ("authorization.changed", "MISSING", "revoked"),
     ]
     assert notices[0]["data"].keys() == {"appId", "mcpHubId", "status", "reason", "expiresAt"}
-    await until(lambda: not server.engine.catalog.grants.owed)
+    await until(lambda: owes_nothing(server))
     assert receiver.heard.empty()
 
 
@@ -67,11 +72,12 @@ async def test_a_notice_is_tried_again_after_a_restart_and_at_last_given_up(serv
     monkeypatch.setattr(limits, "NOTICE_WAITS", (1.5, 0))
     receiver.statuses += [500, 302, 500]
     server = await authorized(serve, shop, model, callback_url=receiver.url)
-    secret = server.engine.hubs.default_callback_secret(server.engine.catalog.apps["acme-server"])
+    secret = server.runtime.notices.receivers.default_secret(server.engine.catalog.apps["acme-server"])
     first = await notice(receiver, secret)
     await server.restart()
     assert [await notice(receiver, secret) for _ in range(2)] == [first, first]
-    assert not server.engine.catalog.grants.owed
+    await until(lambda: owes_nothing(server))
+    assert receiver.heard.empty()
 
 
 async def test_a_callback_given_over_http_passes_the_guard(serve, shop, model, receiver, caplog):

@@ -5,9 +5,9 @@ import ipaddress
 import os
 import pathlib
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 from yarl import URL
 
 from agentlog import limits
@@ -15,7 +15,7 @@ from agentlog.catalog.agents import Agent, ModelAgent, PythonAgent
 from agentlog.catalog.credentials import credential_problems, weakness
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
-from agentlog.catalog.fields import Definition, WebAddress, variables_of
+from agentlog.catalog.fields import Definition, Variable, WebAddress, variables_of
 from agentlog.catalog.functions import load_function, tool_shape
 from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
@@ -59,6 +59,15 @@ class Server(Definition):
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
     text_memory_mb: Annotated[float, Field(ge=1, le=1_000_000)] = 128
     approval_seconds: Annotated[float, Field(gt=0, le=limits.APPROVAL_SECONDS)] = 86400
+    approvals_url: WebAddress | None = None
+    checkpoints_url: WebAddress | None = None
+    notice_secret_env: Variable | None = None  # signs the notices to those two
+
+    @model_validator(mode="after")
+    def _can_sign_notices(self) -> Self:
+        if (self.approvals_url or self.checkpoints_url) and not self.notice_secret_env:
+            raise ValueError("approvals_url and checkpoints_url need notice_secret_env")
+        return self
 
     @property
     def path_prefix(self) -> str:
@@ -86,6 +95,8 @@ class Config(Definition):
 
     def unset_variables(self) -> Iterator[str]:
         """A warning for each secret that the environment should hold and does not."""
+        if (signing := self.server.notice_secret_env) and not os.environ.get(signing, "").strip():
+            yield f"{signing} is not set, and the operator's notices need it"
         agents = [backend for agent in self.agents for backend in agent.answerers]
         for entry in (*agents, *self.hubs, *self.apps, *self.people):
             wanted = variables_of(entry)

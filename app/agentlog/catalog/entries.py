@@ -199,6 +199,7 @@ class App(Definition):
     callback_url: WebAddress | None = None
     callback_secret: Secret | None = None
     callback_secret_env: Variable | None = None
+    notify_runs: bool = False  # its callback also hears when a run ends or waits
     enabled: bool = True
     trusted: bool = False  # set by the catalog: the address came from the config file
 

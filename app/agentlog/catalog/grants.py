@@ -1,18 +1,13 @@
-"""Each app's grants at OAuth hubs, and the notices of their changes that are still owed."""
+"""Each app's grants at OAuth hubs."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from agentlog import limits
-from agentlog.catalog.entries import App
-from agentlog.log.event import SECOND, AnyEvent, Event, now
+from agentlog.log.event import AnyEvent, Event, now
 from agentlog.log.events.catalog import ENTRY_CHANGED
 from agentlog.log.events.hubs import (
     CREDENTIALS_ACCEPTED,
     CREDENTIALS_REJECTED,
     GRANT_CHANGED,
-    NOTICE_ATTEMPTED,
-    NOTICE_DELIVERED,
     GrantChange,
     GrantTerms,
     Status,
@@ -37,23 +32,14 @@ class Grant:
         return "REAUTH_REQUIRED" if expired else self.recorded
 
 
-@dataclass(slots=True)
-class Notice:
-    change: Event[GrantChange, GrantTerms]
-    attempts: int = 0
-    due: int = 0
-
-
 def _changes_credentials(event: AnyEvent) -> bool:
     is_of_hub = ENTRY_CHANGED.matches(event) and event.envelope["kind"] == "hubs"
     return is_of_hub and not event.payload["fields"].keys().isdisjoint(("url", "auth", "token", "headers"))
 
 
 class Grants:
-    def __init__(self, apps: Mapping[str, App]) -> None:
-        self._apps = apps
+    def __init__(self) -> None:
         self.all: dict[tuple[str, str], Grant] = {}  # by app and hub
-        self.owed: dict[int, Notice] = {}  # by the `seq` of the change
         self.rejected: dict[str, int] = {}  # when each hub that refuses its own token or headers began to
 
     def get(self, app_id: str, hub_id: str) -> Grant:
@@ -66,15 +52,6 @@ class Grants:
             self.rejected[event.envelope["id"]] = event.at
         elif event.type == CREDENTIALS_ACCEPTED.name or _changes_credentials(event):
             self.rejected.pop(event.envelope["id"], None)
-        elif event.type == NOTICE_DELIVERED.name:
-            self.owed.pop(event.envelope["notice"], None)
-        elif event.type == NOTICE_ATTEMPTED.name and event.envelope["notice"] in self.owed:
-            notice = self.owed[event.envelope["notice"]]
-            if notice.attempts < len(limits.NOTICE_WAITS):
-                notice.due = event.at + int(limits.NOTICE_WAITS[notice.attempts] * SECOND)
-                notice.attempts += 1
-            else:
-                del self.owed[notice.change.seq]
 
     def hub_moved(self, hub_id: str) -> None:
         for key, grant in self.all.items():
@@ -88,5 +65,3 @@ class Grants:
         self.all[change["id"], change["hub"]] = Grant(
             change["status"], terms["token"], change.get("expires_at"), tuple(terms["scopes"]), generation
         )
-        if self._apps[change["id"]].callback_url:
-            self.owed[event.seq] = Notice(event)

@@ -47,7 +47,7 @@ class Offer:
 
 
 def _may_change_offers(event: AnyEvent) -> bool:
-    """Events about an app are its settings, grants and notices. None moves it to another company."""
+    """Events about an app are its settings and grants. None moves it to another company."""
     return event.envelope.get("kind") != "apps" and event.type not in (CONFIG_APPLIED.name, TOOLS_PINNED.name)
 
 
@@ -70,7 +70,7 @@ class CatalogState:
         self.people: dict[str, Person] = self.entries["people"]
         self.old_secrets: dict[str, tuple[str, int]] = {}  # by app: the replaced secret's digest, and when it dies
         self.published: dict[str, SkillVersion] = {}
-        self.pins, self.grants = Pins(), Grants(self.apps)
+        self.pins, self.grants = Pins(), Grants()
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
         self.overrides = Overrides()
         self.retention_days: float | None = None

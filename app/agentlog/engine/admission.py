@@ -32,6 +32,7 @@ from agentlog.log.runs import last_turn, unfinished_turns
 from agentlog.log.store import Store
 from agentlog.log.subjects import settle_about
 from agentlog.projections.record import Record
+from agentlog.tracing import caller_trace
 
 MakeJournal = Callable[[Record, Appender, Budget, Permission], LiveJournal]
 
@@ -158,6 +159,8 @@ class Admissions:
             given["subject"] = about.subject
         if about.labels:
             given["labels"] = about.labels
+        if traceparent := caller_trace.get():
+            given["traceparent"] = traceparent
         if submission.turns:
             given["turns"] = submission.turns
         if submission.fork:

@@ -8,7 +8,7 @@ The policy of this package:
 - What a hub sends is read liberally, but only proof that nothing ran lets a write be sent again.
 - A run pins the shapes of its tools, but permission is live: grants, drift and skills are checked just before a call.
 - Nothing here sends a call twice. A failure says whether the hub may have acted, and the journal decides on a retry.
-- Grants, pins and notices are events of the catalog, so every node sees them and a restart loses none.
+- Grants and pins are events of the catalog, so every node sees them and a restart loses none.
 
 `access` is the entry point for handlers, and `dispatch` for the tool loop. The MCP SDK and jsonschema are slow to
 import, so only `session`, `oauth`, `schemas` and the transports import them. A server imports those before it listens

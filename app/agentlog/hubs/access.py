@@ -18,7 +18,7 @@ from agentlog.hubs import load_sdk
 from agentlog.hubs.authorization import Authorization
 from agentlog.hubs.client import HubClient
 from agentlog.hubs.dispatch import Dispatcher
-from agentlog.hubs.grants import HubGrants, Notices
+from agentlog.hubs.grants import HubGrants
 from agentlog.hubs.pins import Pinner, not_listed
 from agentlog.log.event import SECOND, iso, now
 from agentlog.log.events import Json
@@ -38,11 +38,9 @@ class HubAccess:
         self.grants = HubGrants(catalog)
         self.authorization = Authorization(catalog, self.grants, http, public_url)
         self._pinner = Pinner(catalog, self.grants, self.client)
-        self._notices = Notices(catalog, http)
         self.dispatcher = Dispatcher(catalog, self.grants, self._pinner, self.client)
         self.revoke = self.grants.revoke
         self.redirect_uri = self.authorization.redirect_uri
-        self.default_callback_secret = self._notices.default_secret
         self._pin_attempts: dict[tuple[str, int, HubView], float] = {}  # when each missing pin was last tried
         self._retried_at: dict[str, int] = {}  # when each hub's rejected credentials were last tried
         self._catalog_changed = asyncio.Event()
@@ -141,8 +139,8 @@ class HubAccess:
             await load_sdk()
 
     async def keep_up(self) -> None:
-        """The upkeep job, which runs until it is cancelled: pins, idle sessions, lapsed grants and notices."""
-        # Requests to hubs and apps run beside the loop, so that a slow one delays no other.
+        """The upkeep job, which runs until it is cancelled: pins, idle sessions and lapsed grants."""
+        # Requests to hubs run beside the loop, so that a slow one delays no other.
         requests = Background()
         try:
             while True:
@@ -157,8 +155,6 @@ class HubAccess:
                 await self.client.close_idle()
                 with suppress(Unavailable):  # the store is down, and the next round tries again
                     await self.grants.record_lapses()
-                    for notice in await self._notices.claim_due():
-                        requests.spawn(self._notices.send(notice))
         finally:
             await requests.close()
 

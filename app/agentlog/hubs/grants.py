@@ -1,4 +1,4 @@
-"""Which app may reach which hub with what token, every change to that, and the notices that tell apps of a change."""
+"""Which app may reach which hub with what token, and every change to that."""
 
 import asyncio
 import logging
@@ -8,31 +8,22 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-import orjson
-
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
-from agentlog.catalog.entries import App, Hub
-from agentlog.catalog.fields import origin
-from agentlog.catalog.grants import Grant, Notice
-from agentlog.log.event import iso, now
+from agentlog.catalog.entries import Hub
+from agentlog.catalog.grants import Grant
 from agentlog.log.events.catalog import Entry
 from agentlog.log.events.hubs import (
     CREDENTIALS_ACCEPTED,
     CREDENTIALS_REJECTED,
     GRANT_CHANGED,
-    NOTICE_ATTEMPTED,
-    NOTICE_DELIVERED,
     GrantChange,
     GrantTerms,
-    OfNotice,
     Reason,
     Status,
 )
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.headers import open_headers
-from agentlog.outbound.http import Http
-from agentlog.outbound.webhooks import as_secret, send_notice
 from agentlog.redaction import conceal
 
 logger = logging.getLogger(__name__)
@@ -212,55 +203,5 @@ class HubGrants:
             await self._catalog.vault.drop(name)
 
 
-class Notices:
-    """Webhooks that tell an app of a changed grant. An attempt is claimed on the record first, so one node makes it."""
-
-    def __init__(self, catalog: Catalog, http: Http) -> None:
-        self._catalog, self._http = catalog, http
-
-    def default_secret(self, app: App) -> str:
-        return as_secret(self._catalog.keys.derive_lasting(f"notices {app.id} {origin(app.callback_url)}"))
-
-    async def claim_due(self) -> list[Notice]:
-        """Record an attempt at each notice that is due. The caller is to `send` them."""
-
-        def claim(draft: Draft) -> list[Notice]:
-            due = self._due()
-            for notice in due:
-                draft.add(NOTICE_ATTEMPTED, _notice_envelope(notice), {})
-            return due
-
-        return await self._catalog.change(ACTOR, claim) if self._due() else []
-
-    async def send(self, notice: Notice) -> None:
-        event, change, catalog = notice.change, notice.change.envelope, self._catalog
-        app, expires_at = catalog.apps[change["id"]], change.get("expires_at")
-        data = {
-            "appId": app.id,
-            "mcpHubId": change["hub"],
-            "status": change["status"],
-            "reason": change["reason"],
-            "expiresAt": None if expires_at is None else iso(expires_at),
-        }
-        body = orjson.dumps({"type": "authorization.changed", "timestamp": iso(event.at), "data": data})
-        secret = await catalog.vault.get(app.callback_secret) if app.callback_secret else self.default_secret(app)
-        try:
-            if not (app.callback_url and secret):
-                raise CallFailed("its callback has been withdrawn")
-            session = self._http.session(app.trusted)
-            await send_notice(session, app.callback_url, secret, f"msg_{event.hash.hex()[:32]}", body)
-        except CallFailed as error:
-            logger.warning("a notice did not reach app %s: %s", app.id, error)
-        else:
-            await catalog.change(ACTOR, lambda draft: draft.add(NOTICE_DELIVERED, _notice_envelope(notice), {}))
-
-    def _due(self) -> list[Notice]:
-        return [notice for notice in self._catalog.grants.owed.values() if notice.due <= now()]
-
-
 def _vault_holder(app_id: str, hub_id: str) -> str:
     return f"grant/{app_id}/{hub_id}"
-
-
-def _notice_envelope(notice: Notice) -> OfNotice:
-    return OfNotice(actor=ACTOR, kind="apps", id=notice.change.envelope["id"], notice=notice.change.seq)

@@ -8,7 +8,7 @@ from agentlog.log.event import Row
 from agentlog.log.events.audit import KEYS
 from agentlog.log.evidence import last_position
 from agentlog.log.reports import REPORTS
-from agentlog.log.store import Store
+from agentlog.log.store import PAGE, Rows, Store
 
 STATEMENT_BYTES = 16 * MIB
 
@@ -24,15 +24,15 @@ async def copy_log(source: Store, target: Store, on_progress: Callable[[int], ob
         await target.scan(position - 1, position)
     ):
         raise UserError("the destination holds part of a different log")
+    for table in ("marks", "notices"):  # before the events and in this order, so that all they refer to is copied
+        await _copy_table(source, target, table)
     incomplete = True
     while incomplete:
         incomplete, end = False, await source.settled()
         await _copy_secrets(source, target)
         while page := await source.scan(position, end):
             for rows in _by_size(page):
-                marks = ", ".join([f"({', '.join('?' * len(Row._fields))})"] * len(rows))
-                values = [value for row in rows for value in row]
-                await target.execute(f"INSERT INTO events ({', '.join(Row._fields)}) VALUES {marks}", *values)
+                await _insert(target, f"events ({', '.join(Row._fields)})", rows)
             incomplete |= any(row.payload is None for row in page)
             position = page[-1].position
             on_progress(position)
@@ -48,6 +48,18 @@ async def _copy_secrets(source: Store, target: Store) -> None:
         await target.execute("DELETE FROM secrets WHERE name = ?", name)
     for name, value in secrets - present:
         await target.execute("INSERT INTO secrets VALUES (?, ?)", name, value)
+
+
+async def _copy_table(source: Store, target: Store, table: str) -> None:
+    rows = await source.query(f"SELECT * FROM {table}") if source.format > 1 else []
+    await target.execute(f"DELETE FROM {table}")
+    for start in range(0, len(rows), PAGE):
+        await _insert(target, table, rows[start : start + PAGE])
+
+
+async def _insert(target: Store, into: str, rows: Rows) -> None:
+    marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+    await target.execute(f"INSERT INTO {into} VALUES {marks}", *(value for row in rows for value in row))
 
 
 def _identity(rows: list[Row]) -> list[bytes]:

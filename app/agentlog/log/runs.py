@@ -107,6 +107,12 @@ async def unfinished_runs(store: Store) -> list[RunRow]:
     return [RunRow(*row) for row in await store.query(f"{SELECT_RUNS} WHERE {UNFINISHED}")]
 
 
+async def ended_between(store: Store, after: int, until: int) -> list[str]:
+    """The ids of the runs whose ends are in a range of positions."""
+    sql = "SELECT stream FROM events WHERE position > ? AND position <= ? AND type = 'run.ended' ORDER BY position"
+    return [run_id for (run_id,) in await store.query(sql, after, until)]
+
+
 async def halts(store: Store, run_id: str, after: int) -> list[AnyEvent]:
     """The run's pauses and its end after this `seq`, without their payloads, however long the run has talked."""
     select = SELECT_ROWS.replace("payload", "NULL")

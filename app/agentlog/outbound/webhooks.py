@@ -8,8 +8,17 @@ import aiohttp
 
 from agentlog import limits
 from agentlog.outbound.calls import CallFailed
+from agentlog.outbound.models import retry_after
 
 PREFIX = "whsec_"
+
+
+class Declined(CallFailed):
+    """The receiver answered, and not with 2xx."""
+
+    def __init__(self, status: int, wait: float | None) -> None:
+        super().__init__(f"it answered HTTP {status}")
+        self.status, self.wait = status, wait
 
 
 def as_secret(key: bytes) -> str:
@@ -21,7 +30,7 @@ def _key(secret: str) -> bytes:
     try:
         return base64.b64decode(secret.removeprefix(PREFIX) + "==") if secret.startswith(PREFIX) else secret.encode()
     except ValueError:
-        raise CallFailed(f"the callback_secret begins with {PREFIX}, and the rest is not Base64") from None
+        raise CallFailed(f"the secret begins with {PREFIX}, and the rest is not Base64") from None
 
 
 async def send_notice(session: aiohttp.ClientSession, url: str, secret: str, notice_id: str, body: bytes) -> None:
@@ -38,6 +47,6 @@ async def send_notice(session: aiohttp.ClientSession, url: str, secret: str, not
     try:
         async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=timeout) as response:
             if not 200 <= response.status < 300:
-                raise CallFailed(f"it answered HTTP {response.status}")
+                raise Declined(response.status, retry_after(response.headers.get("Retry-After", "")))
     except (aiohttp.ClientError, TimeoutError) as error:
         raise CallFailed(f"the connection failed: {type(error).__name__}") from None

@@ -7,6 +7,7 @@ from agentlog.audit import checkpoints
 from agentlog.background import Job, every
 from agentlog.engine.python.watchdog import name_blockers
 from agentlog.engine.team.history import follow_erasures
+from agentlog.runtime.telemetry import job as telemetry
 
 if TYPE_CHECKING:
     from agentlog.runtime.runtime import Runtime
@@ -30,6 +31,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "waits": every(WAITS_SECONDS, engine.waits.end_due),
         "relayed decisions": engine.decisions.hear_relays,
         "hub upkeep": runtime.hubs.keep_up,
+        "notices": runtime.notices.keep_sending,
         "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
         "closed sessions": every(CLOSED_SESSIONS_SECONDS, runtime.teams.sessions.tidy_closed),
         "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_new_events, runtime.store, runtime.signer)),
@@ -41,6 +43,8 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "erasure from the cache": engine.forget_erased,
         "erasure from history files": partial(follow_erasures, engine),
     }
+    if telemetry.is_configured():
+        jobs["traces"] = partial(telemetry.keep_exporting, runtime.store, runtime.location)
     if runtime.history:
         jobs["history file"] = runtime.history.keep_file_current
     return jobs

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # The keys of `server` that are read each time they are used. Any other is built into something at the start.
 RELOADED = {"allowed_origins", "retention_days", "sse_retry_seconds", "heartbeat_seconds", "drain_seconds"}
+RELOADED |= {"approvals_url", "checkpoints_url", "notice_secret_env"}
 
 
 async def reload_config(runtime: Runtime, file: Path | None) -> None:

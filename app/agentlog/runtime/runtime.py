@@ -22,6 +22,7 @@ from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
 from agentlog.runtime.definitions import Purpose, configure
 from agentlog.runtime.jobs import common_jobs, server_jobs
+from agentlog.runtime.notices.sender import Notices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,7 @@ class Runtime:
         self.submit = engine.admissions.submit  # a partner's call; not wrapped, because every call takes this path
         self.on_run_end, self.capacity = engine.driver.on_end, engine.capacity
         self.reads = Reads(self.store)
+        self.notices = Notices(self.catalog, engine.http, lambda: self.config.server)
         self.serving = False
         engine.waits.fork_journal = partial(journal_after_wait, self.store)
 

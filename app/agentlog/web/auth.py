@@ -8,6 +8,7 @@ from aiohttp import web
 
 from agentlog.catalog.problems import Invalid
 from agentlog.errors import Code, NotDecided, Refused, Unavailable
+from agentlog.tracing import note_traceparent
 from agentlog.web.guessing import TOKENS
 from agentlog.web.mcp.auth import PartnerAuth
 from agentlog.web.service import Route, Service
@@ -34,6 +35,7 @@ class Auth:
             return self._partner.guard(route)
 
         async def handle(request: web.Request) -> web.StreamResponse:
+            note_traceparent(request.headers.get("traceparent"))
             try:
                 if route.auth in ("public", "console"):
                     return await route.handler(request)

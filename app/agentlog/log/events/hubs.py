@@ -45,6 +45,7 @@ GRANT_CHANGED = EventType[GrantChange, GrantTerms]("grant.changed")
 # The entry is a hub, which answered 401 to its own token or headers, or has taken them again since.
 CREDENTIALS_REJECTED = EventType[Entry, Nothing]("credentials.rejected")
 CREDENTIALS_ACCEPTED = EventType[Entry, Nothing]("credentials.accepted")
+# Only format 1 wrote these two.
 NOTICE_ATTEMPTED = EventType[OfNotice, Nothing]("notice.attempted")
 NOTICE_DELIVERED = EventType[OfNotice, Nothing]("notice.delivered")
 

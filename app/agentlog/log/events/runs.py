@@ -69,6 +69,7 @@ class RunInput(TypedDict):
     text: str
     setup: Json  # all that the run is pinned to: `catalog.setup.Setup`. It is stored as `log.definitions` says.
     request_id: NotRequired[str]
+    traceparent: NotRequired[str]  # the caller's, by W3C Trace Context
     session_id: NotRequired[str]
     subject: NotRequired[str]
     labels: NotRequired[dict[str, str]]

@@ -5,6 +5,7 @@ _BOTH = [
     "CREATE INDEX holds_by_conversation ON holds (conversation)",
     "UPDATE runs SET wakes_at = finished_at + 604800000000 WHERE status = 'paused' AND status <> 'completed'",
     "CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL",
+    "CREATE INDEX notices_by_receiver ON notices (receiver, due, position)",
     "CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL",
     "CREATE INDEX successes_by_position ON successes (position)",
     "CREATE INDEX approvals_by_time ON approvals (at, run, request)",
@@ -26,6 +27,9 @@ SQLITE = [
         PRIMARY KEY (run, request)
     ) WITHOUT ROWID""",
     "CREATE TABLE reports (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE notices (
+        position INTEGER PRIMARY KEY, receiver TEXT NOT NULL, attempts INTEGER NOT NULL, due INTEGER NOT NULL)""",
+    "CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE successes (number INTEGER PRIMARY KEY, position INTEGER NOT NULL, run TEXT NOT NULL)",
     """CREATE TABLE spending (
         day INTEGER, app TEXT, company TEXT, agent TEXT, model TEXT, calls INTEGER NOT NULL,
@@ -50,6 +54,10 @@ POSTGRES = [
         PRIMARY KEY (run, request)
     )""",
     'CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL)',
+    """CREATE TABLE notices (
+        position bigint PRIMARY KEY, receiver text COLLATE "C" NOT NULL, attempts bigint NOT NULL,
+        due bigint NOT NULL)""",
+    'CREATE TABLE marks (name text COLLATE "C" PRIMARY KEY, value bigint NOT NULL)',
     'CREATE TABLE successes (number bigint PRIMARY KEY, position bigint NOT NULL, run text COLLATE "C" NOT NULL)',
     """CREATE TABLE spending (
         day bigint, app text COLLATE "C", company text COLLATE "C", agent text COLLATE "C", model text COLLATE "C",

@@ -79,6 +79,12 @@ CREATE TABLE holds (
 );
 CREATE INDEX holds_by_conversation ON holds (conversation);
 
+CREATE TABLE notices (
+    position bigint PRIMARY KEY, receiver text COLLATE "C" NOT NULL, attempts bigint NOT NULL, due bigint NOT NULL);
+CREATE INDEX notices_by_receiver ON notices (receiver, due, position);
+
+CREATE TABLE marks (name text COLLATE "C" PRIMARY KEY, value bigint NOT NULL);
+
 CREATE TABLE reports (name text COLLATE "C" PRIMARY KEY, position bigint NOT NULL);
 
 CREATE TABLE tallies (

@@ -55,6 +55,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
         "Notices": (
             Input("callback_url", "Callback URL", hint="Told when a grant changes status. It never gets results."),
             Input("callback_secret", "Signing secret", "secret"),
+            Input("notify_runs", "Also tell it when a run ends or waits", "check"),
         ),
     },
     "agents": {

@@ -24,7 +24,7 @@ async def panels(ctx: PageContext, kind: str, entry_id: str) -> Json:
         shown["use"] = use if use.day == now() // DAY else replace(use, today=0)
         shown["listing"], shown["grants"] = _listing(catalog, entry), hubs.grants_of(entry)
         signs_by_default = entry.callback_url and not entry.callback_secret and ctx.may("admin")
-        shown["callback_secret"] = hubs.default_callback_secret(entry) if signs_by_default else None
+        shown["callback_secret"] = runtime.notices.receivers.default_secret(entry) if signs_by_default else None
     elif kind == "agents":
         shown["calls"] = (await health_by_name(runtime.store, [entry]))[entry.name]
     elif kind == "skills":

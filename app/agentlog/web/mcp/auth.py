@@ -10,6 +10,7 @@ from aiohttp import web
 from agentlog.catalog.entries import App
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.protocol import STATELESS_VERSION, V1_PATH
+from agentlog.tracing import note_traceparent
 from agentlog.web.mcp.rpc import refusal_response
 from agentlog.web.service import Route, Service
 
@@ -24,6 +25,7 @@ class PartnerAuth:
         handler, refuse, takes_bearer = route.handler, route.refusal or _refusal, route.path != V1_PATH
 
         async def handle(request: web.Request) -> web.StreamResponse:
+            note_traceparent(request.headers.get("traceparent"))
             try:
                 return await handler(request, await self._authenticate(request, takes_bearer))
             except Refused as refusal:

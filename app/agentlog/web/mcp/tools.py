@@ -16,6 +16,7 @@ from agentlog.log.origin import Origin
 from agentlog.log.subjects import checked_labels, checked_subject
 from agentlog.projections.partner import public_agent, tool_error
 from agentlog.protocol import LABELS, SUBJECT
+from agentlog.tracing import note_traceparent
 from agentlog.web.mcp.rpc import INVALID_PARAMS, RpcError
 from agentlog.web.service import Service
 
@@ -116,6 +117,8 @@ class Tools:
             subject, labels = _subject_and_labels(params.get("_meta"))
             if subject or labels:
                 same = orjson.dumps([subject, labels]).decode() + same
+            if isinstance(meta := params.get("_meta"), dict):  # MCP's own place for it, which outranks the header
+                note_traceparent(meta.get("traceparent"))
             admitted = await runtime.submit(
                 Submission(
                     origin=Origin.partner(app.id, app.company),
