@@ -115,6 +115,8 @@ async def test_only_the_config_file_says_what_runs(config, serve):
         ({"headers": {"A": "b"}}, "takes its secrets from `env`"),
         ({"arg": []}, "mcpServers.pos.arg: unknown key; did you mean 'args'"),
         ({"env": {"K": "${input:key}"}}, "mcpServers.pos.env.K: has a placeholder that only an editor can fill"),
+        ({"env": {"K": "Bearer $TOKEN"}}, "write ${NAME}"),
+        ({"env": {"K": "key=${secrets.KEY}"}}, "write ${NAME}"),
         ({"args": ["${workspaceFolder}"]}, "only an editor"),
         ({"env": {"K": "${AGENTLOG_KEY}"}}, "AGENTLOG_KEY is the server's own"),
         ({"url": "https://a.example/mcp?key=${HOME}"}, "addresses go on the record"),

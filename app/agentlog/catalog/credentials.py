@@ -9,7 +9,7 @@ from typing import Any
 
 from agentlog import limits
 from agentlog.catalog.problems import Path, Problem
-from agentlog.catalog.sealing import HEADERS, SECRETS, SIGN_IN_SECRETS
+from agentlog.catalog.sealing import ENV, HEADERS, SECRETS, SIGN_IN_SECRETS
 from agentlog.placeholders import is_placeholder
 
 _WITHOUT_VARIABLE = ("issuer", "client_id", "allowed_origins", "allowed_private_hosts")  # and every `*url`
@@ -44,6 +44,8 @@ def _fault(kind: str, name: str, value: Any) -> str | None:
     texts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     texts = [text.strip() for text in texts if isinstance(text, str) and text.strip()]
     if name in SECRETS and any(map(is_placeholder, texts)):
+        if name == ENV:
+            return "has a placeholder in a form that is not expanded: write ${NAME}"
         named = "each variable" if name == HEADERS else "the variable"
         return f"is a placeholder, and nothing expands it: name {named} in `{name}_env`, in the config file"
     if (name.endswith("url") or name in _WITHOUT_VARIABLE) and any(map(is_placeholder, texts)):
