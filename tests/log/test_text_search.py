@@ -116,6 +116,15 @@ async def test_a_run_is_found_by_all_its_parts_while_only_some_are_indexed(store
         assert await found(store, q="hello", app="app", status=["running", "ok"]) == ["later", "run"]
 
 
+async def test_a_history_that_came_with_a_run_is_searched_but_not_a_forks_copy(store):
+    turns = [{"turn": 0, "question": "my old question", "answer": None, "calls": []}]
+    for run_id, facts in {"given": {}, "fork": {"parent": "given"}}.items():
+        admission = {"origin": "partner", "owner": "app", "strategy": "solo", "conversation": run_id, "turn": 1}
+        await store.record(run_id, RUN_ACCEPTED, admission | facts, {"text": "hi", "turns": turns})
+    await store.index.catch_up()
+    assert await found(store, q="old question") == ["given"]
+
+
 async def test_a_lagging_index_says_so_and_a_complete_search_reads_what_it_lacks(store, monkeypatch):
     monkeypatch.setattr(content_search, "UNINDEXED", 2)
     for run_id in "abcd":

@@ -88,6 +88,8 @@ async def test_a_skills_tool_may_be_a_function_that_any_model_calls(serve, code,
     server = await serve(agent.config, **WITH_TOKENS)
     partner = await server.partner()
     assert (await partner.call("bot"))["answer"] == "booked on a Monday, 8 each"
+    (found,) = (await Api(server, "admin-token").get("/runs?tool=book&q=2027-03-01"))["runs"]
+    assert found["match"]["where"] == "arguments"
     model.script = [calls(("book", {"day": "2027-03-02", "seats": 0}), ("book", {"seats": 2})), "Sorry."]
     result = await partner.call("host")
     (tool,) = model.requests[0]["tools"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import orjson
 
@@ -25,7 +25,7 @@ WANTED = """(event.type IN ('run.accepted', 'step.finished')
     OR event.type = 'step.started' AND event.envelope LIKE '%"kind":"tool"%')"""
 LONG_CHARS = 32 * KIB  # more than this is worked on in a thread, so that calls are not held up
 
-_HUB_STEP = re.compile(r"/tool/\d+$")
+_HUB_STEP = re.compile(r"/(tool/\d+|call)$")
 _ESCAPE = re.compile(r"\\[\\bfnrt]")
 
 
@@ -62,6 +62,9 @@ def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
         if type == RUN_ACCEPTED.name:
             given = orjson.loads(payload)
             contents.texts.append(("message", given.get("text", "")))
+            if "turns" in given and '"parent"' not in envelope:  # a history that the caller gave, not a fork's copy
+                for turn in given["turns"]:
+                    contents.texts += [("message", turn["question"]), ("answer", turn["answer"] or "")]
             for name, value in given.get("labels", {}).items():
                 contents.facets |= {label_facet(name, None), label_facet(name, value)}
         elif type == STEP_FINISHED.name and not _is_a_tools_result(envelope):
@@ -73,6 +76,9 @@ def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
             started = upcast(Row(0, "", 0, type, version, 0, envelope, b"", b"", None, payload))
             if tool := started.payload.get("tool"):
                 contents.facets.add(facet("tool", tool))
+                if started.envelope["step"].endswith("/call"):  # by a python agent, so no reply has the arguments
+                    request = started.payload["request"]
+                    contents.texts.append(("arguments", _own_text(request.get("arguments"))))
     return runs
 
 
@@ -84,3 +90,13 @@ def _readable(call: ToolCall) -> str:
     """Without JSON's escapes, which would hide letters, or join an `n` to the word after a line break."""
     parsed = call.parsed()
     return call.arguments if parsed is None else _ESCAPE.sub(" ", orjson.dumps(parsed).decode())
+
+
+def _own_text(packed: Any) -> str:
+    """Of arguments as `log.references` packs them. What they only refer to is searched where it stands."""
+    match packed:
+        case {"$json": {"$text": parts}}:
+            return _ESCAPE.sub(" ", " ".join(part for part in parts if isinstance(part, str)))
+        case {"$json": str(text)}:
+            return _ESCAPE.sub(" ", text)
+    return _ESCAPE.sub(" ", orjson.dumps(packed).decode())
