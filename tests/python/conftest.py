@@ -17,6 +17,7 @@ PRELUDE = "import asyncio\nimport agentlog\nfrom agentlog import step\n\ncalls =
 @pytest.fixture(autouse=True)
 def fresh_code(monkeypatch):
     monkeypatch.setattr(functions, "_loaded", {})
+    monkeypatch.setattr(functions, "_sources", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("agentlog.engine.python.order.LEAST_PATIENCE", 0.5)
 

@@ -116,6 +116,7 @@ async def test_a_failure_after_a_write_says_so_and_is_not_retried(serve, model, 
     model.script += [refund(), web.Response(status=400)]
     error = await refusal(ask(connect(server), "refund", stream=stream))
     assert (error.status_code, error.code, error.body["agentlog"]["sideEffects"]) == (500, "EXECUTION_FAILED", "made")
+    assert "An action was carried out" in error.message
     assert (await refusal(ask(connect(server), "again"))).code == "QUOTA_EXCEEDED"
 
 

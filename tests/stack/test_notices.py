@@ -59,10 +59,18 @@ async def test_an_app_hears_of_its_own_runs_and_the_operator_of_approvals(serve,
     await until(lambda: len(receiver.heard) == 3)
     (approval,), (waiting,), (ended,) = map(receiver.of, ("approval.requested", "run.waiting", "run.ended"))
     ids = {name: result[name] for name in ("runId", "conversationId", "requestId")} | {"appId": "acme-server"}
-    assert ended["data"] == ids | {"status": result["status"], "errorCode": result.get("errorCode")}
+    assert ended["data"] == ids | {"status": "COMPLETED", "errorCode": None}
     assert (waiting["path"], waiting["data"]["waitingFor"]) == ("/app", "approval")
     assert (approval["path"], approval["data"]["runId"]) == ("/ops", result["runId"])
     assert "hush" not in str(receiver.heard)
+
+
+async def test_a_failure_after_a_write_says_so(serve, model, hub, receiver):
+    server = await serve(receiver.told(desk(model, hub.url)))
+    model.script += [refund(), web.Response(status=400)]
+    await (await server.partner()).call("bot")
+    (ended,) = await until(lambda: receiver.heard)
+    assert {"status": "FAILED", "errorCode": "EXECUTION_FAILED", "sideEffects": "made"}.items() <= ended["data"].items()
 
 
 async def test_each_checkpoint_is_sent_and_verifies_and_sending_calls_for_no_other(

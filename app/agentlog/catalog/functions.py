@@ -3,9 +3,11 @@
 import importlib
 import inspect
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from agentlog.errors import UserError
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _loaded: dict[str, Callable[..., Any]] = {}  # by `module:function`; as global as `sys.modules`, which they live in
+_sources: dict[str, bytes | None] = {}  # the digest of each file that they were imported from
 
 
 def is_hosting() -> bool:
@@ -28,15 +31,39 @@ def load_function(reference: str, folder: Path | None) -> Callable[..., Any]:
     if folder and str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
+    known = set(sys.modules)
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         raise ValueError(f"cannot import {module_name}: {type(error).__name__}: {error}{_place(error)}") from None
+    _note_sources({module_name, *(set(sys.modules) - known)})
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
-        raise ValueError(f"{getattr(module, '__file__', module_name)} has no function {name}")
+        stale = ", as it was when it was imported" if getattr(module, "__file__", None) in changed_sources() else ""
+        raise ValueError(f"{getattr(module, '__file__', module_name)} has no function {name}{stale}")
     _loaded[reference] = function
     return function
+
+
+def changed_sources() -> list[str]:
+    """The files of users' modules that have changed since they were imported. No module is imported twice."""
+    return [file for file, digest in _sources.items() if _digest(file) != digest]
+
+
+def _note_sources(modules: set[str]) -> None:
+    """Of those that are neither Python's own nor installed."""
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    for name in modules:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if isinstance(file, str) and file not in _sources and not file.startswith(libraries):
+            _sources[file] = _digest(file)
+
+
+def _digest(file: str) -> bytes | None:
+    try:
+        return sha256(Path(file).read_bytes()).digest()
+    except OSError:
+        return None
 
 
 def loaded_function(reference: str) -> Callable[..., Any]:

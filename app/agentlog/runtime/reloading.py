@@ -9,6 +9,7 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config, load_config
 from agentlog.catalog.differences import Differences, find_differences
 from agentlog.catalog.draft import Draft
+from agentlog.catalog.functions import changed_sources
 from agentlog.catalog.problems import Invalid
 from agentlog.catalog.reach import unreachable
 from agentlog.errors import Unavailable, UserError
@@ -45,6 +46,7 @@ async def reload_config(runtime: Runtime, file: Path | None) -> None:
     restart = [
         f"server.{key} needs a restart to change" for key, value in config.server if value != getattr(server, key)
     ]
+    restart += [f"{source} has changed, and needs a restart to be imported again" for source in changed_sources()]
     overridden = [f"overridden over HTTP: {line}" for line in found.override_lines()]
     for warning in (*restart, *overridden, *config.warnings(), *unreachable(runtime.catalog)):
         logger.warning("%s", warning)

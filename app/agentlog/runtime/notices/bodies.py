@@ -2,6 +2,7 @@
 
 import orjson
 
+from agentlog.engine.records import load_record
 from agentlog.log.event import AnyEvent, iso
 from agentlog.log.events import Json
 from agentlog.log.events.audit import CHECKPOINT_SIGNED
@@ -40,4 +41,6 @@ async def _describe(store: Store, event: AnyEvent) -> tuple[str, Json]:
     }
     if event.type == RUN_PAUSED.name:
         return "run.waiting", run | {"status": "WAITING", "waitingFor": facts["wait"], "until": iso(facts["until"])}
+    if "code" in facts and (record := await load_record(store, event.stream)):
+        run["sideEffects"] = record.side_effects
     return "run.ended", run | {"status": facts["status"].upper(), "errorCode": facts.get("code")}

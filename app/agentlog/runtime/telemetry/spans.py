@@ -22,6 +22,8 @@ from agentlog.projections.requests import exact_request
 from agentlog.projections.turns import Turns
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+TOOL_KINDS = ("tool", "function")
+CODES_MODEL = "model"  # the kind of step in which a Python agent's own client calls a model
 
 
 class _Ids(IdGenerator):
@@ -108,11 +110,11 @@ def _of_attempt(record: Record, attempt: Attempt) -> tuple[str, SpanKind, Json]:
         "agentlog.writes": intent.get("writes"),
         "error.type": None if attempt.reason == "waiting" else attempt.reason,
     }
-    if kind in PROVIDERS:
+    if kind in PROVIDERS or kind == CODES_MODEL:
         operation, target = "chat", _model_of(record, attempt)
-        attributes |= {"gen_ai.provider.name": kind, "gen_ai.request.model": target}
-    elif kind == "tool":
-        operation, target = "execute_tool", request.get("tool") if request else None
+        attributes |= {"gen_ai.provider.name": kind if kind in PROVIDERS else None, "gen_ai.request.model": target}
+    elif kind in TOOL_KINDS:
+        operation, target = "execute_tool", request and request.get("tool", request["request"].get("function"))
         attributes["gen_ai.tool.name"] = target
         reply = attempt.finished and attempt.finished.content
         if reply and reply.get("data", {}).get("isError"):
@@ -131,7 +133,7 @@ def _of_attempt(record: Record, attempt: Attempt) -> tuple[str, SpanKind, Json]:
             "agentlog.cost": usage.get("cost"),
         }
     name = f"{operation} {target}" if target else operation
-    return name, SpanKind.INTERNAL if kind == "tool" else SpanKind.CLIENT, attributes
+    return name, SpanKind.INTERNAL if kind in TOOL_KINDS else SpanKind.CLIENT, attributes
 
 
 def _model_of(record: Record, attempt: Attempt) -> str | None:
@@ -147,10 +149,10 @@ def _model_of(record: Record, attempt: Attempt) -> str | None:
 
 def _text_of(record: Record, attempt: Attempt, turns: Turns) -> Json:
     kind, reply = attempt.started.envelope["kind"], attempt.finished and attempt.finished.payload["text"]
-    if kind != "tool" and kind not in AGENT_KINDS:
+    if kind not in (*TOOL_KINDS, *AGENT_KINDS, CODES_MODEL):
         return {}
     request = exact_request(record, attempt, turns)
-    if kind == "tool":
+    if kind in TOOL_KINDS:
         arguments = request.get("arguments")
         text = arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
         return {"gen_ai.tool.call.arguments": _cut(text), "gen_ai.tool.call.result": reply and _cut(reply)}

@@ -12,10 +12,19 @@ from agentlog.web.mcp.delivery import result_for
 from agentlog.web.sse import RunFeed, encode
 
 _SHOWN_ELSEWHERE = ("status", "answer", "agent", "isError", "errorCode", "errorDescription")
+_WARNINGS = {
+    "made": " An action was carried out, and asking again could repeat it.",
+    "possible": " An action may have been carried out, and asking again could repeat it.",
+}
 
 
 def frame(value: Json) -> bytes:
     return b"data: %b\n\n" % encode(value)
+
+
+def _run_error(code: Code, about: Json) -> Json:
+    """A chat UI shows only the message, so that is where its user must learn of a write."""
+    return error_body(code, code.description + _WARNINGS.get(about["sideEffects"], ""), agentlog=about)
 
 
 class Completion(RunFeed):
@@ -66,7 +75,7 @@ class Completion(RunFeed):
         about = {name: value for name, value in content.items() if name not in _SHOWN_ELSEWHERE}
         about["receipt"] = result["_meta"]["agentlog/receipt"]
         if result["isError"]:
-            return error_body(Code(content["errorCode"]), agentlog=about)
+            return _run_error(Code(content["errorCode"]), about)
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": content["answer"], "refusal": None},
@@ -75,6 +84,11 @@ class Completion(RunFeed):
         }
         return self._head("chat.completion") | {"choices": [choice], "usage": self._usage(), "agentlog": about}
 
+    def interruption(self) -> bytes:
+        """The last frame of a stream whose run goes on, and so may yet write."""
+        effects = "made" if self.record.side_effects == "made" else "possible"
+        return frame(_run_error(Code.UNAVAILABLE, {"runId": self.record.id, "sideEffects": effects}))
+
     def _last_frames(self) -> bytes:
         whole, sent = self.whole(), "".join(self._sent)
         if "error" in whole:
@@ -82,7 +96,8 @@ class Completion(RunFeed):
         (choice,), about = whole["choices"], whole["agentlog"]
         answer = choice["message"]["content"]
         if not answer.startswith(sent):
-            return frame(error_body(Code.ANSWER_RESTARTED, agentlog=about | {"answer": answer}))
+            about |= {"answer": answer, "sideEffects": self.record.side_effects}
+            return frame(_run_error(Code.ANSWER_RESTARTED, about))
         frames = [self._delta({"content": answer[len(sent) :]})] if len(answer) > len(sent) else []
         frames.append(self._delta({}, choice["finish_reason"], agentlog=about))
         if self._chat.include_usage:

@@ -13,7 +13,7 @@ from agentlog.catalog.state import Offer
 from agentlog.errors import Code, Refused
 from agentlog.log.events import Json
 from agentlog.web import sse
-from agentlog.web.chat.completion import Completion, frame
+from agentlog.web.chat.completion import Completion
 from agentlog.web.chat.errors import BadParameter, error_body, error_response, refusal_response
 from agentlog.web.chat.matching import Matcher
 from agentlog.web.chat.request import parse_request
@@ -83,7 +83,7 @@ class ChatEndpoint:
         response = await self._streams.respond(request, feed.record.id, feed, first, allowed, sse.HEADERS | headers)
         if not feed.done:  # the store failed, and clients take a stream that merely ends for a whole answer
             with suppress(ConnectionError):
-                await response.write(frame(error_body(Code.UNAVAILABLE, agentlog={"runId": feed.record.id})))
+                await response.write(feed.interruption())
         return response
 
     def _offer(self, app: App, name: str) -> Offer:
@@ -101,7 +101,7 @@ def _as_model(offer: Offer) -> Json:
 
 def _is_final(offer: Offer) -> bool:
     """Whether text is the answer as soon as it is written. A reply may yet call a tool, or fail its schema."""
-    return not (offer.setup.hubs or any(agent.output_schema for agent in offer.setup.agents))
+    return not (offer.setup.has_tools or any(agent.output_schema for agent in offer.setup.agents))
 
 
 def _request_key(request: web.Request) -> str | None:

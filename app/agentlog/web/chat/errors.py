@@ -42,6 +42,8 @@ def error_response(body: Json, headers: dict[str, str]) -> web.Response:
 
 
 def refusal_response(request: web.Request, refusal: Refused) -> web.Response:
+    if refusal.code == Code.INVALID_MCP_SESSION:  # how a stream says that its app was revoked
+        refusal = Refused(Code.INVALID_CREDENTIALS)
     headers = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
     if refusal.code == Code.INVALID_CREDENTIALS:
         headers["WWW-Authenticate"] = "Bearer"

@@ -94,4 +94,5 @@ class Matcher:
 
 
 def _is_recent(run: RunRow) -> bool:
-    return run.finished_at is None or now() - run.finished_at < limits.CHAT_RETRY_SECONDS * SECOND
+    ended_at = None if run.status == "paused" else run.finished_at
+    return ended_at is None or now() - ended_at < limits.CHAT_RETRY_SECONDS * SECOND
