@@ -23,6 +23,7 @@ from agentlog.log.location import Location
 from agentlog.runtime.definitions import Purpose, configure
 from agentlog.runtime.jobs import common_jobs, server_jobs
 from agentlog.runtime.notices.sender import Notices
+from agentlog.runtime.telemetry import job as telemetry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,9 @@ class Runtime:
         self.engine.public_url, self.serving = self.public_url or url, True
         if self.history:
             await self.history.start()
+        with suppress(Unavailable):  # before any event that they must not miss; on a full disk their jobs do it later
+            await self.notices.begin()
+            await telemetry.begin(self.store)
         await self.engine.recovery.at_start()
         for name, job in server_jobs(self).items():
             self.supervise(name, job)

@@ -53,9 +53,14 @@ class Notices:
             await tasks.close()
             self._busy.clear()
 
-    async def _queue_new(self) -> None:
+    async def begin(self) -> None:
+        """On a store that has never been followed, take up what is owed, and follow from here."""
         if await read_mark(self._store, MARK) is None:
             await outbox.add_notices(self._store, await self.receivers.owed_by_format_1())
+            await self._bookmark.unread(0)
+
+    async def _queue_new(self) -> None:
+        await self.begin()
         while True:
             after, until = await self._bookmark.unread(STRIDE)
             if after >= until or not await self._bookmark.is_ours():

@@ -14,6 +14,7 @@ from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
 
+MARK = "traces"
 STRIDE = 2048  # positions whose runs are exported before the position is stored
 REST_SECONDS, LONGEST_REST = 1.0, 30.0
 SENT = b"sent\n"
@@ -28,9 +29,14 @@ def is_configured() -> bool:
     return bool(os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
 
 
+async def begin(store: Store) -> None:
+    """On a store that has never been exported, export from here."""
+    if is_configured():
+        await Bookmark(store, MARK).unread(0)
+
+
 async def keep_exporting(store: Store, location: Location) -> None:
-    bookmark, pipe = Bookmark(store, "traces"), asyncio.subprocess.PIPE
-    await bookmark.unread(0)  # so that the runs that end while the exporter starts are not passed over
+    bookmark, pipe = Bookmark(store, MARK), asyncio.subprocess.PIPE
     exporter = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "agentlog.runtime.telemetry.exporter"),
         stdin=pipe,
