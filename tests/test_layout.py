@@ -13,7 +13,7 @@ LAYERS = re.findall(r"^\| `app/agentlog/(\w+)` \|", (ROOT / "docs/architecture.m
 
 
 def test_imports_point_down_and_only_the_log_holds_sql():
-    assert len(LAYERS) == 10
+    assert len(LAYERS) == 11
     for depth, layer in enumerate(LAYERS):
         for file in (ROOT / "app/agentlog" / layer).rglob("*.py"):
             source = file.read_text()

@@ -34,7 +34,8 @@ async def walk_through(page):
             status, out, err = await (
                 agentlog(*arguments) if arguments[0] in ("run", "call") else cli(None, *arguments)
             )
-            assert status == ("diverged" in out or "differs" in out), (command, out, err)
+            is_no = re.search(r"diverged|differs|· 1 (failed|answer_changed)\n", out)
+            assert status == bool(is_no), (command, out, err)
             if file:
                 Path(file).write_text(out)
             lines = iter(out.splitlines())

@@ -1,7 +1,5 @@
 """Going on live from a step of a recorded run."""
 
-import shlex
-
 import pytest
 import yaml
 
@@ -58,6 +56,8 @@ async def test_another_model_and_prompt_apply_from_that_step_on(server, model):
     assert taken(forked) == {"round/2/a": "ok", "judge": "ok"}
     assert [(body["model"], body["messages"][0]["content"]) for body in model.requests[5:]] == [("big", "New.")] * 2
     assert "not sent" in (await cli(server, "trace", forked["run_id"], "--step", "round/1/a")).out
+    for step, is_sent in (("round/1/a", "false"), ("judge", "true")):
+        assert f'"sent": {is_sent}' in (await cli(server, "trace", forked["run_id"], "--step", step, "--json")).out
 
 
 @pytest.mark.parametrize("strategy", ["broadcast", "sequential", "debate", "consensus", "relay", "supervisor"])
@@ -179,13 +179,15 @@ async def test_a_fork_that_cannot_be_made_says_why(serve):
 
 
 @pytest.mark.sqlite_only
-async def test_beside_a_server_a_fork_with_a_file_says_which_commands_to_give(serve, tmp_path, monkeypatch):
+async def test_beside_a_server_a_fork_with_a_file_is_written_to_a_file(serve, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    server = await serve(offering({"name": "a"}), **WITH_TOKENS)
+    server = await serve(offering({"name": "a"}, model.agent("b", api_key="the-served-key")), **WITH_TOKENS)
     (tmp_path / "new.yaml").write_text("agents: [{name: a, message_template: changed}]")
-    options = ["--at", "round/1/a", "--config", "new.yaml"]
-    refused = await cli(server, "fork", await team_run(server), *options)
-    exporting, forking = (shlex.split(line)[1:] for line in refused.err.splitlines()[1:])
-    assert (refused.status, (await cli(None, *exporting)).status) == (2, 0)
-    assert "changed" in (await cli(None, *forking[:-1], *options, "--json")).json["answer"]
-    assert "agentlog export" not in (await cli(server, "fork", forking[1], *options)).err
+    run_id = await team_run(server, strategy="sequential")
+    ran = await cli(server, "fork", run_id, "--at", "step/1/a", "--config", "new.yaml", "--json")
+    (file,) = tmp_path.glob("fork-*.jsonl")
+    assert (ran.status, "changed" in ran.json["answer"], file.name in ran.err) == (0, True, True)
+    assert model.headers[-1]["Authorization"] == "Bearer the-served-key"
+    assert len(await server.runs()) == 1
+    assert (await cli(None, "replay", file)).status == 0
+    assert "+changed" in (await cli(server, "diff", run_id, file)).out

@@ -1,6 +1,7 @@
 """Forks: a new run that takes its parent's outcomes up to a chosen step, and goes on live from there."""
 
 from functools import partial
+from typing import cast
 
 from pydantic import TypeAdapter
 
@@ -20,7 +21,7 @@ from agentlog.engine.steps import Outcome, Step, Stopped
 from agentlog.engine.team.runs import Described
 from agentlog.errors import Code, UserError
 from agentlog.log.appender import Appender
-from agentlog.log.events.runs import STEP_FAILED, Failure, Success, Text
+from agentlog.log.events.runs import STEP_FAILED, Effort, Failure, Success, Text, Usage
 from agentlog.log.evidence import turns
 from agentlog.log.origin import Origin
 from agentlog.log.store import Store
@@ -38,11 +39,32 @@ class Changes(Definition):
     allow_writes: bool = False
 
 
-class ForkJournal(LiveJournal):
-    """Steps that began before the chosen one are reused. So are later ones that still ask the same thing.
+def is_settled(attempt: Attempt) -> bool:
+    """Whether it has an outcome that another run can be given."""
+    return bool(attempt.finished) or attempt.reason in ("error", "timeout", "incomplete")
 
-    A reused outcome is copied, so that the fork replays and exports without its parent.
-    """
+
+class ReusingJournal(LiveJournal):
+    """Some outcomes come from elsewhere. Each is copied, so that the run replays and exports by itself."""
+
+    def give(self, step: Step, text: Text) -> None:
+        self.record_intent(step, step.body(), "given")
+        self.record_reply(Success(step=step.name, ms=0), text)
+
+    def copy(self, step: Step, attempt: Attempt, usage: Usage | None = None) -> None:
+        self.record_intent(step, step.body(), "parent")
+        effort = Effort(step=step.name, ms=0, usage=usage) if usage else Effort(step=step.name, ms=0)
+        if attempt.finished:
+            self.record_reply(cast(Success, effort), attempt.finished.payload)
+        elif failed := attempt.failed:
+            failure = cast(Failure, {**effort, "reason": failed.envelope["reason"]})
+            if "too_long" in failed.envelope:
+                failure["too_long"] = True
+            self.append(STEP_FAILED, failure, failed.payload)
+
+
+class ForkJournal(ReusingJournal):
+    """Steps that began before the chosen one are reused. So are later ones that still ask the same thing."""
 
     def __init__(
         self,
@@ -71,11 +93,10 @@ class ForkJournal(LiveJournal):
             return await super().unrecorded(step)
         if step.name == self.changes.at:
             if self.changes.result is not None:
-                self.record_intent(step, step.body(), "given")
-                self.record_reply(Success(step=step.name, ms=0), Text(text=self.changes.result))
+                self.give(step, Text(text=self.changes.result))
                 return await self.step(step)
         elif attempt := self._reusable(step):
-            self._copy(step, attempt)
+            self.copy(step, attempt)
             return await self.step(step)
         if step.writes and not self.changes.allow_writes:
             self.stop(Code.EXECUTION_FAILED, _would_write(step.name))
@@ -89,32 +110,15 @@ class ForkJournal(LiveJournal):
         if not (attempts := steps.get(step.name)) or (lists_tools and self.parent.foreign):
             return None  # a file does not get to say which tools there are
         last = attempts[-1]
-        settled = last.finished or (
-            last.failed and last.failed.envelope["reason"] in ("error", "timeout", "incomplete")
-        )
         earlier = not lists_tools and attempts[0].started.seq < steps[self.changes.at][0].started.seq
-        return last if settled and (earlier or step.is_asked_by(last)) else None
-
-    def _copy(self, step: Step, attempt: Attempt) -> None:
-        self.record_intent(step, step.body(), "parent")
-        if attempt.finished:
-            self.record_reply(Success(step=step.name, ms=0), attempt.finished.payload)
-        elif failed := attempt.failed:
-            failure = Failure(step=step.name, ms=0, reason=failed.envelope["reason"])
-            if "too_long" in failed.envelope:
-                failure["too_long"] = True
-            self.append(STEP_FAILED, failure, failed.payload)
+        return last if is_settled(last) and (earlier or step.is_asked_by(last)) else None
 
 
 async def start_fork(engine: Engine, source: Source, changes: Changes, actor: str, config: Config | None = None) -> str:
     """Returns the fork's id once it is on disk. `config` gives changed definitions, and leaves the catalog alone."""
     parent = source.record
     chosen = _chosen_attempt(parent, changes)
-    setup = recorded = Setup.restore(parent.accepted.payload["setup"])
-    if source.foreign:  # anyone can write a file, so its definitions are validated like any others that are new here
-        setup = validate(TypeAdapter(Setup), setup.recorded).with_each_part(partial(_local, engine, config or Config()))
-    if config:
-        setup = await _sealed(engine, redefined(config, parent, setup), config)
+    setup, recorded = await fork_setup(engine, source, config), Setup.restore(parent.accepted.payload["setup"])
     submission = Submission(
         origin=Origin.fork(parent.id, None if source.foreign else parent.origin.app, actor),
         message=parent.accepted.payload["text"] if changes.prompt is None else changes.prompt,
@@ -123,6 +127,24 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, actor: st
         fork=None if source.foreign else changes.model_dump(include={"at", "result", "allow_writes"}),
         journal=partial(ForkJournal, parent=source, changes=changes),
     )
+    inherit_subject(submission, source)
+    await refuse_erased_text(engine.store, source)
+    return (await engine.submit(submission)).run_id
+
+
+async def fork_setup(engine: Engine, source: Source, config: Config | None) -> Setup:
+    """The definitions under which a recorded run can go on in this engine."""
+    parent = source.record
+    setup = Setup.restore(parent.accepted.payload["setup"])
+    if source.foreign:  # anyone can write a file, so its definitions are validated like any others that are new here
+        setup = validate(TypeAdapter(Setup), setup.recorded).with_each_part(partial(_local, engine, config or Config()))
+    if config:
+        setup = await with_sealed_keys(engine, redefined(config, parent, setup), config)
+    return setup
+
+
+def inherit_subject(submission: Submission, source: Source) -> None:
+    parent = source.record
     if source.foreign:  # its digest of the subject was made with another key
         about = validate(
             TypeAdapter(Described), {key: parent.accepted.payload.get(key) for key in Described.model_fields}
@@ -130,11 +152,9 @@ async def start_fork(engine: Engine, source: Source, changes: Changes, actor: st
         submission.subject, submission.labels = about.subject, about.labels
     else:
         submission.inherits = parent.accepted
-    await _refuse_erased_text(engine.store, source)
-    return (await engine.submit(submission)).run_id
 
 
-async def _refuse_erased_text(store: Store, source: Source) -> None:
+async def refuse_erased_text(store: Store, source: Source) -> None:
     """An export, or a source that was read a while ago, may hold what this log has erased since."""
     admission = source.record.accepted.envelope
     for run in await turns(store, admission["conversation"]):
@@ -194,7 +214,7 @@ def _local(engine: Engine, config: Config, setup: Setup) -> Setup:
     return setup.changed(agents=agents, skills=skills, budget=budget)
 
 
-async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
+async def with_sealed_keys(engine: Engine, setup: Setup, config: Config) -> Setup:
     """The file's keys go to the vault, and not on the record."""
     sealer, in_config, agents = Sealer(engine.keys, engine.catalog.vault), {a.name for a in config.agents}, []
     for agent in setup.agents:
@@ -203,7 +223,7 @@ async def _sealed(engine: Engine, setup: Setup, config: Config) -> Setup:
             agent = AGENT.validate_python(fields)
         agents.append(agent)
     return setup.changed(
-        agents=agents, uses={name: await _sealed(engine, used, config) for name, used in setup.uses.items()}
+        agents=agents, uses={name: await with_sealed_keys(engine, used, config) for name, used in setup.uses.items()}
     )
 
 

@@ -8,6 +8,16 @@ from agentlog.errors import UserError
 from agentlog.projections.record import Record
 
 
+def concerns(config: Config, record: Record) -> bool:
+    """Whether the file defines any agent, team or skill of the run."""
+    names, skills = {each.name for each in (*config.agents, *config.teams)}, {skill.id for skill in config.skills}
+    return any(
+        any(each["name"] in names for each in (*setup["agents"], *filter(None, [setup.get("display")])))
+        or any(skill["id"] in skills for skill in setup["skills"])
+        for setup in record.setups
+    )
+
+
 def redefined(config: Config, record: Record, setup: Setup) -> Setup:
     """Raises `UserError` if the run could not start under this config."""
 

@@ -1,6 +1,7 @@
 """Replay: the real engine over a run's record. No step acts, so it needs no network, no keys and no time."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +14,7 @@ from agentlog.catalog.setup import Setup
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.execution import Conclusion, execute
 from agentlog.engine.journal import ReplayJournal
+from agentlog.engine.records import load_record
 from agentlog.engine.steps import Paused
 from agentlog.errors import UserError
 from agentlog.log.events import Json
@@ -49,7 +51,20 @@ async def replay(source: Source, redefine: Redefinition | None = None) -> Replay
 
 
 async def replay_stored(store: Store, run_id: str, redefine: Redefinition | None = None) -> Replay:
-    return await replay(await Source.stored(store, run_id), redefine)
+    record = await load_record(store, run_id)
+    assert record
+    return await replay(await replayable(store, record, redefine), redefine)
+
+
+async def replayable(store: Store, record: Record, redefine: Redefinition | None) -> Source:
+    """The run, with as much of its conversation as it sent, or would send once redefined."""
+    if record.erased or record.accepted.envelope["turn"] == 1:
+        return await Source.of(store, record)
+    setups = [Setup.restore(record.accepted.payload["setup"])]
+    if redefine:
+        with suppress(UserError):  # whoever runs it will meet that again, and report it
+            setups.append(redefine(record, setups[0]))
+    return await Source.of(store, record, setups)
 
 
 async def _replay(source: Source, setup: Setup) -> Replay:

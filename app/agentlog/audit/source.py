@@ -1,7 +1,9 @@
 """A run with all that it refers to, from a store or from an export."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from agentlog.catalog.setup import Setup
 from agentlog.engine.records import load_memory, load_record
 from agentlog.errors import UserError
 from agentlog.log.definitions import Definitions
@@ -24,12 +26,18 @@ class Source:
     async def stored(cls, store: Store, run_id: str) -> "Source":
         if not (record := await load_record(store, run_id)):
             raise UserError(f"there is no run {run_id}")
+        return await cls.of(store, record)
+
+    @classmethod
+    async def of(cls, store: Store, record: Record, setups: Sequence[Setup | None] = (None,)) -> "Source":
+        """Given `setups`, it has only the earlier turns that those can send, so a long conversation costs no more."""
         if record.erased:
             return cls(record, {})
-        source, admission = cls(record, await load_memory(store, record)), record.accepted.envelope
-        for run in await turns(store, admission["conversation"]) if admission["turn"] > 1 else ():
-            if run.turn in source.memory and source.memory[run.turn] is None:
-                source._note_erasure(run.turn, await store.last(run.id))
+        source = cls(record, max([await load_memory(store, record, setup) for setup in setups], key=len))
+        if None in source.memory.values():
+            for run in await turns(store, record.accepted.envelope["conversation"]):
+                if run.turn in source.memory and source.memory[run.turn] is None:
+                    source._note_erasure(run.turn, await store.last(run.id))
         return source
 
     @classmethod

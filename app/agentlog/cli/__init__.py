@@ -26,6 +26,7 @@ COMMANDS = {
     "replay": "debug",
     "fork": "debug",
     "diff": "debug",
+    "eval": "eval",
     "approvals": "approvals",
     "verify": "verify",
     "checkpoint": "evidence",

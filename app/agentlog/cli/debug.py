@@ -21,6 +21,7 @@ from agentlog.engine.records import load_record
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.log.store import PAGE
+from agentlog.projections.record import Record
 from agentlog.projections.trace import trace_json
 from agentlog.projections.view import RunView, run_view
 from agentlog.runtime.operations import FilesNotSent, Target, open_operations
@@ -28,6 +29,7 @@ from agentlog.runtime.queries import open_queries
 
 if TYPE_CHECKING:
     from agentlog.audit.replay import Redefinition, Replay
+    from agentlog.catalog.config import Config
 
 FULL_DIFFS = 3  # with --all, later divergences get one line each
 DIFF_LINES = 60
@@ -51,16 +53,15 @@ async def replay(
 
     if everything == (source is not None) or (source and given_filters(filters)):
         raise click.UsageError("Give either a SOURCE, or --all and its filters.")
-    redefine = None
+    config = None
     if config_file:
-        from agentlog.audit.redefinition import redefined
         from agentlog.catalog.config import load_config
 
-        redefine = partial(redefined, load_config(config_file))
+        config = load_config(config_file)
     if source is None:
-        return await _replay_all(location, filters, redefine, as_json)
+        return await _replay_all(location, filters, config, as_json)
     async with open_source(location, source) as found:
-        outcome = await replay_source(found, redefine)
+        outcome = await replay_source(found, _redefinition(config))
     if as_json:
         print_json(asdict(outcome))
     else:
@@ -68,11 +69,20 @@ async def replay(
     return int(outcome.verdict != "identical")
 
 
-async def _replay_all(
-    location: Location, filters: dict[str, Any], redefine: "Redefinition | None", as_json: bool
-) -> int:
-    from agentlog.audit.replay import replay_stored
+def _redefinition(config: "Config | None") -> "Redefinition | None":
+    if config is None:
+        return None
+    from agentlog.audit.redefinition import redefined
 
+    return partial(redefined, config)
+
+
+async def _replay_all(location: Location, filters: dict[str, Any], config: "Config | None", as_json: bool) -> int:
+    from agentlog.audit.redefinition import concerns
+    from agentlog.audit.replay import replay as replay_source
+    from agentlog.audit.replay import replayable
+
+    redefine, is_concerned = _redefinition(config), False
     tally, diverged = Counter(identical=0, diverged=0, erased=0), []
     async with open_queries(location) as queries:
         store, only = queries.store, await checked_filter(queries, filters)
@@ -80,7 +90,12 @@ async def _replay_all(
             page = await queries.find(only, PAGE)
             while page.runs:
                 for run in page.runs:
-                    outcome = await replay_stored(store, run.id, redefine)
+                    record = await load_record(store, run.id)
+                    assert record
+                    if config and record.origin.kind == "fork":  # it was made to differ from the definitions
+                        continue
+                    is_concerned = is_concerned or bool(config and not record.erased and concerns(config, record))
+                    outcome = await replay_source(await replayable(store, record, redefine), redefine)
                     tally[outcome.verdict] += 1
                     advance(top - run.position)
                     if outcome.verdict != "diverged":
@@ -91,6 +106,10 @@ async def _replay_all(
                     else:
                         show(_verdict(outcome), *([diff_lines([*diff, ""])] if diff else []))
                 page = await queries.find(only, PAGE, page.runs[-1])
+    if not tally.total() and (config or given_filters(filters)):
+        raise UserError("nothing was replayed: no run matches")
+    if config and not is_concerned:
+        raise UserError("nothing was checked: the config defines no agent, team or skill of these runs")
     if as_json:
         print_json({"runs": tally.total(), **tally, "divergences": diverged})
     else:
@@ -134,6 +153,7 @@ async def fork(
     from agentlog.catalog.config import load_config
 
     config = load_config(config_file) if config_file else None
+    record: Record | None
     async with open_source(location, source) as parent:
         try:
             async with open_operations(Target(location, url, token), "fork", config) as operations:
@@ -144,27 +164,23 @@ async def fork(
                             printable(f"{event['step']}: waiting for a person; see agentlog approvals"), err=True
                         )
         except FilesNotSent:
-            raise UserError(_how_to_fork_elsewhere(location, source, parent.foreign)) from None
-    async with location.open(write=False) as store:
-        record = await load_record(store, run_id)
+            from agentlog.runtime.scratch import fork_to_file
+
+            record, file = await fork_to_file(location, parent, Changes(**changes), config)
+            name = str(file)
+            click.echo(f"A server holds the log, so the fork is in {file}. Erasure does not reach that file.", err=True)
+        else:
+            async with location.open(write=False) as store:
+                name, record = run_id[:12], await load_record(store, run_id)
     assert record
     if as_json:
         print_json(trace_json(run_view(record)))
     else:
         show(
             *render_trace(run_view(record), full=False),
-            hint(f"Compare them: agentlog diff {shlex.quote(source)} {run_id[:12]}"),
+            hint(f"Compare them: agentlog diff {shlex.quote(source)} {name}"),
         )
     return int(record.status != "completed")
-
-
-def _how_to_fork_elsewhere(location: Location, source: str, is_file: bool) -> str:
-    file, folder = shlex.quote(source if is_file else f"{source}.jsonl"), shlex.quote(str(location.data_dir))
-    first = "" if is_file else f"  agentlog export {source} -o {file} --data-dir {folder}\n"
-    return (
-        f"a server holds {location.data_dir}, and is sent no files. Fork in another folder, "
-        f"with a --config that defines the run's agents:\n{first}  agentlog fork {file} --data-dir scratch ..."
-    )
 
 
 @click.command()

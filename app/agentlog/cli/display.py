@@ -13,8 +13,8 @@ from agentlog.log.event import iso
 
 GOOD, BAD, ODD = "green", "red", "yellow"
 STATUS_STYLES = {
-    **dict.fromkeys(("completed", "ok", "identical", "same", "approved"), GOOD),
-    **dict.fromkeys(("failed", "error", "timeout", "incomplete", "unknown", "diverged"), BAD),
+    **dict.fromkeys(("completed", "ok", "identical", "same", "approved", "accepted"), GOOD),
+    **dict.fromkeys(("failed", "error", "timeout", "incomplete", "unknown", "diverged", "actions_changed"), BAD),
     **dict.fromkeys(("running", "cached", "reused", "given"), "cyan"),
 }
 PIPED_WIDTH, UNWRAPPED = 120, 10**9

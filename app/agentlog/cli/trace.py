@@ -130,7 +130,7 @@ def render_exchange(step: StepView, exchange: Json) -> Iterator[RenderableType]:
         _tokens(step) and f"{_tokens(step)} tokens",
         step.cost and f"cost {money(step.cost)}",
     )
-    if step.status == "cached" or not step.taken:
+    if not exchange["sent"]:
         note = "not sent"
     else:
         note = "exactly as sent" if exchange["exact"] else "NOT as sent: a turn that it held has been erased"

@@ -54,11 +54,12 @@ def _response(attempt: Attempt) -> Json | None:
 
 
 def exchange(record: Record, attempt: Attempt, memory: Turns) -> Json:
-    """`exact` says that the request has the digest that was recorded when it was sent. Raises `Erased`."""
+    """`exact` says that the request has its recorded digest, and `sent` that it was acted on. Raises `Erased`."""
     request = exact_request(record, attempt, memory)
     return {
         "request": request,
         "exact": digest_of(request) == attempt.started.payload["digest"],
+        "sent": "source" not in attempt.started.envelope and attempt.started.envelope["kind"] != "cache",
         "response": _response(attempt) or _decision(attempt),
         "error": attempt.failed.payload["detail"] if attempt.failed else None,
     }

@@ -1,0 +1,52 @@
+"""A report as JSON, as JUnit's XML, and as the lines that describe one case."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from agentlog.audit.differences import difference
+from agentlog.evaluation.cases import Case
+from agentlog.evaluation.runner import Report
+from agentlog.log.events import Json
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def report_json(report: Report) -> Json:
+    return {
+        "counts": report.counts,
+        "skipped": dict(report.skipped),
+        "spent": {"model_calls": report.model_calls, "cost": report.cost},
+        "cases": [asdict(case) | {"passed": case.passed} for case in report.cases],
+    }
+
+
+def case_lines(case: Case) -> Iterator[str]:
+    """What changed, as a diff: the writes first."""
+    yield from (f"-{call}" for call in case.missing_writes)
+    yield from (f"+{call}" for call in case.extra_writes)
+    yield from filter(None, [case.detail, *case.unmet])
+    if not case.detail and (lines := difference(case.before.answer, case.after.answer, "", "")):
+        yield "answer:"
+        yield from (line for line in lines[2:] if not line.startswith("@@"))
+    if judged := case.judgement:
+        yield f"{judged.verdict} (model-labelled, by {judged.judge}): {judged.reason}"
+
+
+def report_junit(report: Report) -> bytes:
+    """An inconclusive case is an error, and any other that did not pass is a failure."""
+    errors = report.counts["inconclusive"]
+    failures = sum(not case.passed for case in report.cases) - errors
+    totals = {"tests": str(len(report.cases)), "failures": str(failures), "errors": str(errors)}
+    root = Element("testsuites", totals)
+    suite = SubElement(root, "testsuite", totals, name="agentlog eval")
+    for case in report.cases:
+        element = SubElement(suite, "testcase", classname="agentlog.eval", name=_NOT_XML.sub("?", case.name))
+        text = _NOT_XML.sub("?", "\n".join(case_lines(case)))
+        if not case.passed:
+            tag = "error" if case.verdict == "inconclusive" else "failure"
+            SubElement(element, tag, type=case.verdict, message=case.verdict).text = text
+        elif text:
+            SubElement(element, "system-out").text = text
+    return bytes(tostring(root, encoding="utf-8", xml_declaration=True))
