@@ -233,3 +233,28 @@ async def test_a_structured_answer_is_streamed_only_once_it_fits(serve, model, c
     chunks = [each async for each in await ask(connect(server), "hi", stream=True)]
     assert "".join(each.choices[0].delta.content or "" for each in chunks) == '{"n": 1}'
     assert chunks[-1].agentlog["output"] == {"n": 1}
+
+
+async def test_a_retry_rejoins_a_run_that_waits_for_approval(serve, model, hub, connect, monkeypatch):
+    monkeypatch.setattr(limits, "CHAT_RETRY_SECONDS", 0)
+    server = await serve(desk(model, hub.url, tools=[{"hub": "pos", "name": "refund", "approval": "always"}]))
+    model.script.append(refund())
+    first = asyncio.ensure_future(ask(connect(server), "refund"))
+
+    async def paused():
+        return [run for run in await server.runs() if run.status == "paused"]
+
+    (run,) = await until(paused)
+    retry = asyncio.ensure_future(refusal(ask(connect(server), "refund", extra_headers=RETRY)))
+    await until(lambda: server.service.streams.listeners[run.id] == 2)
+    await server.service.operations("admin:test").cancel(run.id)
+    assert (await refusal(first)).code == (await retry).code == "EXECUTION_CANCELLED"
+    assert (len(await server.runs()), hub.calls) == (1, [])
+
+
+async def test_a_traceparent_is_not_carried_to_the_next_request_of_its_connection(serve, model, connect):
+    server, traceparent = await serve(offering(model.agent())), f"00-{'4b' * 16}-{'0f' * 8}-01"
+    client = connect(server)
+    replies = [await ask(client, "hi", extra_headers=headers) for headers in ({"traceparent": traceparent}, {})]
+    records = [await server.record(reply.agentlog["runId"]) for reply in replies]
+    assert [record.accepted.payload.get("traceparent") for record in records] == [traceparent, None]

@@ -11,6 +11,7 @@ from standardwebhooks import Webhook
 from agentlog import limits
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.events.hubs import GRANT_CHANGED, NOTICE_DELIVERED
+from agentlog.log.location import Location
 from agentlog.log.marks import Bookmark
 from tests.hubs.support import desk, refund
 from tests.hubs.test_notices import SECRET, owes_nothing
@@ -143,6 +144,17 @@ async def test_what_the_first_release_still_owed_is_sent(serve, receiver, locati
     await until(lambda: receiver.heard)
     await until(lambda: is_idle(server))
     assert [notice["data"]["mcpHubId"] for notice in receiver.heard] == ["owed"]
+
+
+async def test_two_nodes_send_each_notice_once(serve, receiver, tmp_path, database_url, monkeypatch):
+    monkeypatch.setenv("AGENTLOG_KEY", "A" * 43)
+    config = receiver.told(offering())
+    nodes = [await serve(config, location=Location(tmp_path / name, database_url)) for name in "ab"]
+    await until(lambda: all(node.runtime.store.nodes == 2 for node in nodes))
+    await until(lambda: is_idle(nodes[0]))
+    runs = [(await (await node.partner()).call("echo"))["runId"] for node in nodes * 3]
+    await until(lambda: is_idle(nodes[0]))
+    assert sorted(notice["data"]["runId"] for notice in receiver.heard) == sorted(runs)
 
 
 async def test_one_node_at_a_time_has_a_job_until_its_lease_ends(location, monkeypatch):
