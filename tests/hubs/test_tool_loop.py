@@ -50,7 +50,8 @@ async def test_an_agent_looks_refunds_and_answers(hub, model, server):
 
 async def test_each_text_is_stored_once_and_no_envelope_holds_any(hub, model, server):
     hub.script.append(text("a result that is long enough to refer to"))
-    model.script += [look("argument-from-the-model"), calls(("invented", {})), look(), "Done."]
+    argument = "argument-from-the-model, which is longer than a reference to it would be"
+    model.script += [look(argument), calls(("invented", {})), look(), "Done."]
     events = await server.events((await ask(server, message="the question"))["runId"])
     payloads, envelopes = (
         orjson.dumps([getattr(e, part) for e in events]).decode() for part in ("payload", "envelope")

@@ -21,7 +21,7 @@ def offering(*agents: dict[str, object], **sections: list[dict[str, object]]) ->
     return {
         "agents": listed,
         "companies": [{"id": "bench", "agents": [entry["name"] for entry in (*listed, *sections.get("teams", ()))]}],
-        "apps": [{"id": "bench", "company": "bench", "secret": "bench-secret"}],
+        "apps": [{"id": "bench", "company": "bench", "secret": "bench-secret-for-timing"}],
         **sections,
         "skills": [{"id": "bench", "published": True}, *sections.get("skills", ())],
     }

@@ -55,7 +55,7 @@ def post(url: str, body: object, headers: dict[str, str] | None = None) -> bytes
 
 
 def basic(app: str = "bench") -> str:
-    return "Basic " + base64.b64encode(f"{app}:{app}-secret".encode()).decode()
+    return "Basic " + base64.b64encode(f"{app}:{app}-secret-for-timing".encode()).decode()
 
 
 def mcp_session(url: str, accept: str = BOTH, app: str = "bench") -> dict[str, str]:

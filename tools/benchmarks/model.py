@@ -92,4 +92,5 @@ def main(port: int) -> None:
     web.run_app(app, host="127.0.0.1", port=port, loop=uvloop.new_event_loop(), **options)
 
 
-main()
+if __name__ == "__main__":
+    main()

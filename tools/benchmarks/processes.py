@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,13 +28,21 @@ class Process:
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-@contextmanager
-def listening(*arguments: object, data_dir: Path, env: dict[str, str] | None = None) -> Iterator[Process]:
-    """Run `python ARGUMENTS --port PORT` until the block ends."""
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command, began = [sys.executable, *map(str, arguments), "--port", str(port)], time.monotonic()
+        return probe.getsockname()[1]
+
+
+def listening(*arguments: object, data_dir: Path, env: dict[str, str] | None = None) -> AbstractContextManager[Process]:
+    """Run `python ARGUMENTS --port PORT` until the block ends."""
+    port = free_port()
+    return running([sys.executable, *map(str, arguments), "--port", str(port)], port, data_dir, env)
+
+
+@contextmanager
+def running(command: list[str], port: int, data_dir: Path, env: dict[str, str] | None) -> Iterator[Process]:
+    began = time.monotonic()
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AGENTLOG_", "DS_"))}
     with subprocess.Popen(command, cwd=ROOT, env=inherited | (env or {}), stdout=subprocess.DEVNULL) as process:
         try:

@@ -23,7 +23,7 @@ CONFIG = offering(
     *({"name": name, "id": name, "message_template": "{name} has looked into it."} for name in (*AGENTS, "idle")),
     teams=[{"name": "all", "id": "all", "agents": AGENTS, "strategy": "broadcast", "rounds": 20}],
     hubs=[{"id": "hub", "url": "http://127.0.0.1:1/mcp", "auth": "oauth"}],
-    apps=[{"id": app, "company": "bench", "secret": "bench-secret"} for app in APPS],
+    apps=[{"id": app, "company": "bench", "secret": "bench-secret-for-timing"} for app in APPS],
 )
 ENTRIES = ("apps/app-0", "agents/agent-0", "teams/all", "companies/bench", "skills/bench", "hubs/hub")
 SEARCHES = (
