@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from agentlog.catalog import functions
+from agentlog.engine.python.http import _Recorder
 from tests.hubs.conftest import hub, no_wait_before_a_retry, start_hub  # noqa: F401
 from tests.support.servers import offering
 
@@ -20,6 +21,21 @@ def fresh_code(monkeypatch):
     monkeypatch.setattr(functions, "_sources", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("agentlog.engine.python.order.LEAST_PATIENCE", 0.5)
+
+
+@pytest.fixture(autouse=True)
+async def closed_clients(monkeypatch):
+    """Users' modules keep their clients open, and a later test would be blamed for the sockets."""
+    opened, start = [], _Recorder.__init__
+
+    def noted(recorder, *arguments):
+        opened.append(recorder)
+        start(recorder, *arguments)
+
+    monkeypatch.setattr(_Recorder, "__init__", noted)
+    yield
+    for recorder in opened:
+        await recorder.aclose()
 
 
 @pytest.fixture

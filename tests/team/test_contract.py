@@ -122,8 +122,8 @@ async def test_the_variables_do_the_same_a_config_overrides_the_demo_and_no_secr
 
 
 async def test_a_traceback_holds_no_token_or_key(serve, model, monkeypatch, caplog):
-    async def broken(session, url, key, *_):
-        raise RuntimeError(f"{key} and user-token")
+    async def broken(session, url, headers, *_):
+        raise RuntimeError(f"{headers['Authorization'].removeprefix('Bearer ')} and user-token")
 
     monkeypatch.setattr("agentlog.outbound.agents.complete", broken)
     answer = await Api(await serve(team(model.agent(api_key="key-s3cret")), tokens=TOKENS), "user-token").attempt()

@@ -27,7 +27,9 @@ def many_apps(bench: Bench) -> None:
     agents = [{"name": f"a{n}", "description": "Echoes the message."} for n in range(AGENTS)]
     names = [agent["name"] for agent in agents]
     companies = [{"id": f"c{n}", "agents": names[n:] + names[:n]} for n in range(COMPANIES)]
-    apps = [{"id": f"app{n}", "company": f"c{n % COMPANIES}", "secret": f"app{n}-secret-for-timing"} for n in range(APPS)]
+    apps = [
+        {"id": f"app{n}", "company": f"c{n % COMPANIES}", "secret": f"app{n}-secret-for-timing"} for n in range(APPS)
+    ]
     with bench.agentlog(offering(*agents, companies=companies, apps=apps)) as server:
         for n in range(APPS):
             headers = mcp_session(server.url + MCP, app=f"app{n}")

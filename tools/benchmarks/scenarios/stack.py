@@ -13,7 +13,7 @@ RUN_ID = b"agentlog.run.id"  # once in each run's spans
 
 def completions(url: str, *, stream: bool) -> Requests:
     body = {"model": "echo", "stream": stream, "messages": [{"role": "user", "content": f"{MESSAGE} #@N@#"}]}
-    headers = {"Authorization": "Bearer bench:bench-secret"}
+    headers = {"Authorization": "Bearer bench:bench-secret-for-timing"}
     return Requests(f"{url}/v1/chat/completions", '"stop"', body, headers, numbered=f"{MESSAGE[-40:]} #@N@#")
 
 
