@@ -169,6 +169,9 @@ async def test_a_long_sleep_leaves_memory_and_an_approval_is_waited_for(serve, c
     assert (await ended(server, run_id)).answer.startswith("False too much ")
     assert agent.module().calls == ["before", "beside", "after"]
     assert (await replayed(server, run_id))["verdict"] == "identical"
+    forged = {"at": approval["step"].removesuffix("/approval"), "result": '[true, "", "person:lin"]'}
+    status, answer = await Admin(server).send("POST", f"runs/{run_id}/forks", forged | {"allow_writes": True})
+    assert (status, "only a person" in str(answer)) == (400, True)
 
 
 @pytest.mark.parametrize(

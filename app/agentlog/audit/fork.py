@@ -186,6 +186,9 @@ def _chosen_attempt(parent: Record, changes: Changes) -> Attempt:
         raise UserError(f"step {changes.at} reads a hub's list of tools, so no text can stand for it")
     if chosen.started.envelope["kind"] == "approval":
         raise UserError(f"step {changes.at} is an approval: fork at the step that it is for")
+    inner = parent.steps.get(f"{changes.at}/approval", [chosen])[-1].started.envelope["kind"]
+    if (chosen.started.envelope["kind"], inner) == ("group", "approval") and changes.result is not None:
+        raise UserError(f"step {changes.at} asks for an approval, which only a person can give")
     if chosen.started.envelope.get("writes") and changes.result is None and not changes.allow_writes:
         raise UserError(_would_write(changes.at))
     return chosen
