@@ -20,6 +20,7 @@ from tests.people.support import SMALL, as_person, bearer, decide, guarded_desk,
 from tests.support.admin import TOKENS, Admin
 from tests.support.partner import frame_where, result_of
 from tests.support.waiting import until
+from tests.team.support import Api
 
 CALL = "answer/turn/1/tool/1"
 
@@ -307,3 +308,16 @@ async def test_racing_decisions_give_one_while_another_call_is_at_work_and_while
 @pytest.fixture
 def shared_database(request, node_count):
     return request.getfixturevalue("database_url") if node_count > 1 else None
+
+
+async def test_an_admins_run_for_an_app_waits_too_and_a_refused_decision_is_no_fault(hub, model, serve, caplog):
+    server = await serve(guarded_desk(model, hub))
+    model.script += [refunds(50, 5000), "Done."]
+    ada = Api(server, "ada-own-token")
+    run_id = await ada.start(app="acme-server", agents=["bot"])
+    (approval,) = await waiting(server)
+    await reaching(server, run_id, "paused")
+    assert (approval["started_by"], approval["app"], refunded(hub)) == ("person:ada", "acme-server", [50])
+    assert [(await decide(server, approval, name=name))[0] for name in ("ada", "olga", "omar")] == [403, 200, 409]
+    assert ((await ada.result(run_id)).body["final"], refunded(hub)) == ("Done.", [50, 5000])
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
