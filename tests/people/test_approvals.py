@@ -321,3 +321,22 @@ async def test_an_admins_run_for_an_app_waits_too_and_a_refused_decision_is_no_f
     assert [(await decide(server, approval, name=name))[0] for name in ("ada", "olga", "omar")] == [403, 200, 409]
     assert ((await ada.result(run_id)).body["final"], refunded(hub)) == ("Done.", [50, 5000])
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_a_person_who_is_revoked_while_their_decision_is_on_the_way_does_not_decide(hub, model, serve):
+    server = await serve(guarded_desk(model, hub))
+    model.script.append(refunds(5000))
+    (approval,) = await start_and_leave(server)
+    ada = as_person(server, "ada")
+    token = (await ada.post("people", {"name": "lin", "role": "operator"}))["token"]
+
+    async def slow_body():
+        yield b'{"decision": '
+        await ada.patch("people/lin", {"enabled": False})
+        yield b'"approve"}'
+
+    url = f"{server.url}/admin/v1/approvals/{approval['id']}"
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    async with server.http.post(url, data=slow_body(), headers=headers) as response:
+        assert response.status == 401
+    assert await waiting(server) == [approval]

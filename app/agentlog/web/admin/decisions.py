@@ -116,6 +116,9 @@ class DecisionRoutes:
         return await self._show(caller, [shown], shown)
 
     def _require_person(self, request: web.Request, caller: Caller) -> None:
+        if not self._service.tokens.is_current(caller):  # revoked or demoted while the body was on the way
+            self._service.runtime.refusals.note(request.remote, "admin", "unauthorized", caller.name)
+            raise HttpError(401, "unauthorized", {"WWW-Authenticate": "Bearer"})
         if not caller.is_person:
             self._service.runtime.refusals.note(request.remote, "admin", "forbidden", caller.name)
             raise HttpError(403, "only a named person decides: use your own token, and not a role token")
