@@ -225,6 +225,8 @@ async def test_a_forks_live_write_needs_a_new_approval_from_someone_else(hub, mo
     assert (await reaching(server, reusing["run_id"], "completed")).answer == "Reused."
     _, fork = await ada.send("POST", forks, {"at": CALL, "allow_writes": True})
     (second,) = await waiting(server)
+    assert (first["forked_from"], second["forked_from"]) == (None, first["run_id"])
+    assert "in a fork of run" in (await cli(server, "approvals")).out
     await reaching(server, fork["run_id"], "paused")
     await server.restart()
     assert ((await decide(server, second, name="ada"))[0], refunded(hub)) == (403, [5000])

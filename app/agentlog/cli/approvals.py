@@ -58,5 +58,6 @@ def _show_approval(approval: Json) -> None:
     """The arguments are shown whole, since they are what is approved."""
     what = f"{approval['tool']} at {approval['hub']}" if approval["tool"] else approval["step"]
     expiry = approval["status"] == "waiting" and f"expires {approval['expires_at'][:19].replace('T', ' ')} UTC"
-    show(plain(approval["id"], "bold"), facts(what, approval["agent"], f"for {approval['started_by']}", expiry))
+    fork = approval["forked_from"] and f"in a fork of run {approval['forked_from']}"
+    show(plain(approval["id"], "bold"), facts(what, approval["agent"], f"for {approval['started_by']}", fork, expiry))
     show(indented(orjson.dumps(approval["arguments"], option=orjson.OPT_INDENT_2).decode()), "")

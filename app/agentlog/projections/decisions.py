@@ -47,6 +47,7 @@ def _subject(record: Record, seq: int, attempt: Attempt | None) -> Json:
         "id": f"{record.id}.{seq}",
         "run_id": record.id,
         "started_by": record.origin.starter,
+        "forked_from": record.origin.parent,
         "app": record.origin.app,
         "company": record.origin.company,
         "step": attempt and attempt.started.envelope["step"],
