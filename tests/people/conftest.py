@@ -1,1 +1,1 @@
-from tests.hubs.conftest import hub, start_hub  # noqa: F401
+from tests.hubs.conftest import hub, shop, start_hub  # noqa: F401

@@ -19,6 +19,7 @@ from agentlog.log.location import Location
 from agentlog.log.vault import Vault
 from tests.audit import independent
 from tests.audit.support import cli, export
+from tests.hubs.support import authorize, desk, refund, requirement
 from tests.people.support import PEOPLE, bearer, sign_in, status_of
 from tests.support.admin import TOKENS, Admin
 from tests.support.partner import next_frame, result_of
@@ -197,3 +198,20 @@ async def test_a_node_that_slept_through_a_rotation_gets_no_lease_and_its_admin_
     await server.restart()
     statuses = [(await Admin(server, token).send("GET", "people"))[0] for token in (old_token, node.admin_token())]
     assert statuses == [401, 200]
+
+
+async def test_a_rotation_ends_authorization_links_and_keeps_grants(shop, model, serve, location, monkeypatch):
+    server = await serve(desk(model, shop.url, hub={"auth": "oauth"}))
+
+    async def link(app):
+        return (await requirement(await server.partner(app)))["authorizationUrl"]
+
+    assert (await authorize(await link("acme-server")))[0] == 200
+    old = await link("rival-server")
+    await server.stop()
+    await rotate(location, monkeypatch)
+    await server.restart()
+    assert (await authorize(old))[0] == 400
+    assert (await authorize(await link("rival-server")))[0] == 200
+    model.script += [refund("1"), "Done."]
+    assert ((await (await server.partner()).call("bot"))["answer"], shop.refunds) == ("Done.", ["1"])
