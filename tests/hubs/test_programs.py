@@ -66,6 +66,14 @@ async def test_one_copy_serves_all_apps_with_its_own_secrets_and_none_of_the_ser
     await until(lambda: not alive(tmp_path))
 
 
+async def test_a_key_on_its_command_line_is_blanked_and_an_author_is_not(config, model, serve, monkeypatch):
+    monkeypatch.setenv("TILL_KEY", "the-key-of-the-till")
+    server = await serve(config("--key=${TILL_KEY}", env={"GIT_AUTHOR_NAME": "Ann Example"}))
+    await ask(server, model, look())
+    seen = json.loads(told(model))
+    assert (seen["args"], seen["env"]["GIT_AUTHOR_NAME"]) == (["--key=[redacted]"], "Ann Example")
+
+
 async def test_its_death_in_a_write_is_an_unknown_outcome_and_it_is_started_again(config, model, serve, tmp_path):
     server = await serve(config())
     assert (await ask(server, model, refund("die")))["errorCode"] == "OUTCOME_UNKNOWN"

@@ -29,7 +29,8 @@ from agentlog.redaction import conceal
 logger = logging.getLogger(__name__)
 
 ACTOR = "agentlog"  # of the catalog's events that no person or app caused
-_SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
+# `Authorization` names a secret, and `GIT_AUTHOR_NAME` does not.
+_SECRET_NAME = re.compile(r"key|token|secret|pass|auth(?!or(?!i))|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
 _HAS_PASSWORD = re.compile(r"://[^/@]*:[^/@]+@")
 
 
@@ -45,7 +46,8 @@ class Link:
 
     def secrets(self) -> list[str]:
         """What to blank out of results. Other headers and variables, such as a folder or a version, may be data."""
-        named = [*self.headers.items(), *self.env.items(), ("token", self.token or "")]
+        filled_in = [(name, os.environ.get(name, "").strip()) for name in self.hub.required_env or ()]
+        named = [*self.headers.items(), *self.env.items(), *filled_in, ("token", self.token or "")]
         values = [value for name, value in named if _SECRET_NAME.search(name) or _HAS_PASSWORD.search(value)]
         return [secret for value in values for secret in (value, value.rpartition(" ")[2]) if len(secret) >= 8]
 
