@@ -74,6 +74,12 @@ async def test_a_key_on_its_command_line_is_blanked_and_an_author_is_not(config,
     assert (seen["args"], seen["env"]["GIT_AUTHOR_NAME"]) == (["--key=[redacted]"], "Ann Example")
 
 
+async def test_its_command_line_may_name_a_variable_of_its_own_env(config, model, serve):
+    server = await serve(config("--header", "Region:${SHOP_REGION}", env={"SHOP_REGION": "north"}))
+    await ask(server, model, look())
+    assert json.loads(told(model))["args"] == ["--header", "Region:north"]
+
+
 async def test_its_death_in_a_write_is_an_unknown_outcome_and_it_is_started_again(config, model, serve, tmp_path):
     server = await serve(config())
     assert (await ask(server, model, refund("die")))["errorCode"] == "OUTCOME_UNKNOWN"

@@ -71,11 +71,12 @@ def _filled(hub: Any, path: Path, secret_maps: tuple[str, ...]) -> Any:
     hub, required = dict(hub), []
     if isinstance(hub.get("args"), list):
         hub["args"] = list(map(_as_text, hub["args"]))
+    own_env = hub["env"] if isinstance(hub.get("env"), dict) else {}
     for field in ("command", "args", "cwd"):
         with _at((*path, field)):
             words = hub.get(field)
             for word in words if isinstance(words, list) else [words]:
-                required += required_variables(str(word))
+                required += [name for name in required_variables(str(word)) if name not in own_env]
     for field in secret_maps:
         if isinstance(written := hub.get(field), dict):
             hub[field] = {}

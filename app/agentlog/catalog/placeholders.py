@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 # The name, perhaps after `env:`, and perhaps a default after `:-`.
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?}")
@@ -29,11 +30,11 @@ def required_variables(text: str) -> list[str]:
     return [match[1] for match in _VARIABLE.finditer(text) if match[2] is None]
 
 
-def expand(text: str) -> str:
+def expand(text: str, variables: Mapping[str, str] = os.environ) -> str:
     """Raises `ValueError` if a variable is not set."""
 
     def value(match: re.Match[str]) -> str:
-        if (found := os.environ.get(match[1], "").strip() or match[2]) is None:
+        if (found := variables.get(match[1], "").strip() or match[2]) is None:
             raise ValueError(f"{match[1]} is not set")
         return found
 

@@ -141,9 +141,13 @@ class Program:
 
     async def _start(self, output: _Output) -> asyncio.SubprocessTransport:
         hub = self._hub
+
+        def filled(word: str) -> str:
+            return os.path.expanduser(expand(word, os.environ | self._env))
+
         try:
-            command, *arguments = [os.path.expanduser(expand(word)) for word in (hub.command or "", *(hub.args or ()))]
-            cwd = hub.cwd and os.path.expanduser(expand(hub.cwd))
+            command, *arguments = map(filled, (hub.command or "", *(hub.args or ())))
+            cwd = hub.cwd and filled(hub.cwd)
             if not (arguments or shutil.which(command)):  # some editors take the whole line as the command
                 command, *arguments = shlex.split(command)
             process, _ = await asyncio.get_running_loop().subprocess_exec(
