@@ -1,5 +1,7 @@
 """Runs of the team API that name an app, and so have its agents' tools."""
 
+import json
+
 import pytest
 from aiohttp import web
 
@@ -100,3 +102,21 @@ async def test_a_401_pauses_it_until_the_request_is_repeated(server, hub, model)
     for _ in range(2):
         body = (await run(server, headers=key)).body
         assert (body["final"], body["meta"]["run_id"]) == ("Refunded.", paused.body["run_id"])
+
+
+async def test_the_command_names_an_app_and_gives_up_a_run_that_a_hub_refuses(server, hub, model):
+    command = "run", "Refund it.", "--app", "acme-server", "--agents", "bot", "--token", "ann-token"
+    model.script += [refund(), "Refunded.", refund()]
+    assert (await server.command(*command))[:2] == (0, "Refunded.\n")
+    hub.script.append(lambda params: web.Response(status=401))
+    status, _, errors = await server.command(*command)
+    assert status == 2 and "hub 'pos' refused the app's credentials" in errors
+    assert "paused" not in [run.status for run in await server.runs()]
+
+
+async def test_a_command_does_not_give_another_files_agents_the_catalogs_hubs(server, hub, model, tmp_path):
+    await server.stop()
+    file = tmp_path / "trial.json"
+    file.write_text(json.dumps(desk(model, f"{hub.url}/trial")))
+    status, _, errors = await server.command("run", "Refund it.", "--app", "acme-server", "--config", file)
+    assert (status, hub.calls) == (2, []) and "leave out --config" in errors

@@ -35,6 +35,7 @@ REPLY_CHARS = 2000  # of each step; `agentlog trace` has the rest
 @click.option("--demo", is_flag=True, help="Use the two mock agents. Ignored with --config.")
 @click.option("--team", help="A team of the catalog, with its options.")
 @click.option("--agents", metavar="A,B", help="Who takes part. By default, every enabled agent.")
+@click.option("--app", help="Run as this app, with its agents' tools and its quota. It takes an admin.")
 @click.option("--strategy", help="auto, broadcast, sequential, debate, supervisor, consensus or relay.")
 @click.option("--rounds", type=int, help="For broadcast, debate and relay.")
 @click.option("--judge", help="For debate and consensus.")
@@ -84,6 +85,9 @@ async def run(
             on_interrupt(partial(_cancel, operations, run_id))
             async for latest in operations.follow(run_id):
                 progress.show(latest)
+            if "result" not in latest:  # only a repeated request resumes such a run, and a command repeats none
+                await _cancel(operations, run_id)
+                raise UserError(f"hub {latest['hub']!r} refused the app's credentials, so run {run_id} is given up")
         result = latest["result"]
         if meta := result.get("meta"):
             for note in meta.get("notes", ()):

@@ -85,8 +85,10 @@ class LocalOperations(Queries):
         await cover(self.store, self._runtime.signer, stream)
 
     async def _check_command_run(self, request: RunRequest) -> None:
-        """Refuse a command's run that only a server could finish, or that has no agents."""
+        """Refuse a command's run that only a server could finish, that has no agents, or that mixes two catalogs."""
         teams = self._runtime.teams
+        if request.app and teams.definitions is not self._runtime.catalog:
+            raise UserError("--app uses the hubs and grants of this folder's catalog: leave out --config and --demo")
         session = await teams.sessions.find(request.session_id) if request.session_id else None
         last = await last_turn(self.store, session.conversation) if session else None
         if last and last.status == "running":
