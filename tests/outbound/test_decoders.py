@@ -1,6 +1,7 @@
 """The decoders by themselves: from bytes to a reply, and the verdict on it."""
 
 import random
+from dataclasses import replace
 
 import orjson
 import pytest
@@ -219,6 +220,15 @@ def test_a_failed_response_is_classified_by_its_error():
         with pytest.raises(CallFailed) as caught:
             decode("responses", wire([{"type": "response.failed", "response": response}]))
         assert (caught.value.too_long, caught.value.throttled) == facts
+
+
+@pytest.mark.parametrize("arguments", ["", "{}"])
+def test_a_call_that_used_all_of_max_tokens_is_cut_whatever_the_server_says(arguments):
+    request = replace(REQUEST, max_tokens=5)
+    with pytest.raises(Incomplete, match="all 5 of max_tokens"):
+        chat(piece(arguments, "refund"), chunk(finish="tool_calls", usage=(9, 5)), request=request)
+    whole = chat(piece(arguments, "refund"), chunk(finish="tool_calls", usage=(9, 4)), request=request)
+    assert calls_in(whole) == [("refund", "{}")]
 
 
 @pytest.mark.parametrize(

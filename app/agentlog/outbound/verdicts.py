@@ -38,8 +38,10 @@ def judged(completion: Completion, request: ModelRequest, *, accept_incomplete: 
 def _why_cut(completion: Completion, request: ModelRequest) -> str | None:
     if not completion.is_whole:
         return f"it ended with {completion.finish_reason!r}"
-    # Several servers call every response `completed`, or give no reason at all. Only the count then shows the cut.
+    # Several servers call every response `completed`, or give no reason at all, and vLLM says `tool_calls` once a call
+    # has begun. Only the count then shows the cut.
+    may_hide_a_cut = completion.finish_reason in (None, "completed") or completion.message.calls
     used = completion.usage["completion_tokens"] if completion.usage else None
-    if completion.finish_reason in (None, "completed") and used and used == request.max_tokens:
+    if may_hide_a_cut and used and used == request.max_tokens:
         return f"it used all {used} of max_tokens"
     return None
