@@ -231,6 +231,18 @@ def test_a_call_that_used_all_of_max_tokens_is_cut_whatever_the_server_says(argu
     assert calls_in(whole) == [("refund", "{}")]
 
 
+def test_a_finish_reason_does_not_vouch_for_what_follows_it():
+    first = piece('{"order": 7}', "refund", id="a"), chunk(finish="tool_calls")
+    with pytest.raises(CallFailed, match="ended before"):
+        chat(*first, piece("", "refund", index=1, id="b"))
+    with pytest.raises(CallFailed, match="ended before"):
+        decode("chat_completions", wire([chunk("Refund", finish="stop"), chunk(" 1")]))
+    with pytest.raises(Incomplete):
+        chat(chunk("Refund", finish="length"), " 1")
+    assert len(calls_in(chat(*first, piece('{"order": 8}', "refund", index=1, id="b")))) == 2
+    assert decode("chat_completions", wire([chunk("Yes.", finish="stop"), chunk("")])).message.text == "Yes."
+
+
 @pytest.mark.parametrize(
     ("text", "answer", "reasoning"),
     [

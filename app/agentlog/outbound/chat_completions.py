@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
-from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec
+from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec, ends_an_answer
 from agentlog.outbound import decoding
 from agentlog.outbound.calls import Listener
 from agentlog.outbound.decoding import arguments_of, text_of, tokens, usage_of
@@ -180,6 +180,8 @@ class Decoder(decoding.Decoder):
             if choice.get("index"):  # only the first of several alternatives is the answer
                 continue
             if delta := choice.get("delta"):
+                if self.done and ends_an_answer(self.finish_reason) and any(map(delta.get, ("content", "tool_calls"))):
+                    self.done, self.finish_reason = False, None  # a reason vouches only for what came before it
                 self._delta(delta, is_piece=True)
             elif (message := choice.get("message")) and not self._chars:  # some streams end with the whole again
                 self._delta(message, is_piece=False)
