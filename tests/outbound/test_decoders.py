@@ -249,6 +249,10 @@ def test_a_finish_reason_does_not_vouch_for_what_follows_it():
         ("<think>The policy</think>Yes.", "Yes.", "The policy"),
         ("\n<thinking>a</thinking>\n\n<thought>b </</thought> Yes.", "Yes.", "ab </"),
         ("[THINK]a[/THINK]<b>Yes.</b>", "<b>Yes.</b>", "a"),
+        ("<|channel>thought a<channel|>Yes.", "Yes.", " a"),
+        ("<|channel|>analysis<|message|>a<|channel|>final<|message|>Yes.", "Yes.", "a"),
+        ("End it with `</think>`, or with </think>.", "End it with `</think>`, or with </think>.", None),
+        ('{"tag": "a</think>b"}', '{"tag": "a</think>b"}', None),
         (" Write <think>a</think> to reason.", " Write <think>a</think> to reason.", None),
         ("<thin> is no tag", "<thin> is no tag", None),
     ],
@@ -259,6 +263,13 @@ def test_reasoning_in_the_text_is_kept_from_the_answer_however_it_is_split(api, 
         heard = Heard()
         reply = reply_to(api, wire(EVENTS[api](Says(text, piece=size))), heard=heard)
         assert (reply.text, "".join(heard), reply.data.get("reasoning")) == (answer, answer, reasoning)
+
+
+@pytest.mark.parametrize("closing", ["</think>", " </think>", "</think> ", "</think>\n"])
+@pytest.mark.parametrize("answer", ["Yes.", "Use <think>."])
+def test_a_closing_tag_alone_ends_reasoning_with_no_blank_line_too(closing, answer):
+    reply = chat(f"The policy says yes.{closing}{answer}")
+    assert (reply.text, reply.data["reasoning"]) == (answer, "The policy says yes.")
 
 
 def test_reasoning_in_other_forms_is_kept_from_the_answer():

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection
 
-from agentlog.messages import json_in
+from agentlog.messages import NO_JSON, json_in
 
 _REASONING = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
 }
 _CALL_MARKUP = (
     "<tool_call>", "<tool_calls>", "<tool_use>", "<function=", "<function_calls>", "<invoke ", "<minimax:tool_call>",
@@ -19,8 +21,9 @@ _FIRST_CHARS = frozenset(("", *(tag[0] for tag in _OPENINGS)))
 _TAG_CHARS = max(map(len, _OPENINGS))
 _SPACE = re.compile(r"\s*")
 _MOST_SPACE = 1000  # that is kept before an answer; some models write nothing else until they are stopped
-# Some chat templates write the opening tag themselves, so that the reply has only the closing one.
-_CLOSING_ALONE = re.compile(r"\n</think>|</think>\n\n")
+# Some chat templates write the opening tag themselves, so that the reply has only the closing one. An answer that
+# speaks of the tag has it in quotes, or as a word between spaces.
+_CLOSING_ALONE = re.compile(r"""(?<![ `'"])</think>|</think>(?![ `'".,])""")
 
 
 class ReasoningFilter:
@@ -71,8 +74,9 @@ class ReasoningFilter:
 
 def without_reasoning(text: str) -> tuple[str, str]:
     """The answer and the reasoning in a whole text."""
-    if "</think>" in text and "<think>" not in text and (closing := _CLOSING_ALONE.search(text)):
-        return text[closing.end() :].lstrip(), text[: closing.start()]
+    closing = "</think>" in text and _CLOSING_ALONE.search(text)
+    if closing and "<think>" not in text[: closing.start()] and json_in(text) is NO_JSON:
+        return text[closing.end() :].lstrip(), text[: closing.start()].rstrip()
     sorter = ReasoningFilter()
     (answer, reasoning), (last_answer, last_reasoning) = sorter.feed(text), sorter.rest()
     return answer + last_answer, reasoning + last_reasoning
