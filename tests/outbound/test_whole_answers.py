@@ -74,6 +74,17 @@ async def test_in_a_team_only_the_answers_own_cut_ends_the_run(serve, providers)
     assert (failed.status, failed.body["code"], failed.body["partial_answer"]) == (500, "ANSWER_INCOMPLETE", "Ans")
 
 
+async def test_a_broadcast_with_only_cut_replies_is_incomplete(serve, model):
+    api = Api(await serve(offering(model.agent("a"), model.agent("b")), **WITH_TOKENS), "admin-token")
+    model.default = ["Ans", chunk(finish="length"), DONE]
+    for rounds in (1, 2):
+        model.script += ["Draft", "Draft"] * (rounds - 1)
+        failed = await api.attempt(strategy="broadcast", rounds=rounds)
+        assert (failed.body["code"], failed.body["partial_answer"]) == ("ANSWER_INCOMPLETE", "Ans")
+    model.script.append("Whole")
+    assert (await api.run(strategy="broadcast"))["final"] == "Whole"
+
+
 async def test_a_long_partial_answer_fits_an_event(serve, model, monkeypatch):
     monkeypatch.setattr(limits, "SSE_EVENT_BYTES", 5000)
     model.script.append(["a" * 9000, chunk(finish="length"), DONE])

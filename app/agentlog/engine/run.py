@@ -74,13 +74,15 @@ class Run:
         return outcome
 
     async def ask_all(
-        self, place: str, message: Callable[[AnyAgent], Pieces], shown: Json, *, answering: bool = False
+        self, place: str, message: Callable[[AnyAgent], Pieces], shown: Json, *, concluding: bool = False
     ) -> dict[str, str]:
         """Ask every agent at once. Returns the replies of those that answered, by name and in the team's order.
 
         `shown` gets every outcome in that order too, and does so also when the run is stopped halfway.
+        `concluding` says that these replies, together, will be the run's answer.
         """
         agents = self.setup.agents
+        answering = concluding and len(agents) == 1
         outcomes: dict[str, Outcome] = {}
 
         async def ask(agent: AnyAgent) -> None:
@@ -90,7 +92,10 @@ class Run:
             await together(map(ask, agents))
         finally:
             shown.update({agent.name: outcomes[agent.name].shown for agent in agents if agent.name in outcomes})
-        return {name: reply for name, reply in shown.items() if isinstance(reply, str)}
+        replies = {name: reply for name, reply in shown.items() if isinstance(reply, str)}
+        if concluding and not replies and not self.prefix:
+            self.cut = next((outcomes[agent.name] for agent in agents if outcomes[agent.name].cut), None)
+        return replies
 
     async def sleep(self, step: str, seconds: float) -> None:
         """Wait, across restarts, with the run out of memory. The time counts from the step's first attempt."""

@@ -7,7 +7,7 @@ from agentlog.log.events import Json
 
 
 async def broadcast(run: Run) -> Pieces:
-    rounds, alone = run.setup.rounds or 1, len(run.setup.agents) == 1
+    rounds = run.setup.rounds or 1
     replies: dict[str, str] = {}
 
     def message(agent: AnyAgent) -> Pieces:
@@ -16,7 +16,7 @@ async def broadcast(run: Run) -> Pieces:
     for n in range(1, rounds + 1):
         shown: Json = {}
         run.rounds.append({"round": n, "kind": "broadcast", "responses": shown})
-        if latest := await run.ask_all(f"round/{n}", message, shown, answering=alone and n == rounds):
+        if latest := await run.ask_all(f"round/{n}", message, shown, concluding=n == rounds):
             replies = latest
         elif replies:
             run.notes.append(f"no agent answered in round {n}, so the answer is that of round {n - 1}")
