@@ -140,6 +140,16 @@ async def test_a_partner_sees_no_reasoning_in_progress_and_the_record_has_it(ser
     assert attempt.finished.payload["data"]["reasoning"] == "The secret policy"
 
 
+async def test_nor_of_a_model_that_starts_in_reasoning(serve, model):
+    partner = await (await serve(offering(model.agent(starts_in_reasoning=True)))).partner()
+    model.script += [["The secret", 0.05, " policy</th", "ink>\nYes.", DONE], [chunk("The secret", finish="length")]]
+    async with partner.start("bot", token=1) as response:
+        sent = [frame.json for frame in await frames(response) if frame.data]
+    assert "".join(frame["params"]["message"] for frame in sent[1:-1]) == "Yes."
+    assert sent[-1]["result"]["structuredContent"]["answer"] == "Yes." and "secret" not in str(sent)
+    assert (await partner.call("bot"))["partialAnswer"] == ""
+
+
 @pytest.mark.parametrize(
     "error",
     [

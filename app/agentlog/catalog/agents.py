@@ -155,6 +155,7 @@ class ModelAgent(BaseAgent):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
     accept_incomplete: bool = False
+    starts_in_reasoning: bool = False  # its chat template writes the opening `<think>`
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     max_concurrent: Annotated[Count, Field(gt=0)] | None = None
     timeout: Seconds | None = None

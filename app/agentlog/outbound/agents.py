@@ -33,7 +33,7 @@ class AgentClient:
             headers.setdefault(name, value)
         base, mark, query = (agent.base_url or agent.provider.base_url).partition("?")
         url = protocol.url(base.rstrip("/")) + mark + query
-        return await complete(session, url, headers, body, protocol.Decoder(listener))
+        return await complete(session, url, headers, body, protocol.Decoder(listener, agent.starts_in_reasoning))
 
     async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:
         headers = fact_headers(facts, self._catalog.company_of(facts.app))

@@ -31,9 +31,9 @@ class ReasoningFilter:
 
     __slots__ = ("_closing", "_decided", "_held", "_reasoned", "is_markup")
 
-    def __init__(self) -> None:
+    def __init__(self, starts_in_reasoning: bool) -> None:
         self._held = ""  # it may yet turn out to be a tag
-        self._closing = ""  # inside reasoning, the tag that ends it
+        self._closing = "</think>" if starts_in_reasoning else ""  # inside reasoning, the tag that ends it
         self._decided = self._reasoned = False
         self.is_markup = False  # the answer begins like a tool call
 
@@ -72,12 +72,12 @@ class ReasoningFilter:
         return ("", self._held) if self._closing else (self._held, "")
 
 
-def without_reasoning(text: str) -> tuple[str, str]:
+def without_reasoning(text: str, starts_in_reasoning: bool) -> tuple[str, str]:
     """The answer and the reasoning in a whole text."""
-    closing = "</think>" in text and _CLOSING_ALONE.search(text)
+    closing = not starts_in_reasoning and "</think>" in text and _CLOSING_ALONE.search(text)
     if closing and "<think>" not in text[: closing.start()] and json_in(text) is NO_JSON:
         return text[closing.end() :].lstrip(), text[: closing.start()].rstrip()
-    sorter = ReasoningFilter()
+    sorter = ReasoningFilter(starts_in_reasoning)
     (answer, reasoning), (last_answer, last_reasoning) = sorter.feed(text), sorter.rest()
     return answer + last_answer, reasoning + last_reasoning
 

@@ -75,8 +75,8 @@ def _tool(tool: ToolSpec) -> Json:
 
 
 class Decoder(decoding.Decoder):
-    def __init__(self, listener: Listener | None = None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
+        super().__init__(listener, starts_in_reasoning)
         self._blocks: dict[int, Json] = {}
         self._open: dict[int, dict[str, list[str]]] = {}  # the pieces of each block that has not stopped, by field
         self._counts: dict[str, int] = {}

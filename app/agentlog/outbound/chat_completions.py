@@ -161,8 +161,8 @@ class _Calls:
 
 
 class Decoder(decoding.Decoder):
-    def __init__(self, listener: Listener | None = None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
+        super().__init__(listener, starts_in_reasoning)
         self._text: list[str] = []
         self._strings: dict[str, list[str]] = {}  # a provider's own streamed fields, such as `reasoning_content`
         self._extras: Json = {}  # and its other ones, such as `extra_content`

@@ -47,7 +47,7 @@ def _keep_stray(strays: bytearray, line: bytes) -> None:
 class Decoder(ABC):
     """`feed` and `end` raise `CallFailed` if the response reports an error, is malformed or stops halfway."""
 
-    def __init__(self, listener: Listener | None = None) -> None:
+    def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
         self.done = False  # the model has said that its reply ends here
         self.over = False  # and nothing else will follow, not even its usage
         self.finish_reason: str | None = None
@@ -59,7 +59,8 @@ class Decoder(ABC):
         self._strays = bytearray()
         # Not a method: that would make a cycle, which would keep the listener's whole run in memory after its end.
         self._parser = EventStreamParser(_EVENT_BYTES, partial(_keep_stray, self._strays))
-        self._filter = ReasoningFilter()
+        self._starts_in_reasoning = starts_in_reasoning
+        self._filter = ReasoningFilter(starts_in_reasoning)
         self._chars = 0
         self._asides: list[str] = []  # reasoning that came among the parts of the text
         self._has_halves = False  # some text held half of a surrogate pair
@@ -139,7 +140,7 @@ class Decoder(ABC):
         if self._has_halves:
             text, own = _mended(text), _mended(own)
             calls = [ToolCall(*_mended([call.id, call.name, call.arguments, call.own])) for call in calls]
-        text, reasoning = without_reasoning(text)
+        text, reasoning = without_reasoning(text, self._starts_in_reasoning)
         reasoning = _mended("".join(self._asides)) + reasoning
         if calls or own:
             orjson.dumps([[[[[[own, [call.own for call in calls]]]]]]])  # raises if too deep to record or send back

@@ -76,8 +76,8 @@ def _tool(tool: ToolSpec) -> Json:
 class Decoder(decoding.Decoder):
     """Deltas are only for the listener. The reply is taken from the last event, which repeats all of it."""
 
-    def __init__(self, listener: Listener | None = None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
+        super().__init__(listener, starts_in_reasoning)
         self._commentary: set[object] = set()  # the places of messages that are no part of the answer
         self._finished: dict[int, Json] = {}
         self._output: list[Json] = []

@@ -97,6 +97,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("extra_body", "Extra request fields", "json", kinds=_MODELS),
             Input("output_schema", "Output schema", "json", "A JSON Schema that every answer must fit."),
             Input("accept_incomplete", "Accept a reply that was cut short, and flag it", "check", kinds=_MODELS),
+            Input("starts_in_reasoning", "Its text is reasoning until the closing think tag", "check", kinds=_MODELS),
             Input("cache", "Reuse the reply to an identical request", "check", kinds=_MODELS),
             Input("retry_safe", "Safe to call again after a failure", "check", kinds=("http", "cli")),
             Input("general", "General assistant: never shown to partners", "check"),
