@@ -18,4 +18,7 @@ def test_the_client_imports_nothing_of_the_server_and_no_other_library():
     modules = subprocess.check_output([sys.executable, "-c", NEWLY_IMPORTED], env=environment(), text=True).split()
     beyond_python = {name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names}
     shared = {name for name in beyond_python if not name.startswith("agentlog.client")}
-    assert shared == {"agentlog", "agentlog.errors", "agentlog.event_stream", "agentlog.limits", "agentlog.protocol"}
+    assert shared == {
+        "agentlog",
+        *(f"agentlog.{n}" for n in ("errors", "event_stream", "limits", "protocol", "proxies")),
+    }

@@ -2,17 +2,23 @@
 
 import asyncio
 import socket
+import ssl
+import subprocess
 
 import aiohttp
 import pytest
+from aiohttp import web
 from aiohttp.abc import AbstractResolver
 from yarl import URL
 
+from agentlog.client import Client
 from agentlog.errors import UserError
 from agentlog.outbound.guard import PrivateAddress
 from agentlog.outbound.http import Http
-from agentlog.outbound.proxies import Proxies
+from agentlog.proxies import Proxies
 from tests.outbound.test_guard import PUBLIC
+from tests.support.partner import basic
+from tests.support.programs import need
 from tests.support.servers import offering
 
 NAMES = {"proxy.test": "127.0.0.1", "public.test": PUBLIC, "private.test": "10.1.2.3", "near.test": "127.0.0.1"}
@@ -29,14 +35,27 @@ class Names(AbstractResolver):
         pass
 
 
+async def pipe(reader, writer):
+    try:
+        while data := await reader.read(65536):
+            writer.write(data)
+    finally:
+        writer.close()
+
+
 class Proxy:
-    """It keeps the head of each request, and refuses every tunnel."""
+    """It keeps the head of each request, and refuses every tunnel unless it has a loopback port to lead them to."""
 
     def __init__(self):
-        self.heads, self.port = [], None
+        self.heads, self.port, self.tunnel_port = [], None, None
 
     async def serve(self, reader, writer):
         self.heads.append(head := (await reader.readuntil(b"\r\n\r\n")).decode())
+        if self.tunnel_port:
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.tunnel_port)
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer), return_exceptions=True)
+            return
         if "Content-Length: " in head:
             await reader.readexactly(int(head.split("Content-Length: ")[1].split()[0]))
         status = b"403 No" if head.startswith("CONNECT") else b"200 OK"
@@ -135,3 +154,48 @@ def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(monkeypatch
     monkeypatch.setenv("HTTPS_PROXY", "socks5://me:hunter2@proxy.test")
     with pytest.raises(UserError, match=r"^HTTPS_PROXY must be an http:// or https:// address[^@]*$"):
         Proxies()
+
+
+@pytest.fixture
+async def behind_tls(proxy, aiohttp_server, tmp_path):
+    """Leads the tunnels to `public.test`. Gives a context that trusts it, and the headers of each request to it."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out certificate"
+    name = "subjectAltName=DNS:public.test"
+    subprocess.run([need("openssl"), *request.split(), "-addext", name], cwd=tmp_path, check=True, capture_output=True)
+    tls, app, seen = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.Application(), []
+    tls.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
+
+    async def answer(request):
+        seen.append(request.headers)
+        return web.json_response({"result": {"tools": []}}, headers={"Connection": "close"})
+
+    app.router.add_route("*", "/{path:.*}", answer)
+    proxy.tunnel_port = (await aiohttp_server(app, ssl=tls)).port
+    return ssl.create_default_context(cafile=tmp_path / "certificate"), seen
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_a_tunnel_checks_the_certificate_and_shows_each_end_only_its_own_secret(proxy, behind_tls, trusted):
+    (tls, seen), http = behind_tls, Http(())
+    try:
+        async with http.session(trusted).get("https://public.test", headers={"Authorization": "key"}, ssl=tls) as reply:
+            assert await reply.json() == {"result": {"tools": []}}
+        with pytest.raises(aiohttp.ClientConnectorCertificateError):
+            await http.session(trusted).get("https://public.test")
+    finally:
+        await http.close()
+    assert [(headers["Authorization"], headers.get("Proxy-Authorization")) for headers in seen] == [("key", None)]
+    assert proxy.heads[0].startswith("CONNECT public.test:443") and "key" not in proxy.heads[0]
+
+
+async def test_the_partner_client_uses_the_proxy_and_keeps_its_secret_from_it(proxy, behind_tls, monkeypatch):
+    tls, seen = behind_tls
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.port}")
+    async with Client("https://public.test/openapi/v2/agents/mcp", "app", "secret", tls=tls, patience=0) as client:
+        assert await client.agents() == []
+    assert seen[0]["Authorization"] == basic("app", "secret") and "Authorization" not in "".join(proxy.heads)
+    monkeypatch.setenv("https_proxy", "socks5://proxy.test")
+    with pytest.raises(ValueError, match="HTTPS_PROXY"):
+        Client("https://public.test", "app", "secret")
+    async with Client(f"http://127.0.0.1:{proxy.port}", "app", "secret"):  # loopback needs no proxy
+        pass

@@ -15,7 +15,7 @@ from yarl import URL
 from agentlog import __version__
 from agentlog.client.retry import TryAgain
 from agentlog.client.values import Json, Rejected
-from agentlog.errors import Code
+from agentlog.errors import Code, UserError
 from agentlog.protocol import (
     CAPABILITIES,
     CLIENT_INFO,
@@ -28,6 +28,7 @@ from agentlog.protocol import (
     VERSION,
     wrap_header,
 )
+from agentlog.proxies import proxy_for
 
 JSON, STREAM = "application/json", "text/event-stream"
 CLIENT = {"name": "agentlog-client", "version": __version__}
@@ -41,19 +42,21 @@ class Connection:
         address = URL(url)
         if address.scheme not in ("http", "https") or not address.host or address.user or address.password:
             raise ValueError("the URL must begin with http:// or https://, and hold no credentials")
+        try:
+            self._proxy = proxy_for(address)
+        except UserError as error:
+            raise ValueError(error) from None
         path = address.path.rstrip("/")
         self._url = address.with_path(path if path.endswith((V1_PATH, V2_PATH)) else path + V1_PATH)
         self.stateless = path.endswith(V2_PATH)
         self.session: str | None = None
         self._session_lock, self._ids = asyncio.Lock(), itertools.count(1)
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),
-            timeout=TIMEOUT,
-            headers={
-                "Authorization": "Basic " + b64encode(f"{app_id}:{secret}".encode()).decode(),
-                "MCP-Protocol-Version": STATELESS_VERSION if self.stateless else SESSION_VERSIONS[0],
-            },
-        )
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=tls or True), timeout=TIMEOUT)
+        # Not the session's own headers, since aiohttp shows those to a proxy.
+        self._headers = {
+            "Authorization": "Basic " + b64encode(f"{app_id}:{secret}".encode()).decode(),
+            "MCP-Protocol-Version": STATELESS_VERSION if self.stateless else SESSION_VERSIONS[0],
+        }
 
     async def close(self) -> None:
         try:
@@ -108,7 +111,9 @@ class Connection:
     ) -> aiohttp.ClientResponse:
         if session:
             headers["Mcp-Session-Id"] = session
-        response = await self._http.request(method, self._url, headers=headers, data=body, allow_redirects=False)
+        response = await self._http.request(
+            method, self._url, headers=self._headers | headers, data=body, proxy=self._proxy, allow_redirects=False
+        )
         if response.status < 300:
             return response
         async with response:

@@ -10,7 +10,8 @@ from aiohttp.abc import AbstractResolver
 
 from agentlog import __version__
 from agentlog.outbound.guard import Guard
-from agentlog.outbound.proxies import Proxies
+from agentlog.proxies import Proxies
+from agentlog.redaction import conceal
 
 
 class Http:
@@ -19,6 +20,8 @@ class Http:
     def __init__(self, allowed_private_hosts: Collection[str], resolver: AbstractResolver | None = None) -> None:
         self._resolver = resolver or aiohttp.ThreadedResolver()
         self._proxies = Proxies()
+        for password in self._proxies.passwords:
+            conceal(password)
         self.guard = Guard(self._resolver, allowed_private_hosts, self._proxies.endpoints)
         self._sessions: dict[tuple[bool, bool], aiohttp.ClientSession] = {}
 
