@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.abc import AbstractResolver
 from yarl import URL
 
-from agentlog.client import Client
+from agentlog.client import Client, Unreachable
 from agentlog.errors import UserError
 from agentlog.outbound.guard import PrivateAddress
 from agentlog.outbound.http import Http
@@ -199,3 +199,10 @@ async def test_the_partner_client_uses_the_proxy_and_keeps_its_secret_from_it(pr
         Client("https://public.test", "app", "secret")
     async with Client(f"http://127.0.0.1:{proxy.port}", "app", "secret"):  # loopback needs no proxy
         pass
+
+
+async def test_the_partner_client_reports_a_refused_tunnel_without_the_password(proxy, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://me:hunter2@127.0.0.1:{proxy.port}")
+    async with Client("https://public.test", "app", "secret", patience=0.1) as client:
+        with pytest.raises(Unreachable, match=r"^gave up: the proxy answered HTTP 403$"):
+            await client.agents()

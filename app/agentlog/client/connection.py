@@ -111,9 +111,12 @@ class Connection:
     ) -> aiohttp.ClientResponse:
         if session:
             headers["Mcp-Session-Id"] = session
-        response = await self._http.request(
-            method, self._url, headers=self._headers | headers, data=body, proxy=self._proxy, allow_redirects=False
-        )
+        try:
+            response = await self._http.request(
+                method, self._url, headers=self._headers | headers, data=body, proxy=self._proxy, allow_redirects=False
+            )
+        except aiohttp.ClientHttpProxyError as refusal:  # its own text has the proxy's password
+            raise TryAgain(f"the proxy answered HTTP {refusal.status}") from None
         if response.status < 300:
             return response
         async with response:
