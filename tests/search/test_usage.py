@@ -84,3 +84,17 @@ async def test_a_companys_limit_stops_a_run_on_another_node_before_its_next_paid
     stopped = await under_way
     assert (stopped["errorCode"], len(model.requests)) == ("QUOTA_EXCEEDED", 2)
     assert "company acme" in (await first.record(stopped["runId"])).stopped.payload["detail"]
+
+
+async def test_runs_that_wait_for_their_model_are_stopped_by_a_limit_that_is_reached_meanwhile(serve, model):
+    agents = model.agent(price=TENTH, max_concurrent=1), model.agent("other", price=TENTH)
+    server = await serve(offering(*agents, limits={"cost_per_month": 0.1}))
+    acme, rival, release = await server.partner(), await server.partner("rival-server"), model.hold()
+    ahead = asyncio.create_task(rival.call("bot"))
+    await until(lambda: model.requests)
+    waiting = asyncio.gather(*(acme.call("bot") for _ in range(3)))
+    await until(lambda: sum(bool(each.record.steps) for each in server.engine.driver.journals.values()) == 4)
+    assert (await acme.call("other"))["status"] == "COMPLETED"
+    release.set()
+    assert [result.get("errorCode") for result in await waiting] == ["QUOTA_EXCEEDED"] * 3
+    assert ((await ahead)["status"], len(model.requests)) == ("COMPLETED", 2)

@@ -172,7 +172,8 @@ class LiveJournal(Journal):
         try:
             if step.leaves:
                 await self.appender.durable()
-                await self._check_allowance(step)
+                if not step.gate:
+                    await self._check_allowance(step)
                 self._check(step)
             work = self._send(step, body, streaming, sending, deadline)
             if deadline:
@@ -230,6 +231,7 @@ class LiveJournal(Journal):
         owner, sending.held_by = self.record.origin.owner, "a place under max_concurrent"
         async with step.gate.place(owner):
             while True:
+                await self._check_allowance(step)  # only now, since others may have used it up during the wait
                 self._check(step)
                 sending.sent = True
                 try:
