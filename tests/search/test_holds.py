@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from agentlog.audit import erasure
+from agentlog.client import Client
 from agentlog.log.appender import Conflict
 from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.location import Location
@@ -50,6 +51,28 @@ async def test_a_hold_keeps_its_runs_from_erasure_and_retention_until_it_is_rele
     assert "Released" in (await cli(server, "hold", *options, "--release", *ADMIN)).out
     await server.runtime.eraser.enforce_retention(0)
     assert await kept(server) == set()
+
+
+async def test_a_hold_on_a_subject_reaches_the_apps_that_are_created_later(serve):
+    server = await start(serve)
+    admin = Admin(server)
+    holds = [{"subject": "zoe", "company": "rival"}, {"subject": "max"}, {"subject": "ida", "app": "rival-server"}]
+    for hold in [{"subject": "zoe", "app": "rival-server"}, *holds]:
+        await admin.post("holds", hold | {"reason": "Case"})
+    runs = {}
+    for company in ("acme", "rival"):
+        app = f"new-{company}"
+        async with Client(
+            server.url, app, (await admin.post("apps", {"id": app, "company": company}))["secret"]
+        ) as new:
+            for subject in ("zoe", "max", "ida"):
+                runs[company, subject] = (await new.call("echo", "hi", subject=subject)).run_id
+    await server.runtime.eraser.enforce_retention(0)
+    assert await kept(server) == {runs["rival", "zoe"], runs["rival", "max"], runs["acme", "max"]}
+    for hold in holds:
+        await admin.post("holds/release", hold)
+    await admin.post("apps", {"id": "newest", "company": "rival"})
+    assert (await admin.get("holds"))["holds"] == []
 
 
 async def test_a_hold_that_is_placed_during_an_erasure_is_checked_in_its_commit(serve, monkeypatch):

@@ -60,7 +60,14 @@ class Holds:
 
     async def _change(self, request: HoldRequest, *, place: bool) -> list[Json]:
         in_force = await holds_in_force(self._store)
-        holds = [hold for hold in await self._named(request) if ((hold["hold"], hold["target"]) in in_force) != place]
+
+        def is_changed(hold: HoldFacts) -> bool:
+            old = in_force.get((hold["hold"], hold["target"]))
+            if old is None:
+                return place
+            return not place or ("root" in hold and "root" not in old.envelope)  # it now reaches later apps
+
+        holds = list(filter(is_changed, await self._named(request)))
         if not holds:
             state = "is held already" if place else "has no hold of its own"
             raise UserError(f"that {state}; `agentlog hold` lists the holds")
@@ -82,16 +89,25 @@ class Holds:
             raise UserError(f"there is no company {request.company!r}")
         if not request.subject:
             return [HoldFacts(actor=actor, hold="company", target=request.company or "")]
-        apps = [
-            a.id for a in catalog.apps.values() if request.app in (None, a.id) and request.company in (None, a.company)
+        return self._on_subject(request.subject, request.app, request.company)
+
+    def _on_subject(self, subject: str, app: str | None, company: str | None) -> list[HoldFacts]:
+        """One hold for each app, since each has its own digest of the subject."""
+        root = self._keys.subject_root(subject)
+        shared = HoldFacts(actor=self._actor, hold="subject", target=self._keys.subject_in(None, root))
+        if not app:
+            shared["root"] = root
+        if company:
+            shared["company"] = company
+        holds: list[HoldFacts] = [
+            {**shared, "target": self._keys.subject_in(one.id, root), "app": one.id}
+            for one in self._catalog.apps.values()
+            if app in (None, one.id) and company in (None, one.company)
         ]
-        holds = [
-            HoldFacts(actor=actor, hold="subject", target=self._keys.subject(a, request.subject), app=a) for a in apps
-        ]
-        if not (request.app or request.company):
-            holds.append(HoldFacts(actor=actor, hold="subject", target=self._keys.subject(None, request.subject)))
+        if not (app or company):
+            holds.append(shared)  # for the operator's own callers
         if not holds:
-            raise UserError(f"there is no app {request.app!r}" if request.app else "that company has no apps")
+            raise UserError(f"there is no app {app!r}" if app else "that company has no apps")
         return holds
 
 

@@ -12,6 +12,7 @@ from agentlog.catalog.state import CatalogState
 from agentlog.log.appender import Conflict
 from agentlog.log.event import AnyEvent, now
 from agentlog.log.events.catalog import CATALOG
+from agentlog.log.holds import extend_holds
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 from agentlog.log.vault import Vault
@@ -88,6 +89,8 @@ class Catalog(CatalogState):
             fields = draft.fields[kind][entry_id]
             replaced |= vault_names(self.fields[kind].get(entry_id, {})) - vault_names(fields)
             await draft.sealer.store(fields)
+        new_apps = {app.id: app.company for app in draft.entries["apps"].values() if app.id not in self.apps}
+        await extend_holds(self.store, self.keys, new_apps)  # first, so that no run of theirs is ever without them
         events = [appender.append(*event) for event in draft.events]
         await appender.durable()
         for event in events:

@@ -1,7 +1,10 @@
 """Legal holds. The schemas' triggers refuse to erase a held run; what is here lets an erasure know beforehand."""
 
+from collections.abc import Mapping
+
 from agentlog.log.event import Event
 from agentlog.log.events.audit import HOLD_PLACED, HOLDS, HoldFacts, Reasoned
+from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 
 Placement = Event[HoldFacts, Reasoned]
@@ -29,10 +32,21 @@ async def holds_in_force(store: Store) -> dict[tuple[str, str], Placement]:
     async for event in store.events(HOLDS):
         key = event.envelope["hold"], event.envelope["target"]
         if HOLD_PLACED.matches(event):
-            holds.setdefault(key, event)
+            holds[key] = event
         else:
             holds.pop(key, None)
     return holds
+
+
+async def extend_holds(store: Store, keys: Keys, apps: Mapping[str, str]) -> None:
+    """Give these new apps, each mapped to its company, the holds on subjects of that company or of every app."""
+    in_force = await holds_in_force(store) if apps else {}
+    for hold in [hold for hold in in_force.values() if "root" in hold.envelope]:
+        for app, company in apps.items():
+            target = keys.subject_in(app, hold.envelope["root"])
+            if hold.envelope.get("company", company) == company and ("subject", target) not in in_force:
+                facts = HoldFacts(actor=hold.envelope["actor"], hold="subject", target=target, app=app)
+                in_force["subject", target] = await store.record(HOLDS, HOLD_PLACED, facts, hold.payload)
 
 
 async def subject_named(store: Store, digest: str) -> str | None:

@@ -62,7 +62,14 @@ class Keys:
 
     def subject(self, app: str | None, subject: str) -> str:
         """Each app has subjects of its own. The operator's callers, who have no app, share theirs."""
-        return self.digest("subject", f"{app or ''}\0{subject}")
+        return self.subject_in(app, self.subject_root(subject))
+
+    def subject_root(self, subject: str) -> str:
+        """What a hold keeps in place of the text, to name the subject in apps that do not exist yet."""
+        return self.digest("subject root", subject)
+
+    def subject_in(self, app: str | None, root: str) -> str:
+        return self.digest("subject", f"{app or ''}\0{root}")
 
     def session_prefix(self, session_id: str) -> str:
         """How the streams of a team-API session are named, up to the generation."""

@@ -74,6 +74,8 @@ class HoldFacts(Actor):
     hold: Literal["run", "conversation", "subject", "company"]
     target: str  # an id, or a subject's keyed digest
     app: NotRequired[str]  # whose subject it is; without one, the operator's own callers'
+    root: NotRequired[str]  # the subject's `Keys.subject_root`, if apps that are created later get the hold too
+    company: NotRequired[str]  # with `root`: only this company's apps do
     conversation: NotRequired[str]  # of a run, with its turn: the earlier turns are needed to read it
     turn: NotRequired[int]
 
