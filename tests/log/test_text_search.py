@@ -116,9 +116,17 @@ async def test_a_run_is_found_by_all_its_parts_while_only_some_are_indexed(store
         assert await found(store, q="hello", app="app", status=["running", "ok"]) == ["later", "run"]
 
 
+async def test_an_answer_in_json_is_searched_without_its_escapes(store):
+    answers = {"json": r'{"note": "Dear\nZo\u00eb \ud83d\udc4d"}', "half": r'["a\nb \ud83d"]', "path": r"C:\new"}
+    for run_id, text in answers.items():
+        await answer(start(store, run_id, "hi"), text).durable()
+    await store.index.catch_up()
+    assert [await found(store, q=phrase) for phrase in ("dear zoë 👍", "a b", "new")] == [["json"], ["half"], ["path"]]
+
+
 async def test_a_history_that_came_with_a_run_is_searched_but_not_a_forks_copy(store):
     turns = [{"turn": 0, "question": "my old question", "answer": None, "calls": []}]
-    for run_id, facts in {"given": {}, "fork": {"parent": "given"}}.items():
+    for run_id, facts in {"given": {"owner": "parent"}, "fork": {"parent": "given"}}.items():
         admission = {"origin": "partner", "owner": "app", "strategy": "solo", "conversation": run_id, "turn": 1}
         await store.record(run_id, RUN_ACCEPTED, admission | facts, {"text": "hi", "turns": turns})
     await store.index.catch_up()

@@ -15,7 +15,7 @@ from agentlog.log.events.runs import RUN_ACCEPTED, STEP_FINISHED, STEP_STARTED
 from agentlog.log.phrases import tokens
 from agentlog.log.reports import Values
 from agentlog.log.upcasting import upcast
-from agentlog.messages import Message, ToolCall
+from agentlog.messages import Message
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ WANTED = """(event.type IN ('run.accepted', 'step.finished')
 LONG_CHARS = 32 * KIB  # more than this is worked on in a thread, so that calls are not held up
 
 _HUB_STEP = re.compile(r"/(tool/\d+|call)$")
-_ESCAPE = re.compile(r"\\[\\bfnrt]")
+_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 
 
 def facet(kind: str, value: str) -> str:
@@ -62,16 +62,17 @@ def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
         if type == RUN_ACCEPTED.name:
             given = orjson.loads(payload)
             contents.texts.append(("message", given.get("text", "")))
-            if "turns" in given and '"parent"' not in envelope:  # a history that the caller gave, not a fork's copy
+            if "turns" in given and '"parent":' not in envelope:  # a history that the caller gave, not a fork's copy
                 for turn in given["turns"]:
                     contents.texts += [("message", turn["question"]), ("answer", turn["answer"] or "")]
             for name, value in given.get("labels", {}).items():
                 contents.facets |= {label_facet(name, None), label_facet(name, value)}
         elif type == STEP_FINISHED.name and not _is_a_tools_result(envelope):
             reply = orjson.loads(payload)
-            contents.texts.append(("answer", reply.get("text", "")))
+            contents.texts.append(("answer", _readable(reply.get("text", ""))))
             if "data" in reply:
-                contents.texts += [("arguments", _readable(call)) for call in Message.of_reply("", reply["data"]).calls]
+                calls = Message.of_reply("", reply["data"]).calls
+                contents.texts += [("arguments", _unescaped(call.arguments)) for call in calls]
         elif type == STEP_STARTED.name:
             started = upcast(Row(0, "", 0, type, version, 0, envelope, b"", b"", None, payload))
             if tool := started.payload.get("tool"):
@@ -86,17 +87,24 @@ def _is_a_tools_result(envelope: str) -> bool:
     return '"agent_id"' not in envelope and bool(_HUB_STEP.search(orjson.loads(envelope).get("step", "")))
 
 
-def _readable(call: ToolCall) -> str:
-    """Without JSON's escapes, which would hide letters, or join an `n` to the word after a line break."""
-    parsed = call.parsed()
-    return call.arguments if parsed is None else _ESCAPE.sub(" ", orjson.dumps(parsed).decode())
+def _readable(answer: str) -> str:
+    """A structured answer is JSON, and so is the result of most steps of a python agent."""
+    return _unescaped(answer) if answer.lstrip().startswith(("{", "[")) else answer
+
+
+def _unescaped(text: str) -> str:
+    """JSON's escapes would hide letters, or join an `n` to the word after a line break."""
+    try:
+        return _ESCAPES.sub(lambda found: orjson.loads(f'"{found[0]}"'), text)
+    except orjson.JSONDecodeError:  # half of a surrogate pair
+        return _ESCAPES.sub(" ", text)
 
 
 def _own_text(packed: Any) -> str:
     """Of arguments as `log.references` packs them. What they only refer to is searched where it stands."""
     match packed:
         case {"$json": {"$text": parts}}:
-            return _ESCAPE.sub(" ", " ".join(part for part in parts if isinstance(part, str)))
+            return _unescaped(" ".join(part for part in parts if isinstance(part, str)))
         case {"$json": str(text)}:
-            return _ESCAPE.sub(" ", text)
-    return _ESCAPE.sub(" ", orjson.dumps(packed).decode())
+            return _unescaped(text)
+    return _unescaped(orjson.dumps(packed).decode())
