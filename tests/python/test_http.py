@@ -171,3 +171,20 @@ def test_only_a_plain_model_call_may_be_repeated(path, body, key, writes):
 async def test_outside_agentlog_it_is_a_plain_client(api):
     async with agentlog.http_client() as client:
         assert (await client.post(f"{api.url}/orders")).json()["access_token"] == "issued-token-value"
+
+
+async def test_a_model_call_whose_reply_has_no_usage_counts_by_estimate_towards_the_monthly_limit(serve, code, model):
+    source = """
+        async def handle(run):
+            body = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "stream": True}
+            async with agentlog.http_client(base_url=run.message) as client:
+                for _ in range(2):
+                    await client.post("/chat/completions", json=body)
+            return "done"
+    """
+    agent = code(source, bot={"price": {"input": 0, "output": 100_000}}, limits={"cost_per_month": 0.3})
+    server, model.default = await serve(agent.config), says("twelve bytes", usage=None)
+    result = await (await server.partner()).call("bot", model.url)
+    assert (result["errorCode"], len(model.requests)) == ("QUOTA_EXCEEDED", 1)
+    (row,) = (await cli(server, "usage", "--by", "model", "--json")).json["usage"]
+    assert (row["model"], row["calls"], row["completion_tokens"], row["cost"]) == ("m", 1, 3, 0.3)

@@ -14,7 +14,9 @@ from agentlog.engine.python.functions import failure_data, workflow_to_record
 from agentlog.engine.python.workflow import Enclosing, Workflow, enclosing_step
 from agentlog.engine.steps import Outcome, Step
 from agentlog.log.events import Json
-from agentlog.outbound.calls import CallFailed, Listener, Reply
+from agentlog.log.events.runs import Usage
+from agentlog.outbound.calls import CallFailed, Listener, Reply, estimate_tokens
+from agentlog.outbound.decoding import Completion
 from agentlog.outbound.protocols import PROTOCOLS
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.UnsupportedProtocol)
@@ -179,12 +181,19 @@ class _Exchange(httpx2.AsyncByteStream):
         decoder = PROTOCOLS[self._api].Decoder()
         try:
             decoder.feed(bytes(self._body))
-            is_whole = decoder.end().is_whole
+            completion = decoder.end()
         except CallFailed:
-            is_whole = False
-        reply.usage = decoder.usage
+            completion = None
+        reply.usage = decoder.usage or self._estimate(completion)
+        is_whole = completion and completion.is_whole
         if not is_whole and _TOOL_CALL.search(self._body):
             why = decoder.finish_reason or "its stream ended early"
             cut = Reply(reply.text, {"error": "RemoteProtocolError"}, reply.usage)
             raise CallFailed(f"the model's reply was cut in a tool call ({why})", unknown=True, reply=cut)
         return reply
+
+    def _estimate(self, completion: Completion | None) -> Usage:
+        """A stream has no usage unless the code asks for it, and such a call must not be free under a limit."""
+        said = [completion.message.text, *(call.arguments for call in completion.message.calls)] if completion else []
+        prompt_tokens = estimate_tokens(self._request.content.decode())
+        return {"prompt_tokens": prompt_tokens, "completion_tokens": estimate_tokens("".join(said)), "estimated": True}
