@@ -1,16 +1,20 @@
 """What a change does to recorded runs, found without a live tool."""
 
 import asyncio
+import signal
+import sys
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 from aiohttp import web
 
 from tests.audit.support import WITH_TOKENS, cli, files_holding, team_run
-from tests.evaluation.support import recorded_desk, verdicts
+from tests.evaluation.support import clerk, recorded_desk, verdicts
 from tests.hubs.support import calls, desk, look, refund, text
 from tests.people.support import decide, guarded_desk, refunds, waiting
-from tests.support.servers import offering
+from tests.support.servers import environment, location_flags, offering
+from tests.support.waiting import until
 
 
 async def test_of_200_runs_the_ten_that_change_are_reported_and_the_hub_hears_nothing(serve, model, hub, evaluate):
@@ -156,3 +160,34 @@ async def test_it_stops_at_its_cost_and_resumes_without_paying_twice(serve, mode
     ran = await evaluate(shop.server, shop.config("New.", price=None), "--max-cost", 1)
     assert ("has no price" in ran.json["cases"][0]["detail"], len(model.requests)) == (True, 6)
     assert "erasure" in (await evaluate(shop.server, config, "-o", shop.server.location.data_dir / "out")).err
+
+
+async def test_a_recorded_failure_is_the_same_only_while_it_fails_in_the_same_way(serve, model, evaluate):
+    server = await serve(offering(model.agent()), **WITH_TOKENS)
+    model.script += [web.Response(status=400), web.Response(status=401), "Fixed."]
+    await team_run(server)
+    assert verdicts(await evaluate(server, offering(model.agent()))) == {"same": 1}
+    changed = offering(model.agent(model="other"))
+    assert verdicts(await evaluate(server, changed)) == {"failed": 1}
+    assert verdicts(await evaluate(server, changed)) == {"answer_changed": 1}
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+async def test_a_killed_check_resumes_and_a_terminated_one_leaves_nothing(
+    serve, model, hub, evaluate, tmp_path, is_killed
+):
+    shop = await recorded_desk(serve, model, hub, [20])
+    config, output = shop.config("Apologise."), ["-o", tmp_path / "out"] * is_killed
+    (file := tmp_path / "first.yaml").write_text(yaml.safe_dump(config))
+    (temporary := tmp_path / "tmp").mkdir()
+    model.script += [clerk, clerk, [asyncio.Event()]]
+    line = ["-m", "agentlog", "eval", "--config", file, *output, *location_flags(shop.server.location)]
+    process = await asyncio.create_subprocess_exec(sys.executable, *line, env=environment(TMPDIR=str(temporary)))
+    await until(lambda: len(model.requests) == 3, 30)
+    process.send_signal(signal.SIGKILL if is_killed else signal.SIGTERM)
+    assert (await process.wait() != 0, list(temporary.iterdir())) == (True, [])
+    if is_killed:
+        assert (verdicts(await evaluate(shop.server, config, *output)), len(model.requests)) == (
+            {"answer_changed": 1},
+            4,
+        )

@@ -2,8 +2,9 @@
 
 import math
 import shlex
+import signal
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -92,6 +93,8 @@ async def eval(
         make_folder(output, location.data_dir)
     options = Options(jobs=jobs, live_reads=live_reads, max_cost=max_cost, judge=judge, accept=accept, output=output)
 
+    with suppress(ValueError):  # only the main thread has signals
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # so that the scratch log is deleted
     async with AsyncExitStack() as stack:
         served = None if files else await stack.enter_async_context(open_queries(location))
         if served:

@@ -62,7 +62,9 @@ def compared(name: str, before: Source, after: Source, refusal: str | None) -> C
     old, new = before.record, after.record
     if not (refusal or new.ended):
         refusal = "it waits for a hub's authorization, and a case has no OAuth grants"
-    failure = f"{new.code}: {new.ended.payload.get('detail')}" if new.ended and new.code not in (None, old.code) else ""
+    # Only a failure's first line is compared, since a traceback names files and lines.
+    is_new_failure = _failure(new).partition("\n")[0] != _failure(old).partition("\n")[0]
+    failure = _failure(new) if is_new_failure else ""
     was, now = _writes(before), _writes(after)
     extra = now - was
     missing = Counter[Call]() if refusal and not extra else was - now
@@ -85,6 +87,10 @@ def compared(name: str, before: Source, after: Source, refusal: str | None) -> C
         before=Totals.of(old, with_answer=old.answer != new.answer),
         after=Totals.of(new, with_answer=old.answer != new.answer),
     )
+
+
+def _failure(record: Record) -> str:
+    return f"{record.code}: {record.ended.payload.get('detail')}" if record.ended and record.code else ""
 
 
 def _writes(source: Source) -> Counter[Call]:
