@@ -41,6 +41,7 @@ RULES = {
     "operator": [
         "GET /(runs|runs/:|history|sessions)",
         "POST /sessions/cleanup",
+        "GET /admin/v1/(agents|teams|skills)/:/versions(/:/diff/:)?",
         "GET /admin/v1/(usage|export|holds)",
         "DELETE /sessions/:",
         f"GET /(admin/v1|console)/(audit|runs/:/export|{KIND}|{KIND}/:)",
@@ -50,6 +51,7 @@ RULES = {
     ],
     "admin": [
         "POST /register",
+        "POST /admin/v1/(agents|teams|skills)/:/versions/:/restore",
         "POST /admin/v1/holds(/release)?",
         f"POST /admin/v1/({KIND}|runs/:/forks|erasures|erasures/preview|rebuild)",
         f"PATCH /admin/v1/{KIND}/:",

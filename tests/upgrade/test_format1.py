@@ -59,6 +59,7 @@ async def test_all_of_it_holds_with_other_prompts_defaults_and_encoding(
 async def test_the_runs_of_an_old_store_can_be_evaluated(old_store, tmp_path):
     skills = "{id: basic, published: true}, {id: house-style, published: true, instructions: Use short sentences.}"
     (config := tmp_path / "same.yaml").write_text(f"skills: [{skills}]")
-    report = await json_of(old_store, "eval", "--config", config)
-    assert {RUNS["tool loop"], RUNS["turn 2"]} <= {case["run_id"] for case in report["cases"]}
-    assert (report["counts"]["same"], report["spent"]["model_calls"]) == (len(report["cases"]), 0)
+    cases = (await cli(old_store, "eval", "--config", config, "--max-cost", 0, "--json")).json["cases"]
+    assert {RUNS["tool loop"], RUNS["turn 2"]} <= {case["run_id"] for case in cases}
+    # That one ran under the next version of house-style, so it alone needs a model.
+    assert [case["run_id"] for case in cases if case["verdict"] != "same"] == [RUNS["recovered"]]

@@ -55,6 +55,11 @@ def patched(fields: Json, changes: Json) -> Json:
     return {name: value for name, value in (fields | changes).items() if value is not None}
 
 
+def as_entry(kind: str, fields: Json) -> Any:
+    """The definition that recorded fields stand for."""
+    return restored(_SHAPES[kind], fields)
+
+
 class CatalogState:
     def __init__(self, defaults: Coordinator) -> None:
         self.defaults = defaults
@@ -94,7 +99,7 @@ class CatalogState:
             fields = self.fields[kind][entry_id] = patched(old, changes)
             if kind == "hubs" and ("auth" in changes or origin(old.get("url")) != origin(fields.get("url"))):
                 self.grants.hub_moved(entry_id)
-            self.entries[kind][entry_id] = restored(_SHAPES[kind], fields)
+            self.entries[kind][entry_id] = as_entry(kind, fields)
             self._note_revocation(event, old)
             self.overrides.fold(event, old)
             if old:

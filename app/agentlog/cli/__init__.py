@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "catalog",
     "run": "run",
     "agents": "catalog",
+    "versions": "versions",
     "hubs": "hubs",
     "call": "call",
     "runs": "browse",

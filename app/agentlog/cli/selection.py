@@ -94,6 +94,7 @@ def filter_options(command: Command) -> Command:
             click.option("--app", metavar="ID", help="Only this app's."),
             click.option("--company", metavar="ID", help="Only this company's."),
             click.option("--agent", metavar="NAME", help="Only those that this agent or team took part in."),
+            click.option("--version", type=int, help="With --agent, only those of this version of it."),
             click.option("--strategy", metavar="NAME", help="Only those of this strategy."),
             click.option("--tool", metavar="NAME", help="Only those that called this tool."),
             click.option("--status", multiple=True, type=click.Choice(list(STATUS_WORDS)), help="Repeatable."),

@@ -32,6 +32,8 @@ def read_filter(**given: Any) -> RunFilter:
                 fields[field] = check(value)
         except ValueError as error:
             raise BadFilter(name, str(error)) from None
+    if "version" in fields and "agent" not in fields:
+        raise BadFilter("version", "needs an agent or a team, as the filter `agent`")
     return RunFilter(**fields)
 
 
@@ -61,6 +63,13 @@ def _strategy(text: str) -> str:
     return text.lower()
 
 
+def _version(given: int | str) -> int:
+    """A form gives it as text."""
+    if not (str(given).isdecimal() and len(str(given)) <= limits.FILTER_CHARS and int(given)):
+        raise ValueError("must be a whole number, 1 or more")
+    return int(given)
+
+
 def _code(text: str) -> str:
     if text.upper() not in Code.__members__:
         raise ValueError("must be an error code, such as BUDGET_EXCEEDED")
@@ -85,6 +94,7 @@ _FILTERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "app": ("owner", _name),
     "company": ("company", _name),
     "agent": ("agent", _name),
+    "version": ("version", _version),
     "strategy": ("strategy", _strategy),
     "tool": ("tool", _name),
     "status": ("statuses", _statuses),

@@ -19,6 +19,7 @@ from agentlog.log.reports import PARTICIPANTS
 from agentlog.log.runs import RUN_COLUMNS, RunRow, find_run, prefix_range, runs_with_prefix
 from agentlog.log.store import Store
 from agentlog.log.teams import newest_stream
+from agentlog.log.versions import version_events
 
 LAST = 2**62  # beyond any position or time
 EACH_PAGE = 500
@@ -32,6 +33,7 @@ class RunFilter:
     owner: str | None = None  # an app's id, or one of the operator's own callers
     company: str | None = None
     agent: str | None = None  # the name or id of the agent or team that was called, or of an agent that took part
+    version: int | None = None  # of that agent or team: the newest when the run was accepted
     strategy: str | None = None
     conversation: str | None = None
     session_id: str | None = None  # of the team API; if the id was used again, the latest session
@@ -201,6 +203,8 @@ async def _alternatives(
         groups.append([_partly_indexed("status", status, unindexed="completed") for status in set(statuses)])
     if only.agent is not None:
         groups.append(await _by_agent(store, only.agent, callees.get(only.agent)))
+        if only.version is not None:
+            groups.append(await _by_version(store, only.agent, callees.get(only.agent), only.version))
     if only.id_prefix is not None:
         groups.append(await _by_prefix(store, only.id_prefix))
     if not only.needs_keys:
@@ -248,6 +252,12 @@ async def _by_agent(store: Store, name: str, callee: HasId | None) -> list[_Cond
     columns = RUN_COLUMNS.replace("position", "run AS position").replace("started_at", "started AS started_at")
     source = f"(SELECT {columns} FROM participants JOIN runs ON position = run WHERE agent_id = ?) AS runs"
     return conditions + [_Condition(took_part, [member], source=source) for member in member_ids if store.format > 1]
+
+
+async def _by_version(store: Store, name: str, callee: HasId | None, version: int) -> list[_Condition]:
+    events = await version_events(store, callee.id if callee else name, "agents", "teams")
+    span = [*(event.at for event in events), LAST][version - 1 : version + 1]
+    return [_Condition("started_at >= ? AND started_at < ?", span)] if len(span) == 2 else []
 
 
 async def subject_digests(store: Store, keys: Keys, subject: str, owner: str | None) -> list[str]:

@@ -110,6 +110,9 @@ class RemoteOperations:
         answer = await self._require(f"{ADMIN_API}/holds{'/release' * release}", request.model_dump(exclude_none=True))
         return list(answer["holds"])
 
+    async def restore_version(self, kind: str, entry_id: str, version: int) -> Json:
+        return await self._require(f"{ADMIN_API}/{kind}/{quote(entry_id, safe='')}/versions/{version}/restore")
+
     async def rebuild(self) -> None:
         await self._require(f"{ADMIN_API}/rebuild")
 

@@ -13,9 +13,11 @@ from agentlog.catalog.entries import KINDS
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, validate
 from agentlog.log.events import Json
+from agentlog.log.versions import VERSIONED
 from agentlog.web.admin.decisions import decision_routes
 from agentlog.web.admin.entries import Entries
 from agentlog.web.admin.trail import TrailQuery, read_trail, trail_entry
+from agentlog.web.admin.versions import Versions
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError, json_response, read_json
@@ -72,6 +74,13 @@ def routes(service: Service) -> list[Route]:
             _route("POST", kind, partial(create, kind), f"Add to the {kind}", 201)._replace(body=shape),
             _route("GET", f"{kind}/{{id}}", partial(show, kind), f"Show one of the {kind}"),
             _route("PATCH", f"{kind}/{{id}}", partial(update, kind), f"Change one of the {kind}")._replace(body=shape),
+        ]
+    for kind in VERSIONED:
+        versions, path = Versions(service.runtime.store, entries, kind), f"{kind}/{{id}}/versions"
+        table += [
+            _route("GET", path, versions.index, f"List the versions of one of the {kind}"),
+            _route("GET", f"{path}/{{version}}/diff/{{other}}", versions.compare, "Compare two versions"),
+            _route("POST", f"{path}/{{version}}/restore", versions.restore, "Make a version the newest again"),
         ]
     return table + decision_routes(service, ROOT)
 

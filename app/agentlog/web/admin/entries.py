@@ -80,6 +80,19 @@ class Entries:
         await self._change_entry(actor, "skills", lambda draft: draft.publish(skill_id))
         return self.one("skills", skill_id)
 
+    async def restore(self, actor: str, kind: str, key: str, definition: Json) -> Json:
+        """Bring back an earlier version's fields. Its secrets are gone, and being enabled is a decision of its own."""
+        fields = {name: value for name, value in definition.items() if name not in ("enabled", "stored_secrets")}
+        if kind != "skills":
+            return await self.update(actor, kind, key, fields)
+
+        def edit(draft: Draft) -> None:
+            draft.update(kind, key, fields)
+            draft.publish(key)
+
+        await self._change_entry(actor, kind, edit)
+        return self.one(kind, key)
+
     async def assign(self, actor: str, company_id: str, name: str) -> None:
         def edit(draft: Draft) -> None:
             assigned = self._catalog.companies[company_id].agents

@@ -1,0 +1,81 @@
+"""`agentlog versions`."""
+
+from dataclasses import asdict
+
+import click
+
+from agentlog.audit.differences import outline
+from agentlog.audit.versions import compared, numbered, versions_of
+from agentlog.catalog.problems import suggestion
+from agentlog.catalog.state import CatalogState
+from agentlog.cli.display import diff_lines, plain, show, table
+from agentlog.cli.options import json_option, server_options, with_location
+from agentlog.cli.output import print_json
+from agentlog.errors import UserError
+from agentlog.log.location import Location
+from agentlog.runtime.operations import Target
+from agentlog.runtime.queries import open_queries
+
+
+@click.command()
+@click.argument("name")
+@click.argument("a", type=int, required=False)
+@click.argument("b", type=int, required=False)
+@click.option("--skill", is_flag=True, help="NAME is a skill's id, though an agent or a team has that name too.")
+@click.option("--restore", is_flag=True, help="Make version A the newest again. It asks a running server.")
+@server_options
+@json_option
+@with_location
+async def versions(
+    location: Location,
+    name: str,
+    a: int | None,
+    b: int | None,
+    skill: bool,
+    restore: bool,
+    token: str | None,
+    url: str | None,
+    as_json: bool,
+) -> int:
+    """List the versions of an agent, a team or a skill. With A, show that one, and with B too, compare them."""
+    if restore and (a is None or b is not None):
+        raise click.UsageError("Give the one version to restore.")
+    async with open_queries(location) as queries:
+        kind, entry_id = _find(await queries.catalog(), name, skill)
+        found = await versions_of(queries.store, kind, entry_id)
+    if a is None:
+        rows = table()
+        for column in ("VERSION", "MADE (UTC)", "BY", "CHANGED"):
+            rows.add_column(column)
+        for each in found:
+            cells = each.version, each.at[:19].replace("T", " "), each.actor, ", ".join(each.changed)
+            rows.add_row(*map(plain, cells))
+        print_json({"versions": list(map(asdict, found))}) if as_json else show(rows)
+        return 0
+    first = numbered(found, a)
+    if b is not None:
+        lines = compared(first, numbered(found, b))
+        print_json({"diff": lines}) if as_json else show(
+            diff_lines(lines, "") if lines else plain("They are the same.")
+        )
+        return int(bool(lines))
+    if not restore:
+        print_json(asdict(first)) if as_json else show(plain("\n".join(outline(first.definition))))
+        return 0
+    if not (url or location.server_url()):
+        raise UserError(f"no server is running on {location.data_dir}: start it, or give --url")
+    from agentlog.runtime.remote import RemoteOperations
+
+    async with RemoteOperations(Target(location, url, token or (None if url else location.admin_token()))) as server:
+        entry = await server.restore_version(kind, entry_id, a)
+    print_json(entry) if as_json else show(plain(f"Restored version {a} of {name}."))
+    return 0
+
+
+def _find(catalog: CatalogState, name: str, is_skill: bool) -> tuple[str, str]:
+    """Its kind and its id."""
+    if not is_skill and (callee := catalog.named.get(name) or catalog.agents.get(name) or catalog.teams.get(name)):
+        return "teams" if catalog.teams.get(callee.id) is callee else "agents", callee.id
+    if name in catalog.skills:
+        return "skills", name
+    raise UserError(f"there is no agent, team or skill {name!r}{suggestion(name, [*catalog.named, *catalog.skills])}")
