@@ -96,6 +96,22 @@ async def test_a_step_slower_than_the_lease_loses_nothing(serve, node, model):
     assert (await b.record(result["runId"])).recoveries == 0
 
 
+async def test_a_request_waits_for_a_late_poll_and_meets_the_changes_that_it_brings(
+    serve, node, postgres, database_url, relay
+):
+    wire = await relay(postgres.port)
+    a = await serve(offering(), location=node("a", wire.instead_of(database_url)))
+    b = await serve(offering(), location=node("b"))
+    partners = [await a.partner(), await a.partner("rival-server")]
+    wire.flowing.clear()
+    await b.change("apps", "rival-server", enabled=False)
+    await asyncio.sleep(1.2)
+    statuses = asyncio.gather(*map(status_of_ping, partners))
+    assert not (await asyncio.wait([statuses], timeout=0.2))[0]
+    wire.flowing.set()
+    assert await statuses == [200, 403]
+
+
 async def test_a_cut_off_node_refuses_requests_and_returns_with_the_changes_it_missed(
     serve, node, postgres, database_url, relay
 ):

@@ -111,6 +111,9 @@ class Store(ABC):
         """Return when another node may have left runs behind."""
         await asyncio.Event().wait()
 
+    async def require_available(self) -> None:  # noqa: B027
+        """Raise `Unavailable` unless this node is current enough for a request that has just arrived."""
+
     def check_lease(self) -> None:  # noqa: B027
         """Raise `Unavailable` if another node may have taken over this one's runs by now."""
 

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from agentlog.catalog.problems import Invalid
-from agentlog.errors import Code, NotDecided, Refused, Unavailable
+from agentlog.errors import Code, NotDecided, Refused
 from agentlog.tracing import note_traceparent
 from agentlog.web.guessing import TOKENS
 from agentlog.web.mcp.auth import PartnerAuth
@@ -50,14 +50,13 @@ class Auth:
 
     async def _authenticate(self, request: web.Request, route: Route) -> Caller:
         assert route.role, "a route behind a token needs a role"
+        await self._service.runtime.store.require_available()  # first, since it may bring news of a revoked token
         identify = partial(self._service.tokens.identify, request, open_mode=route.auth == "team")
         caller = await self._service.guesses.check(request, route.auth, TOKENS, bearer_token(request), identify)
         if caller is None:
             self._service.runtime.refusals.note(request.remote, route.auth, "unauthorized")
             raise HttpError(401, "unauthorized", {"WWW-Authenticate": "Bearer"})
         require_role(self._service, request, caller, route.role, route.auth)
-        if not self._service.runtime.store.available:
-            raise Unavailable
         return caller
 
 

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.2  # between polls, when no notification comes
 MIN_POLL_SECONDS = 0.02  # between polls, however many come
 CURRENT_SECONDS = 1.0  # a node that last knew the whole catalog longer ago than this takes no requests
+CATCH_UP_SECONDS = 3.0  # for which a request waits for a poll that is late
 TRUSTED_SHARE = 0.9  # of its lease, so that a node gives its runs up before another can take them
 
 _POLL = """
@@ -60,7 +61,7 @@ class Node:
         self._catalog_read: int | None = None
         self._current_at = 0.0
         self._rotations: int | None = None  # of the master key, when this node joined
-        self._outdated = False
+        self._outdated = self._poll_failed = False
         self._polling: asyncio.Task[None] | None = None
 
     @property
@@ -70,6 +71,15 @@ class Node:
     @property
     def current(self) -> bool:
         return monotonic() - self._current_at < CURRENT_SECONDS and self.leased
+
+    async def catches_up(self) -> bool:
+        """Wait to be current as of this moment. A burst of calls delays the poll, which is no reason to refuse them."""
+        arrived = monotonic()
+        while arrived - self._current_at >= CURRENT_SECONDS:
+            if self._poll_failed or not self.leased or monotonic() - arrived > CATCH_UP_SECONDS:
+                return False
+            await asyncio.sleep(POLL_SECONDS / 2)
+        return self.leased
 
     async def join(self) -> None:
         await self._poll()
@@ -125,8 +135,11 @@ class Node:
                 async with asyncio.timeout(POLL_SECONDS - MIN_POLL_SECONDS):
                     await self._poll_now.wait()
             self._poll_now.clear()
-            with suppress(Unavailable):
+            try:
                 await self._poll()
+                self._poll_failed = False
+            except Unavailable:
+                self._poll_failed = True
 
     async def _poll(self) -> None:
         if monotonic() >= self._renew_at:

@@ -71,6 +71,10 @@ class PostgresStore(Store):
     def available(self) -> bool:  # type: ignore[override]
         return self._writing is None or self._node.current
 
+    async def require_available(self) -> None:
+        if not (self.available or await self._node.catches_up()):
+            raise Unavailable
+
     @property
     def nodes(self) -> int:  # type: ignore[override]
         return self._node.servers

@@ -11,7 +11,7 @@ from aiohttp import web
 from multidict import MultiDict
 
 from agentlog.catalog.problems import Invalid
-from agentlog.errors import Code, Refused, Unavailable
+from agentlog.errors import Code, Refused
 from agentlog.web.auth import require_role
 from agentlog.web.console.context import HEADERS, ROOT, PageContext
 from agentlog.web.console.sign_in import COOKIE, SESSION_SECONDS, SignIns
@@ -58,8 +58,7 @@ class ConsoleAuth:
         if "%00" in request.raw_path:
             raise Refused(Code.INVALID_REQUEST)
         if role:
-            if not self._service.runtime.store.available:
-                raise Unavailable
+            await self._service.runtime.store.require_available()
             ctx.session = await self._sessions.find(request.cookies.get(COOKIE, ""))
             if ctx.session is None:
                 if request.method != "GET" or COOKIE in request.cookies:

@@ -38,8 +38,7 @@ class PartnerAuth:
 
     async def _authenticate(self, request: web.Request, takes_bearer: bool) -> App:
         runtime, headers = self._runtime, request.headers
-        if not runtime.store.available:
-            raise Unavailable
+        await runtime.store.require_available()
         if "Origin" in headers and headers["Origin"].lower() not in runtime.config.server.allowed_origins:
             raise self._refuse(request, Code.ORIGIN_NOT_ALLOWED, None)
         app_id, colon, secret = _credentials(headers.get("Authorization", ""), takes_bearer).partition(":")
