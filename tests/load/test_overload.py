@@ -245,3 +245,10 @@ async def test_an_unread_result_holds_back_its_own_caller_only_and_a_waiting_run
         await api.send("POST", f"/runs/{waiting}/cancel")
         assert sorted(await statuses(server)) == ["cancelled", "completed", "completed"]
     await until(lambda: capacity.chars == 0)
+
+
+async def test_a_heavy_run_does_not_wait_for_the_client_of_another_owner(serve):
+    server = await serve(swelling(), tokens=TOKENS)
+    with server.runtime.capacity.sending("acme-server", 100 * limits.MIB):
+        async with asyncio.timeout(20):
+            assert (await Api(server, "operator-token").send("POST", "/run", DEBATE)).status == 200

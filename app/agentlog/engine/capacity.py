@@ -29,7 +29,7 @@ BURST_CHARS = 2 * limits.MIB  # hashing and encoding this much takes about 20 ms
 Shortage = Literal["lag", "runs", "text"]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Use:
     """What one owner has on this node."""
 
@@ -47,6 +47,7 @@ class Holding:
     use: Use
     chars: int = 0
     prompt_chars: int = 0  # the part that a run has before its first step
+    is_response: bool = False
 
 
 class Capacity:
@@ -131,6 +132,7 @@ class Capacity:
     def sending(self, owner: str, chars: int) -> Iterator[None]:
         """Count a response against its run's owner for as long as its client takes to read it."""
         holding = self._open(owner)
+        holding.is_response = True
         self.hold(holding, chars)
         try:
             yield
@@ -143,7 +145,7 @@ class Capacity:
     async def wait_for_room(self, holding: Holding, chars: int) -> None:
         """Return when a step may build a message of this size. The caller must `hold` it before it awaits again.
 
-        The largest holding never waits, so some run always reaches its end and makes room.
+        The largest run never waits, so some run always reaches its end and makes room.
         """
         while True:
             if chars > LARGE_CHARS:
@@ -185,10 +187,18 @@ class Capacity:
         """Prompts do not count, or the largest could be a turn that is queued behind one that waits for room."""
         return holding.chars - holding.prompt_chars, holding in self._waiting
 
+    def _largest_run(self) -> Holding | None:
+        """An owner whose largest holding is a response waits for its own client, which no other owner should do."""
+        largest = max(self._holdings, key=self._rank, default=None)
+        if largest and largest.is_response:
+            by_owner = {holding.use: holding for holding in sorted(self._holdings, key=self._rank)}
+            return max((each for each in by_owner.values() if not each.is_response), key=self._rank, default=None)
+        return largest
+
     def _review(self) -> None:
         """Wake some of those that may go on. It looks at every holding, so it is not done at each change."""
         self._review_due = False
-        self._largest = max(self._holdings, key=self._rank, default=None)
+        self._largest = self._largest_run()
         free = (h for h in self._waiting if h is self._largest or not self._lacks_text_room(h.use))
         for holding in list(islice(free, WOKEN_AT_ONCE)):
             self._waiting.pop(holding).set()
