@@ -126,6 +126,23 @@ async def test_a_closed_sessions_keys_leave_the_vault_after_a_crash(serve, model
     await until(is_empty)
 
 
+async def test_a_session_that_closes_during_a_registration_leaves_no_key(serve, model, monkeypatch):
+    server = await serve(offering(), **WITH_TOKENS)
+    vault, sessions = server.runtime.catalog.vault, server.runtime.teams.sessions
+
+    async def close_first(holder, secret):
+        monkeypatch.setattr(vault, "put", put)
+        await sessions.delete("s")
+        return await put(holder, secret)
+
+    put = vault.put
+    monkeypatch.setattr(vault, "put", close_first)
+    agent = {"name": "own", "kind": "openai", "base_url": model.url, "api_key": "its-key"}
+    await Api(server, "admin-token").register(agent, session_id="s")
+    stored = {name for (name,) in await server.engine.store.query("SELECT name FROM secrets")}
+    assert stored == (await sessions.find("s")).secrets
+
+
 @pytest.mark.parametrize("source", ["store", "list"])
 async def test_a_restored_backup_repeats_the_later_erasures(serve, model, tmp_path, source):
     history = tmp_path / "history.jsonl"

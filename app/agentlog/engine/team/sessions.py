@@ -130,6 +130,15 @@ class TeamSessions:
             with suppress(Conflict):
                 await appender.durable()
                 return
+            await self._drop_unrecorded(session.stream, changed)
+
+    async def _drop_unrecorded(self, stream: str, agents: list[Json]) -> None:
+        """If the session closed before these agents were recorded, nothing names their keys, or ever will."""
+        session = TeamSession(await self._store.read(stream))
+        if not session.is_open:
+            recorded = session.secrets if SESSION_CLOSED.matches(session.events[-1]) else set()
+            for name in set().union(*map(vault_names, agents)) - recorded:
+                await self._engine.catalog.vault.drop(name)
 
     async def count(self) -> int:
         """The open sessions. One that has expired is left out, even before the sweep has closed it."""
