@@ -179,6 +179,32 @@ async def test_a_restored_backup_repeats_the_later_erasures(serve, model, tmp_pa
     assert (await vault_size(restored), (await Api(restored, "admin-token").get("/sessions"))["sessions"]) == (0, [])
 
 
+async def test_a_restored_backup_repeats_the_later_revocations_and_the_file_undoes_none(serve, tmp_path):
+    server, backup, new = await serve(offering(), **WITH_TOKENS), tmp_path / "backup", Location(tmp_path / "new")
+    admin, old_secret = Admin(server), offering()["apps"][0]["secret"]
+    token = (await admin.post("people", {"name": "ann", "role": "admin"}))["token"]
+    await admin.patch("agents/echo", {"enabled": False})
+    await cli(server, "erase", "--export", stale := tmp_path / "stale.json")
+    await admin.patch("agents/echo", {"enabled": True})
+    await cli(server, "backup", backup)
+    await admin.post("apps/acme-server/reset-secret")
+    await admin.patch("apps/rival-server", {"enabled": False})
+    await admin.patch("people/ann", {"token": "another-token-for-ann"})
+    await cli(server, "erase", "--export", latest := tmp_path / "latest.json")
+    if not server.location.database_url:
+        new.data_dir.mkdir()
+        shutil.copy(server.location.data_dir / "master.key", new.data_dir)
+    ran = await cli(new, "restore", backup, "--erasures-from", latest, "--erasures-from", stale, "--json")
+    assert len(ran.json["revoked"]) == 3
+    restored = await serve(offering(), location=new, **WITH_TOKENS)
+    catalog = restored.runtime.catalog
+    assert catalog.authenticate("acme-server", old_secret) is None
+    assert (catalog.apps["rival-server"].enabled, catalog.named["echo"].enabled) == (False, True)
+    assert (await Admin(restored, token).send("GET", "apps"))[0] == 401
+    new_secret = (await Admin(restored).post("apps/acme-server/reset-secret"))["secret"]
+    assert catalog.authenticate("acme-server", new_secret)
+
+
 async def test_restore_refuses_a_list_that_is_cut_short_or_of_another_log(serve, tmp_path):
     server, other = await serve(offering()), await serve(offering(), location=Location(tmp_path / "other"))
     await cli(server, "backup", tmp_path / "backup")

@@ -1,10 +1,12 @@
-"""The list of all that a log has erased, by which a restored backup erases the same. It holds no text of users."""
+"""The list of all that a log has erased or revoked, for a restored backup to repeat. It holds no text of users."""
 
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from agentlog.catalog.catalog import read_catalog
 from agentlog.catalog.fields import Definition
+from agentlog.catalog.revocations import Revocations, list_revocations
 from agentlog.errors import UserError
 from agentlog.log.events.audit import LOG
 from agentlog.log.evidence import erased_streams
@@ -14,6 +16,7 @@ from agentlog.log.store import Store
 class ErasureList(Definition):
     log: str  # see `log_identity`
     erased: list[str]  # the streams of runs, sessions and imported histories
+    revoked: Revocations
 
 
 async def log_identity(store: Store) -> str:
@@ -22,7 +25,10 @@ async def log_identity(store: Store) -> str:
 
 
 async def list_erasures(store: Store) -> ErasureList:
-    return ErasureList(log=await log_identity(store), erased=[stream async for stream in erased_streams(store)])
+    erased = [stream async for stream in erased_streams(store)]
+    return ErasureList(
+        log=await log_identity(store), erased=erased, revoked=list_revocations(await read_catalog(store))
+    )
 
 
 def read_erasure_list(file: Path) -> ErasureList:

@@ -13,7 +13,7 @@ from agentlog.log.events.catalog import FILE_ACTORS, Change, Fields
 class Overrides:
     def __init__(self) -> None:
         self.disabled: set[tuple[str, str]] = set()  # by kind and id
-        self._replaced: set[tuple[str, str, str]] = set()  # the kind, the id and the digest of a secret
+        self.replaced: set[tuple[str, str, str]] = set()  # the kind, the id and the digest of a secret
 
     def fold(self, change: Event[Change, Fields], old: Json) -> None:
         kind, entry_id, changes = change.envelope["kind"], change.envelope["id"], change.payload["fields"]
@@ -23,13 +23,13 @@ class Overrides:
         elif "enabled" in changes and by_administrator:
             self.disabled.add((kind, entry_id))
         if (name := SIGN_IN_SECRETS.get(kind, "")) in changes:
-            self._replaced.discard((kind, entry_id, changes[name]))
+            self.replaced.discard((kind, entry_id, changes[name]))
             if by_administrator and name in old:
-                self._replaced.add((kind, entry_id, old[name]))
+                self.replaced.add((kind, entry_id, old[name]))
 
     def without_replaced_secret(self, kind: str, fields: Json) -> Json:
         """A file's sealed entry, less its secret if an administrator has replaced that one."""
         name = SIGN_IN_SECRETS.get(kind, "")
-        if (kind, fields["id"], fields.get(name)) in self._replaced:
+        if (kind, fields["id"], fields.get(name)) in self.replaced:
             return {field: value for field, value in fields.items() if field != name}
         return fields

@@ -30,7 +30,7 @@ from agentlog.runtime.restore import restore_backup
 async def restore(
     location: Location, folder: Path, sources: tuple[str, ...], no_later_erasures: bool, as_json: bool
 ) -> None:
-    """Make a new --data-dir from a backup, and erase in it whatever was erased after the backup was taken.
+    """Make a new --data-dir from a backup, and repeat in it the later erasures and revocations.
 
     Put the master key in the new folder first, or set AGENTLOG_KEY.
     """
@@ -43,12 +43,13 @@ async def restore(
     later = [await _erasures_of(source, location) for source in sources]
     async with Location(folder).open(write=False) as backup:
         with progress("Copying", events := await backup.settled()) as advance:
-            erased = await restore_backup(backup, location.data_dir, later, advance)
+            erased, revoked = await restore_backup(backup, location.data_dir, later, advance)
     if as_json:
-        print_json({"folder": str(location.data_dir), "events": events, "erased": erased})
+        print_json({"folder": str(location.data_dir), "events": events, "erased": erased, "revoked": revoked})
         return
     advice = [
-        "Repeat the changes that were made to the catalog after the backup, such as disabled apps and new secrets.",
+        *(f"{change}." for change in revoked),
+        "Repeat any other change that was made to the catalog after the backup, such as an agent taken from a company.",
         f"To serve it: agentlog serve --data-dir {shlex.quote(str(location.data_dir))}",
     ]
     done = f"Restored {events:,} events to {location.data_dir}, and erased {counted(erased, 'run')} again."

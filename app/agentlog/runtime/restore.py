@@ -1,11 +1,14 @@
-"""Making a data folder from a backup, without the text that was erased after the backup was taken."""
+"""Making a data folder from a backup, without what was erased or revoked after the backup was taken."""
 
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from agentlog.audit.erasure_list import ErasureList, log_identity
+from agentlog.catalog.revocations import repeat_revocations
 from agentlog.errors import UserError
 from agentlog.log.copying import copy_log
 from agentlog.log.keys import KEY_FILE, load_keys
@@ -17,10 +20,15 @@ from agentlog.runtime.runtime import open_runtime
 RESTORE_ACTOR = "local:restore"
 
 
+class Repeated(NamedTuple):
+    erased: int  # runs
+    revoked: list[str]  # each change of the catalog, in words
+
+
 async def restore_backup(
     backup: Store, folder: Path, later: Sequence[ErasureList], progress: Callable[[int], object] = int
-) -> int:
-    """Returns how many runs it erased. Only then does the log appear in the folder, where it can be served."""
+) -> Repeated:
+    """The log appears in the folder, where it can be served, only once all is repeated."""
     if not (identity := await log_identity(backup)):
         raise UserError("the backup holds no log")
     if any(erasures.log != identity for erasures in later):
@@ -28,7 +36,6 @@ async def restore_backup(
     if (folder / FILE_NAME).exists():
         raise UserError(f"{folder} holds a log already: give a new --data-dir")
     await load_keys(backup, folder)
-    streams = list(dict.fromkeys(stream for erasures in later for stream in erasures.erased))
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for interrupted in folder.glob("restoring-*"):  # it may hold the text that was to be erased
@@ -37,20 +44,25 @@ async def restore_backup(
             draft = Location(Path(name))
             if (folder / KEY_FILE).exists():
                 shutil.copy(folder / KEY_FILE, draft.data_dir)
-            erased = await _restore(backup, draft, streams, progress)
+            repeated = await _restore(backup, draft, later, progress)
             (draft.data_dir / FILE_NAME).rename(folder / FILE_NAME)
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
-    return erased
+    return repeated
 
 
-async def _restore(backup: Store, draft: Location, streams: list[str], progress: Callable[[int], object]) -> int:
+async def _restore(
+    backup: Store, draft: Location, later: Sequence[ErasureList], progress: Callable[[int], object]
+) -> Repeated:
+    streams, revoked = list(dict.fromkeys(stream for erasures in later for stream in erasures.erased)), []
     async with draft.open(write=True) as copy:
         await copy_log(backup, copy, progress)
     async with open_runtime(draft, "maintain") as runtime:
         await runtime.engine.recovery.end_restored_runs()  # only a run that has ended can be erased
         await runtime.teams.sessions.close_erased(streams)
         erased = await runtime.eraser.repeat(streams, RESTORE_ACTOR)
+        if newest := max((each.revoked for each in later), key=lambda listed: listed.seq, default=None):
+            revoked = await runtime.catalog.change(RESTORE_ACTOR, partial(repeat_revocations, later=newest))
     async with draft.open(write=True) as copy:
         await copy.scrub()  # this empties the WAL, so that the one file holds everything
-    return erased
+    return Repeated(erased, revoked)
