@@ -7,7 +7,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
-from agentlog.errors import NotDecided, Unavailable, UserError
+from agentlog.errors import NotDecided, Refused, Unavailable, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Background:
         task = asyncio.create_task(work)
 
         async def own() -> None:
-            with suppress(UserError, NotDecided, Unavailable):  # these are for the caller to report
+            with suppress(UserError, NotDecided, Refused):  # these are for the caller to report
                 await task
 
         self.spawn(own())

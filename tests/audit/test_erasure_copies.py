@@ -79,6 +79,22 @@ async def test_a_fork_that_runs_during_an_erasure_is_erased_when_it_ends(serve, 
     assert not (await server.record(second)).erased
 
 
+async def test_a_fork_whose_source_is_erased_while_it_is_admitted_is_erased_too(serve, model, monkeypatch):
+    monkeypatch.setattr(erasure, "LEFTOVERS_SECONDS", 0.02)
+    server = await serve(offering(model.agent()), **WITH_TOKENS)
+    first, second = await two_turns(server, model)
+    submit = server.engine.submit
+
+    async def erase_first(submission):
+        await Admin(server).post("erasures", {"run": first})
+        await asyncio.sleep(0.1)  # for the look for leftover forks that follows each erasure
+        return await submit(submission)
+
+    monkeypatch.setattr(server.engine, "submit", erase_first)
+    assert await fork(server, second)
+    await until(lambda: is_gone(server.location))
+
+
 async def test_a_fork_that_was_made_after_the_erasure_stays_and_none_brings_the_text_back(serve, model, tmp_path):
     server = await serve(offering(model.agent()), **WITH_TOKENS)
     first, second = await two_turns(server, model)

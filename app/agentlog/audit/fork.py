@@ -156,10 +156,15 @@ def inherit_subject(submission: Submission, source: Source) -> None:
 
 async def refuse_erased_text(store: Store, source: Source) -> None:
     """An export, or a source that was read a while ago, may hold what this log has erased since."""
-    admission = source.record.accepted.envelope
-    for run in await turns(store, admission["conversation"]):
+    if run_id := await erased_run_in(store, source):
+        raise UserError(f"run {run_id} has been erased, and the fork would bring its text back")
+
+
+async def erased_run_in(store: Store, source: Source) -> str | None:
+    for run in await turns(store, source.record.accepted.envelope["conversation"]):
         if run.erased and (run.id == source.record.id or source.memory.get(run.turn)):
-            raise UserError(f"run {run.id} has been erased, and the fork would bring its text back")
+            return run.id
+    return None
 
 
 async def journal_after_wait(store: Store, fork: Record) -> MakeJournal | None:

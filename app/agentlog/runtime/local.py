@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from agentlog.audit.checkpoints import cover
+from agentlog.audit.erasure import LEFTOVERS_ACTOR
 from agentlog.audit.erasure_plan import ErasurePlan, Scope
-from agentlog.audit.fork import Changes, start_fork
+from agentlog.audit.fork import Changes, erased_run_in, start_fork
 from agentlog.audit.holds import HoldRequest, Holds
 from agentlog.audit.source import Source
 from agentlog.catalog.config import Config
@@ -49,7 +50,13 @@ class LocalOperations(Queries):
         await self._engine.background.shield(self._engine.cancel(run_id, detail, self._actor))
 
     async def fork(self, source: Source, changes: Changes) -> str:
-        return await start_fork(self._engine, source, changes, self._actor, self._config)
+        async def start() -> str:
+            run_id = await start_fork(self._engine, source, changes, self._actor, self._config)
+            if erased := await erased_run_in(self.store, source):  # just now, by an erasure that saw no fork yet
+                await self._runtime.eraser.erase(Scope(run=erased), LEFTOVERS_ACTOR)
+            return run_id
+
+        return await self._engine.background.shield(start())
 
     async def decide(self, run_id: str, request: int, ruling: Ruling, reason: str) -> Record:
         """Approve or reject. Only a server is asked to, since the actor must be a person that it knows."""
