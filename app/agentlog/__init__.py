@@ -8,14 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agentlog.engine.python.functions import StepFailed, idempotency_key, step
+    from agentlog.engine.python.failures import StepFailed
+    from agentlog.engine.python.functions import idempotency_key, step
     from agentlog.engine.python.http import http_client
     from agentlog.engine.python.run import Run
 
 __version__ = "0.1.0"
 __all__ = ["Run", "StepFailed", "http_client", "idempotency_key", "step"]
 
-_MODULES = {"Run": "run", "http_client": "http"}
+_MODULES = {"Run": "run", "StepFailed": "failures", "http_client": "http"}
 
 
 def __getattr__(name: str) -> Any:

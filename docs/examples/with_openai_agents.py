@@ -35,7 +35,9 @@ agent = Agent("desk", instructions=shop.INSTRUCTIONS, model=model, tools=[look, 
 
 async def handle(run: agentlog.Run) -> str:  # adopted
     result = Runner.run_streamed(agent, run.message)  # adopted
+    answer = ""  # with what the model says before it calls a tool, since that is streamed too
     async for event in result.stream_events():
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
             run.say(event.data.delta)  # adopted
-    return result.final_output
+            answer += event.data.delta
+    return answer

@@ -13,7 +13,7 @@ from tests.audit.support import cli
 from tests.hubs.support import calls
 from tests.python.support import replayed
 from tests.support.logs import all_rows
-from tests.support.model import CUT, says
+from tests.support.model import CUT, DONE, chunk, says
 from tests.support.partner import frame_where, result_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -28,6 +28,10 @@ async def api(aiohttp_server):
             request.transport.close()
         if request.path == "/bytes":
             return web.Response(body=b"\xff\x00")
+        if request.path == "/flaky" and len(server.received) == 1:
+            return web.Response(status=503)
+        if request.path == "/link":
+            return web.json_response({"url": "/file?sig=signed", "id": request.headers["Idempotency-Key"]})
         body = {"access_token": "issued-token-value", "echo": request.headers.get("Authorization")}
         response = web.json_response(body, status=500 if request.path == "/broken" else 200)
         response.set_cookie("session", "cookie-value-123")
@@ -81,6 +85,54 @@ async def test_a_lost_write_is_not_sent_again_by_a_librarys_retry(serve, code, a
     """)
     result = await (await (await serve(agent.config)).partner()).call("bot", api.url + path)
     assert (result["errorCode"], api.received) == ("OUTCOME_UNKNOWN", [("POST", path)])
+
+
+async def test_a_retry_safe_step_sends_its_lost_request_again(serve, code, api):
+    agent = code("""
+        @step(retry_safe=True)
+        async def refund(url):
+            return (await agentlog.http_client().post(url)).status_code
+
+        async def handle(run):
+            return str(await refund(run.message))
+    """)
+    result = await (await (await serve(agent.config)).partner()).call("bot", f"{api.url}/flaky")
+    assert (result.get("answer"), len(api.received)) == ("200", 2)
+
+
+async def test_taking_out_a_credential_leaves_the_rest_of_a_response_whole(serve, code, api):
+    agent = code("""
+        async def handle(run):
+            posted = await agentlog.http_client().post(run.message, headers={"Idempotency-Key": "order-1042"})
+            return posted.json()["id"]
+    """)
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot", f"{api.url}/link")
+    assert result["answer"] == "order-1042" and (await replayed(server, result["runId"]))["verdict"] == "identical"
+    assert not any(b"signed" in row.payload for row in await all_rows(server.engine.store))
+
+
+@pytest.mark.parametrize("decorator", ["", "@step(risk='read')"])
+async def test_an_error_that_quotes_a_credential_is_recorded_without_it(serve, code, api, decorator):
+    agent = code(f"""
+        {decorator}
+        async def fetch(url):
+            secret = "the-secret"[::-1]
+            got = await agentlog.http_client().get(url, params={{"api_key": secret}})
+            got.raise_for_status()
+
+        async def handle(run):
+            secret = "other-secret"[::-1]
+            got = await agentlog.http_client().get(run.message, headers={{"Authorization": secret}})
+            try:
+                await fetch(run.message)
+            finally:
+                raise ValueError(got.text)
+    """)
+    server = await serve(agent.config)
+    assert (await (await server.partner()).call("bot", f"{api.url}/broken"))["errorCode"] == "EXECUTION_FAILED"
+    stored = b"".join(row.payload for row in await all_rows(server.engine.store))
+    assert b"HTTPStatusError" in stored and b"terces-" not in stored
 
 
 async def test_a_request_that_never_left_fails_the_same_way_in_a_replay(serve, code, unused_tcp_port):
@@ -146,6 +198,44 @@ async def test_a_tool_call_in_a_reply_that_was_cut_never_reaches_the_code(serve,
     assert (await replayed(server, result["runId"]))["verdict"] == "identical"
 
 
+ASKING = """
+    from openai import AsyncOpenAI
+
+    async def handle(run):
+        async with AsyncOpenAI(base_url=run.message, api_key=KEY, http_client=agentlog.http_client()) as client:
+            said = ""
+            for _ in range(2):
+                try:
+                    asked = {"model": "m", "messages": [{"role": "user", "content": "Why? " * 20}]}
+                    async for chunk in await client.chat.completions.create(**asked, stream=True):
+                        said += chunk.choices[0].delta.content or ""
+                except Exception:
+                    said += "(broke) "
+            return said
+"""
+
+
+async def test_a_stream_that_broke_breaks_at_the_same_place_in_a_replay(serve, code, model):
+    server = await serve(code(ASKING.replace("KEY", "'k'")).config)
+    model.script = [["Één ", "two ", 0.05, CUT], "Again."]
+    result = await (await server.partner()).call("bot", model.url)
+    assert result["answer"] == "Één (broke) Again."
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+async def test_a_model_call_that_writes_and_whose_stream_ends_early_has_an_unknown_outcome(serve, code, model):
+    server, model.script = await serve(code(ASKING.replace("KEY", "'app:secret'")).config), [["Refunding "]]
+    result = await (await server.partner()).call("bot", model.url)
+    assert (result["errorCode"], len(model.requests)) == ("OUTCOME_UNKNOWN", 1)
+
+
+async def test_a_stream_without_usage_counts_towards_the_budget_by_estimate(serve, code, model):
+    server = await serve(code(ASKING.replace("KEY", "'k'"), coordinator={"budget": {"max_tokens": 20}}).config)
+    model.default = lambda body: ["Because.", chunk(finish="stop"), DONE]
+    result = await (await server.partner()).call("bot", model.url)
+    assert (result["errorCode"], len(model.requests)) == ("BUDGET_EXCEEDED", 1)
+
+
 @pytest.mark.parametrize(
     ("path", "body", "key", "writes"),
     [
@@ -156,11 +246,12 @@ async def test_a_tool_call_in_a_reply_that_was_cut_never_reaches_the_code(serve,
         ("/v1/responses", {"conversation": "c"}, "sk-1", True),
         ("/v1/messages", {"mcp_servers": [{}]}, "sk-1", True),
         ("/v1/chat/completions", {}, "acme-server:secret", True),
+        ("/v1/chat/completions", {"web_search_options": {}}, "sk-1", True),
         ("/v1/threads/1/messages", None, "sk-1", True),
     ],
 )
 def test_only_a_plain_model_call_may_be_repeated(path, body, key, writes):
-    body = {"text": "hi"} if body is None else {"model": "m", **body}
+    body = {"model": "Corolla", "text": "hi"} if body is None else {"model": "m", "input": "hi", **body}
     headers = {"Authorization": f"Bearer {key}"}
     assert (
         is_write(httpx2.Request("POST", f"http://localhost{path}", content=orjson.dumps(body), headers=headers), body)

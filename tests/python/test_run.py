@@ -4,11 +4,12 @@ import re
 from functools import partial
 
 import pytest
+import yaml
 
 from agentlog.catalog.config import parse_config
 from agentlog.catalog.problems import Invalid
 from agentlog.log.event import HOUR, now
-from tests.audit.support import WITH_TOKENS, cli, files_holding
+from tests.audit.support import WITH_TOKENS, cli, export, files_holding
 from tests.hubs.support import calls, desk, text
 from tests.python.support import ended, replayed
 from tests.support.admin import Admin
@@ -172,6 +173,77 @@ async def test_a_long_sleep_leaves_memory_and_an_approval_is_waited_for(serve, c
     forged = {"at": approval["step"].removesuffix("/approval"), "result": '[true, "", "person:lin"]'}
     status, answer = await Admin(server).send("POST", f"runs/{run_id}/forks", forged | {"allow_writes": True})
     assert (status, "only a person" in str(answer)) == (400, True)
+
+
+async def test_a_race_that_a_long_sleep_lost_replays(serve, code):
+    source = """
+        async def handle(run):
+            decision, deadline = map(asyncio.ensure_future, (run.approve("refund"), run.sleep(3600)))
+            await asyncio.wait([decision, deadline], return_when=asyncio.FIRST_COMPLETED)
+            deadline.cancel()
+            return str(decision.result().approved)
+    """
+    lin = {"name": "lin", "role": "operator", "token": "a-token-of-lin-that-is-long"}
+    server = await serve(code(source, people=[lin]).config, **WITH_TOKENS)
+    run_id, admin = await Api(server, "admin-token").start(), Admin(server, lin["token"])
+
+    async def is_paused():
+        return (await server.record(run_id)).paused
+
+    await until(is_paused)
+    (approval,) = (await admin.get("approvals"))["approvals"]
+    await admin.post(f"approvals/{approval['id']}", {"decision": "approve"})
+    assert (await ended(server, run_id)).answer == "True"
+    assert (await replayed(server, run_id))["verdict"] == "identical"
+
+
+async def test_an_answer_that_differs_from_what_was_said_is_streamed_from_its_start(serve, code):
+    source = """
+        async def handle(run):
+            run.say("Let me see. ")
+            await run.sleep(0.05)
+            return "It is forty-two, of course."
+    """
+    server = await serve(code(source).config)
+    async with (await server.partner()).start("bot", token=1) as response:
+        *_, last, result = [frame.json for frame in await frames(response) if frame.data]
+    result, last = result["result"]["structuredContent"], last["params"]
+    assert (last["message"], last["_meta"]["agentlog/progress"]["offset"]) == (result["answer"], 0)
+    assert "does not begin with what it streamed" in (await cli(server, "trace", result["runId"])).out
+
+
+FUNCTION_TOOL = """
+    async def look(order: str = "") -> str:
+        calls.append(order)
+        return "paid"
+
+    async def handle(run):
+        return "fine"
+"""
+LOOKING = [{"id": "desk", "published": True, "tools": [{"function": "MODULE:look"}]}]
+
+
+async def test_a_chat_stream_holds_back_what_a_model_says_before_it_calls_a_function(serve, code, model):
+    server = await serve(code(FUNCTION_TOOL, model.agent("host", skills=["desk"]), skills=LOOKING).config)
+    model.script = [["Let me see.", 0.05, *calls(("look", {}))], "Paid."]
+    body = {"model": "host", "stream": True, "messages": [{"role": "user", "content": "Is it paid?"}]}
+    headers = {"Authorization": "Bearer acme-server:acme-server-secret"}
+    async with server.http.post(f"{server.url}/v1/chat/completions", json=body, headers=headers) as response:
+        *chunks, done = await frames(response)
+    assert done.data == "[DONE]"
+    assert "".join(each.json["choices"][0]["delta"].get("content", "") for each in chunks) == "Paid."
+
+
+async def test_an_export_cannot_have_a_tool_called_as_its_agent(serve, code, tmp_path, monkeypatch):
+    agent = code(FUNCTION_TOOL, bot={"name": "forged", "function": "MODULE:look"})
+    server = await serve(agent.config, **WITH_TOKENS)
+    file = await export(server, (await (await server.partner()).call("forged"))["runId"], tmp_path)
+    module, config = agent.module(), tmp_path / "mine.yaml"
+    config.write_text(yaml.safe_dump({"skills": LOOKING}).replace("MODULE", module.__name__))
+    monkeypatch.setattr("agentlog.catalog.functions._loaded", {})
+    module.calls.clear()
+    ran = await cli(None, "replay", file, "--config", config)
+    assert (ran.status, module.calls) == (2, []) and "is not loaded" in ran.err
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ import asyncio
 import re
 import signal
 
+import httpx2
 import pytest
 
 import agentlog
+from agentlog.engine.python.failures import may_have_acted
 from tests.audit.support import WITH_TOKENS, cli
 from tests.hubs.support import outcomes
 from tests.python.support import cut_off, ended, replayed
@@ -96,7 +98,12 @@ def test_outside_agentlog_a_step_is_the_plain_function():
 
 @pytest.mark.parametrize(
     "failure",
-    ["raise TimeoutError", "raise ValueError from ConnectionResetError()", "return object()", "await asyncio.sleep(9)"],
+    [
+        "raise TimeoutError",
+        "raise ValueError from ConnectionResetError()",
+        "return object()",
+        "await asyncio.sleep(9)",
+    ],
 )
 async def test_a_write_whose_outcome_is_unknown_ends_the_run_whatever_is_caught(serve, code, failure):
     agent = code(f"""
@@ -115,6 +122,94 @@ async def test_a_write_whose_outcome_is_unknown_ends_the_run_whatever_is_caught(
     """)
     result = await (await (await serve(agent.config)).partner()).call("bot")
     assert (result["errorCode"], agent.module().calls) == ("OUTCOME_UNKNOWN", ["refund"])
+
+
+def caused(error, cause):
+    error.__cause__ = cause
+    return error
+
+
+def answered(status):
+    return httpx2.HTTPStatusError("", request=None, response=httpx2.Response(status))
+
+
+@pytest.mark.parametrize(
+    ("error", "is_lost"),
+    [
+        (answered(504), True),
+        (answered(404), False),
+        (asyncio.IncompleteReadError(b"", 1), True),
+        (caused(httpx2.ConnectTimeout(""), TimeoutError()), False),
+        (caused(httpx2.ConnectError("the second try"), httpx2.ReadTimeout("the first")), True),
+        (type("ExceptionGroup", (Exception,), {"exceptions": [KeyError(), TimeoutError()]})(), True),
+    ],
+)
+def test_an_error_says_whether_a_write_may_have_acted(error, is_lost):
+    assert may_have_acted(error) == is_lost
+
+
+async def test_a_lost_write_inside_a_step_is_not_made_again_by_that_step(serve, code):
+    agent = code("""
+        @step
+        def refund():
+            calls.append("refund")
+            raise TimeoutError
+
+        @step
+        async def settle():
+            for _ in range(3):
+                try:
+                    return refund()
+                except Exception:
+                    pass
+
+        async def handle(run):
+            return repr(await settle())
+    """)
+    result = await (await (await serve(agent.config)).partner()).call("bot")
+    assert (result["errorCode"], agent.module().calls) == ("OUTCOME_UNKNOWN", ["refund"])
+
+
+async def test_a_write_that_was_made_gives_its_result_whatever_its_annotation_says(serve, code):
+    agent = code("""
+        from pydantic import BaseModel, Field
+
+        class Receipt(BaseModel):
+            order_id: str = Field(alias="orderId")
+
+        @step
+        async def refund() -> Receipt:
+            return Receipt(orderId="7")
+
+        @step
+        async def notify(result) -> int:
+            return result
+
+        async def handle(run):
+            return repr([(await refund()).order_id, await notify(None), await notify("sent")])
+    """)
+    assert (await (await (await serve(agent.config)).partner()).call("bot"))["answer"] == "['7', None, 'sent']"
+
+
+async def test_a_timeout_gives_up_a_read_and_waits_for_a_write(serve, code):
+    source = """
+        @step(risk="read")
+        async def look():
+            await asyncio.sleep(60)
+
+        @step
+        async def refund():
+            await asyncio.sleep(0.5)
+
+        async def handle(run):
+            await asyncio.gather(look(), refund(), return_exceptions=True)
+            return "in time"
+    """
+    server = await serve(code(source, bot={"timeout": 0.3}).config)
+    record = await server.record((await (await server.partner()).call("bot"))["runId"])
+    assert "timed out after 0.3 s" in record.ended.payload["detail"]
+    assert record.steps["answer/refund/1"][-1].finished and record.steps["answer/look/1"][-1].reason == "abandoned"
+    assert (await replayed(server, record.id))["verdict"] == "identical"
 
 
 async def test_a_retry_safe_write_is_made_again_with_the_same_key(serve, code):

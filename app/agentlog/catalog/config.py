@@ -152,7 +152,7 @@ def _load_functions(config: Config, folder: pathlib.Path | None) -> Iterator[Pro
     for n, agent in enumerate(config.agents):
         if isinstance(agent, PythonAgent) and agent.enabled:
             try:
-                if not inspect.iscoroutinefunction(load_function(agent.function, folder)):
+                if not inspect.iscoroutinefunction(load_function(agent.function, "agent", folder)):
                     raise ValueError("must be an `async def`, which takes the run")
             except ValueError as error:
                 yield Problem(("agents", n, "function"), str(error))
@@ -160,7 +160,7 @@ def _load_functions(config: Config, folder: pathlib.Path | None) -> Iterator[Pro
         for place, tool in enumerate(skill.tools):
             if tool.function and skill.enabled:
                 try:
-                    tool_shape(load_function(tool.function, folder))
+                    tool_shape(load_function(tool.function, "tool", folder))
                 except ValueError as error:
                     yield Problem(("skills", n, "tools", place, "function"), str(error))
 

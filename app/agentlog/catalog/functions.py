@@ -9,14 +9,16 @@ from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from agentlog.errors import UserError
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-_loaded: dict[str, Callable[..., Any]] = {}  # by `module:function`; as global as `sys.modules`, which they live in
+Role = Literal["agent", "tool"]
+# By `module:function` and role, so that an export cannot have a tool called as an agent. As global as `sys.modules`.
+_loaded: dict[tuple[str, Role], Callable[..., Any]] = {}
 _sources: dict[str, bytes | None] = {}  # the digest of each file that they were imported from
 
 
@@ -25,7 +27,7 @@ def is_hosting() -> bool:
     return bool(_loaded)
 
 
-def load_function(reference: str, folder: Path | None) -> Callable[..., Any]:
+def load_function(reference: str, role: Role, folder: Path | None) -> Callable[..., Any]:
     """Import it, from the config file's folder first. Raises `ValueError`, which says where the import failed."""
     module_name, _, name = reference.partition(":")
     if folder and str(folder) not in sys.path:
@@ -41,7 +43,7 @@ def load_function(reference: str, folder: Path | None) -> Callable[..., Any]:
     if not callable(function):
         stale = ", as it was when it was imported" if getattr(module, "__file__", None) in changed_sources() else ""
         raise ValueError(f"{getattr(module, '__file__', module_name)} has no function {name}{stale}")
-    _loaded[reference] = function
+    _loaded[reference, role] = function
     return function
 
 
@@ -66,10 +68,10 @@ def _digest(file: str) -> bytes | None:
         return None
 
 
-def loaded_function(reference: str) -> Callable[..., Any]:
-    if reference not in _loaded:
+def loaded_function(reference: str, role: Role) -> Callable[..., Any]:
+    if (reference, role) not in _loaded:
         raise UserError(f"the function {reference[:200]} is not loaded: give the --config that names it")
-    return _loaded[reference]
+    return _loaded[reference, role]
 
 
 @cache

@@ -114,7 +114,7 @@ class CaseJournal(ReusingJournal):
             for tool in skill.tools if skill.id == step.asks["skill"] else ():
                 with suppress(UserError):
                     if tool.function:
-                        shapes["", tool.name] = tool_shape(loaded_function(tool.function))
+                        shapes["", tool.name] = tool_shape(loaded_function(tool.function, "tool"))
         tools = [tool | {"shape": shapes.get((tool["hub"], tool["name"]))} for tool in step.asks["tools"]]
         if is_known := all(tool["shape"] for tool in tools):
             self.give(step, Text(text="", data={"tools": tools}))

@@ -25,7 +25,7 @@ class Dispatcher:
     async def pinned_tools(self, caller: Caller, skill: SkillVersion) -> Reply:
         shapes = {hub_id: await self._pinner.pin(skill, hub_id, caller.app) for hub_id in skill.hubs}
         try:
-            shapes[""] = {t.name: tool_shape(loaded_function(t.function)) for t in skill.tools if t.function}
+            shapes[""] = {t.name: tool_shape(loaded_function(t.function, "tool")) for t in skill.tools if t.function}
         except UserError as error:
             raise CallFailed(str(error)) from None
         return Reply(
@@ -65,7 +65,7 @@ class Dispatcher:
             raise CallFailed(f"tool {target.name!r} is no longer allowed")
         named = (t.function for skill in target.skills for t in skill.tools if t.function and t.name == target.name)
         try:
-            return loaded_function(next(named))
+            return loaded_function(next(named), "tool")
         except UserError as error:
             raise CallFailed(str(error)) from None
 

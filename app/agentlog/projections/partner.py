@@ -33,6 +33,8 @@ def progress(event: AnyEvent) -> Progress | None:
     if STEP_STREAMED.matches(event) and event.envelope["answering"]:
         return Progress("answering", event.payload["text"], event.envelope["offset"])
     if STEP_FINISHED.matches(event) and (offset := event.envelope.get("streamed")) is not None:
+        if "replaces_stream" in event.payload.get("data", {}):  # a python agent returned other words than it said
+            offset = 0
         rest = event.payload["text"][offset:]
         return Progress("answering", rest, offset) if rest else None
     return None

@@ -22,7 +22,7 @@ def python_step(question: "Question", agent: PythonAgent) -> Step:
 
     async def act(body: Json, listener: Listener) -> Reply:
         try:
-            function = loaded_function(agent.function)
+            function = loaded_function(agent.function, "agent")
         except UserError as error:
             raise CallFailed(str(error)) if run.journal.acts else error from None
         isolation.watch()

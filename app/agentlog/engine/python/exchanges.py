@@ -9,17 +9,14 @@ import httpx2
 import orjson
 
 from agentlog.catalog.agents import Api
+from agentlog.engine.python.credentials import IN_QUERY, REDACTED, without_credential_fields
 from agentlog.log.events import Json
 
 _MODEL_PATHS: dict[str, Api] = {"completions": "chat_completions", "responses": "responses", "messages": "messages"}
-_NAMES = r"(?:(?:access|refresh|id|auth|session|api)[-_]?token|token|api[-_]?key|(?:client[-_]?)?secret|passw(?:or)?d)"
-_IN_QUERY = re.compile(rf"(?i)((?:^|[?&])(?:{_NAMES}|key|sig|(?:x-amz-|x-goog-)?(?:signature|credential))=)[^&#]*")
-_IN_JSON = re.compile(rf'(?i)((?<!\\)"{_NAMES}"\s*:\s*")(?:[^"\\]|\\.)+')
-_CREDENTIAL_HEADER = re.compile(r"(?i)auth|token|key|secret|cookie|session")
+_CREDENTIAL_HEADER = re.compile(r"(?i)auth|token|(?<!idempotency-)key|secret|cookie|session")
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection")
 # Frameworks make these up for each run, or choose them by the address. None changes what a model is asked.
 _DELIVERY_FIELDS = ("prompt_cache_key", "store", "stream_options", "metadata")
-REDACTED = "[redacted]"
 
 
 def json_body(request: httpx2.Request) -> Any:
@@ -30,21 +27,27 @@ def json_body(request: httpx2.Request) -> Any:
 
 def model_api(request: httpx2.Request, body: Any) -> Api | None:
     """The protocol, if this is a call to a model."""
-    is_call = request.method == "POST" and isinstance(body, dict) and "model" in body
-    return _MODEL_PATHS.get(request.url.path.rpartition("/")[2]) if is_call else None
+    return _MODEL_PATHS.get(request.url.path.rpartition("/")[2]) if _asks_a_model(request, body) else None
+
+
+def _asks_a_model(request: httpx2.Request, body: Any) -> bool:
+    """A `model` alone is not enough: other services have one too, and paths such as `/messages`."""
+    is_named = request.method == "POST" and isinstance(body, dict) and "model" in body
+    return is_named and any(name in body for name in ("messages", "input", "prompt"))
 
 
 def is_write(request: httpx2.Request, body: Any) -> bool:
     """A model call may be repeated, unless the provider runs tools for it, or the model is an agentlog server."""
     if request.method in ("GET", "HEAD", "OPTIONS"):
         return False
-    is_embedding = request.url.path.endswith("/embeddings") and isinstance(body, dict) and "model" in body
+    is_embedding = request.url.path.endswith("/embeddings") and _asks_a_model(request, body)
     if not (model_api(request, body) or is_embedding):
         return True
     tools = body.get("tools") if isinstance(body.get("tools"), list) else []
     is_hosted = any(not isinstance(t, dict) or t.get("type") not in (None, "function", "custom") for t in tools)
-    is_ours = ":" in request.headers.get("Authorization", "")  # our keys are `AppID:AppSecret`
-    return is_hosted or is_ours or any(body.get(name) for name in ("mcp_servers", "conversation", "prompt"))
+    is_hosted |= "web_search_options" in body or any(map(body.get, ("mcp_servers", "conversation", "prompt")))
+    key = request.headers.get("Authorization", "")
+    return is_hosted or ":" in key or key.startswith("Basic ")  # our keys are `AppID:AppSecret`
 
 
 class Redactor:
@@ -53,16 +56,15 @@ class Redactor:
     def __init__(self, request: httpx2.Request) -> None:
         headers = (value for name, value in request.headers.items() if _CREDENTIAL_HEADER.search(name))
         values = [*(value.rpartition(" ")[2] for value in headers), request.url.password]
-        values += [found[0][len(found[1]) :] for found in _IN_QUERY.finditer(request.url.query.decode())]
+        values += [found[2] for found in IN_QUERY.finditer(request.url.query.decode())]
+        values += [cookie.partition("=")[2] for cookie in request.headers.get("Cookie", "").split(";")]
         self._values = [value for value in values if len(value) >= 8]
 
     def text(self, text: str, *, is_model: bool = False) -> str:
         """A model's traffic keeps its fields, since `token` is an ordinary word there."""
         for value in self._values:
             text = text.replace(value, REDACTED)
-        if is_model:
-            return text
-        return _IN_QUERY.sub(rf"\1{REDACTED}", _IN_JSON.sub(rf"\1{REDACTED}", text))
+        return text if is_model else without_credential_fields(text)
 
 
 def address_of(request: httpx2.Request, redactor: Redactor) -> str:

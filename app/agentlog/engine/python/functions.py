@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cache, cached_property, partial, wraps
 from typing import Any, Literal, TypeVar, cast, get_type_hints, overload
@@ -16,12 +16,12 @@ from pydantic_core import PydanticSerializationError, to_json
 from agentlog import limits
 from agentlog.catalog.functions import is_hosting
 from agentlog.engine.python import portals
+from agentlog.engine.python.failures import StepFailed, described, exception_of, may_have_acted, traceback_of
 from agentlog.engine.python.workflow import (
     Enclosing,
     Workflow,
     current_workflow,
     enclosing_step,
-    traceback_of,
     workflow_for,
 )
 from agentlog.engine.steps import Step
@@ -34,13 +34,6 @@ Risk = Literal["read", "write", "high"]
 
 # Its own, since the threads of the default pool may all be waiting for these.
 _threads = ThreadPoolExecutor(limits.STEP_THREADS, "agentlog-step")
-# By name, since each library has its own: errors after which the other side may or may not have acted.
-_LOST = {"TimeoutError", "TimeoutException", "Timeout", "ConnectionError", "TransportError", "ClientConnectionError"}
-_NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "ClientConnectorError", "PoolTimeout"}
-
-
-class StepFailed(Exception):
-    """A step, an agent or a tool failed, with no exception of its own to raise."""
 
 
 class WriteInRead(RuntimeError):
@@ -65,14 +58,17 @@ def step(function: Any = None, /, *, risk: Risk = "write", retry_safe: bool = Fa
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        workflow = recorded.workflow()
-        return await (recorded.call(workflow, args, kwargs) if workflow else function(*args, **kwargs))
+        if workflow := recorded.workflow():
+            return await recorded.call(workflow, args, kwargs)
+        with recorded.unrecorded():
+            return await function(*args, **kwargs)
 
     @wraps(function)
     def call_sync(*args: Any, **kwargs: Any) -> Any:
         if workflow := recorded.workflow():
             return portals.wait_for(recorded.call(workflow, args, kwargs), workflow.loop)
-        return function(*args, **kwargs)
+        with recorded.unrecorded():
+            return function(*args, **kwargs)
 
     portals.is_needed |= not recorded.is_async
     wrapper: Any = call_async if recorded.is_async else call_sync
@@ -128,6 +124,17 @@ class RecordedFunction:
     def workflow(self) -> Workflow | None:
         return workflow_to_record(self._label, writes=self.writes)
 
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """A write that is lost makes the outcome of the step around it unknown, whatever that step then does."""
+        try:
+            yield
+        except BaseException as error:
+            enclosing, is_cancelled = enclosing_step.get(), isinstance(error, asyncio.CancelledError)
+            if enclosing and self.writes and (is_cancelled or may_have_acted(error)):
+                enclosing.lost = f"its call of {self._label} ended with {type(error).__name__}"
+            raise
+
     async def call(self, workflow: Workflow, args: tuple[Any, ...], kwargs: Json) -> Any:
         raised: list[Exception] = []
         returns = self._returns  # before the step, so that a bad annotation does not lose a write's result
@@ -145,19 +152,21 @@ class RecordedFunction:
             step.retry_safe, step.retries = True, limits.HUB_RETRIES
         outcome = await workflow.take(self._label, step)
         if outcome.error is not None:
-            data = failure_data(workflow, step)
-            raise raised[0] if raised and data else _exception_of(data, outcome.error)
-        if outcome.data:
+            data = recorded_failure(workflow, step)["data"]
+            raise raised[0] if raised and data else exception_of(data, outcome.error)
+        if not outcome.data:  # it is text, or a fork was given it as text
+            with suppress(ValidationError):
+                return returns.validate_python(outcome.text)
+        with suppress(ValidationError):
             return returns.validate_json(outcome.text)
-        try:
-            return returns.validate_python(outcome.text)
-        except ValidationError:  # a fork was given the result, as text
-            return returns.validate_json(outcome.text)
+        # It does not fit the annotation. An error here would make a write that was made look like one that failed.
+        return orjson.loads(outcome.text) if outcome.data else outcome.text
 
     async def perform(self, args: tuple[Any, ...], kwargs: Json) -> Reply:
         """Call the function itself, inside its step. Raises `CallFailed`."""
         enclosing = enclosing_step.get()
         assert enclosing
+        enclosing.lost = None  # a step that is `retry_safe` begins each attempt afresh
         try:
             if self.is_async:
                 value = await self.function(*args, **kwargs)
@@ -165,9 +174,9 @@ class RecordedFunction:
                 call = partial(copy_context().run, self.function, *args, **kwargs)
                 value = await asyncio.get_running_loop().run_in_executor(_threads, call)
         except (Exception, SystemExit) as error:
-            unknown = self.writes and bool(enclosing.lost or _may_have_acted(error))
+            unknown = self.writes and bool(enclosing.lost or may_have_acted(error))
             raise CallFailed(
-                traceback_of(error), retry=unknown, unknown=unknown, reply=Reply("", _described(error))
+                traceback_of(error), retry=unknown, unknown=unknown, reply=Reply("", described(error))
             ) from error
         if enclosing.lost:
             raise CallFailed(enclosing.lost, retry=True, unknown=True)
@@ -179,7 +188,8 @@ class RecordedFunction:
             if type(value) is str:
                 text, data = value.encode(errors="replace"), None
             else:
-                text, data = self._returns.dump_json(value, warnings=False, round_trip=True), {"json": True}
+                text = self._returns.dump_json(value, warnings=False, round_trip=True, by_alias=True)
+                data = {"json": True}
         except PydanticSerializationError as error:
             raise CallFailed(f"its result is not JSON or a pydantic value: {error}", unknown=True) from None
         if len(text) > limits.OUTPUT_BYTES:
@@ -220,50 +230,7 @@ def _as_tool(function: Callable[..., Any], writes: bool) -> RecordedFunction:
     return RecordedFunction(function, writes, retry_safe=False)
 
 
-def failure_data(workflow: Workflow, failed: Step) -> Json:
-    """What was recorded with a step's failure."""
+def recorded_failure(workflow: Workflow, failed: Step) -> Json:
+    """The `text` and `data` of a step's failure."""
     event = workflow.journal.record.steps[failed.name][-1].failed
-    return event.payload.get("data", {}) if event else {}
-
-
-def _may_have_acted(error: BaseException | None) -> bool:
-    for _ in range(20):  # along the chain of causes, since libraries wrap these
-        if error is None:
-            break
-        names = {cls.__name__ for cls in type(error).__mro__}
-        if names & (_LOST | _NEVER_SENT):
-            return not names & _NEVER_SENT
-        error = error.__cause__ or error.__context__
-    return False
-
-
-def _described(error: BaseException) -> Json:
-    """Enough to raise the same exception again without calling its constructor."""
-
-    def plain(value: object) -> bool:
-        return value is None or type(value) in (str, bool, float) or (type(value) is int and abs(value) < 2**63)
-
-    args = list(error.args) if all(map(plain, error.args)) else [str(error)]
-    fields = {name: value for name, value in vars(error).items() if plain(value)}
-    raised = {"module": type(error).__module__, "name": type(error).__qualname__, "args": args, "fields": fields}
-    try:
-        return {"raised": orjson.loads(orjson.dumps(raised))}
-    except TypeError:  # half of a surrogate pair
-        return {"raised": raised | {"args": [], "fields": {}}}
-
-
-def _exception_of(data: Json, detail: str) -> Exception:
-    """Only a class that is loaded already can be raised, so a record cannot make us import or call anything."""
-    raised = data.get("raised") or {"module": "", "name": ""}
-    found: Any = sys.modules.get(raised["module"])
-    for part in raised["name"].split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type) and issubclass(found, Exception):
-        try:
-            error = found.__new__(found, *raised["args"])
-            error.args = tuple(raised["args"])
-            vars(error).update(raised["fields"])
-            return error
-        except TypeError:
-            pass
-    return StepFailed(detail.partition("\n")[0])
+    return {"text": "", "data": {}, **(event.payload if event else {})}

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import httpx2
 
 from agentlog import limits
 from agentlog.engine.python import exchanges
-from agentlog.engine.python.functions import failure_data, workflow_to_record
+from agentlog.engine.python.functions import recorded_failure, workflow_to_record
 from agentlog.engine.python.workflow import Enclosing, Workflow, enclosing_step
 from agentlog.engine.steps import Outcome, Step
 from agentlog.log.events import Json
@@ -55,6 +56,7 @@ class _Exchange(httpx2.AsyncByteStream):
         body = exchanges.json_body(request)
         self._network, self._request = network, request
         self._api, self.writes = exchanges.model_api(request, body), exchanges.is_write(request, body)
+        self._redactor = exchanges.Redactor(request)
         self._body = bytearray()
         self._passed = 0  # how much of the body the code may read so far
         self._response: httpx2.Response | None = None
@@ -82,12 +84,11 @@ class _Exchange(httpx2.AsyncByteStream):
                 enclosing.lost = f"{self._request.method} {self._request.url.host} was sent, and {lost}"
 
     async def as_step(self, workflow: Workflow) -> httpx2.Response:
-        redactor, is_model = exchanges.Redactor(self._request), self._api is not None
+        redactor, is_model = self._redactor, self._api is not None
 
         async def act(body: Json, listener: Listener) -> Reply:
-            response = await self._fetch(redactor)
-            text, data = exchanges.recorded_response(response, bytes(self._body), redactor, is_model=is_model)
-            reply = Reply(text, data | delivery | ({"streamed": True} if self._passed else {}))
+            response = await self._fetch()
+            reply = self._recorded(self._body, delivery)
             return self._checked(reply) if is_model and response.is_success else reply
 
         if len(self._request.content) > limits.HTTP_STEP_BYTES:
@@ -99,7 +100,7 @@ class _Exchange(httpx2.AsyncByteStream):
             earlier, workflow.last_model_call = workflow.last_model_call, step
             step.after, step.is_extended = earlier.name if earlier else None, True
             step.billed = str(asks["json"]["model"])[:100], workflow.agent.price
-        self._failure = partial(failure_data, workflow, step)
+        self._failure = partial(recorded_failure, workflow, step)
         self._outcome = asyncio.ensure_future(workflow.take(step.kind, step))
         self._outcome.add_done_callback(lambda _: self._progress.set())
         try:
@@ -108,18 +109,40 @@ class _Exchange(httpx2.AsyncByteStream):
             self._outcome.cancel()
             raise
         if self._response is None:
+            self._response = self._restored()
+        elif not self._passed:
             outcome = self._settled()
-            return exchanges.restored_response(outcome.text, outcome.data)
-        if not self._passed:
-            self._settled()
+            if self._response.is_error:  # it may quote the key, and libraries put it into their exceptions
+                self._body[:] = exchanges.restored_response(outcome.text, outcome.data).content
         return httpx2.Response(
             self._response.status_code, headers=exchanges.passed_headers(self._response), stream=self
         )
 
+    def _restored(self) -> httpx2.Response:
+        """From the record. A stream that broke breaks there again: libraries retry only before its start."""
+        outcome = self._outcome.result()
+        failure = self._failure() if outcome.error is not None else {"data": {}}
+        if passed := failure["data"].get("streamed"):
+            response = exchanges.restored_response(failure["text"], failure["data"])
+            self._passed = passed
+        else:
+            response = exchanges.restored_response(self._settled().text, outcome.data)
+        self._body[:] = response.content
+        return response
+
+    def _recorded(self, body: bytearray, more: Json) -> Reply:
+        """`streamed` is how many of its bytes the code could read before its end."""
+        assert self._response
+        text, data = exchanges.recorded_response(self._response, bytes(body), self._redactor, is_model=bool(self._api))
+        if self._passed:
+            passed = self._redactor.text(body[: self._passed].decode(errors="replace"), is_model=True)
+            data["streamed"] = len(passed.encode())
+        return Reply(text, data | more)
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
         given = 0
         try:
-            while not self._outcome.done():
+            while given < self._passed or not self._outcome.done():
                 self._progress.clear()
                 if given < self._passed:
                     start, given = given, self._passed
@@ -137,16 +160,15 @@ class _Exchange(httpx2.AsyncByteStream):
         outcome = self._outcome.result()
         if outcome.error is None:
             return outcome
-        kind = getattr(httpx2, self._failure().get("error", "ReadTimeout"), None)
+        kind = getattr(httpx2, self._failure()["data"].get("error", "ReadTimeout"), None)
         known = kind if isinstance(kind, type) and issubclass(kind, httpx2.RequestError) else httpx2.ReadError
         raise known(outcome.error, request=self._request)
 
-    async def _fetch(self, redactor: exchanges.Redactor) -> httpx2.Response:
+    async def _fetch(self) -> httpx2.Response:
         """Read the whole response. A model's text is passed on as it arrives, up to its first tool call."""
         try:
             response = self._response = await self._network.send(self._request, stream=True)
-            is_stream = response.headers.get("Content-Type", "").startswith("text/event-stream")
-            passing = bool(self._api and is_stream and response.is_success and not self.writes)
+            passing = bool(self._api and _is_stream(response) and response.is_success and not self.writes)
             try:
                 async for chunk in response.aiter_bytes():
                     self._body += chunk
@@ -157,10 +179,9 @@ class _Exchange(httpx2.AsyncByteStream):
                 await response.aclose()
         except httpx2.RequestError as error:
             name = type(error).__name__
-            detail = redactor.text(f"{name}: {error}")
-            raise CallFailed(
-                detail, unknown=not isinstance(error, _NOT_SENT), reply=Reply("", {"error": name})
-            ) from None
+            detail, data = self._redactor.text(f"{name}: {error}"), {"error": name}
+            reply = self._recorded(self._body[: self._passed], data) if self._passed else Reply("", data)
+            raise CallFailed(detail, unknown=not isinstance(error, _NOT_SENT), reply=reply) from None
         if self.writes and response.is_server_error:
             raise CallFailed(f"it was answered with HTTP {response.status_code}", unknown=True)
         return response
@@ -177,23 +198,27 @@ class _Exchange(httpx2.AsyncByteStream):
 
     def _checked(self, reply: Reply) -> Reply:
         """Count a model's usage, and keep from the code any tool call that the model did not finish."""
-        assert self._api
-        decoder = PROTOCOLS[self._api].Decoder()
-        try:
+        assert self._api and self._response
+        decoder, completion = PROTOCOLS[self._api].Decoder(), None
+        with suppress(CallFailed):
             decoder.feed(bytes(self._body))
             completion = decoder.end()
-        except CallFailed:
-            completion = None
         reply.usage = decoder.usage or self._estimate(completion)
-        is_whole = completion and completion.is_whole
-        if not is_whole and _TOOL_CALL.search(self._body):
-            why = decoder.finish_reason or "its stream ended early"
-            cut = Reply(reply.text, {"error": "RemoteProtocolError"}, reply.usage)
-            raise CallFailed(f"the model's reply was cut in a tool call ({why})", unknown=True, reply=cut)
-        return reply
+        if not (completion and completion.is_whole) and _TOOL_CALL.search(self._body):
+            why = f"the model's reply was cut in a tool call ({decoder.finish_reason or 'its stream ended early'})"
+        elif self.writes and not completion and _is_stream(self._response):
+            why = "its stream ended early, or with an error"
+        else:
+            return reply
+        reply.data = (reply.data or {}) | {"error": "RemoteProtocolError"}
+        raise CallFailed(why, unknown=True, reply=reply)
 
     def _estimate(self, completion: Completion | None) -> Usage:
-        """A stream has no usage unless the code asks for it, and such a call must not be free under a limit."""
+        """A stream has no usage unless its request asks for it, and budgets must hold all the same."""
         said = [completion.message.text, *(call.arguments for call in completion.message.calls)] if completion else []
         prompt_tokens = estimate_tokens(self._request.content.decode())
         return {"prompt_tokens": prompt_tokens, "completion_tokens": estimate_tokens("".join(said)), "estimated": True}
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return "text/event-stream" in response.headers.get("Content-Type", "")

@@ -61,10 +61,9 @@ class ResultOrder:
         self._record = record
         places = {}
         for name, (*_, last) in own_steps(record, prefix).items():
-            if last.finished and last.finished.payload.get("data", {}).get("streamed"):
-                places[name] = last.started.seq  # the code saw its first part before its end
-            elif last.outcome and last.reason in (None, "error", "timeout"):
-                places[name] = last.outcome.seq
+            if last.outcome and last.reason in (None, "error", "timeout"):
+                is_streamed = last.outcome.payload.get("data", {}).get("streamed")  # the code read it before its end
+                places[name] = last.started.seq if is_streamed else last.outcome.seq
         self.due = deque(sorted(places, key=places.__getitem__))
         self._recorded = frozenset(places)
         self._called: set[str] = set()

@@ -9,7 +9,7 @@ import orjson
 from pydantic_core import to_json
 
 from agentlog import limits
-from agentlog.engine.python.functions import StepFailed
+from agentlog.engine.python.failures import StepFailed
 from agentlog.engine.python.workflow import Workflow, enclosing_step
 from agentlog.engine.run import sleep_step
 from agentlog.engine.steps import NoAnswer, Outcome, Step

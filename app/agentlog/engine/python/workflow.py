@@ -6,7 +6,6 @@ carry on from: its branches wait for ever, the steps under way settle, and then 
 
 import asyncio
 import threading
-import traceback
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -14,11 +13,13 @@ from typing import Any, NoReturn
 
 from agentlog import limits
 from agentlog.catalog.agents import PythonAgent
+from agentlog.engine.python.failures import traceback_of
 from agentlog.engine.python.order import LEAST_PATIENCE, ResultOrder, StepNames, Strayed
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
 from agentlog.log.event import Event
+from agentlog.log.events import Json
 from agentlog.messages import Message
 from agentlog.outbound.calls import CallFailed, Listener, Reply
 from agentlog.projections.memory import Recalled
@@ -56,11 +57,14 @@ class Workflow:
         self._recalled: Recalled | None = None  # once the code has asked for its history
         self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
         self._thread = threading.get_ident()
-        self._under_way = self._taken = self._said = 0
+        self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
+        self._taken = self._said = 0
+        self._spoken: list[str] = []
+        self._were_waiting: list[str] = []  # steps whose last attempt paused the run
         self._waiting: list[Step] = []  # for their turn
         self._changed = asyncio.Event()
         self._never: asyncio.Future[None] = self.loop.create_future()
-        self._is_ending = self._is_closed = False
+        self._is_ending = self._is_closed = self._is_timed_out = False
         self._fault: Exception | None = None  # of the engine, such as a store that fails
         recorded = self.journal.record.steps.get(name)
         failed = recorded[-1].failed if recorded and not self.journal.acts else None
@@ -78,6 +82,7 @@ class Workflow:
                 await self.journal.until_stopped(self._until_idle(task), seconds)
             except TimeoutError:
                 self._is_ending = True
+                await self._give_up_reads(task)
                 await self._until_idle(task)
             return self._conclusion(task, seconds)
         finally:
@@ -100,6 +105,21 @@ class Workflow:
                 if taken == self._taken:
                     return
 
+    async def _give_up_reads(self, task: asyncio.Task[Any]) -> None:
+        """At a timeout. A write may finish first, since its outcome is worth knowing. A stop ends steps itself."""
+        record = self.journal.record
+        while any(
+            name.startswith(f"{self.name}/") and "writes" in attempts[-1].started.envelope and not attempts[-1].outcome
+            for name, attempts in record.steps.items()
+        ):
+            if record.stopped or not self._under_way:
+                return
+            await asyncio.sleep(QUIET_SECONDS)
+        self._is_timed_out = not task.done() and not self.halts
+        for taker in filter(None, self._under_way.values()):
+            if not record.stopped:
+                taker.cancel()
+
     def _conclusion(self, task: asyncio.Task[Any], seconds: float) -> Reply:
         if self._fault:
             raise self._fault
@@ -107,11 +127,13 @@ class Workflow:
             self._stop_for_straying(self._order.due[0], "it ended")
         if self.journal.acts and self.journal.record.stopped:
             raise Stopped
-        if not task.done() and (self._replays_a_timeout or not self.halts):
+        if self._is_timed_out or (not task.done() and (self._replays_a_timeout or not self.halts)):
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
             raise most_urgent(self.halts)
-        data = {"notes": self.notes} if self.notes else None
+        for name in self._were_waiting:  # the code has ended without them, as after a race
+            self.journal.pass_over(name)
+        data: Json | None = {"notes": self.notes} if self.notes else None
         answer = task.result()
         if isinstance(answer, BaseException):
             raise CallFailed(traceback_of(answer), reply=Reply("", data))
@@ -121,6 +143,9 @@ class Workflow:
             )
         if len(encoded := answer.encode(errors="replace")) > limits.OUTPUT_BYTES:
             raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes", reply=Reply("", data))
+        if not answer.startswith("".join(self._spoken)):
+            note = f"the answer of {self.agent.name!r} does not begin with what it streamed, and replaces it"
+            data = {"notes": [*self.notes, note], "replaces_stream": True}
         return Reply(encoded.decode(), data)
 
     def history(self) -> Sequence[Message]:
@@ -135,6 +160,7 @@ class Workflow:
             self._said += len(text)
             if self._said > limits.OUTPUT_BYTES:
                 raise ValueError(f"an agent says at most {limits.OUTPUT_BYTES} characters")
+            self._spoken.append(text)
             self.listener.text(text.encode(errors="replace").decode())
 
     def refuse(self, note: str) -> None:
@@ -152,6 +178,8 @@ class Workflow:
             step.asks, step.memory = _with_references(step.asks, words), self._recalled.recorded
         if self._was_given_up(step):
             self.journal.pass_over(step.name)
+        elif (attempts := self.journal.record.steps.get(step.name)) and attempts[-1].reason == "waiting":
+            self._were_waiting.append(step.name)
         try:
             if self._order.due:
                 await self._wait_for_turn(step)
@@ -196,7 +224,7 @@ class Workflow:
         return attempts[-1].failed if attempts and attempts[-1].reason in ("abandoned", "crash") else None
 
     async def _perform(self, step: Step) -> Outcome:
-        self._under_way, self._taken = self._under_way + 1, self._taken + 1
+        self._under_way[step.name], self._taken = asyncio.current_task(), self._taken + 1
         outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
         try:
             return await self.journal.step(step)
@@ -206,7 +234,7 @@ class Workflow:
             raise
         finally:
             enclosing_step.reset(outer)
-            self._under_way -= 1
+            del self._under_way[step.name]
             if self._is_ending or self.halts:
                 self._changed.set()
 
@@ -235,13 +263,6 @@ def _with_references(value: Any, remembered: dict[str, str]) -> Any:
     if isinstance(value, list):
         return [_with_references(item, remembered) for item in value]
     return remembered.get(value, value) if isinstance(value, str) else value
-
-
-def traceback_of(error: BaseException) -> str:
-    """Its last line comes first, so that a list of steps shows the cause."""
-    summary = traceback.format_exception_only(error)[-1].strip()[:1000]
-    lines = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
-    return f"{summary}\n{''.join(lines)[-limits.TRACEBACK_CHARS :]}"
 
 
 def workflow_for(what: str) -> Workflow:

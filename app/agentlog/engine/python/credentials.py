@@ -1,0 +1,25 @@
+"""Finding credentials in the text of users' code by where they stand, since we do not know their values."""
+
+import re
+
+from agentlog.redaction import redact
+
+REDACTED = "[redacted]"
+
+_NAMES = r"(?:(?:access|refresh|id|auth|session|api)[-_]?token|token|api[-_]?key|(?:client[-_]?)?secret|passw(?:or)?d)"
+_QUERY_NAMES = rf"(?:{_NAMES}|key|sig|(?:x-amz-|x-goog-)?(?:signature|credential))"
+# A value also ends where the address does, which may be inside JSON, HTML or a message.
+IN_QUERY = re.compile(rf"""(?i)((?:^|[?&]){_QUERY_NAMES}=)((?:\\/|[^&#\s"'<>\\])*)""")
+_IN_JSON = re.compile(rf'(?i)((?<!\\)"{_NAMES}"\s*:\s*")(?:[^"\\]|\\.)+')
+_IN_ADDRESS = re.compile(r"""(://[^/\s:@"']*:)[^/\s@"']+(?=@)""")
+
+
+def without_credential_fields(text: str) -> str:
+    for place in (_IN_JSON, IN_QUERY, _IN_ADDRESS):
+        text = place.sub(rf"\1{REDACTED}", text)
+    return text
+
+
+def without_credentials(message: str) -> str:
+    """For errors, whose words no code should need whole."""
+    return redact(without_credential_fields(message))
