@@ -97,6 +97,7 @@ NOTICES_AT_ONCE = 32
 
 # Exported traces
 SPANS_AT_ONCE = 128
+SPAN_REFUSALS = 3
 SPAN_TEXT_CHARS = 8 * KIB
 
 # People

@@ -20,6 +20,7 @@ def attributes(holder):
 class Collector:
     def __init__(self):
         self.spans, self.bodies, self.refused, self.is_down = [], b"", 0, False
+        self.refuses = lambda body: False
 
     async def receive(self, request):
         assert (request.path, request.headers["x-team"]) == ("/v1/traces", "ours")
@@ -27,6 +28,8 @@ class Collector:
         if self.is_down:
             self.refused += 1
             return web.Response(status=500)
+        if self.refuses(body):
+            return web.Response(status=400)
         self.bodies += body
         for batch in ExportTraceServiceRequest.FromString(body).resource_spans:
             self.service = attributes(batch.resource)["service.name"]
@@ -73,6 +76,18 @@ async def test_a_run_joins_its_callers_trace_and_is_sent_after_an_outage_and_a_k
         ("chat bot", "error"),
     }
     assert b"hush" not in collector.bodies
+
+
+async def test_a_span_that_is_always_refused_holds_up_no_other(spawn, model, hub, collector):
+    server = await spawn(desk(model, hub.url), env=collector.env)
+    collector.refuses = lambda body: b"execute_tool refund" in body
+    partner = await server.partner()
+    model.script.append(refund())
+    first, later = await partner.call("bot"), await partner.call("bot")
+    await until(lambda: later["runId"] in collector.roots())
+    names = [span.name for span in collector.spans if span.trace_id.hex() == first["runId"]]
+    assert names == ["invoke_agent bot", "tools", "chat bot", "tools", "chat bot"]
+    assert f"refuses the span 'execute_tool refund' of trace {first['runId']}" in server.log_file.read_text()
 
 
 async def test_text_is_exported_when_asked_for_and_mcp_can_name_the_trace(spawn, model, hub, collector):

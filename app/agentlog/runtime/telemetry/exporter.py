@@ -50,10 +50,27 @@ async def _spans(store: Store, maker: SpanMaker, after: int, until: int) -> list
     return spans
 
 
-async def _send(exporter: SpanExporter, spans: list[ReadableSpan]) -> bool:
+def _send(exporter: SpanExporter, maker: SpanMaker, spans: list[ReadableSpan]) -> bool:
+    """False if the collector takes nothing for now. A span that it refuses while it takes others is passed over.
+
+    The library does not say why an export failed, so a probe tells an outage from a refusal of these very spans.
+    """
+    for _ in range(limits.SPAN_REFUSALS if len(spans) == 1 else 1):
+        if exporter.export(spans) == SpanExportResult.SUCCESS:
+            return True
+        if exporter.export([maker.probe()]) != SpanExportResult.SUCCESS:
+            return False
+    if half := len(spans) // 2:
+        return _send(exporter, maker, spans[:half]) and _send(exporter, maker, spans[half:])
+    logger.error(
+        "the collector refuses the span %r of trace %032x: passed over", spans[0].name, spans[0].context.trace_id
+    )
+    return True
+
+
+async def _send_all(exporter: SpanExporter, maker: SpanMaker, spans: list[ReadableSpan]) -> bool:
     for start in range(0, len(spans), limits.SPANS_AT_ONCE):
-        result = await asyncio.to_thread(exporter.export, spans[start : start + limits.SPANS_AT_ONCE])
-        if result != SpanExportResult.SUCCESS:
+        if not await asyncio.to_thread(_send, exporter, maker, spans[start : start + limits.SPANS_AT_ONCE]):
             return False
     return True
 
@@ -70,7 +87,7 @@ async def main() -> None:
         while line := await asyncio.to_thread(sys.stdin.buffer.readline):
             after, until = map(int, line.split())
             try:
-                sent = await _send(exporter, await _spans(store, maker, after, until))
+                sent = await _send_all(exporter, maker, await _spans(store, maker, after, until))
             except Unavailable:
                 sent = False
             try:

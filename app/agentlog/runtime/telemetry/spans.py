@@ -1,15 +1,16 @@
 """A run that has ended, as spans by the GenAI conventions: one for the run, and under it one for each attempt."""
 
 import os
+import time
 from hashlib import sha256
 
 import orjson
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, TracerProvider
-from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
 from opentelemetry.trace import Span as AnySpan
-from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace import SpanContext, SpanKind, StatusCode, TraceFlags, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agentlog import __version__, limits
@@ -22,6 +23,7 @@ from agentlog.projections.requests import exact_request
 from agentlog.projections.turns import Turns
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+PROBE = "export probe"
 TOOL_KINDS = ("tool", "function")
 CODES_MODEL = "model"  # the kind of step in which a Python agent's own client calls a model
 
@@ -42,8 +44,8 @@ class SpanMaker:
     def __init__(self) -> None:
         self.captures_text = os.environ.get(CAPTURE, "").strip().lower() in ("true", "span_only", "span_and_event")
         ours = Resource.create({SERVICE_NAME: "agentlog", "service.version": __version__})
-        self._ids = _Ids()
-        provider = TracerProvider(resource=ours.merge(OTELResourceDetector().detect()), id_generator=self._ids)
+        self._ids, self._resource = _Ids(), ours.merge(OTELResourceDetector().detect())
+        provider = TracerProvider(resource=self._resource, id_generator=self._ids)
         self._tracer = provider.get_tracer("agentlog", __version__)
 
     def spans_of(self, record: Record, turns: Turns | None) -> list[ReadableSpan]:
@@ -62,6 +64,12 @@ class SpanMaker:
                 attributes |= _text_of(record, attempt, turns)
             spans.append(self._span(within, name, kind, attributes, attempt.started.at, last.at))
         return [span for span in spans if isinstance(span, Span) and span.get_span_context().trace_flags.sampled]
+
+    def probe(self) -> ReadableSpan:
+        """A span that any working collector takes. An empty request would not do: one that is overloaded takes that."""
+        ids, at = RandomIdGenerator(), time.time_ns()
+        context = SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, TraceFlags(TraceFlags.SAMPLED))
+        return ReadableSpan(PROBE, context, resource=self._resource, start_time=at, end_time=at)
 
     def _span(self, parent: Context, name: str, kind: SpanKind, attributes: Json, start: int, end: int) -> AnySpan:
         known = {key: value for key, value in attributes.items() if value is not None}
