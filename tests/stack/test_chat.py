@@ -47,6 +47,14 @@ async def refusal(call):
     return raised.value
 
 
+async def paused_run(server):
+    async def paused():
+        return [run for run in await server.runs() if run.status == "paused"]
+
+    (run,) = await until(paused)
+    return run
+
+
 async def test_an_answer_has_openais_shape_and_the_runs_receipt(serve, model, connect):
     server = await serve(offering(model.agent(system_prompt="Be the agent."), model.agent("hidden", skills=[])))
     client, messages = connect(server), [{"role": "system", "content": "Be a pirate."}, *history("hi")]
@@ -240,16 +248,25 @@ async def test_a_retry_rejoins_a_run_that_waits_for_approval(serve, model, hub, 
     server = await serve(desk(model, hub.url, tools=[{"hub": "pos", "name": "refund", "approval": "always"}]))
     model.script.append(refund())
     first = asyncio.ensure_future(ask(connect(server), "refund"))
-
-    async def paused():
-        return [run for run in await server.runs() if run.status == "paused"]
-
-    (run,) = await until(paused)
+    run = await paused_run(server)
     retry = asyncio.ensure_future(refusal(ask(connect(server), "refund", extra_headers=RETRY)))
     await until(lambda: server.service.streams.listeners[run.id] == 2)
     await server.service.operations("admin:test").cancel(run.id)
     assert (await refusal(first)).code == (await retry).code == "EXECUTION_CANCELLED"
     assert (len(await server.runs()), hub.calls) == (1, [])
+
+
+async def test_a_history_that_leaves_out_a_waiting_turn_does_not_queue_behind_it(serve, model, hub, connect):
+    server = await serve(desk(model, hub.url, tools=[{"hub": "pos", "name": "refund", "approval": "always"}]))
+    client = connect(server)
+    first = await ask(client, "a", user="ann")
+    model.script.append(refund())
+    waiting = asyncio.ensure_future(refusal(ask(client, "a", "re: a", "refund", user="ann")))
+    run = await paused_run(server)
+    edited = await ask(client, "a", "re: a", "never mind", user="ann")
+    assert run.conversation == first.agentlog["conversationId"] != edited.agentlog["conversationId"]
+    await server.service.operations("admin:test").cancel(run.id)
+    await waiting
 
 
 async def test_a_traceparent_is_not_carried_to_the_next_request_of_its_connection(serve, model, connect):

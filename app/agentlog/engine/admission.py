@@ -190,7 +190,7 @@ class Admissions:
         earlier = (await self._store.read(last.id, limit=1))[0] if last else None
         if not _may_continue(submission, earlier):
             raise Refused(Code.CONVERSATION_NOT_FOUND)
-        if last and submission.follows not in (None, last.turn) and last.status in ("running", "completed"):
+        if last and submission.follows not in (None, last.turn) and last.status in ("running", "paused", "completed"):
             raise Refused(Code.CONVERSATION_NOT_FOUND)
         turn = last.turn + 1 if last else 1
         if (

@@ -20,6 +20,6 @@ async def open_to_continue(store: Store, messages_digest: str, most: int) -> lis
         {SELECT_RUNS} WHERE fingerprint >= ? AND fingerprint < ? AND status = 'completed' AND erased = 0
         AND NOT EXISTS (
             SELECT 1 FROM runs AS later WHERE later.conversation = runs.conversation AND later.turn > runs.turn
-            AND later.status IN ('running', 'completed'))
+            AND later.status IN ('running', 'paused', 'completed'))
         LIMIT ?"""
     return [RunRow(*row) for row in await store.query(sql, *prefix_range(messages_digest), most)]
