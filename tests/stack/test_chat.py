@@ -1,6 +1,7 @@
 """Agents as models, through OpenAI's own client."""
 
 import asyncio
+import json
 
 import openai
 import pytest
@@ -108,6 +109,7 @@ async def test_what_cannot_be_honoured_is_refused_by_name(serve, model, connect)
         ("messages", "INVALID_REQUEST", {"messages": history("a", "b")}),
         ("messages", "INVALID_REQUEST", {"messages": history("a" * (limits.MESSAGE_BYTES + 1))}),
         ("messages", "INVALID_REQUEST", {"messages": history(*"a" * (limits.CHAT_MESSAGES + 1))}),
+        (None, "INVALID_REQUEST", {"extra_body": {"seed": json.loads("[" * 300 + "]" * 300)}}),
         ("user", "INVALID_METADATA", {"user": "u" * 257}),
         ("model", "AGENT_NOT_AVAILABLE", {"model": "other"}),
     ]:

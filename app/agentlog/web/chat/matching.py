@@ -29,7 +29,10 @@ class Matcher:
 
     async def admit(self, body: Json, key: str | None, *, is_retry: bool) -> Admitted:
         """Start the request's run, or find it. Raises `Refused`."""
-        rest = orjson.dumps([key, body | {"messages": None}], option=orjson.OPT_SORT_KEYS).decode()
+        try:
+            rest = orjson.dumps([key, body | {"messages": None}], option=orjson.OPT_SORT_KEYS).decode()
+        except orjson.JSONEncodeError:  # it reads deeper nesting than it writes
+            raise Refused(Code.INVALID_REQUEST) from None
         fingerprint = self._digest(self._chat.messages) + self._runtime.keys.digest("chat options", rest)[:16]
         if key:
             return await self._submit(fingerprint, key, fingerprint)
