@@ -175,6 +175,20 @@ async def test_a_long_sleep_leaves_memory_and_an_approval_is_waited_for(serve, c
     assert (status, "only a person" in str(answer)) == (400, True)
 
 
+async def test_a_cancellation_ends_a_short_sleep(serve, code):
+    server = await serve(code("async def handle(run):\n    await run.sleep(4.9)").config, **WITH_TOKENS)
+    api = Api(server, "admin-token")
+    run_id = await api.start()
+
+    async def is_asleep():
+        return [name for name in (await server.record(run_id)).steps if name.endswith("/sleep/1")]
+
+    (sleep,) = await until(is_asleep)
+    await api.send("POST", f"/runs/{run_id}/cancel")
+    record = await ended(server, run_id)
+    assert (record.status, record.steps[sleep][-1].reason) == ("cancelled", "stopped")
+
+
 async def test_a_race_that_a_long_sleep_lost_replays(serve, code):
     source = """
         async def handle(run):

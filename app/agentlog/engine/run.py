@@ -147,7 +147,7 @@ def sleep_step(journal: Journal, name: str, seconds: float, in_memory: float = 0
         if left > in_memory:
             raise Paused(Wait(wait="sleep", until=until))
         if left > 0:
-            await asyncio.sleep(left)
+            await journal.until_stopped(asyncio.sleep(left))
         return Reply("")
 
     step = Step(name, "sleep", {"seconds": seconds}, act, leaves=False)
