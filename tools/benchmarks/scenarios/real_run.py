@@ -29,7 +29,7 @@ def run(bench: Bench) -> None:
             with start(bench) as processes:
                 cpu[name], rates[name] = measure(bench, processes, partial(call_to_peer, processes[0], shop))
         with bench.agentlog(config_for(shop)) as server:
-            runs = uvloop.run(take_runs(call_to_us(server, 10), 200, 3))
+            runs = uvloop.run(take_runs(call_to_us(server, 10), 200, 2))
     for crowd, ours in our_cpu.items():
         share = ours / min(each[crowd] for each in cpu.values())
         theirs = " and ".join(f"{name}'s {each[crowd]:.1f} ms" for name, each in cpu.items())
@@ -67,7 +67,7 @@ def measure(bench: Bench, processes: list[Process], calls):
     for crowd in CROWDS:
         uvloop.run(take_runs(calls(0), CROWDS[0], 1))  # so that what the last load left unfinished is not counted
         before = sum(process.cpu_seconds() for process in processes)
-        runs = uvloop.run(take_runs(calls(10), crowd, 3))
+        runs = uvloop.run(take_runs(calls(10), crowd, 2))
         cpu[crowd] = (sum(process.cpu_seconds() for process in processes) - before) * 1000 / runs
     return cpu, rate
 
