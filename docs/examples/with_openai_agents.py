@@ -33,11 +33,8 @@ model = OpenAIChatCompletionsModel(shop.MODEL, client)
 agent = Agent("desk", instructions=shop.INSTRUCTIONS, model=model, tools=[look, refund])
 
 
-async def handle(run: agentlog.Run) -> str:  # adopted
+async def handle(run: agentlog.Run) -> None:  # adopted
     result = Runner.run_streamed(agent, run.message)  # adopted
-    answer = ""  # with what the model says before it calls a tool, since that is streamed too
     async for event in result.stream_events():
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
-            run.say(event.data.delta)  # adopted
-            answer += event.data.delta
-    return answer
+            run.say(event.data.delta)  # adopted: with no `return`, this is the answer

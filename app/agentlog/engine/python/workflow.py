@@ -137,6 +137,8 @@ class Workflow:
         answer = task.result()
         if isinstance(answer, BaseException):
             raise CallFailed(traceback_of(answer), reply=Reply("", data))
+        if answer is None and self._spoken:
+            answer = "".join(self._spoken)
         if not isinstance(answer, str):
             raise CallFailed(
                 f"{self.agent.function} must return text, not {type(answer).__name__}", reply=Reply("", data)
