@@ -56,8 +56,9 @@ async def test_each_text_is_stored_once_and_no_envelope_holds_any(hub, model, se
     payloads, envelopes = (
         orjson.dumps([getattr(e, part) for e in events]).decode() for part in ("payload", "envelope")
     )
-    for words in ("long enough to refer to", "argument-from-the-model", "Look an order up"):
+    for words in ("long enough to refer to", "argument-from-the-model"):
         assert payloads.count(words) == 1
+    assert payloads.count("Look an order up") == 2  # shorter than a reference, so the first of four requests has a copy
     assert not re.search("argument-from|invented|long enough", envelopes)
 
 

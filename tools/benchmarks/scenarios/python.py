@@ -9,8 +9,8 @@ import uvloop
 
 from tools.benchmarks.crowd import client
 from tools.benchmarks.durable import PEERS
-from tools.benchmarks.harness import MCP, Bench, offering
-from tools.benchmarks.load import Requests, mcp_session, tool_calls
+from tools.benchmarks.harness import CLIENTS, MCP, Bench, offering
+from tools.benchmarks.load import Requests, load, mcp_session, tool_calls
 from tools.benchmarks.processes import Process
 from tools.benchmarks.scenarios.scale import TOKEN, get
 
@@ -25,14 +25,16 @@ CONFIG = offering(
 
 
 def run(bench: Bench) -> None:
+    seconds = 4 * bench.seconds  # a slow peer's runs take seconds each, and those that are cut off do not count
     with bench.agentlog(CONFIG) as server:
         calls = tool_calls(server.url + MCP, "go", tool="agent_ten_steps")
         calls.numbered += " counted 10"
-        ours = bench.load(calls)
+        ours = load(calls, CLIENTS, seconds)
     for name, start in PEERS.items():
         with start(bench) as (peer, *_):
             job = {"id": f"{os.urandom(8).hex()} #@N@#"}
-            theirs = bench.load(Requests(f"{peer.url}/flows/ten_steps", "counted", job, numbered="#@N@# counted 10"))
+            calls = Requests(f"{peer.url}/flows/ten_steps", "counted", job, numbered="#@N@# counted 10")
+            theirs = load(calls, CLIENTS, seconds)
         bench.compare(f"A workflow of ten steps, beside {name}", ours, theirs, name, WANTED[name])
     sleepers(bench)
 

@@ -65,7 +65,7 @@ class Run:
         return "\n\n".join(filter(None, [agent.system_prompt, *(skill.instructions for skill in skills)]))
 
     def say(self, text: str) -> None:
-        """Stream the next part of the answer to the caller. The answer itself is what the function returns."""
+        """Stream the next part of the answer to the caller. If the function returns nothing, this is the answer."""
         self._workflow.say(text)
 
     async def ask(self, name: str, message: str) -> str:
