@@ -191,3 +191,12 @@ async def test_a_killed_check_resumes_and_a_terminated_one_leaves_nothing(
             {"answer_changed": 1},
             4,
         )
+
+
+async def test_a_recorded_write_is_not_sent_when_the_config_calls_it_a_read(serve, model, hub, evaluate):
+    shop = await recorded_desk(serve, model, hub, [1])
+    config = shop.config("Be careless.")
+    (skill,) = (skill for skill in config["skills"] if skill["id"] == "desk")
+    skill["tools"] = [{"hub": "pos", "name": name, "risk": "read"} for name in ("look", "refund")]
+    ran = await evaluate(shop.server, config, "--live-reads")
+    assert (hub.calls, ran.status, verdicts(ran)) == ([], 1, {"inconclusive": 1})

@@ -78,8 +78,10 @@ class CaseJournal(ReusingJournal):
             self._reuse(step, attempt)
         elif step.writes:
             self.give(step, Text(text=_UNSENT.get(step.kind, "OK")))
+        elif (call := Call.made_by(step)).name in self._recorded.written:
+            self._give_up(f"it needs {call}, which is a read now, but was a write in the recorded run")
         else:
-            return await self._read(step, f"a new read, {Call.made_by(step)}")
+            return await self._read(step, f"a new read, {call}")
         return await self.step(step)
 
     def _reuse(self, step: Step, attempt: Attempt) -> None:

@@ -73,8 +73,11 @@ class Recorded:
         self._calls: defaultdict[Call, list[Attempt]] = defaultdict(list)
         self._replies: defaultdict[str | None, list[Attempt]] = defaultdict(list)  # by agent
         self.shapes: dict[tuple[str, str], Shape] = {}  # by hub and tool
+        self.written: set[str] = set()  # the name of each call that was a write
         for call, attempt in calls_in(source) if source else ():
             self._calls[call].append(attempt)
+            if "writes" in attempt.started.envelope:
+                self.written.add(call.name)
         for *_, last in source.record.steps.values() if source else ():
             if last.started.envelope["kind"] == "tools" and last.finished:
                 listed = last.finished.payload.get("data", {}).get("tools", ())
