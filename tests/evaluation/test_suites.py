@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
-from tests.audit.support import cli
+from tests.audit.support import WITH_TOKENS, cli
 from tests.evaluation.support import recorded_desk, verdicts
+from tests.support.servers import offering
 
 
 @pytest.fixture
@@ -65,3 +66,16 @@ async def test_a_mistake_in_a_suite_never_passes(shop, evaluate):
     assert (ran.status, verdicts(ran)) == (1, {"inconclusive": 1, "same": 1})
     ran = await evaluate(None, {"agents": [{"name": "bto"}]}, shop.suite / "order-20.jsonl")
     assert (ran.status, "not defined here" in ran.json["cases"][0]["detail"]) == (1, True)
+
+
+async def test_a_run_that_remembers_an_erased_turn_is_no_baseline(serve, model, evaluate, tmp_path):
+    model.default, config, file = "Yes.", offering(model.agent()), tmp_path / "second.jsonl"
+    server = await serve(config, **WITH_TOKENS)
+    partner = await server.partner()
+    first = await partner.call("bot", "one")
+    second = await partner.call("bot", "two", conversationId=first["conversationId"])
+    await cli(server, "erase", first["runId"], "--yes", "--token", "admin-token")
+    await cli(server, "export", second["runId"], "-o", file)
+    ran = await evaluate(None, config, file)
+    assert (ran.status, verdicts(ran), len(model.requests)) == (1, {"inconclusive": 1}, 2)
+    assert "nothing was saved" in (await cli(server, "eval", "--save-suite", tmp_path / "suite")).err

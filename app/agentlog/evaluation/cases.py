@@ -97,10 +97,13 @@ def _writes(source: Source) -> Counter[Call]:
     return Counter(call for call, attempt in calls_in(source) if "writes" in attempt.started.envelope)
 
 
-def why_no_baseline(record: Record) -> str | None:
-    """What became of such a run was not up to its definitions, so there is nothing to compare with."""
+def why_no_baseline(source: Source) -> str | None:
+    """Such a run cannot be asked again, or its end was not up to its definitions: there is nothing to compare with."""
+    record = source.record
     if record.erased:
         return "erased"
     if not record.ended:
         return "unfinished"
+    if source.lost:
+        return "after an erased turn"
     return "stopped early" if record.stopped else None

@@ -115,7 +115,7 @@ class Evaluation:
         record = source.record
         if not baseline.is_file and (why := self._why_passed_over(source)):
             return why
-        if why := why_no_baseline(record):
+        if why := why_no_baseline(source):
             return Case(baseline.name, "inconclusive", record.id, f"the recorded run is {why}")
         try:
             submission = await self._submission(source)
@@ -148,10 +148,8 @@ class Evaluation:
     def _why_passed_over(self, source: Source) -> str | None:
         if source.record.origin.kind == "fork":
             return "forked"
-        if why := why_no_baseline(source.record):
+        if why := why_no_baseline(source):
             return why
-        if source.lost:
-            return "after an erased turn"
         return None if concerns(self._config, source.record) else "not in the config"
 
     async def _submission(self, source: Source) -> Submission:

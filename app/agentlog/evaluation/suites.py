@@ -11,7 +11,6 @@ from agentlog.audit.source import Source
 from agentlog.catalog.document import Document
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, Problem, suggestion, validate
-from agentlog.engine.records import load_record
 from agentlog.engine.structured import problems
 from agentlog.errors import UserError
 from agentlog.evaluation.cases import why_no_baseline
@@ -126,8 +125,8 @@ async def add_to_suite(queries: Queries, only: RunFilter, folder: Path) -> int:
     """Returns how many of the runs it now holds. A file that is there stays, since it may be an accepted baseline."""
     count = 0
     async for run in queries.each(only):
-        record = await load_record(queries.store, run.id)
-        if record and record.origin.kind != "fork" and not why_no_baseline(record):
+        source = await Source.stored(queries.store, run.id)
+        if source.record.origin.kind != "fork" and not why_no_baseline(source):
             count += 1
             if not (file := folder / f"{run.id[:12]}.jsonl").exists():
                 await write_export(queries.store, await queries.keys(), run.id, file)
