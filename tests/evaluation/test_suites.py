@@ -79,3 +79,11 @@ async def test_a_run_that_remembers_an_erased_turn_is_no_baseline(serve, model, 
     ran = await evaluate(None, config, file)
     assert (ran.status, verdicts(ran), len(model.requests)) == (1, {"inconclusive": 1}, 2)
     assert "nothing was saved" in (await cli(server, "eval", "--save-suite", tmp_path / "suite")).err
+
+
+async def test_a_file_that_uses_nothing_of_the_config_does_not_pass(serve, evaluate, tmp_path):
+    server = await serve(offering({"name": "bot", "kind": "echo"}))
+    await (await server.partner()).call("bot")
+    await cli(server, "eval", "--save-suite", tmp_path / "suite")
+    ran = await evaluate(None, {"agents": [{"name": "bto"}]}, tmp_path / "suite")
+    assert (ran.status, verdicts(ran)) == (1, {"inconclusive": 1})

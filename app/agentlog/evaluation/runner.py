@@ -119,6 +119,8 @@ class Evaluation:
             return Case(baseline.name, "inconclusive", record.id, f"the recorded run is {why}")
         try:
             submission = await self._submission(source)
+            if not concerns(self._config, record):  # a file of mocks can run with no definition from the config
+                return Case(baseline.name, "inconclusive", record.id, "the config defines nothing that it uses")
             paid = await self._tries_at(record)
             journal = await self._execute(submission, record, Recorded(source, paid))
         except UserError as error:
