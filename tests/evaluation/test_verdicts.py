@@ -200,3 +200,10 @@ async def test_a_recorded_write_is_not_sent_when_the_config_calls_it_a_read(serv
     skill["tools"] = [{"hub": "pos", "name": name, "risk": "read"} for name in ("look", "refund")]
     ran = await evaluate(shop.server, config, "--live-reads")
     assert (hub.calls, ran.status, verdicts(ran)) == ([], 1, {"inconclusive": 1})
+
+
+async def test_its_output_is_said_to_hold_customers_words_and_never_goes_into_the_served_log(evaluate, tmp_path):
+    config, data = {"agents": [{"name": "bot"}]}, ("--data-dir", tmp_path / "here" / "log")
+    ran = await evaluate(None, config, *data, "-o", tmp_path / "here")
+    assert ran.status == 2 and "is in the data folder" in ran.err
+    assert "customers' words" in (await evaluate(None, config, *data, "-o", tmp_path / "out")).err

@@ -70,7 +70,7 @@ async def eval(
     """
     from agentlog.catalog.config import load_config
     from agentlog.evaluation.formats import report_json, report_junit
-    from agentlog.evaluation.runner import Options, open_evaluation
+    from agentlog.evaluation.runner import SCRATCH_FOLDER, Options, open_evaluation
     from agentlog.evaluation.suites import EXPECTATIONS, Baseline, baselines_in, make_folder
 
     if save_suite:
@@ -90,7 +90,9 @@ async def eval(
     if output:
         if output.resolve() in {Path(baseline.name).resolve().parent for baseline in baselines}:
             raise click.UsageError("-o must be another folder than the one that the runs are in.")
-        make_folder(output, location.data_dir)
+        for folder in (output, output / SCRATCH_FOLDER):
+            make_folder(folder, location.data_dir)
+        click.echo(f"{output} will hold customers' words, and erasure does not reach it.", err=True)
     options = Options(jobs=jobs, live_reads=live_reads, max_cost=max_cost, judge=judge, accept=accept, output=output)
 
     with suppress(ValueError):  # only the main thread has signals
