@@ -24,7 +24,7 @@ def run(bench: Bench) -> None:
         export = partial(get, server, f"/admin/v1/runs/{long_run}/export")
         export()  # it returns once checkpoints cover the log
         browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
-        browser.open(f"{server.url}/console/sign-in", b"token=bench-token").close()
+        browser.open(f"{server.url}/console/sign-in", b"token=bench-token-for-timing").close()
 
         def view(*pages: str) -> None:
             for page in pages:

@@ -45,7 +45,7 @@ def run(bench: Bench) -> None:
     with bench.agentlog(CONFIG, *TOKEN, data_dir=data_dir) as server:
         get(server, f"/admin/v1/runs/{run_ids[-1]}/export")  # it returns once checkpoints cover the log
         browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
-        browser.open(f"{server.url}/console/sign-in", b"token=bench-token").close()
+        browser.open(f"{server.url}/console/sign-in", b"token=bench-token-for-timing").close()
 
         def fetch(page: str) -> None:
             with browser.open(address := f"{server.url}/console{page}") as response:

@@ -74,8 +74,10 @@ def history_import(bench: Bench) -> None:
     for megabytes in (45, 180):
         file, records = bench.scratch() / "history.jsonl", megabytes * 10**6 // len(line)
         file.write_bytes(line * records)
-        with bench.agentlog(None, "--demo", "--history", file, "--token", "bench-token") as server:
-            health = urllib.request.Request(f"{server.url}/health", headers={"Authorization": "Bearer bench-token"})
+        with bench.agentlog(None, "--demo", "--history", file, "--token", "bench-token-for-timing") as server:
+            health = urllib.request.Request(
+                f"{server.url}/health", headers={"Authorization": "Bearer bench-token-for-timing"}
+            )
             with urllib.request.urlopen(health) as response:
                 if orjson.loads(response.read())["history_count"] != records:
                     raise RuntimeError("the history lacks some records")

@@ -14,12 +14,12 @@ from tools.benchmarks.load import load, tool_calls
 from tools.benchmarks.processes import Process
 
 EVENTS_PER_CALL = 4
-TOKEN = ("--token", "bench-token")
+TOKEN = ("--token", "bench-token-for-timing")
 READS = ("/runs", "/runs?status=error", "/runs?agent=echo", "/runs/{run_id}", "/status", "/agents")
 
 
 def get(server: Process, path: str) -> bytes:
-    request = urllib.request.Request(server.url + path, headers={"Authorization": "Bearer bench-token"})
+    request = urllib.request.Request(server.url + path, headers={"Authorization": "Bearer bench-token-for-timing"})
     with urllib.request.urlopen(request) as response:
         return response.read()
 

@@ -18,14 +18,14 @@ from tools.benchmarks.scenarios.scale import get, median_seconds
 RUNS, WORDS, PAUSE = 5000, 10, 2
 ARRIVALS = 500  # new runs a second
 LISTENERS = 500
-OPERATOR = {"Authorization": "Bearer bench-token"}
+OPERATOR = {"Authorization": "Bearer bench-token-for-timing"}
 
 
 def run(bench: Bench) -> None:
     with bench.model() as model:
         config = offering(ECHO | {"kind": "openai", "base_url": f"{model.url}/v1", "model": "slow"})
         for scenario in (many_runs, many_listeners):
-            with bench.agentlog(config, "--token", "bench-token") as server:
+            with bench.agentlog(config, "--token", "bench-token-for-timing") as server:
                 uvloop.run(scenario(bench, server))
 
 
