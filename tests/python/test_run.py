@@ -1,5 +1,6 @@
 """A python agent among the others: its tools, what it uses, its conversation, its waits, and where it is defined."""
 
+import gc
 import re
 from functools import partial
 
@@ -276,3 +277,22 @@ async def test_a_mistake_is_a_config_error_with_its_place(code, source, bot, mes
     file = code(source, bot=bot).file
     ran = await cli(None, "check", "--config", file)
     assert ran.status == 2 and re.search(rf"{file.name}:\d+: agents\[0\]\..*{message}", ran.err), ran.err
+
+
+async def test_a_sleeping_run_is_freed_without_the_garbage_collector(serve, code, monkeypatch):
+    monkeypatch.setattr("agentlog.engine.python.portals.is_needed", False)  # greenback makes cycles of its own
+    source = """
+        import weakref
+
+        async def handle(run):
+            calls.append(weakref.ref(run._workflow))
+            await run.sleep(3600)
+    """
+    agent = code(source)
+    server = await serve(agent.config)
+    gc.disable()
+    try:
+        async with (await server.partner()).start("bot"):
+            await until(lambda: agent.module().calls and agent.module().calls[0]() is None)
+    finally:
+        gc.enable()

@@ -88,6 +88,7 @@ class Workflow:
         finally:
             self._is_closed = True
             self._never.cancel()
+            self.halts.clear()  # their tracebacks lead back here, and a cycle would keep a paused run in memory
             if task.cancel():
                 await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
 
@@ -195,6 +196,7 @@ class Workflow:
             self._fault, self._is_ending = error, True
         finally:
             self._order.leave(step.name)
+            del step.act  # one that reads its step's name is a cycle, which would keep the run in memory
         return await self._hang()
 
     async def _wait_for_turn(self, step: Step) -> None:
