@@ -8,7 +8,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
 from agentlog.errors import Unavailable
@@ -25,8 +25,10 @@ PAGE = 256  # positions that are read in one turn of the event loop
 STRIDE = 8 * PAGE  # positions that one commit covers at most
 PAGE_RUNS = 32  # runs that are read in one turn
 COMMIT_TOKENS = 50_000  # a commit is made once it has this many, so that appends do not wait long for it
+COMMIT_SECONDS = 0.1  # or after this long, since long texts may have few tokens, and it rests only between commits
 REST_SECONDS = 0.5  # once it is current
-BUSY_EVENTS, BUSY_REST = 8000, 19  # while the log grows by so many events a second, it rests so many times as long
+SHORTEST_REST = 0.01  # long enough to see how busy the event loop is
+BUSY_SHARE, BUSY_REST = 0.6, 19  # while the loop works this share of the time, it rests so many times as long
 
 Documents = dict[int, set[str]]  # tokens, by the position of their run
 
@@ -62,19 +64,17 @@ class TextIndex(ABC):
         return int((await self._store.lookup(sql, NAME))[0][0])
 
     async def keep_current(self) -> None:
-        """For ever. The faster the log grows, the less of the time it takes, down to a twentieth."""
-        seen_at, seen = monotonic(), 0
+        """For ever. The busier the event loop is while it rests, the less of the time it takes, down to a twentieth."""
+        busy = 0.0
         while True:
             self.grown.clear()
-            began, busy, is_behind = monotonic(), 1.0, True
-            rest = REST_SECONDS
+            began, is_behind, rest = monotonic(), True, REST_SECONDS
             with suppress(Unavailable):
-                settled = await self._store.settled()
-                busy = min(1, (settled - seen) / (began - seen_at + 1e-3) / BUSY_EVENTS)
-                seen_at, seen = began, settled
-                is_behind = await self._advance(settled)
-                rest = 0 if is_behind else REST_SECONDS
-            await asyncio.sleep(max(rest, (monotonic() - began) * busy * BUSY_REST))
+                is_behind = await self._advance(await self._store.settled())
+                rest = SHORTEST_REST if is_behind else REST_SECONDS
+            rested_from, used = monotonic(), thread_time()
+            await asyncio.sleep(max(rest, (rested_from - began) * busy * BUSY_REST))
+            busy = min(1, (thread_time() - used) / (monotonic() - rested_from + 1e-6) / BUSY_SHARE)
             if not is_behind:
                 await self.grown.wait()
 
@@ -107,7 +107,10 @@ class TextIndex(ABC):
         async with self._turn:
             position = until = await self.position()
             documents: Documents = {}
+            deadline = monotonic() + COMMIT_SECONDS
             while until < min(settled, position + STRIDE) and sum(map(len, documents.values())) < COMMIT_TOKENS:
+                if documents and monotonic() > deadline:
+                    break
                 after, until = until, min(settled, until + PAGE)
                 await self._fold(documents, after, until)
                 await asyncio.sleep(0)

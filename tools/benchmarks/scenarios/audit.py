@@ -16,6 +16,7 @@ from agentlog.log.event import AnyEvent, EventType
 from agentlog.log.keys import load_keys
 from agentlog.log.location import Location
 from agentlog.log.search import RunFilter, find_runs
+from agentlog.log.upcasting import NEWEST
 from tools.benchmarks.harness import MCP, Bench, offering
 from tools.benchmarks.load import load, tool_calls
 from tools.benchmarks.processes import ROOT, Process
@@ -57,7 +58,9 @@ async def grow(data_dir: Path, events: int) -> tuple[str, int, float]:
             for event in pattern:
                 for appender in appenders:
                     own = {"conversation": f"{len(ids):012x}{appender.stream[:20]}"} if event.seq == 1 else {}
-                    appender.append(EventType(event.type), event.envelope | own, event.payload)
+                    appender.append(
+                        EventType(event.type, NEWEST.get(event.type, 1)), event.envelope | own, event.payload
+                    )
                 await store.flush()
             ids.append(appenders[0].stream)
         began = time.thread_time()

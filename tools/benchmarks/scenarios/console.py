@@ -11,6 +11,7 @@ from agentlog.catalog.config import parse_config
 from agentlog.engine.team.runs import RunRequest
 from agentlog.log.event import DAY, EventType, now
 from agentlog.log.location import Location
+from agentlog.log.upcasting import NEWEST
 from agentlog.runtime.runtime import open_runtime
 from agentlog.web.console.forms import FORMS
 from tools.benchmarks.harness import Bench, offering
@@ -85,7 +86,11 @@ async def fill(data_dir: Path) -> tuple[int, list[str]]:
                     "run.ended": {"status": "failed", "code": "EXECUTION_FAILED"} if n % 100 == 1 else {},
                 }
                 for event in original:
-                    appender.append(EventType(event.type), event.envelope | facts.get(event.type, {}), event.payload)
+                    appender.append(
+                        EventType(event.type, NEWEST.get(event.type, 1)),
+                        event.envelope | facts.get(event.type, {}),
+                        event.payload,
+                    )
                 if n % 2000 == 0:
                     await store.flush()
                     copied = run_id
