@@ -1,4 +1,4 @@
 from tests.hubs.conftest import shop
-from tests.support.browser import page
+from tests.support.browser import chromium, page
 
-__all__ = ["page", "shop"]
+__all__ = ["chromium", "page", "shop"]

@@ -1,2 +1,2 @@
 from tests.hubs.conftest import hub, shop, start_hub  # noqa: F401
-from tests.support.browser import page  # noqa: F401
+from tests.support.browser import chromium, page  # noqa: F401

@@ -1,5 +1,11 @@
 """A page in real Chromium."""
 
+import json
+import os
+import signal
+import subprocess
+import sys
+
 import pytest
 from playwright.async_api import async_playwright, expect
 
@@ -9,8 +15,19 @@ QUIET = ["--disable-quic", "--disable-background-networking", "--disable-compone
 expect.set_options(timeout=30_000)
 
 
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory):
+    """The address of the one browser that the tests share. It is a server, because each test has its own event loop."""
+    options = tmp_path_factory.mktemp("chromium") / "options.json"
+    options.write_text(json.dumps({"executablePath": need("chromium"), "args": QUIET, "host": "127.0.0.1"}))
+    command = [sys.executable, "-m", "playwright", "launch-server", "--browser", "chromium", "--config", options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        yield process.stdout.readline().strip()
+        os.killpg(process.pid, signal.SIGTERM)
+
+
 @pytest.fixture
-async def page():
+async def page(chromium):
     """It says yes when asked. A script's error, a breach of the policy or an alert fails the test."""
     faults = []
 
@@ -20,7 +37,7 @@ async def page():
         await dialog.accept()
 
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=need("chromium"), args=QUIET)
+        browser = await playwright.chromium.connect(chromium)
         page = await browser.new_page(permissions=["clipboard-read", "clipboard-write"])
         page.on("dialog", answer)
         page.on("pageerror", lambda error: faults.append(str(error)))

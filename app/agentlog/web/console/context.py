@@ -11,6 +11,7 @@ from yarl import URL
 from agentlog.runtime.local import LocalOperations
 from agentlog.web.console.formats import FILTERS
 from agentlog.web.console.sign_in import SignIn
+from agentlog.web.console.static_files import static_files
 from agentlog.web.service import Service
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError
@@ -54,6 +55,7 @@ def _templates(root: str) -> "Environment":
     )
     templates.filters.update(FILTERS)
     templates.globals["root"] = root  # every link begins with it
+    templates.globals["static_files"] = list(static_files())
     return templates
 
 
