@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from agentlog.log.event import SECOND, iso, now
+from agentlog.web.console.markdown import markdown
 
 
 def count(value: float) -> str:
@@ -52,5 +53,5 @@ def compact(value: object) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "amount": count,
-    **{function.__name__: function for function in (duration, cost, utc, ago, iso, pretty, compact)},
+    **{function.__name__: function for function in (duration, cost, utc, ago, iso, pretty, compact, markdown)},
 }

@@ -1,0 +1,61 @@
+"""Answers as Markdown."""
+
+import time
+
+import pytest
+
+from agentlog.web.console.markdown import CHARS, markdown
+from tests.console.support import Visitor
+from tests.support.admin import TOKENS
+from tests.support.servers import offering
+
+
+async def test_an_answer_is_formatted_and_its_raw_text_is_at_hand(serve):
+    server = await serve(offering({"name": "bot", "message_template": "{msg}"}), tokens=TOKENS)
+    said = "# 订单\n\n**Paid** <b>in full</b>\n\n| a | b |\n|---|--:|\n| 1 | 2 |"
+    run_id = (await (await server.partner()).call("bot", said))["runId"]
+    html = (await (await Visitor(server).sign_in()).get(f"/runs/{run_id}")).html
+    assert "<h4>订单</h4>\n<p><strong>Paid</strong> &lt;b&gt;in full&lt;/b&gt;</p>" in html
+    assert '<td class="right">2</td>' in html
+    assert "**Paid** &lt;b&gt;" in html.partition("Raw text")[2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<script>alert(1)</script>",
+        "[a](javascript:alert(1)) [b](JaVa&#83;cript:x) <vbscript:x> [c](data:text/html,x)",
+        "[a](/console/sign-out) [b](//elsewhere.test)",
+        "![a](data:image/png;base64,AAAA)",
+    ],
+)
+def test_markup_and_unsafe_links_stay_text(text):
+    assert "<" not in markdown(f"*x* {text}").removeprefix("<p><em>x</em>").removesuffix("</p>\n")
+
+
+def test_an_image_is_only_a_link_that_shows_where_it_leads():
+    html = markdown('![chart](https://elsewhere.test/a.png "harmless")')
+    assert "<img" not in html
+    assert 'title="https://elsewhere.test/a.png" rel="noopener noreferrer nofollow"' in html
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[" * CHARS,
+        "*a **b " * (CHARS // 7),
+        "> " * (CHARS // 2),
+        "[a](<" * (CHARS // 5),
+        "|a" * 250 + "\n" + "|-" * 250 + "\nx" * 250,
+        f"[a]: https://a.test/{'x' * 9000}\n\n" + "[a] " * 2000,
+        "*x* " * CHARS,
+    ],
+    ids=range(7),
+)
+def test_a_text_that_is_made_to_be_slow_takes_little_time_and_space(text):
+    markdown("*warm*")
+    began = time.thread_time()
+    html = markdown(text)
+    assert time.thread_time() - began < 0.5
+    assert len(html or "") <= 20 * CHARS
+    assert html is None or html.striptags()
