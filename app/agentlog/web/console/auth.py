@@ -14,6 +14,7 @@ from agentlog.catalog.problems import Invalid
 from agentlog.errors import Code, Refused
 from agentlog.web.auth import require_role
 from agentlog.web.console.context import HEADERS, ROOT, PageContext
+from agentlog.web.console.once import SentForms
 from agentlog.web.console.sign_in import COOKIE, SESSION_SECONDS, SignIns
 from agentlog.web.guessing import TOKENS
 from agentlog.web.service import Route, Service
@@ -30,6 +31,7 @@ Page = tuple[str, str, Handler, Role | None]  # the method, the path under the r
 class ConsoleAuth:
     def __init__(self, service: Service) -> None:
         self._service, self._sessions = service, SignIns(service)
+        self._forms = SentForms()
         self.pages: list[Page] = [
             ("GET", "/sign-in", self._sign_in_page, None),
             ("POST", "/sign-in", self._sign_in, None),
@@ -41,7 +43,7 @@ class ConsoleAuth:
             ctx = PageContext(self._service, request)
             try:
                 to_sign_in = await self._authenticate(ctx, role)
-                response = await handler(ctx) if to_sign_in is None else to_sign_in
+                response = await self._forms.answer(ctx, handler) if to_sign_in is None else to_sign_in
             except Exception as error:
                 status, message = _explained(error)
                 response = ctx.render("error", status, status=status, message=message)

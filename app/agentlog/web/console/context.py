@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache
+from secrets import token_urlsafe
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
@@ -65,6 +66,7 @@ class PageContext:
     request: web.Request
     session: SignIn | None = None
     form: MultiDict[str] = field(default_factory=MultiDict)
+    once: str = field(default_factory=token_urlsafe)  # tells the forms of this page from those of any other
 
     @property
     def caller(self) -> Caller:
