@@ -23,7 +23,7 @@ def test_imports_point_down_and_only_the_log_holds_sql():
 
 # All that `web` and `cli` may import from the engine: the values that operations take and give, and reads of the log.
 ENGINE_VALUES = {"Admitted", "RunRequest", "SessionId", "STRATEGIES", "Submission"}
-ENGINE_READS = {"agent_json", "health_by_name", "load_memory", "load_record"}
+ENGINE_READS = {"agent_json", "health_by_name", "load_memory", "load_record", "load_quoted_turns"}
 ENGINE_PARTS = {"admissions", "background", "driver", "engine", "eraser", "recovery", "signer"}
 BEHIND_OPERATIONS = {"Eraser", "InUse", "cover", "export_lines", "find_runs", "sign_new_events", "start_fork"}
 

@@ -1,5 +1,6 @@
 """A python agent among the others: its tools, what it uses, its conversation, its waits, and where it is defined."""
 
+import asyncio
 import gc
 import re
 from functools import partial
@@ -128,6 +129,75 @@ async def test_its_history_is_passed_on_by_reference_and_erased_with_its_turn(se
     assert attempt["exact"] and attempt["request"]["arguments"]["history"][0] == ["user", "quince"]
     await Admin(server).post("erasures", {"run": first["runId"]})
     assert not files_holding(server.location.data_dir, "quince")
+
+
+@pytest.mark.sqlite_only
+async def test_history_inside_longer_texts_is_shown_whole_and_erased_with_its_turn(serve, code, model):
+    people = [{"name": "lin", "role": "operator", "token": "a-token-of-lin-that-is-long"}]
+    skills = [{"id": "notes", "published": True, "tools": [{"function": "MODULE:note", "risk": "read"}]}]
+    agent = code(
+        """
+        async def note(text: str) -> str:
+            return "noted"
+
+        @step
+        async def send(text):
+            raise TimeoutError
+
+        async def handle(run):
+            if run.history:
+                told = "\\n".join(f"{role}: {content}" for role, content in run.history)
+                await run.ask("panel", told)
+                await run.tool("note", text=told)
+                await run.approve("send", {"text": told})
+                await send(told)
+            return "ok"
+        """,
+        model.agent("clerk"),
+        bot={"uses": ["panel"], "skills": ["basic", "notes"]},
+        teams=[{"name": "panel", "agents": ["clerk"], "strategy": "broadcast"}],
+        people=people,
+    )
+    agent.config["skills"] += yaml.safe_load(yaml.safe_dump(skills).replace("MODULE", agent.file.stem))
+    server, model.default, secret = await serve(agent.config, **WITH_TOKENS), "Fine.", 'I grow "quince"\nand pears'
+    partner, lin = await server.partner(), Admin(server, people[0]["token"])
+    first = await partner.call("bot", secret)
+    calling = asyncio.create_task(partner.call("bot", "Go on.", conversationId=first["conversationId"]))
+
+    async def waiting():
+        return (await lin.get("approvals"))["approvals"]
+
+    (approval,), told = await until(waiting), f"user: {secret}\nassistant: ok"
+    assert (approval["arguments"]["details"], model.requests[0]["messages"][-1]["content"]) == ({"text": told}, told)
+    await lin.post(f"approvals/{approval['id']}", {"decision": "approve"})
+    second = await calling
+    assert (await lin.get("unknown-outcomes"))["unknown_outcomes"][0]["arguments"]["arguments"] == {"text": told}
+    assert (await replayed(server, second["runId"]))["verdict"] == "identical"
+    for step in (await server.record(second["runId"])).steps:
+        attempts = (await cli(server, "trace", second["runId"], "--step", step, "--json")).json["attempts"]
+        assert all(attempt["exact"] for attempt in attempts), step
+    await Admin(server).post("erasures", {"run": first["runId"]})
+    assert not files_holding(server.location.data_dir, "quince")
+    assert "[erased]" in str(await lin.get("unknown-outcomes"))
+
+
+async def test_history_that_was_rewritten_is_reported_by_an_erasure(serve, code):
+    agent = code("""
+        import json
+
+        @step(risk="read")
+        async def count(text):
+            return len(text)
+
+        async def handle(run):
+            return str(await count(json.dumps(run.history)))
+    """)
+    server = await serve(agent.config, **WITH_TOKENS)
+    partner = await server.partner()
+    first = await partner.call("bot", "I grow quinces in Malmö")
+    await partner.call("bot", "Go on.", conversationId=first["conversationId"])
+    plan = (await cli(server, "erase", first["runId"], "--dry-run", "--json", "--token", "admin-token")).json
+    assert [turn["quotes"] for turn in plan["later_turns"]] == [True]
 
 
 async def test_a_long_sleep_leaves_memory_and_an_approval_is_waited_for(serve, code, monkeypatch):

@@ -1,8 +1,9 @@
 """What an erasure would take, and what it would leave."""
 
 import asyncio
+import json
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -20,10 +21,11 @@ from agentlog.log.runs import RunRow, find_run
 from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
 from agentlog.projections.memory import holds
+from agentlog.projections.quotations import PASSAGE_BYTES
 from agentlog.projections.record import Record
 from agentlog.projections.turns import CALL_CHARS, is_remembered
 
-PASSAGES, PASSAGE_BYTES = 200, 12  # a turn's first sentences are looked for in later ones, unless they are shorter
+PASSAGES = 200  # so many of a turn's first sentences are looked for in later ones
 UNFINISHED = ("running", "paused")
 
 
@@ -138,7 +140,22 @@ async def _later_turns(store: Store, run: RunRow) -> list[LaterTurn]:
 
 
 def _quotes(record: Record, passages: list[str]) -> bool:
-    return any(passage in event.payload["text"] for event in record.texts.values() for passage in passages)
+    """Users' code may also have put one into a request or an exception, as it is or written out as JSON."""
+    attempts = [attempt for attempts in record.steps.values() for attempt in attempts]
+    requests = [each.started.payload.get("request") for each in attempts if "memory" in each.started.payload]
+    failures = [each.failed.payload for each in attempts if each.failed]
+    texts = [*(event.payload["text"] for event in record.texts.values()), *_strings([*requests, *failures])]
+    escaped = {json.dumps(each, ensure_ascii=is_ascii)[1:-1] for each in passages for is_ascii in (True, False)}
+    spellings = escaped.union(passages)
+    return any(spelling in text for text in texts for spelling in spellings)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _saw(record: Record, earlier: RunRow, newer: int) -> bool:

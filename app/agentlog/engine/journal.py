@@ -15,6 +15,7 @@ from agentlog.log.event import DAY
 from agentlog.log.events.runs import Wait
 from agentlog.log.references import Packer
 from agentlog.outbound.calls import CallFailed, Deaf
+from agentlog.projections.quotations import Quotations
 from agentlog.projections.record import Attempt, Record
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Journal(ABC):
     acts = True  # it takes the steps that are not on the record
     is_offline = False  # nothing at all may leave the process
     refusal: str | None = None  # what was kept from leaving
+    quotations: Quotations | None = None  # once users' code has read its history
 
     def __init__(self, record: Record) -> None:
         self.record = record

@@ -144,13 +144,16 @@ class LiveJournal(Journal):
         if source:
             intent["source"] = source
         earlier = self._sent.get(step.after) if step.after else None
+        memory = step.memory
+        if self.quotations and not memory:
+            body, memory = self.quotations.marked(body), self.quotations.recorded
         request = Request(request=self.packer.request(body, earlier), digest=step.digest)
         if step.tool:
             request["tool"] = step.tool
         if model and step.agent:
             request |= {"digest": digest_of(body), "asked": step.digest, "agent": step.agent.id}
-        if step.memory:
-            request["memory"] = step.memory
+        if memory:
+            request["memory"] = memory
         started = self.append(STEP_STARTED, intent, request)
         if step.is_extended:
             if not model:  # users' code may call a model any number of times, so only the latest is kept

@@ -28,6 +28,13 @@ async def complete_record(store: Store, first_page: list[AnyEvent]) -> Record | 
     return record
 
 
+async def load_quoted_turns(store: Store, record: Record) -> Turns:
+    """What its writes and approvals need in order to be shown. Only users' code puts earlier turns into those."""
+    intents = (attempt.started for attempts in record.steps.values() for attempt in attempts)
+    decidable = (each for each in intents if "writes" in each.envelope or each.envelope["kind"] == "approval")
+    return await load_memory(store, record) if any("memory" in (each.content or ()) for each in decidable) else {}
+
+
 async def load_memory(store: Store, record: Record, setup: Setup | None = None) -> Turns:
     """What the run's conversation remembers before it: all of it or, given its setup, as much as it can send."""
     admission = record.accepted.envelope

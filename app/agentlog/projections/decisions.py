@@ -6,6 +6,7 @@ from agentlog.log.event import AnyEvent, iso
 from agentlog.log.events import Json
 from agentlog.projections.record import Attempt, Record
 from agentlog.projections.requests import exact_request
+from agentlog.projections.turns import Turns
 
 _ID = re.compile(r"([0-9a-f]{32})\.([1-9][0-9]{0,8})")
 
@@ -16,10 +17,10 @@ def parse_id(text: str) -> tuple[str, int] | None:
     return (parts[1], int(parts[2])) if parts else None
 
 
-def approval_json(record: Record, attempt: Attempt) -> Json:
+def approval_json(record: Record, attempt: Attempt, turns: Turns) -> Json:
     assert attempt.requested
     decided = attempt.decided
-    return _subject(record, attempt.started.seq, attempt) | {
+    return _subject(record, attempt.started.seq, attempt, turns) | {
         "requested_at": iso(attempt.requested.at),
         "expires_at": iso(attempt.requested.envelope["until"]),
         "status": decided.envelope["decision"] if decided else "waiting",
@@ -27,11 +28,11 @@ def approval_json(record: Record, attempt: Attempt) -> Json:
     }
 
 
-def doubt_json(record: Record, seq: int) -> Json:
+def doubt_json(record: Record, seq: int, turns: Turns) -> Json:
     attempt, review = record.doubts[seq], record.reviews.get(seq)
     cause = attempt.failed if attempt else record.stopped
     assert cause
-    return _subject(record, seq, attempt) | {
+    return _subject(record, seq, attempt, turns) | {
         "at": iso(cause.at),
         "detail": cause.content and cause.content["detail"],
         "happened": review and review.envelope["happened"],
@@ -39,9 +40,9 @@ def doubt_json(record: Record, seq: int) -> Json:
     }
 
 
-def _subject(record: Record, seq: int, attempt: Attempt | None) -> Json:
+def _subject(record: Record, seq: int, attempt: Attempt | None, turns: Turns) -> Json:
     """`arguments` are a tool's own, or else all that the step asks."""
-    asked = exact_request(record, attempt, {}) if attempt and not record.erased else {}
+    asked = exact_request(record, attempt, turns) if attempt and not record.erased else {}
     tool = attempt.started.payload.get("tool") if attempt and asked else None
     return {
         "id": f"{record.id}.{seq}",

@@ -96,7 +96,7 @@ class Run:
     async def tool(self, name: str, arguments: Json | None = None, /, **more: Any) -> str:
         """The result of one of its skills' tools. Raises `StepFailed`."""
         given = orjson.dumps((arguments or {}) | more).decode()
-        asks = {"name": name, "arguments": given}
+        asks = {"name": name, "arguments": orjson.loads(given)}
         return await self._nested("tool", asks, lambda step: self._tools.call_directly(f"{step}/call", name, given))
 
     async def approve(self, what: str, details: Json | None = None, *, seconds: float = 0) -> Approval:

@@ -22,7 +22,7 @@ from agentlog.log.event import Event
 from agentlog.log.events import Json
 from agentlog.messages import Message
 from agentlog.outbound.calls import CallFailed, Listener, Reply
-from agentlog.projections.memory import Recalled
+from agentlog.projections.quotations import Quotations
 from agentlog.projections.record import Record
 
 QUIET_SECONDS = 0.01  # before a pause, other branches have this long to begin their next steps
@@ -54,7 +54,6 @@ class Workflow:
         self.notes: list[str] = []
         self.halts: list[Halt] = []
         self.last_model_call: Step | None = None
-        self._recalled: Recalled | None = None  # once the code has asked for its history
         self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
@@ -152,8 +151,10 @@ class Workflow:
         return Reply(encoded.decode(), data)
 
     def history(self) -> Sequence[Message]:
-        self._recalled = self._recalled or self.run.memory.recall(None)
-        return self._recalled.messages
+        recalled = self.run.memory.recall(None)
+        if recalled.messages and not self.journal.quotations:
+            self.journal.quotations = Quotations(recalled, self.journal.record.accepted.payload["text"])
+        return recalled.messages
 
     def say(self, text: str) -> None:
         """From the code's own task or from a thread. What comes after the end is dropped."""
@@ -176,9 +177,6 @@ class Workflow:
         if self._is_ending:
             await self._hang()
         step.name, step.agent = self._names.next(label, step.digest), self.agent
-        if self._recalled and self._recalled.recorded:
-            words = {message.text: message.text for message in self._recalled.messages if message.text}
-            step.asks, step.memory = _with_references(step.asks, words), self._recalled.recorded
         if self._was_given_up(step):
             self.journal.pass_over(step.name)
         elif (attempts := self.journal.record.steps.get(step.name)) and attempts[-1].reason == "waiting":
@@ -258,15 +256,6 @@ async def _outcome_of(function: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         return await function()
     except BaseException as error:
         return error
-
-
-def _with_references(value: Any, remembered: dict[str, str]) -> Any:
-    """With the remembered text in place of each string that equals one, so that no copy of it is stored."""
-    if isinstance(value, dict):
-        return {key: _with_references(item, remembered) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_references(item, remembered) for item in value]
-    return remembered.get(value, value) if isinstance(value, str) else value
 
 
 def workflow_for(what: str) -> Workflow:

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter
 from agentlog import limits
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import validate
-from agentlog.engine.records import load_record
+from agentlog.engine.records import load_quoted_turns, load_record
 from agentlog.errors import NotDecided
 from agentlog.log.decisions import ApprovalRow, open_approvals, runs_in_doubt
 from agentlog.log.event import now
@@ -76,13 +76,13 @@ class DecisionRoutes:
         listed = []
         for run_id in dict.fromkeys(row.run for row in page):  # one record at a time, since each may be large
             record = await self._record(run_id)
-            listed += [_approval(record, row.request) for row in page if row.run == run_id]
+            listed += [await self._approval(record, row.request) for row in page if row.run == run_id]
         cursor = ".".join(map(str, page[-1])) if len(rows) > len(page) else None
         return await self._show(caller, listed, {"approvals": listed, "next": cursor})
 
     async def approval(self, request: web.Request, caller: Caller) -> web.Response:
         run_id, seq = _id_of(request)
-        shown = _approval(await self._record(run_id), seq)
+        shown = await self._approval(await self._record(run_id), seq)
         return await self._show(caller, [shown], shown)
 
     async def decide(self, request: web.Request, caller: Caller) -> web.Response:
@@ -95,7 +95,7 @@ class DecisionRoutes:
             if refusal.http_status == 403:
                 self._service.runtime.refusals.note(request.remote, "admin", "forbidden", caller.name)
             raise
-        shown = _approval(record, seq)
+        shown = await self._approval(record, seq)
         return await self._show(caller, [shown], shown)
 
     async def doubts(self, request: web.Request, caller: Caller) -> web.Response:
@@ -104,7 +104,8 @@ class DecisionRoutes:
         page, listed = runs[: query.limit], []
         for _, run_id in page:
             record = await self._record(run_id)
-            listed += [doubt_json(record, seq) for seq in record.doubts if seq not in record.reviews]
+            turns = await load_quoted_turns(self._store, record)
+            listed += [doubt_json(record, seq, turns) for seq in record.doubts if seq not in record.reviews]
         cursor = str(page[-1][0]) if len(runs) > len(page) else None
         return await self._show(caller, listed, {"unknown_outcomes": listed, "next": cursor})
 
@@ -112,7 +113,7 @@ class DecisionRoutes:
         given, (run_id, seq) = validate(_REVIEW, await read_json(request), strict=True), _id_of(request)
         self._require_person(request, caller)
         record = await self._service.operations(caller.name).review(run_id, seq, given.happened, given.reason)
-        shown = doubt_json(record, seq)
+        shown = doubt_json(record, seq, await load_quoted_turns(self._store, record))
         return await self._show(caller, [shown], shown)
 
     def _require_person(self, request: web.Request, caller: Caller) -> None:
@@ -128,6 +129,11 @@ class DecisionRoutes:
             raise HttpError(404, "not found")
         return record
 
+    async def _approval(self, record: Record, seq: int) -> Json:
+        if not (attempt := record.approval(seq)):
+            raise HttpError(404, "not found")
+        return approval_json(record, attempt, await load_quoted_turns(self._store, record))
+
     async def _show(self, caller: Caller, subjects: list[Json], body: Json) -> web.Response:
         await self._service.runtime.reads.note(caller.name, "show", [subject["run_id"] for subject in subjects])
         return json_response(body, headers={"Cache-Control": "no-store"})
@@ -137,9 +143,3 @@ def _id_of(request: web.Request) -> tuple[str, int]:
     if not (parsed := parse_id(request.match_info["id"])):
         raise HttpError(404, "not found")
     return parsed
-
-
-def _approval(record: Record, seq: int) -> Json:
-    if not (attempt := record.approval(seq)):
-        raise HttpError(404, "not found")
-    return approval_json(record, attempt)

@@ -1,0 +1,56 @@
+"""Finding the conversation's words in what users' code passes on, so that they are stored as references."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentlog.log.events import Json
+from agentlog.log.references import Joined, Remembered, joined
+from agentlog.projections.memory import Recalled
+
+PASSAGE_BYTES = 12  # a shorter text turns up inside others by chance
+_NAMES = ("function", "hub", "name", "api", "method", "model")  # of what is called, which erasure leaves readable
+
+
+class Quotations:
+    def __init__(self, recalled: Recalled, own_message: str) -> None:
+        """A caller may say the same thing again, and those words are then this run's own."""
+        self.recorded = recalled.recorded
+        self._words = {each.text: each.text for each in recalled.messages if each.text not in ("", own_message)}
+        self._passages = [text for text in self._words if len(text.encode()) >= PASSAGE_BYTES]
+        self._passages.sort(key=len, reverse=True)
+
+    def marked(self, request: Json) -> Json:
+        """An equal request, in which the packer can tell each remembered message."""
+        return {key: value if key in _NAMES else self._marked(value) for key, value in request.items()}
+
+    def _marked(self, value: Any) -> Any:
+        """What quotes nothing stays the same object, since the packer may know that."""
+        if isinstance(value, str):
+            pieces = list(self._pieces(value))
+            return joined(pieces) if any(isinstance(piece, Remembered) for piece in pieces) else value
+        if isinstance(value, dict):
+            fields = {key: self._marked(item) for key, item in value.items()}
+            return value if all(fields[key] is item for key, item in value.items()) else fields
+        if isinstance(value, list):
+            items = list(map(self._marked, value))
+            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        return value
+
+    def _pieces(self, text: str) -> Iterator[str]:
+        if text in self._words:
+            yield self._words[text]
+        elif isinstance(text, Joined):
+            for piece in text.pieces:
+                yield from self._pieces(piece)
+        else:
+            pieces = [text]
+            for passage in [each for each in self._passages if each in text]:
+                pieces = [part for piece in pieces for part in _cut_at(passage, piece)]
+            yield from pieces
+
+
+def _cut_at(passage: str, text: str) -> list[str]:
+    if isinstance(text, Remembered) or passage not in text:
+        return [text]
+    pieces = [piece for between in text.split(passage) for piece in (passage, between)]
+    return list(filter(None, pieces[1:]))
