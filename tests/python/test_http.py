@@ -26,6 +26,8 @@ async def api(aiohttp_server):
         await request.read()
         if request.path == "/drop":
             request.transport.close()
+        if request.path == "/embeddings":
+            return web.json_response({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 7}})
         if request.path == "/bytes":
             return web.Response(body=b"\xff\x00")
         if request.path == "/flaky" and len(server.received) == 1:
@@ -234,6 +236,74 @@ async def test_a_stream_without_usage_counts_towards_the_budget_by_estimate(serv
     model.default = lambda body: ["Because.", chunk(finish="stop"), DONE]
     result = await (await server.partner()).call("bot", model.url)
     assert (result["errorCode"], len(model.requests)) == ("BUDGET_EXCEEDED", 1)
+
+
+INSIDE_A_STEP = """
+    from openai import AsyncOpenAI
+
+    async def ask(url, models):
+        async with AsyncOpenAI(base_url=url, api_key="k", http_client=agentlog.http_client()) as client:
+            for model in models:
+                messages = [{"role": "user", "content": "quince"[::-1]}]
+                async for _ in await client.chat.completions.create(model=model, messages=messages, stream=True):
+                    pass
+
+    @step(risk="read")
+    async def on_the_loop(url):
+        await ask(url, ["small", "large"])
+
+    @step(risk="read")
+    def in_a_thread(url):
+        asyncio.run(ask(url, ["small", "large"]))
+
+    async def handle(run):
+        await on_the_loop(run.message)
+        in_a_thread(run.message)
+        return "done"
+"""
+
+
+async def test_model_calls_inside_a_step_count_and_leave_no_text(serve, code, model):
+    agent = code(INSIDE_A_STEP, bot={"price": {"input": 1000, "output": 1000}})
+    server = await serve(agent.config)
+    run_id = (await (await server.partner()).call("bot", model.url))["runId"]
+    ending = (await server.record(run_id)).ended.envelope
+    assert (ending["status"], ending["tokens"], ending["cost"]) == ("completed", 60, pytest.approx(0.06))
+    usage = (await cli(server, "usage", "--by", "model", "--json")).json["usage"]
+    assert [(row["model"], row["calls"], row["prompt_tokens"]) for row in usage] == [("large", 2, 20), ("small", 2, 20)]
+    assert b"ecniuq" not in b"".join(row.payload for row in await all_rows(server.engine.store))
+    assert (await replayed(server, run_id))["verdict"] == "identical"
+    (case,) = (await cli(server, "eval", "--config", agent.file, "--json")).json["cases"]
+    assert (case["verdict"], case["after"], len(model.requests)) == ("same", case["before"], 4)
+    assert (
+        "fork at that one"
+        in (await cli(server, "fork", run_id, "--at", "answer/on_the_loop/1/model/1", "--config", agent.file)).err
+    )
+
+
+@pytest.mark.parametrize("budget", [{"max_tokens": 10}, {"max_calls": 2}])
+async def test_a_budget_stops_the_model_calls_inside_a_step(serve, code, model, budget):
+    server = await serve(code(INSIDE_A_STEP, coordinator={"budget": budget}).config)
+    result = await (await server.partner()).call("bot", model.url)
+    assert (result["errorCode"], len(model.requests)) == ("BUDGET_EXCEEDED", 1)
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+@pytest.mark.parametrize("decorator", ["", '@step(risk="read")'])
+async def test_embeddings_count(serve, code, api, decorator):
+    agent = code(f"""
+        {decorator}
+        async def embed(url):
+            async with agentlog.http_client() as client:
+                return (await client.post(url + "/embeddings", json={{"model": "e", "input": "pear"}})).json()["data"]
+
+        async def handle(run):
+            return repr(await embed(run.message))
+    """)
+    server = await serve(agent.config)
+    record = await server.record((await (await server.partner()).call("bot", api.url))["runId"])
+    assert (record.answer, record.ended.envelope["tokens"]) == ("[{'embedding': [0.5]}]", 7)
+    assert (await replayed(server, record.id))["verdict"] == "identical"
 
 
 @pytest.mark.parametrize(

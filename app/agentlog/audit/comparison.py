@@ -7,6 +7,7 @@ from typing import Literal
 from agentlog.audit.differences import difference
 from agentlog.audit.source import Source
 from agentlog.log.events import Json
+from agentlog.log.events.runs import METERED
 from agentlog.projections.trace import exchange
 
 
@@ -20,6 +21,8 @@ class Part:
 def compare(a: Source, b: Source) -> Iterator[Part]:
     yield _part("prompt", *({"text": side.record.accepted.payload["text"]} for side in (a, b)))
     for name in a.record.steps | b.record.steps:
+        if (a.record.steps.get(name) or b.record.steps[name])[-1].started.envelope["kind"] == METERED:
+            continue  # it is the inside of a step, which a fork may have reused
         if name in a.record.steps and name in b.record.steps:
             ours, theirs = _step(a, name), _step(b, name)
             if "request" not in ours or "request" not in theirs:  # a fork did not send it

@@ -21,7 +21,7 @@ from agentlog.engine.steps import Outcome, Step, Stopped
 from agentlog.engine.team.runs import Described
 from agentlog.errors import Code, UserError
 from agentlog.log.appender import Appender
-from agentlog.log.events.runs import STEP_FAILED, Effort, Failure, Success, Text, Usage
+from agentlog.log.events.runs import METERED, STEP_FAILED, Effort, Failure, Success, Text, Usage
 from agentlog.log.evidence import turns
 from agentlog.log.origin import Origin
 from agentlog.log.store import Store
@@ -189,6 +189,8 @@ def _chosen_attempt(parent: Record, changes: Changes) -> Attempt:
     chosen = parent.steps[changes.at][-1]
     if chosen.started.envelope["kind"] == "tools" and changes.result is not None:
         raise UserError(f"step {changes.at} reads a hub's list of tools, so no text can stand for it")
+    if chosen.started.envelope["kind"] == METERED:
+        raise UserError(f"step {changes.at} is part of step {changes.at.rsplit('/', 2)[0]}: fork at that one")
     if chosen.started.envelope["kind"] == "approval":
         raise UserError(f"step {changes.at} is an approval: fork at the step that it is for")
     inner = parent.steps.get(f"{changes.at}/approval", [chosen])[-1].started.envelope["kind"]

@@ -18,7 +18,7 @@ from agentlog.engine.records import load_record
 from agentlog.engine.steps import Paused
 from agentlog.errors import UserError
 from agentlog.log.events import Json
-from agentlog.log.events.runs import Result
+from agentlog.log.events.runs import METERED, Result
 from agentlog.log.store import Store
 from agentlog.projections.record import Record
 from agentlog.projections.requests import exact_request
@@ -81,7 +81,8 @@ async def _replay(source: Source, setup: Setup) -> Replay:
     new = [name for name in journal.unanswered if name not in record.steps and record.ended and not record.stopped]
     # In the order in which they began, the first step that was not answered cannot be the effect of another.
     for name, attempts in record.steps.items():
-        if name in changed or not (name in journal.matched or changed or new):
+        is_taken = name in journal.matched or attempts[-1].started.envelope["kind"] == METERED
+        if name in changed or not (is_taken or changed or new):
             was = exact_request(record, attempts[-1], source.memory)
             if name in changed:
                 return diverged(f"Step {name} makes a different request.", name, was, journal.unanswered[name].body())

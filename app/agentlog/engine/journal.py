@@ -12,7 +12,7 @@ from agentlog import limits
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
 from agentlog.log.event import DAY
-from agentlog.log.events.runs import Wait
+from agentlog.log.events.runs import Usage, Wait
 from agentlog.log.references import Packer
 from agentlog.outbound.calls import CallFailed, Deaf
 from agentlog.projections.quotations import Quotations
@@ -64,6 +64,13 @@ class Journal(ABC):
 
     def pass_over(self, name: str) -> None:  # noqa: B027
         """The step was abandoned, so neither it nor the steps inside it will be taken in this replay."""
+
+    async def admit(self, step: Step) -> None:
+        """Before users' code calls a model inside a step of its own. Raises `Stopped` if the run may not."""
+        raise Stopped
+
+    def charge(self, step: Step, usage: Usage | None, began: float) -> None:  # noqa: B027
+        """After that call. Without `usage`, no model answered."""
 
     def would_take(self, step: Step) -> bool:
         """Whether a step that is not on the record would really be taken."""

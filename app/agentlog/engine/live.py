@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from agentlog.catalog.entries import Budget
 from agentlog.engine.allowances import Allowances
-from agentlog.engine.budget import FREE_KINDS, Spending
+from agentlog.engine.budget import FREE_KINDS, Spending, priced
 from agentlog.engine.capacity import Capacity, Holding
 from agentlog.engine.journal import Journal
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
@@ -163,6 +163,21 @@ class LiveJournal(Journal):
     def record_reply(self, success: Success, text: Text) -> None:
         self.packer.add(self.append(STEP_FINISHED, success, text).seq, text)
         self.capacity.hold(self.holding, len(text["text"]))
+
+    async def admit(self, step: Step) -> None:
+        if limit := self.spending.claim(step.name, step.kind):
+            self.stop(Code.BUDGET_EXCEEDED, limit)
+        await self._check_allowance(step)
+        self._check(step)
+
+    def charge(self, step: Step, usage: Usage | None, began: float) -> None:
+        if usage and step.billed and not (self.appender.failure or self.record.ended):
+            self.record_intent(step, step.body())
+            effort = self._effort(step, Sending(began), priced(usage, step.billed[1]))
+            self.record_reply(cast(Success, effort), Text(text=""))
+            self._settle(effort)
+        else:
+            self.spending.release(step.name)
 
     async def _attempt(self, step: Step, body: Json, deadline: float | None, retries: int) -> float:
         """Record one attempt and its outcome. If it is to be retried, returns the seconds to wait first."""

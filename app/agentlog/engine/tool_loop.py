@@ -210,7 +210,7 @@ class ToolLoop:
                 return hubs.call(caller, target, arguments, facts)
             from agentlog.engine.python.functions import call_as_tool
 
-            return call_as_tool(hubs.function_of(target), arguments, self._journal.record, step)
+            return call_as_tool(hubs.function_of(target), arguments, self._journal, step)
 
         step = self._hub_step(name, "tool", asks, call)
         step.writes, step.retry_safe, step.tool = target.writes, target.retry_safe, tool.name

@@ -10,17 +10,19 @@ from agentlog.catalog.entries import Budget
 from agentlog.catalog.functions import loaded_function, tool_shape
 from agentlog.engine.budget import priced
 from agentlog.engine.live import Permission
+from agentlog.engine.python.metering import metered_step
 from agentlog.engine.steps import Outcome, Step, Stopped
 from agentlog.errors import Code, UserError
 from agentlog.evaluation.recorded import Call, Recorded, is_call
 from agentlog.log.appender import Appender
 from agentlog.log.events import Nothing
 from agentlog.log.events.decisions import APPROVAL_DECIDED, APPROVAL_REQUESTED
-from agentlog.log.events.runs import Text
+from agentlog.log.events.runs import Text, Usage
 from agentlog.projections.record import Attempt, Record
 
 # What a new write is told, by its kind, so that the case goes on and shows what else it would do.
 _UNSENT = {"function": "null", "request": "{}", "model": "{}"}
+_CODE = ("function", "tool")  # the kinds of step whose code may call a model
 
 
 @dataclass
@@ -86,6 +88,11 @@ class CaseJournal(ReusingJournal):
 
     def _reuse(self, step: Step, attempt: Attempt) -> None:
         """It counts as it would have live, so that the case's totals and budget are those of a real run."""
+        inner = self._baseline.metered_in(attempt.started.envelope["step"]) if step.kind in _CODE else []
+        for n, call in enumerate(inner, 1):
+            self._reuse(
+                metered_step(f"{step.name}/model/{n}", step.agent, call.started.payload["request"]["model"]), call
+            )
         if limit := self.spending.claim(step.name, step.kind):
             self.stop(Code.BUDGET_EXCEEDED, limit)
             raise Stopped
@@ -123,21 +130,35 @@ class CaseJournal(ReusingJournal):
         return is_known
 
     async def _ask(self, step: Step) -> Outcome:
-        policy = self._policy
         if not step.billed or step.kind == "cache":
             return await super().unrecorded(step)
-        if policy.max_cost is not None:
+        self._check_cost(step)
+        try:
+            return await super().unrecorded(step)
+        finally:
+            self._count_cost(step)
+
+    async def admit(self, step: Step) -> None:
+        self._check_cost(step)
+        await super().admit(step)
+
+    def charge(self, step: Step, usage: Usage | None, began: float) -> None:
+        super().charge(step, usage, began)
+        self._count_cost(step)
+
+    def _check_cost(self, step: Step) -> None:
+        policy = self._policy
+        if step.billed and policy.max_cost is not None:
             if policy.cost >= policy.max_cost:
                 self._give_up(f"--max-cost of {policy.max_cost:g} has been spent")
             if step.billed[1] is None:
                 self._give_up(f"model {step.billed[0]!r} has no price, so --max-cost cannot limit it")
-        try:
-            return await super().unrecorded(step)
-        finally:
-            for attempt in self.record.steps.get(step.name, ()):
-                usage = attempt.outcome.envelope.get("usage") if attempt.outcome else None
-                policy.model_calls += 1
-                policy.cost += usage.get("cost", 0) if usage else 0
+
+    def _count_cost(self, step: Step) -> None:
+        for attempt in self.record.steps.get(step.name, ()):
+            usage = attempt.outcome.envelope.get("usage") if attempt.outcome else None
+            self._policy.model_calls += 1
+            self._policy.cost += usage.get("cost", 0) if usage else 0
 
     async def _read(self, step: Step, what: str) -> Outcome:
         if not self._policy.live_reads:

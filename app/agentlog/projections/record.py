@@ -19,6 +19,7 @@ from agentlog.log.events.decisions import (
     Review,
 )
 from agentlog.log.events.runs import (
+    METERED,
     RUN_ENDED,
     RUN_PAUSED,
     RUN_RECOVERED,
@@ -132,8 +133,10 @@ class Record:
             self.steps.setdefault(event.envelope["step"], []).append(Attempt(event))
             self._clock_from = self._clock_from or event.at
         elif kind == STEP_FINISHED.name:
-            self.steps[event.envelope["step"]][-1].finished = self.texts[event.seq] = event
-            self.recoveries = 0
+            attempt = self.steps[event.envelope["step"]][-1]
+            attempt.finished = self.texts[event.seq] = event
+            if self.recoveries and attempt.started.envelope["kind"] != METERED:  # which is no progress
+                self.recoveries = 0
         elif kind == RUN_ENDED.name:
             self.ended, self.paused = event, None
         elif kind == STEP_FAILED.name:
@@ -166,6 +169,11 @@ class Record:
             approval.decided = event
         elif kind != OUTCOME_REVIEWED.name:
             raise UnknownEvent(event.stream, event.seq, f"of the type {kind[:40]!r}")
+
+    def metered_in(self, step: str) -> list[Attempt]:
+        """The calls to models that the step's own code made."""
+        inner = (attempts[-1] for name, attempts in self.steps.items() if name.startswith(f"{step}/model/"))
+        return [attempt for attempt in inner if attempt.started.envelope["kind"] == METERED]
 
     def approval(self, request: int) -> Attempt | None:
         return next((attempt for attempt in self.approvals if attempt.started.seq == request), None)

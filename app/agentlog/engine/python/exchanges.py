@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import httpx2
 import orjson
@@ -11,8 +11,18 @@ import orjson
 from agentlog.catalog.agents import Api
 from agentlog.engine.python.credentials import IN_QUERY, REDACTED, without_credential_fields
 from agentlog.log.events import Json
+from agentlog.log.events.runs import Usage
+from agentlog.outbound.calls import CallFailed, estimate_tokens
+from agentlog.outbound.decoding import Completion
+from agentlog.outbound.protocols import PROTOCOLS
 
-_MODEL_PATHS: dict[str, Api] = {"completions": "chat_completions", "responses": "responses", "messages": "messages"}
+ModelApi = Api | Literal["embeddings"]
+_MODEL_PATHS: dict[str, ModelApi] = {
+    "completions": "chat_completions",
+    "responses": "responses",
+    "messages": "messages",
+    "embeddings": "embeddings",
+}
 _CREDENTIAL_HEADER = re.compile(r"(?i)auth|token|(?<!idempotency-)key|secret|cookie|session")
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection")
 # Frameworks make these up for each run, or choose them by the address. None changes what a model is asked.
@@ -25,7 +35,7 @@ def json_body(request: httpx2.Request) -> Any:
     return None
 
 
-def model_api(request: httpx2.Request, body: Any) -> Api | None:
+def model_api(request: httpx2.Request, body: Any) -> ModelApi | None:
     """The protocol, if this is a call to a model."""
     return _MODEL_PATHS.get(request.url.path.rpartition("/")[2]) if _asks_a_model(request, body) else None
 
@@ -40,14 +50,40 @@ def is_write(request: httpx2.Request, body: Any) -> bool:
     """A model call may be repeated, unless the provider runs tools for it, or the model is an agentlog server."""
     if request.method in ("GET", "HEAD", "OPTIONS"):
         return False
-    is_embedding = request.url.path.endswith("/embeddings") and _asks_a_model(request, body)
-    if not (model_api(request, body) or is_embedding):
+    if not model_api(request, body):
         return True
     tools = body.get("tools") if isinstance(body.get("tools"), list) else []
     is_hosted = any(not isinstance(t, dict) or t.get("type") not in (None, "function", "custom") for t in tools)
     is_hosted |= "web_search_options" in body or any(map(body.get, ("mcp_servers", "conversation", "prompt")))
     key = request.headers.get("Authorization", "")
     return is_hosted or ":" in key or key.startswith("Basic ")  # our keys are `AppID:AppSecret`
+
+
+class Reading(NamedTuple):
+    """What a model's reply comes to."""
+
+    usage: Usage
+    completion: Completion | None = None  # unless it ended early, or with an error
+    finish_reason: str | None = None
+
+
+def read_reply(api: ModelApi, request: httpx2.Request, body: bytes) -> Reading:
+    """A stream has no usage unless its request asks for it, and budgets must hold all the same: it is estimated."""
+    estimate = Usage(prompt_tokens=estimate_tokens(request.content.decode()), completion_tokens=0, estimated=True)
+    if api == "embeddings":
+        with suppress(orjson.JSONDecodeError):
+            match orjson.loads(body):
+                case {"usage": {"prompt_tokens": int(tokens)} | {"total_tokens": int(tokens)}} if 0 <= tokens < 2**31:
+                    return Reading(Usage(prompt_tokens=int(tokens), completion_tokens=0))
+        return Reading(estimate)
+    decoder, completion = PROTOCOLS[api].Decoder(), None
+    with suppress(CallFailed):
+        decoder.feed(body)
+        completion = decoder.end()
+    if completion:
+        said = [completion.message.text, *(call.arguments for call in completion.message.calls)]
+        estimate["completion_tokens"] = estimate_tokens("".join(said))
+    return Reading(decoder.usage or estimate, completion, decoder.finish_reason)
 
 
 class Redactor:
@@ -71,7 +107,7 @@ def address_of(request: httpx2.Request, redactor: Redactor) -> str:
     return redactor.text(str(request.url.copy_with(username=None, password=None)))
 
 
-def recorded_request(request: httpx2.Request, redactor: Redactor, api: Api | None) -> Json:
+def recorded_request(request: httpx2.Request, redactor: Redactor, api: ModelApi | None) -> Json:
     """Its headers are left out: they hold credentials, and libraries put counters and versions in them.
 
     So is how a model's request is delivered, which may differ in a replay: see `take_delivery`.

@@ -15,8 +15,11 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from agentlog import limits
 from agentlog.catalog.functions import is_hosting
+from agentlog.engine.journal import Journal
 from agentlog.engine.python import portals
 from agentlog.engine.python.failures import StepFailed, described, exception_of, may_have_acted, traceback_of
+from agentlog.engine.python.metering import Meter
+from agentlog.engine.python.sets import stable_json
 from agentlog.engine.python.workflow import (
     Enclosing,
     Workflow,
@@ -27,7 +30,6 @@ from agentlog.engine.python.workflow import (
 from agentlog.engine.steps import Step
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, Listener, Reply
-from agentlog.projections.record import Record
 
 F = TypeVar("F", bound=Callable[..., Any])
 Risk = Literal["read", "write", "high"]
@@ -141,18 +143,18 @@ class RecordedFunction:
 
         async def act(body: Json, listener: Listener) -> Reply:
             try:
-                return await self.perform(args, kwargs)
+                return await self.perform(args, kwargs, Meter(workflow.journal, this))
             except CallFailed as failure:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
                 raise
 
         asks = {"function": self._name, "arguments": self._arguments(args, kwargs)}
-        step = Step("", "function", asks, act, workflow.run.setup.timeout, writes=self.writes)
+        this = Step("", "function", asks, act, workflow.run.setup.timeout, writes=self.writes)
         if self.retry_safe and self.writes:
-            step.retry_safe, step.retries = True, limits.HUB_RETRIES
-        outcome = await workflow.take(self._label, step)
+            this.retry_safe, this.retries = True, limits.HUB_RETRIES
+        outcome = await workflow.take(self._label, this)
         if outcome.error is not None:
-            data = recorded_failure(workflow, step)["data"]
+            data = recorded_failure(workflow, this)["data"]
             raise raised[0] if raised and data else exception_of(data, outcome.error)
         if not outcome.data:  # it is text, or a fork was given it as text
             with suppress(ValidationError):
@@ -162,11 +164,11 @@ class RecordedFunction:
         # It does not fit the annotation. An error here would make a write that was made look like one that failed.
         return orjson.loads(outcome.text) if outcome.data else outcome.text
 
-    async def perform(self, args: tuple[Any, ...], kwargs: Json) -> Reply:
+    async def perform(self, args: tuple[Any, ...], kwargs: Json, meter: Meter) -> Reply:
         """Call the function itself, inside its step. Raises `CallFailed`."""
         enclosing = enclosing_step.get()
         assert enclosing
-        enclosing.lost = None  # a step that is `retry_safe` begins each attempt afresh
+        enclosing.lost, enclosing.meter = None, meter  # a step that is `retry_safe` begins each attempt afresh
         try:
             if self.is_async:
                 value = await self.function(*args, **kwargs)
@@ -178,6 +180,8 @@ class RecordedFunction:
             raise CallFailed(
                 traceback_of(error), retry=unknown, unknown=unknown, reply=Reply("", described(error))
             ) from error
+        finally:
+            meter.close()
         if enclosing.lost:
             raise CallFailed(enclosing.lost, retry=True, unknown=True)
         return self._reply(value)
@@ -206,16 +210,16 @@ class RecordedFunction:
             raise TypeError(f"the arguments of step {self._label} must be JSON or pydantic values: {error}") from None
         if len(text) > limits.PROMPT_CHARS:
             raise ValueError(f"the arguments of step {self._label} are longer than {limits.PROMPT_CHARS} bytes")
-        return cast(Json, orjson.loads(text))
+        return cast(Json, stable_json(text, named))
 
 
-async def call_as_tool(function: Callable[..., Any], arguments: Json, record: Record, tool_step: Step) -> Reply:
+async def call_as_tool(function: Callable[..., Any], arguments: Json, journal: Journal, tool_step: Step) -> Reply:
     """Act for a skill's tool, whether or not the function is marked as a step. The skill says whether it writes."""
     marked = getattr(function, "agentlog_step", None)
     recorded = _as_tool(marked.function if marked else function, tool_step.writes)
-    outer = enclosing_step.set(Enclosing(record, tool_step.name, tool_step.writes))
+    outer = enclosing_step.set(Enclosing(journal.record, tool_step.name, tool_step.writes))
     try:
-        return await recorded.perform((), recorded.converted(arguments))
+        return await recorded.perform((), recorded.converted(arguments), Meter(journal, tool_step))
     except CallFailed as failure:
         if failure.unknown and tool_step.writes:
             raise

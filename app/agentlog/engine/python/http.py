@@ -2,8 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -16,9 +15,7 @@ from agentlog.engine.python.workflow import Enclosing, Workflow, enclosing_step
 from agentlog.engine.steps import Outcome, Step
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
-from agentlog.outbound.calls import CallFailed, Listener, Reply, estimate_tokens
-from agentlog.outbound.decoding import Completion
-from agentlog.outbound.protocols import PROTOCOLS
+from agentlog.outbound.calls import CallFailed, Listener, Reply
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.UnsupportedProtocol)
 _TOOL_CALL = re.compile(
@@ -57,6 +54,7 @@ class _Exchange(httpx2.AsyncByteStream):
         self._network, self._request = network, request
         self._api, self.writes = exchanges.model_api(request, body), exchanges.is_write(request, body)
         self._redactor = exchanges.Redactor(request)
+        self._model = self._redactor.text(str(body["model"]), is_model=True)[:100] if self._api else ""
         self._body = bytearray()
         self._passed = 0  # how much of the body the code may read so far
         self._response: httpx2.Response | None = None
@@ -66,9 +64,16 @@ class _Exchange(httpx2.AsyncByteStream):
 
     async def unrecorded(self, enclosing: Enclosing | None) -> httpx2.Response:
         """A write that is lost makes the outcome of the step around it unknown, whatever that step then does."""
+        send = partial(self._network.send, self._request, stream=True)
+        if self._api and enclosing and enclosing.meter:
+            metered = _Metered(self._api, self._request)
+            metered.end = await enclosing.meter.begin(self._model, metered.usage)
+            sending = metered.watch(send())
+        else:
+            sending = send()
         lost = "its answer did not arrive"
         try:
-            response = await self._network.send(self._request, stream=True)
+            response = await sending
             if enclosing and self.writes:
                 await response.aread()
                 lost = f"it was answered with HTTP {response.status_code}" if response.is_server_error else ""
@@ -97,9 +102,10 @@ class _Exchange(httpx2.AsyncByteStream):
         delivery = exchanges.take_delivery(asks, self._request, redactor) if is_model else {}
         step = Step("", "model" if is_model else "request", asks, act, workflow.run.setup.timeout, writes=self.writes)
         if is_model:
+            step.billed = self._model, workflow.agent.price
+        if is_model and self._api != "embeddings":
             earlier, workflow.last_model_call = workflow.last_model_call, step
             step.after, step.is_extended = earlier.name if earlier else None, True
-            step.billed = str(asks["json"]["model"])[:100], workflow.agent.price
         self._failure = partial(recorded_failure, workflow, step)
         self._outcome = asyncio.ensure_future(workflow.take(step.kind, step))
         self._outcome.add_done_callback(lambda _: self._progress.set())
@@ -199,13 +205,9 @@ class _Exchange(httpx2.AsyncByteStream):
     def _checked(self, reply: Reply) -> Reply:
         """Count a model's usage, and keep from the code any tool call that the model did not finish."""
         assert self._api and self._response
-        decoder, completion = PROTOCOLS[self._api].Decoder(), None
-        with suppress(CallFailed):
-            decoder.feed(bytes(self._body))
-            completion = decoder.end()
-        reply.usage = decoder.usage or self._estimate(completion)
+        reply.usage, completion, finish_reason = exchanges.read_reply(self._api, self._request, bytes(self._body))
         if not (completion and completion.is_whole) and _TOOL_CALL.search(self._body):
-            why = f"the model's reply was cut in a tool call ({decoder.finish_reason or 'its stream ended early'})"
+            why = f"the model's reply was cut in a tool call ({finish_reason or 'its stream ended early'})"
         elif self.writes and not completion and _is_stream(self._response):
             why = "its stream ended early, or with an error"
         else:
@@ -213,11 +215,38 @@ class _Exchange(httpx2.AsyncByteStream):
         reply.data = (reply.data or {}) | {"error": "RemoteProtocolError"}
         raise CallFailed(why, unknown=True, reply=reply)
 
-    def _estimate(self, completion: Completion | None) -> Usage:
-        """A stream has no usage unless its request asks for it, and budgets must hold all the same."""
-        said = [completion.message.text, *(call.arguments for call in completion.message.calls)] if completion else []
-        prompt_tokens = estimate_tokens(self._request.content.decode())
-        return {"prompt_tokens": prompt_tokens, "completion_tokens": estimate_tokens("".join(said)), "estimated": True}
+
+class _Metered(httpx2.AsyncByteStream):
+    """The body of a model's reply inside a step. It is passed on as it comes, and then read for its usage."""
+
+    end: Callable[[], object]
+
+    def __init__(self, api: exchanges.ModelApi, request: httpx2.Request) -> None:
+        self._api, self._request, self._body = api, request, bytearray()
+        self._response: httpx2.Response
+        self._is_free = False
+
+    async def watch(self, sending: Awaitable[httpx2.Response]) -> httpx2.Response:
+        try:
+            response = self._response = await sending
+        except BaseException as error:
+            self._is_free = isinstance(error, _NOT_SENT)
+            self.end()
+            raise
+        self._is_free = not response.is_success
+        return httpx2.Response(response.status_code, headers=exchanges.passed_headers(response), stream=self)
+
+    def usage(self) -> Usage | None:
+        return None if self._is_free else exchanges.read_reply(self._api, self._request, bytes(self._body)).usage
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._response.aiter_bytes():
+            self._body += chunk
+            yield chunk
+
+    async def aclose(self) -> None:
+        self.end()
+        await self._response.aclose()
 
 
 def _is_stream(response: httpx2.Response) -> bool:

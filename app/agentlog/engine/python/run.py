@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from agentlog import limits
 from agentlog.engine.python.failures import StepFailed
+from agentlog.engine.python.sets import stable_json
 from agentlog.engine.python.workflow import Workflow, enclosing_step
 from agentlog.engine.run import sleep_step
 from agentlog.engine.steps import NoAnswer, Outcome, Step
@@ -109,7 +110,8 @@ class Run:
             answer = [outcome.error is None, outcome.text or outcome.error or "", decided.get("actor")]
             return Outcome(orjson.dumps(answer).decode())
 
-        asks = orjson.loads(to_json({"what": what, "details": details or {}}))
+        asked = {"what": what, "details": details or {}}
+        asks = stable_json(to_json(asked), asked)
         return Approval(*orjson.loads(await self._nested("approve", asks, ask)))
 
     async def sleep(self, seconds: float | timedelta) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from agentlog import limits
 from agentlog.catalog.agents import PythonAgent
 from agentlog.engine.python.failures import traceback_of
+from agentlog.engine.python.metering import Meter
 from agentlog.engine.python.order import LEAST_PATIENCE, ResultOrder, StepNames, Strayed
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Halt, Outcome, Paused, Step, Stopped
@@ -41,6 +42,7 @@ class Enclosing:
     name: str
     writes: bool
     lost: str | None = None  # why one of its writes has an unknown outcome
+    meter: Meter | None = None  # while a function of the user's runs
 
 
 current_workflow: ContextVar["Workflow | None"] = ContextVar("current_workflow", default=None)

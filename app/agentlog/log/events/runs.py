@@ -131,6 +131,9 @@ RUN_RESUMED = EventType[Nothing, Nothing]("run.resumed")
 RUN_ENDED = EventType[Ending, Result]("run.ended")
 
 
+METERED = "metered"  # the kind of step that holds only the usage of a model's call inside the step above it
+
+
 class Intent(TypedDict):
     step: str  # its place in the run, such as `round/2/critic`
     kind: str  # an agent kind, `cache`, `tools`, `tool`, `approval` or `sleep`

@@ -18,6 +18,7 @@ from agentlog.catalog.agents import PROVIDERS
 from agentlog.catalog.setup import SOLO
 from agentlog.engine.kinds import AGENT_KINDS
 from agentlog.log.events import Json
+from agentlog.log.events.runs import METERED
 from agentlog.projections.record import Attempt, Record
 from agentlog.projections.requests import exact_request
 from agentlog.projections.turns import Turns
@@ -118,7 +119,7 @@ def _of_attempt(record: Record, attempt: Attempt) -> tuple[str, SpanKind, Json]:
         "agentlog.writes": intent.get("writes"),
         "error.type": None if attempt.reason == "waiting" else attempt.reason,
     }
-    if kind in PROVIDERS or kind == CODES_MODEL:
+    if kind in PROVIDERS or kind in (CODES_MODEL, METERED):
         operation, target = "chat", _model_of(record, attempt)
         attributes |= {"gen_ai.provider.name": kind if kind in PROVIDERS else None, "gen_ai.request.model": target}
     elif kind in TOOL_KINDS:

@@ -1,0 +1,31 @@
+"""Sets among a step's arguments. JSON lists their items in the order of their hashes, which each process picks anew."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from pydantic import RootModel
+
+
+def stable_json(text: bytes, value: Any) -> Any:
+    """`text` is `value` as JSON. The result is the same in every process."""
+    return _with_sorted_sets(orjson.loads(text), value) if b"[" in text else orjson.loads(text)
+
+
+def _with_sorted_sets(dumped: Any, value: Any) -> Any:
+    """Where a serializer has changed the shape, it stays as it is."""
+    if not isinstance(dumped, list | dict):
+        return dumped
+    if isinstance(value, RootModel):
+        return _with_sorted_sets(dumped, value.root)
+    if isinstance(dumped, list):
+        if not (isinstance(value, list | tuple | deque | set | frozenset) and len(value) == len(dumped)):
+            return dumped
+        items = list(map(_with_sorted_sets, dumped, value))
+        return sorted(items, key=orjson.dumps) if isinstance(value, set | frozenset) else items
+    if isinstance(value, Mapping) and len(value) == len(dumped):
+        return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), value.values()), strict=True))
+    fields = getattr(type(value), "__pydantic_fields__", {})
+    names: dict[str, str] = {field.serialization_alias or field.alias: name for name, field in fields.items()}
+    return {key: _with_sorted_sets(item, getattr(value, names.get(key, key), None)) for key, item in dumped.items()}
