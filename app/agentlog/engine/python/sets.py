@@ -27,5 +27,5 @@ def _with_sorted_sets(dumped: Any, value: Any) -> Any:
     if isinstance(value, Mapping) and len(value) == len(dumped):
         return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), value.values()), strict=True))
     fields = getattr(type(value), "__pydantic_fields__", {})
-    names: dict[str, str] = {field.serialization_alias or field.alias: name for name, field in fields.items()}
-    return {key: _with_sorted_sets(item, getattr(value, names.get(key, key), None)) for key, item in dumped.items()}
+    names: dict[str, Any] = {field.serialization_alias or field.alias: name for name, field in fields.items()}
+    return {key: _with_sorted_sets(item, getattr(value, names.get(key) or key, None)) for key, item in dumped.items()}
