@@ -77,6 +77,8 @@ CREATE INDEX runs_by_strategy ON runs (strategy, started_at) WHERE strategy <> '
 CREATE INDEX runs_by_deadline ON runs (wakes_at, id) WHERE wakes_at IS NOT NULL;
 CREATE INDEX runs_by_subject ON runs (subject, started_at) WHERE subject IS NOT NULL;
 CREATE INDEX runs_by_fingerprint ON runs (fingerprint, started_at) WHERE fingerprint IS NOT NULL;
+CREATE INDEX runs_without_agent ON runs (started_at) WHERE agent IS NULL;
+CREATE INDEX runs_ending_late ON runs (finished_at) WHERE finished_at / 3600000000 <> started_at / 3600000000;
 CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN';
 
 -- What each owner has used of its quota: runs accepted on the UTC day `day`, runs under way, and runs in all.

@@ -35,12 +35,13 @@ RULES = {
         "GET /runs/:/(events|result)",
         "POST /runs/:/cancel",
         "(GET|POST) /console/playground",
-        "GET /console/runs/:/stream",
+        "GET /console/runs/:/(stream|replies)",
         "POST /console/runs/:/cancel",
     ],
     "operator": [
         "GET /(runs|runs/:|history|sessions)",
         "POST /sessions/cleanup",
+        "GET /console/runs/:/compare",
         "GET /admin/v1/(agents|teams|skills)/:/versions(/:/diff/:)?",
         "GET /admin/v1/(usage|export|holds)",
         "DELETE /sessions/:",
@@ -51,6 +52,7 @@ RULES = {
     ],
     "admin": [
         "POST /register",
+        "(GET|POST) /console/runs/:/fork",
         "POST /admin/v1/(agents|teams|skills)/:/versions/:/restore",
         "POST /admin/v1/holds(/release)?",
         f"POST /admin/v1/({KIND}|runs/:/forks|erasures|erasures/preview|rebuild)",

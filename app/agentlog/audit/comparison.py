@@ -8,6 +8,7 @@ from agentlog.audit.differences import difference
 from agentlog.audit.source import Source
 from agentlog.log.events import Json
 from agentlog.log.events.runs import METERED
+from agentlog.projections.record import Record
 from agentlog.projections.trace import exchange
 
 
@@ -20,17 +21,23 @@ class Part:
 
 def compare(a: Source, b: Source) -> Iterator[Part]:
     yield _part("prompt", *({"text": side.record.accepted.payload["text"]} for side in (a, b)))
-    for name in a.record.steps | b.record.steps:
-        if (a.record.steps.get(name) or b.record.steps[name])[-1].started.envelope["kind"] == METERED:
-            continue  # it is the inside of a step, which a fork may have reused
-        if name in a.record.steps and name in b.record.steps:
-            ours, theirs = _step(a, name), _step(b, name)
-            if "request" not in ours or "request" not in theirs:  # a fork did not send it
-                ours["request"] = theirs["request"] = None
-            yield _part(name, ours, theirs)
-        else:
-            yield Part(name, "only in a" if name in a.record.steps else "only in b")
+    for name in compared_steps(a.record, b.record):
+        yield compare_step(a, b, name)
     yield _part("result", _result(a), _result(b))
+
+
+def compared_steps(a: Record, b: Record) -> list[str]:
+    """A metered call is the inside of a step, which a fork may have reused."""
+    return [name for name, attempts in (a.steps | b.steps).items() if attempts[-1].started.envelope["kind"] != METERED]
+
+
+def compare_step(a: Source, b: Source, name: str) -> Part:
+    if not (name in a.record.steps and name in b.record.steps):
+        return Part(name, "only in a" if name in a.record.steps else "only in b")
+    ours, theirs = _step(a, name), _step(b, name)
+    if "request" not in ours or "request" not in theirs:  # a fork did not send it
+        ours["request"] = theirs["request"] = None
+    return _part(name, ours, theirs)
 
 
 def _part(name: str, ours: Json, theirs: Json) -> Part:

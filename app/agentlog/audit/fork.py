@@ -39,6 +39,16 @@ class Changes(Definition):
     allow_writes: bool = False
 
 
+def changeable(parent: Record, attempt: Attempt) -> dict[str, str]:
+    """What a fork at this step may change, as it is recorded, by the names in `Changes`."""
+    values = {"prompt": parent.accepted.payload["text"]}
+    for agent in Setup.restore(parent.accepted.payload["setup"]).agents:
+        for model in agent.models:
+            if model.id == attempt.started.payload.get("agent"):
+                values |= {"model": model.model_name, "system_prompt": model.system_prompt or ""}
+    return values
+
+
 def is_settled(attempt: Attempt) -> bool:
     """Whether it has an outcome that another run can be given."""
     return bool(attempt.finished) or attempt.reason in ("error", "timeout", "incomplete")

@@ -1,5 +1,6 @@
 """Verifying a store, whole or one run of it. The whole is read once, in order of position, in flat memory."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 
 import orjson
@@ -23,8 +24,9 @@ from agentlog.errors import Unavailable
 from agentlog.log.definitions import definition_stream
 from agentlog.log.event import GENESIS, Row
 from agentlog.log.events.audit import CHECKPOINTS, STREAM_ERASED, Checkpoint
-from agentlog.log.evidence import erased_at, row_at, stream_rows
+from agentlog.log.evidence import erased_at, row_at, stream_rows, turns
 from agentlog.log.keys import Keys
+from agentlog.log.runs import RunRow
 from agentlog.log.store import Store
 
 PAGE_ROWS = 512
@@ -44,8 +46,24 @@ async def verify_log(store: Store, anchors: Anchors, progress: Callable[[int], o
         return Report(f"the store cannot be read past position {max(audit.position, 0)}")
 
 
-async def verify_run(store: Store, keys: Keys, run_id: str) -> Report:
-    """One stream's chain, and the newest checkpoint that holds one of its events."""
+async def verify_conversation(store: Store, keys: Keys, run: RunRow) -> Report:
+    """A run and the turns before it, since its requests quote them."""
+    checked: set[int] = set()
+    report = await verify_run(store, keys, run.id, checked)
+    earlier = [turn for turn in await turns(store, run.conversation) if turn.turn < run.turn]
+    if not (report.ok and earlier):
+        return report
+    for turn in earlier:
+        await asyncio.sleep(0)
+        if problem := (found := await verify_run(store, keys, turn.id, checked)).problem:
+            return Report(f"turn {turn.turn} of its conversation: {problem}", found.bad_event)
+    report.proved.append(f"The same checks hold for the {counted(len(earlier), 'earlier turn')} of its conversation.")
+    return report
+
+
+async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | None = None) -> Report:
+    """One stream's chain, and the newest checkpoint that holds one of its events, unless its number is `checked`."""
+    checked = set() if checked is None else checked
     rows, latest = await stream_rows(store, run_id), await find_checkpoint(store)
     if not rows:
         return Report(f"there is no run {run_id}")
@@ -55,8 +73,10 @@ async def verify_run(store: Store, keys: Keys, run_id: str) -> Report:
         check_stream(rows)
         await definitions_of(store, rows[0])
         if covered and (checkpoint := await covering(store, covered[-1].position)):
-            _check_signature(checkpoint)
-            _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
+            if checkpoint["number"] not in checked:
+                _check_signature(checkpoint)
+                _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
+                checked.add(checkpoint["number"])
             report.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
             (handovers := await Handovers.stored(store)).check(checkpoint)
             Anchors(own_key=Signer(keys).key).check_key(handovers.latest_key or checkpoint["key"], report, handovers)

@@ -64,6 +64,11 @@ async def last_turn(store: Store, conversation: str) -> RunRow | None:
     return next((RunRow(*row) for row in await store.lookup(sql, conversation)), None)
 
 
+async def turn_of(store: Store, conversation: str, turn: int) -> RunRow | None:
+    sql = f"{SELECT_RUNS} WHERE conversation = ? AND turn = ?"
+    return next((RunRow(*row) for row in await store.lookup(sql, conversation, turn)), None)
+
+
 async def unfinished_turns(store: Store, conversation: str, before: int) -> list[RunRow]:
     sql = f"{SELECT_RUNS} WHERE conversation = ? AND turn < ? AND status IN ('running', 'paused') ORDER BY turn"
     return [RunRow(*row) for row in await store.query(sql, conversation, before)]

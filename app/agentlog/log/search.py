@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from agentlog.log.content_search import CANDIDATES, ContentSearch, Reach, reach_of
 from agentlog.log.contents import facet, label_facet
+from agentlog.log.event import HOUR
 from agentlog.log.keys import Keys
 from agentlog.log.origin import FORK_OWNER
 from agentlog.log.phrases import Match
@@ -40,6 +41,9 @@ class RunFilter:
     statuses: tuple[str, ...] = ()  # any of these
     since: int | None = None  # started at or after
     until: int | None = None  # started before
+    ended: tuple[int, int] | None = None  # at or after the first, and before the second
+    called: str | None = None  # the id of the agent or team that was called; "" for none, forks aside
+    parent: str | None = None  # the run that it was forked from
     request_id: str | None = None
     id_prefix: str | None = None
     any_id: str | None = None  # a request id, a conversation's id, or the start of a run's id
@@ -189,6 +193,11 @@ def _column_conditions(only: RunFilter) -> list[_Condition]:
     conditions = [_Condition(sql, [value]) for sql, value in values.items() if value is not None]
     if only.strategy is not None:
         conditions.append(_partly_indexed("strategy", only.strategy, unindexed="solo"))
+    if only.called is not None:
+        unnamed = _Condition("agent IS NULL AND owner <> ?", [FORK_OWNER])
+        conditions.append(_Condition("agent = ?", [only.called]) if only.called else unnamed)
+    if only.parent is not None:
+        conditions.append(_forked_from(only.parent))
     if only.conversation is not None:
         conditions.append(_in_conversation(only.conversation))
     return conditions
@@ -205,6 +214,8 @@ async def _alternatives(
         groups.append(await _by_agent(store, only.agent, callees.get(only.agent)))
         if only.version is not None:
             groups.append(await _by_version(store, only.agent, callees.get(only.agent), only.version))
+    if only.ended is not None:
+        groups.append(_ended_between(*only.ended))
     if only.id_prefix is not None:
         groups.append(await _by_prefix(store, only.id_prefix))
     if not only.needs_keys:
@@ -230,6 +241,21 @@ def _partly_indexed(column: str, value: str, unindexed: str) -> _Condition:
 
 def _in_conversation(conversation: str) -> _Condition:
     return _Condition("conversation = ?", [conversation], narrow=True)
+
+
+def _forked_from(run_id: str) -> _Condition:
+    """Forks are few, so their first events are searched."""
+    names_it = "EXISTS (SELECT 1 FROM events WHERE events.position = runs.position AND envelope LIKE ?)"
+    return _Condition(f"owner = ? AND {names_it}", [FORK_OWNER, f'%"parent":"{run_id}"%'], narrow=True)
+
+
+def _ended_between(since: int, until: int) -> list[_Condition]:
+    """Most runs end in the hour in which they start, and are found by their start. The others have an index."""
+    ended = "finished_at >= ? AND finished_at < ? AND status <> 'paused'"
+    return [
+        _Condition(f"started_at >= ? AND started_at < ? AND {ended}", [since - since % HOUR, until, since, until]),
+        _Condition(f"finished_at / {HOUR} <> started_at / {HOUR} AND {ended}", [since, until], narrow=True),
+    ]
 
 
 def _by_ids(run_ids: list[str]) -> list[_Condition]:

@@ -71,3 +71,11 @@ async def totals_by(store: Store, span: Span, *columns: str) -> list[tuple[Any, 
 async def use_by_owner(store: Store) -> dict[str, QuotaUse]:
     rows = await store.query("SELECT owner, day, today, running, total FROM quotas")
     return {owner: QuotaUse(*use) for owner, *use in rows}
+
+
+async def count_running(store: Store, owner: str | None, agent: str | None) -> int:
+    """Not those that are paused. The `|| ''` keeps the planner to the index on `status`."""
+    given = {column: value for column, value in (("owner", owner), ("agent", agent)) if value is not None}
+    tests = "".join(f" AND {column} || '' = ?" for column in given)
+    sql = f"SELECT count(*) FROM runs WHERE status = 'running' AND status <> 'completed'{tests}"
+    return int((await store.query(sql, *given.values()))[0][0])

@@ -3,6 +3,8 @@
 Text is None once a run is erased, and wherever its payload was not read. Moments are microseconds since 1970.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,14 +12,27 @@ from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, Event, iso, now
 from agentlog.log.events import Json
 from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
-from agentlog.log.events.runs import Admission, Reason, Result, RunInput
+from agentlog.log.events.runs import (
+    METERED,
+    STEP_STARTED,
+    STEP_STREAMED,
+    Admission,
+    Reason,
+    Result,
+    RunInput,
+    Turn,
+    Wait,
+)
 from agentlog.log.origin import Origin
 from agentlog.log.runs import RunRow
 from agentlog.log.search import RunPage
 from agentlog.messages import Message
 from agentlog.projections.record import Attempt, Record
+from agentlog.projections.turns import copied_turns
 
 _STATUS_BY_SOURCE = {"parent": "reused", "given": "given"}
+_ERRORS = ("error", "timeout", "incomplete", "unknown")  # the other reasons end an attempt that was not at fault
+_NO_REPLIES = ("tool", "tools", "approval", "sleep", "group", "function", "request", "model", "clock", METERED)
 
 
 @dataclass(slots=True)
@@ -42,7 +57,8 @@ class StepView:
     cached_tokens: int  # of the prompt, which the provider read from its cache
     estimated: bool  # the provider reported no token counts
     cost: float
-    text: str | None
+    text: str | None  # if it failed, as much as it had said
+    is_error: bool  # also if it finished, with a result that reports an error
     calls: list[str]  # the tools that its reply asks for
     error: str | None
 
@@ -102,7 +118,9 @@ class RunSummary:
     agent_id: str | None  # of the agent or team that was called, if one was
     agent: str | None  # its name at the time
     strategy: str
-    is_team: bool  # several agents take part
+    members: list[str]  # the names of the agents that take part
+    is_chat: bool  # it came as a chat completion
+    starter: str
     conversation: str
     turn: int
     parent: str | None  # the run that it was forked from
@@ -115,6 +133,10 @@ class RunSummary:
     finished_at: int | None  # when it ended or, while it is paused, when it paused
     tokens: int
     cost: float
+
+    @property
+    def is_team(self) -> bool:
+        return len(self.members) > 1
 
     @property
     def ended(self) -> bool:
@@ -148,6 +170,16 @@ class RunView(RunOutline):
     marks: list[Mark]
     answer: str | None
     partial_answer: str | None  # the text so far, if the answer was cut short
+    wait: Wait | None  # while it is paused
+    given_turns: list[Turn]  # the history that came with its request, or that a fork copied
+    remembers_from: int | None  # the oldest turn that one of its models was sent
+
+    @property
+    def replies(self) -> list[StepView]:
+        """What a team's members said, and where they failed. For a python agent, the agents that it asked."""
+        asked = [step for step in self.latest_attempts if step.agent and step.kind not in _NO_REPLIES]
+        others = [step for step in asked if self.is_team or step.agent not in self.members]
+        return [step for step in others if step.text or step.is_error]
 
     @property
     def awaits_approval(self) -> bool:
@@ -160,7 +192,7 @@ class RunView(RunOutline):
 
 
 def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) -> RunSummary:
-    admission = accepted.envelope
+    admission, origin = accepted.envelope, Origin.of(accepted.envelope)
     given: Any = accepted.content or {}
     setup = given.get("setup") or {}
     return RunSummary(
@@ -169,12 +201,14 @@ def run_summary(accepted: Event[Admission, RunInput], state: RunRow | _State) ->
         code=Code(state.code) if state.code else None,
         erased=bool(state.erased) or accepted.content is None,
         owner=admission["owner"],
-        app=Origin.of(admission).charged_app,
+        app=origin.charged_app,
         company=admission.get("company"),
         agent_id=admission.get("agent"),
         agent=(setup.get("display") or {}).get("name"),
         strategy=admission["strategy"],
-        is_team=len(setup.get("agents") or ()) > 1,
+        members=[agent["name"] for agent in setup.get("agents") or ()],
+        is_chat="fingerprint" in admission,
+        starter=origin.starter,
         conversation=admission["conversation"],
         turn=admission["turn"],
         parent=admission.get("parent"),
@@ -244,12 +278,26 @@ def lag_json(page: RunPage) -> Json:
     return {"index_lag_seconds": page.lag_seconds} if page.lag_seconds else {}
 
 
-def run_view(record: Record, at: int | None = None) -> RunView:
-    """A run that is still going is timed up to `at`, which is now unless it is given."""
+def streamed_texts(events: Iterable[AnyEvent]) -> dict[int, str]:
+    """What each attempt had streamed, by the `seq` of its start. A `Record` does not keep this."""
+    started, fragments = {}, defaultdict(list)
+    for event in events:
+        if event.type == STEP_STARTED.name:
+            started[event.envelope["step"]] = event.seq
+        elif event.type == STEP_STREAMED.name and event.content:
+            fragments[started[event.envelope["step"]]].append(event.content["text"])
+    return {seq: "".join(texts) for seq, texts in fragments.items()}
+
+
+def run_view(record: Record, at: int | None = None, streamed: Mapping[int, str] | None = None) -> RunView:
+    """A run that is still going is timed up to `at`, which is now unless it is given. See `streamed_texts`."""
     outline = run_outline(record)
     start, end = outline.started_at, outline.finished_at or max(at or now(), record.last.at)
     steps = [_step_view(attempt, start, end) for attempts in record.steps.values() for attempt in attempts]
     steps.sort(key=lambda step: step.seq)
+    for step in steps:
+        if streamed and step.failure and not step.text:
+            step.text = streamed.get(step.seq)
     outline.tokens, outline.cost = sum(step.tokens for step in steps), sum(step.cost for step in steps)
     return RunView(
         **vars(outline),
@@ -259,7 +307,16 @@ def run_view(record: Record, at: int | None = None) -> RunView:
         marks=[_mark(event, start) for event in record.marks],
         answer=record.answer if record.ended and record.ended.content else None,
         partial_answer=record.partial_answer if record.ended and record.ended.content else None,
+        wait=record.paused.envelope if record.paused else None,
+        given_turns=[turn for turn in copied_turns(record.accepted.content).values() if turn],
+        remembers_from=_oldest_remembered(record),
     )
+
+
+def _oldest_remembered(record: Record) -> int | None:
+    requests = (attempt.started.content for attempts in record.steps.values() for attempt in attempts)
+    memories = (request["memory"] for request in requests if request and "memory" in request)
+    return min((first for memory in memories for first, _ in memory["turns"]), default=None)
 
 
 def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
@@ -292,6 +349,7 @@ def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
         estimated=usage.get("estimated", False),
         cost=usage.get("cost", 0),
         text=reply.get("text"),
+        is_error=attempt.reason in _ERRORS or _reports_an_error(attempt),
         calls=_called_tools(attempt),
         error=reply.get("detail"),
     )
@@ -305,6 +363,14 @@ def _step_status(attempt: Attempt) -> str:
     if attempt.finished:
         return "cached" if attempt.finished.envelope.get("cached") else "ok"
     return attempt.failed.envelope["reason"] if attempt.failed else "running"
+
+
+def _reports_an_error(attempt: Attempt) -> bool:
+    """A tool's result with `isError`, or the response to a python agent's request with a status that is one."""
+    reply = attempt.finished and attempt.finished.content
+    data = reply.get("data", {}) if reply else {}
+    is_http = attempt.started.envelope["kind"] in ("request", "model")
+    return bool(data.get("status", 0) >= 400 if is_http else data.get("isError"))
 
 
 def _code_notes(record: Record) -> list[str]:
@@ -325,6 +391,8 @@ def _mark(event: AnyEvent, start: int) -> Mark:
         detail = ": ".join(filter(None, (in_words(event), event.content and event.content["reason"])))
     elif event.envelope.get("wait") == "approval":
         detail = "waiting for approval"
+    elif event.envelope.get("wait") == "sleep":
+        detail = f"sleeping until {iso(event.envelope['until'])}"
     return Mark(event.type, event.seq, (event.at - start) / 1000, detail)
 
 

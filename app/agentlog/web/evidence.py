@@ -1,7 +1,6 @@
 """Checkpoints, exports, forks, erasure and holds over HTTP."""
 
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from agentlog.audit.erasure_plan import Scope
 from agentlog.audit.filters import REPEATABLE, Filters
 from agentlog.audit.fork import Changes
 from agentlog.audit.holds import HoldRequest, list_holds
+from agentlog.audit.intact import check_turns
 from agentlog.audit.source import Source
 from agentlog.catalog.problems import validate
 from agentlog.errors import Unavailable, UserError
@@ -50,7 +50,10 @@ def routes(service: Service) -> list[Route]:
 
 
 async def send_export(service: Service, request: web.Request, caller: Caller, run_id: str) -> web.StreamResponse:
-    await _require_run(service, run_id)
+    try:
+        await check_turns(service.runtime.store, await _require_run(service, run_id))
+    except Tampered as fault:
+        raise HttpError(409, f"the record does not verify, so it cannot be exported: {fault}") from None
     await service.runtime.reads.note_with_earlier_turns(caller.name, "export", run_id)
     operations = service.operations(caller.name)
     await operations.sign(run_id)
@@ -66,15 +69,19 @@ async def _send_lines(request: web.Request, name: str, lines: AsyncIterator[byte
         }
     )
     await response.prepare(request)
-    with suppress(Unavailable, Tampered, ConnectionError):  # what was sent has no seal, and does not verify
+    try:
         async for line in lines:
             await response.write(line)
+    except (Unavailable, Tampered, ConnectionError):  # the file has no seal, so its download must not seem complete
+        if request.transport:
+            request.transport.close()
     return response
 
 
-async def _require_run(service: Service, run_id: str) -> None:
-    if not await find_run(service.runtime.store, run_id):
+async def _require_run(service: Service, run_id: str) -> RunRow:
+    if not (run := await find_run(service.runtime.store, run_id)):
         raise HttpError(404, "run not found")
+    return run
 
 
 async def _mistakes_as_400(work: Coroutine[Any, Any, T]) -> T:

@@ -10,6 +10,8 @@ _BOTH = [
     "CREATE INDEX successes_by_position ON successes (position)",
     "CREATE INDEX approvals_by_time ON approvals (at, run, request)",
     "CREATE INDEX approvals_by_app ON approvals (app, at, run, request, until)",
+    "CREATE INDEX runs_without_agent ON runs (started_at) WHERE agent IS NULL",
+    "CREATE INDEX runs_ending_late ON runs (finished_at) WHERE finished_at / 3600000000 <> started_at / 3600000000",
     "CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN'",
     # The triggers have kept these two up to the last event. The follower fills `successes` from the first.
     "INSERT INTO reports SELECT 'tallies', coalesce(max(position), 0) FROM events",

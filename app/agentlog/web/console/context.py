@@ -10,7 +10,7 @@ from multidict import MultiDict
 from yarl import URL
 
 from agentlog.runtime.local import LocalOperations
-from agentlog.web.console.formats import FILTERS
+from agentlog.web.console.formats import FILTERS, caller
 from agentlog.web.console.sign_in import SignIn
 from agentlog.web.console.static_files import static_files
 from agentlog.web.service import Service
@@ -119,7 +119,7 @@ class PageContext:
 
     def app_name(self, owner: str) -> str:
         app = self.service.runtime.catalog.apps.get(owner)
-        return (app and app.name) or owner
+        return (app.name or owner) if app else caller(owner)
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
         shared = {"ctx": self, "catalog": self.service.runtime.catalog, "notice": NOTICES.get(self.param("done"))}

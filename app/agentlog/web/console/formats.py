@@ -7,7 +7,9 @@ from typing import Any
 import orjson
 
 from agentlog.log.event import SECOND, iso, now
+from agentlog.log.origin import FORK_OWNER
 from agentlog.web.console.markdown import markdown
+from agentlog.web.tokens import Role
 
 
 def count(value: float) -> str:
@@ -43,6 +45,23 @@ def ago(at: int) -> str:
     return f"{minutes // 60} h ago" if minutes < 24 * 60 else utc(at, "%Y-%m-%d %H:%M")
 
 
+def caller(name: str) -> str:
+    """Who started a run, if no app did: `person:ada`, `admin:0b9f268600cf`, and so on."""
+    kind, _, rest = name.partition(":")
+    if kind in Role.__members__ and name != FORK_OWNER and rest:
+        return f"{kind.capitalize()} token {rest[:4]}"
+    return {FORK_OWNER: "Forks", "local:terminal": "Terminal"}.get(name) or name.removeprefix("person:")
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def without_flags(text: str) -> str:
+    """A fork's refusal names the command's options. The form has fields for them."""
+    return text.replace("--allow-writes", "“Allow writes”").replace("--result", "result")
+
+
 def pretty(value: object) -> str:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
 
@@ -53,5 +72,8 @@ def compact(value: object) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "amount": count,
-    **{function.__name__: function for function in (duration, cost, utc, ago, iso, pretty, compact, markdown)},
+    **{
+        function.__name__: function
+        for function in (duration, cost, utc, ago, iso, pretty, compact, caller, sentence, without_flags, markdown)
+    },
 }

@@ -10,7 +10,7 @@ from agentlog.errors import Refused
 from agentlog.log.events import Json
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext
-from agentlog.web.console.run import run_context, turns_before, visible_run
+from agentlog.web.console.run_access import run_context, turns_before, visible_run
 from agentlog.web.tokens import Role
 
 

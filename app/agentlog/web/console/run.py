@@ -1,18 +1,35 @@
 """A run's pages."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
 from aiohttp import web
 
+from agentlog.audit.chain import MALFORMED, Tampered
+from agentlog.audit.intact import check_turns
 from agentlog.audit.replay import replay_stored
-from agentlog.audit.verify import verify_run
-from agentlog.engine.records import load_memory, load_record
+from agentlog.audit.verify import verify_conversation
+from agentlog.engine.records import load_memory
+from agentlog.log.event import AnyEvent, Row, iso
 from agentlog.log.events import Json
-from agentlog.log.runs import find_run, last_turn
+from agentlog.log.runs import RunRow, last_turn, turn_of
 from agentlog.log.search import RunFilter
-from agentlog.projections.record import Record
+from agentlog.projections.record import Attempt, Record
 from agentlog.projections.trace import exchange
-from agentlog.projections.view import RunView, run_view
-from agentlog.web.console.auth import Page
+from agentlog.projections.transcript import transcript_of
+from agentlog.projections.view import RunView, StepView
+from agentlog.web.console.auth import Handler, Page
 from agentlog.web.console.context import PageContext
+from agentlog.web.console.run_access import (
+    PAGE_TURNS,
+    listed,
+    read_run,
+    run_context,
+    turns_before,
+    visible_row,
+    visible_run,
+)
 from agentlog.web.evidence import send_export
 from agentlog.web.team.feed import follow
 from agentlog.web.tokens import Role
@@ -20,111 +37,134 @@ from agentlog.web.wire import HttpError
 
 PAGE_STEPS = 250
 PAGE_EVENTS = 100
-PAGE_TURNS = 20
+PAGE_FORKS = 10
+
+Tab = Callable[[PageContext, RunRow], Awaitable[web.Response]]
 
 
-def _may_see(ctx: PageContext, owner: str) -> bool:
-    """An operator sees every run, and anyone else only those that they started."""
-    return ctx.may("operator") or owner == ctx.caller.name
+def tab(show: Tab) -> Handler:
+    """A page of one run. If it comes upon an altered event, it says so in place of what it would show."""
+
+    async def handle(ctx: PageContext) -> web.Response:
+        row = await visible_row(ctx)
+        try:
+            return await show(ctx, row)
+        except Tampered as fault:
+            return ctx.render("run/altered", row=row, run=None, follow=None, fault=fault)
+
+    return handle
 
 
-async def _visible_record(ctx: PageContext, run_id: str | None = None) -> Record:
-    record = await load_record(ctx.service.runtime.store, run_id or ctx.request.match_info["id"])
-    if not (record and _may_see(ctx, record.accepted.envelope["owner"])):
-        raise HttpError(404, "there is no such run")
-    return record
+def render_tab(ctx: PageContext, name: str, row: RunRow, run: RunView, status: int = 200, **more: Any) -> web.Response:
+    return ctx.render(f"run/{name}", status, row=row, **run_context(ctx, run), **more)
 
 
-async def visible_run(ctx: PageContext, run_id: str | None = None) -> RunView:
-    """For a page that shows it, so the read is recorded."""
-    record = await _visible_record(ctx, run_id)
-    await ctx.service.runtime.reads.note(ctx.caller.name, "show", [record.id])
-    return run_view(record)
+def chosen_step(record: Record, run: RunView, seq: int) -> tuple[Attempt, StepView]:
+    for step in run.steps:
+        if step.seq == seq:
+            return record.steps[step.name][step.attempt - 1], step
+    raise HttpError(404, "there is no such step")
 
 
-def run_context(ctx: PageContext, run: RunView) -> Json:
-    """What a run's templates need. `follow` streams from the oldest running step, so none of its text is missed."""
-    after = min((step.seq for step in run.latest_attempts if step.status == "running"), default=run.last_seq)
-    return {"run": run, "follow": None if run.ended else f"{ctx.root}/runs/{run.id}/stream?after={after}"}
+async def steps(ctx: PageContext, row: RunRow) -> web.Response:
+    _, run = await read_run(ctx, row)
+    page = await ctx.operations.find(RunFilter(parent=row.id), PAGE_FORKS)
+    forks: Json = {"forks": await listed(ctx, page.runs), "more_forks": page.next}
+    return render_tab(ctx, "steps", row, run, **forks, first=ctx.number("first"), most=PAGE_STEPS)
 
 
-async def turns_before(ctx: PageContext, run: RunView) -> list[RunView]:
-    """The latest turns before this one that the caller may see, oldest first."""
+async def step(ctx: PageContext, row: RunRow) -> web.Response:
+    record, run = await read_run(ctx, row)
+    attempt, chosen = chosen_step(record, run, ctx.number("seq"))
+    await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", row.id)
+    sent = None if record.erased else await _exchange(ctx, row, record, attempt)
+    transcript = transcript_of(sent["request"]) if sent else None
+    return render_tab(ctx, "step", row, run, step=chosen, exchange=sent, transcript=transcript)
+
+
+async def _exchange(ctx: PageContext, row: RunRow, record: Record, attempt: Attempt) -> Json:
+    """A request that has its digest vouches for the turns that it quotes. Only for any other are they checked."""
     store = ctx.service.runtime.store
-    page = await ctx.operations.find(
-        RunFilter(conversation=run.conversation), PAGE_TURNS, await find_run(store, run.id)
-    )
-    rows = [row for row in reversed(page.runs) if _may_see(ctx, row.owner)]
-    await ctx.service.runtime.reads.note(ctx.caller.name, "show", [row.id for row in rows])
-    return [run_view(turn) for row in rows if (turn := await load_record(store, row.id))]
+    with suppress(*MALFORMED):
+        if (sent := exchange(record, attempt, await load_memory(store, record)))["exact"]:
+            return sent
+    await check_turns(store, row)
+    return exchange(record, attempt, await load_memory(store, record))
 
 
-async def steps(ctx: PageContext) -> web.Response:
-    return ctx.render(
-        "run/steps", **run_context(ctx, await visible_run(ctx)), first=ctx.number("first"), most=PAGE_STEPS
-    )
+async def conversation(ctx: PageContext, row: RunRow) -> web.Response:
+    store, (_, run) = ctx.service.runtime.store, await read_run(ctx, row)
+    latest = await last_turn(store, row.conversation) or row
+    later = await turn_of(store, row.conversation, row.turn + PAGE_TURNS + 1)
+    return render_tab(ctx, "conversation", row, run, earlier=await turns_before(ctx, run), later=later, latest=latest)
 
 
-async def step(ctx: PageContext) -> web.Response:
-    record, seq = await _visible_record(ctx), ctx.number("seq")
-    attempt = next((a for tries in record.steps.values() for a in tries if a.started.seq == seq), None)
-    if attempt is None:
-        raise HttpError(404, "there is no such step")
-    await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", record.id)
-    sent = None if record.erased else exchange(record, attempt, await load_memory(ctx.service.runtime.store, record))
-    run = run_view(record)
-    (chosen,) = (each for each in run.steps if each.seq == seq)
-    return ctx.render("run/step", **run_context(ctx, run), step=chosen, exchange=sent)
+async def replies(ctx: PageContext) -> web.Response:
+    return ctx.render("run/replies", run=await visible_run(ctx), before=ctx.number("before"))
 
 
-async def conversation(ctx: PageContext) -> web.Response:
-    run = await visible_run(ctx)
-    latest = await last_turn(ctx.service.runtime.store, run.conversation)
-    return ctx.render("run/conversation", **run_context(ctx, run), earlier=await turns_before(ctx, run), latest=latest)
+async def _header(ctx: PageContext, row: RunRow) -> Json:
+    """For the tabs that are shown also if the run has been altered."""
+    try:
+        return run_context(ctx, (await read_run(ctx, row))[1]) | {"row": row}
+    except Tampered as fault:
+        return {"row": row, "run": None, "follow": None, "fault": fault}
 
 
-async def events(ctx: PageContext) -> web.Response:
-    run, after = await visible_run(ctx), ctx.number("after")
-    page = [row.event() for row in await ctx.service.runtime.store.rows(run.id, after, PAGE_EVENTS)]
-    return ctx.render("run/events", **run_context(ctx, run), events=page, after=after, most=PAGE_EVENTS)
+async def events(ctx: PageContext, row: RunRow) -> web.Response:
+    header, after = await _header(ctx, row), ctx.number("after")
+    rows = await ctx.service.runtime.store.rows(row.id, after, PAGE_EVENTS + 1)
+    page = [(each.at, _as_stored(each)) for each in rows[:PAGE_EVENTS]]
+    return ctx.render("run/events", **header, events=page, after=after, most=PAGE_EVENTS, more=len(rows) > len(page))
 
 
-async def proof(ctx: PageContext) -> web.Response:
-    run, runtime = await visible_run(ctx), ctx.service.runtime
-    return ctx.render(
-        "run/proof", **run_context(ctx, run), report=await verify_run(runtime.store, runtime.keys, run.id)
-    )
+def _as_stored(row: Row) -> Json:
+    try:
+        event: AnyEvent = row.event()
+        facts = {"at": iso(row.at), "hash": row.hash.hex(), "envelope": event.envelope, "payload": event.content}
+    except MALFORMED:
+        facts = {"envelope": str(row.envelope), "unreadable": repr(row.payload)}
+    return {"seq": row.seq, "type": row.type, **facts}
 
 
-async def replay(ctx: PageContext) -> web.Response:
-    run = await visible_run(ctx)
-    await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", run.id)
-    outcome = None if run.status == "running" else await replay_stored(ctx.service.runtime.store, run.id)
-    return ctx.render("run/replay", **run_context(ctx, run), replay=outcome)
+async def proof(ctx: PageContext, row: RunRow) -> web.Response:
+    runtime = ctx.service.runtime
+    header = await _header(ctx, row)
+    return ctx.render("run/proof", **header, report=await verify_conversation(runtime.store, runtime.keys, row))
+
+
+async def replay(ctx: PageContext, row: RunRow) -> web.Response:
+    store, (_, run) = ctx.service.runtime.store, await read_run(ctx, row)
+    await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", row.id)
+    await check_turns(store, row)
+    outcome = None if run.status == "running" else await replay_stored(store, row.id)
+    return render_tab(ctx, "replay", row, run, replay=outcome)
 
 
 async def export(ctx: PageContext) -> web.StreamResponse:
-    return await send_export(ctx.service, ctx.request, ctx.caller, (await _visible_record(ctx)).id)
+    return await send_export(ctx.service, ctx.request, ctx.caller, (await visible_row(ctx)).id)
 
 
 async def cancel(ctx: PageContext) -> web.Response:
-    record = await _visible_record(ctx)
-    await ctx.operations.cancel(record.id, f"cancelled in the console by {ctx.caller.name}")
+    row = await visible_row(ctx)
+    await ctx.operations.cancel(row.id, f"cancelled in the console by {ctx.caller.name}")
     if "agent" in ctx.form or not ctx.may("operator"):
-        return ctx.redirect("/playground", run=record.id, agent=ctx.form.get("agent", ""), done="cancelled")
-    return ctx.redirect(f"/runs/{record.id}", done="cancelled")
+        return ctx.redirect("/playground", run=row.id, agent=ctx.form.get("agent", ""), done="cancelled")
+    return ctx.redirect(f"/runs/{row.id}", done="cancelled")
 
 
 async def stream(ctx: PageContext) -> web.StreamResponse:
-    return await follow(ctx.service, ctx.request, ctx.caller, (await _visible_record(ctx)).id)
+    return await follow(ctx.service, ctx.request, ctx.caller, (await visible_row(ctx)).id)
 
 
 PAGES: list[Page] = [
-    ("GET", "/runs/{id}", steps, Role.operator),
+    ("GET", "/runs/{id}", tab(steps), Role.operator),
     *(
-        ("GET", f"/runs/{{id}}/{page.__name__}", page, Role.operator)
-        for page in (step, conversation, events, proof, replay, export)
+        ("GET", f"/runs/{{id}}/{page.__name__}", tab(page), Role.operator)
+        for page in (step, conversation, events, proof, replay)
     ),
+    ("GET", "/runs/{id}/export", export, Role.operator),
+    ("GET", "/runs/{id}/replies", replies, Role.user),
     ("GET", "/runs/{id}/stream", stream, Role.user),
     ("POST", "/runs/{id}/cancel", cancel, Role.user),
 ]

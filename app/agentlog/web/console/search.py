@@ -12,10 +12,10 @@ from agentlog.log.runs import STATUSES, find_run
 from agentlog.log.search import RunFilter, RunPage, owners
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext
+from agentlog.web.console.run_access import listed
 from agentlog.web.tokens import Role
 
 PAGE_RUNS = 50
-PROMPT_CHARS = 120
 
 
 async def search(ctx: PageContext) -> web.Response:
@@ -24,11 +24,10 @@ async def search(ctx: PageContext) -> web.Response:
     if not problems:
         before = await find_run(store, ctx.param("before"))
         page = await ctx.operations.find(only, PAGE_RUNS, before, complete=False)
-        await ctx.service.runtime.reads.note(ctx.caller.name, "search", [row.id for row in page.runs])
     return ctx.render(
         "runs",
         400 if problems else 200,
-        runs=[await ctx.operations.summary(row, PROMPT_CHARS) for row in page.runs],
+        runs=await listed(ctx, page.runs),
         older=page.next,
         matches=page.matches,
         lag_seconds=page.lag_seconds,

@@ -1,0 +1,39 @@
+"""Reading runs for people: only what matches its hashes. Each function raises `Tampered` for anything else."""
+
+import asyncio
+
+from agentlog.audit.chain import BLANKED, Tampered, check_event, check_stream
+from agentlog.log.definitions import MissingDefinition
+from agentlog.log.event import GENESIS, AnyEvent, Row
+from agentlog.log.evidence import erased_at, stream_rows, turns
+from agentlog.log.runs import RunRow
+from agentlog.log.store import Store
+
+
+async def intact_events(store: Store, run: RunRow) -> list[AnyEvent]:
+    check_stream(rows := await stream_rows(store, run.id))
+    return await _decoded(store, rows)
+
+
+async def intact_start(store: Store, run: RunRow) -> AnyEvent:
+    """The run's first event, which is all that a list needs."""
+    (row,) = await store.rows(run.id, limit=1)
+    check_event(row, 0, GENESIS)
+    if row.payload is None and not await erased_at(store, run.id):
+        raise Tampered(BLANKED, (run.id, 1))
+    return (await _decoded(store, [row]))[0]
+
+
+async def check_turns(store: Store, run: RunRow) -> None:
+    """The run and the turns before it: all that its export, a replay or a fork reads."""
+    for turn in await turns(store, run.conversation):
+        if turn.turn <= run.turn:
+            await intact_events(store, turn)
+            await asyncio.sleep(0)
+
+
+async def _decoded(store: Store, rows: list[Row]) -> list[AnyEvent]:
+    try:
+        return await store.decode(rows)
+    except MissingDefinition as error:
+        raise Tampered(str(error), (rows[0].stream, 1)) from None
