@@ -139,6 +139,17 @@ CREATE TABLE participants (
     agent_id TEXT, started INTEGER, run INTEGER, calls INTEGER NOT NULL, PRIMARY KEY (agent_id, started, run)
 ) WITHOUT ROWID;
 
+-- Where people's approvals, rejections and reviews are, for the audit trail. Each is an event of its run's stream.
+CREATE TABLE decisions (
+    position INTEGER PRIMARY KEY, at INTEGER NOT NULL, run TEXT NOT NULL, actor TEXT NOT NULL
+);
+
+-- The conversations of the team API in which each caller has started a turn, and when they last did.
+CREATE TABLE conversations (
+    caller TEXT, conversation TEXT, latest INTEGER NOT NULL, PRIMARY KEY (caller, conversation)
+) WITHOUT ROWID;
+CREATE INDEX conversations_by_time ON conversations (caller, latest, conversation);
+
 -- The search index is in the tables `words_N`, which are made as the log grows: see app/agentlog/log/sqlite_index.py.
 
 -- The projector: whatever is inserted here sets off the triggers below. `run` is the position of the stream's start.

@@ -39,7 +39,8 @@ asyncio.run(main())
 async def perform(store, names, owner="operator:o'neil"):
     for name in names:
         origin = "operator" if ":" in owner else "partner"
-        run = accept(store, f"run{name}", owner=owner, agent="bot", origin=origin, strategy="debate")
+        run = accept(store, f"run{name}", owner=owner, agent="bot", origin=origin, strategy="debate", session="s")
+        run.append(EventType("approval.decided"), {"request": 1, "actor": "person:ada"}, {})
         usage = {"prompt_tokens": 2, "completion_tokens": 1}
         run.append(EventType("step.finished"), {"agent_id": "bot", "ms": 0.5, "usage": usage}, {})
         end(run)
@@ -81,7 +82,7 @@ async def test_readers_count_every_ended_run_however_far_the_follower_has_come(s
     async with location.open(write=False) as reader:
         for either in (store, reader):
             await assert_counted(either, 5)
-            assert [await successes_before(either, position) for position in (1, 4, 13, 99)] == [0, 1, 4, 5]
+            assert [await successes_before(either, position) for position in (1, 5, 17, 99)] == [0, 1, 4, 5]
     assert await stored_runs(store) == 3
 
 

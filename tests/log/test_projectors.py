@@ -52,6 +52,7 @@ def history(rng):
             requests[stream] = n
         elif kind == "approval.decided":
             facts |= {"request": requests.get(stream, 0)} | (some(wakes=True) if states[stream] == "paused" else {})
+            facts |= some(actor="person:a")
         elif kind.startswith("step."):
             usage, reason = {"prompt_tokens": n, "completion_tokens": 2}, rng.choice(["timeout", "error"])
             facts |= {"ms": ms} | some(agent_id=rng.choice("xy"), usage=usage)

@@ -111,3 +111,14 @@ async def test_a_read_that_cannot_be_recorded_shows_nothing(hub, model, serve, m
         assert await status_of(server, f"/runs/{run_id}", bearer("omar")) == 503
     assert await status_of(server, f"/runs/{run_id}", bearer("omar")) == 200
     assert len(await reads_by(server, "omar")) == 1
+
+
+async def test_continuing_a_session_reads_what_others_added_to_it(hub, model, serve):
+    server, turns = await serve(guarded_desk(model, hub), tokens=TOKENS), []
+    for name in ("uma", "uma", "omar", "omar", "uma"):
+        event = {"type": "run", "prompt": "hi", "session_id": "s"}
+        async with server.http.post(f"{server.url}/run", json=event, headers=bearer(name)) as response:
+            turns.append((await response.json())["meta"]["run_id"])
+    for name, others in (("omar", turns[:2]), ("uma", turns[2:4])):
+        reads = await reads_by(server, name)
+        assert [(read["action"], set(read["run_ids"])) for read in reads] == [("continue", set(others))]

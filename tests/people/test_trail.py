@@ -3,8 +3,12 @@
 import asyncio
 from urllib.parse import urlencode
 
+import pytest
+
 from agentlog.log.event import iso, now
-from tests.people.support import PEOPLE, as_person, bearer
+from agentlog.log.reports import DECISIONS
+from tests.hubs.support import DROP
+from tests.people.support import PEOPLE, as_person, bearer, decide, guarded_desk, refunds, waiting
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 
@@ -69,3 +73,28 @@ async def test_a_runs_cancellation_reads_and_erasure_are_found_by_run_and_by_tim
         kind for kind, _ in found[1:]
     ]
     assert (await Admin(server).send("GET", "audit?since=yesterday"))[0] == 400
+
+
+@pytest.mark.parametrize("followed", [False, True])
+async def test_decisions_are_found_by_actor_and_by_run_without_their_reasons(serve, model, hub, followed):
+    server = await serve(guarded_desk(model, hub), tokens=TOKENS)
+    model.script.append(refunds(500, 600, 700))
+    hub.script.append(DROP)
+    async with (await server.partner()).start("bot") as response:
+        first, second, third = await waiting(server, 3)
+        await decide(server, first, "reject", reason="hush")
+        await decide(server, second, "reject", "omar")
+        await decide(server, third)
+        await response.read()
+    (doubt,) = (await Admin(server).get("unknown-outcomes"))["unknown_outcomes"]
+    await as_person(server, "olga").post(f"unknown-outcomes/{doubt['id']}", {"happened": True})
+    if followed:
+        await server.runtime.store.follower.catch_up(DECISIONS)
+
+    hers = [event for event in await trail(server, actor="person:olga") if event["stream"] != "reads"]
+    assert [event.get("decision", event.get("happened")) for event in hers] == [True, "approved", "rejected"]
+    assert {event["run"] for event in hers} == {first["run_id"]}
+    assert len(await trail(server, source="decisions", run=first["run_id"])) == 4
+    for other in ({"run": "0" * 32}, {"entry": "bot"}, {"since": iso(now())}):
+        assert await trail(server, source="decisions", **other) == []
+    assert "hush" not in str(await trail(server))

@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from time import monotonic
 
 from agentlog import limits
+from agentlog.log.conversations import turns_of_others
 from agentlog.log.events import Nothing
 from agentlog.log.events.audit import READS, RUNS_READ, Access, Reading
+from agentlog.log.events.runs import Admission
 from agentlog.log.evidence import turns
+from agentlog.log.origin import Origin
 from agentlog.log.runs import find_run, origins
 from agentlog.log.store import Store
 
@@ -34,6 +37,13 @@ class Reads:
         if run := await find_run(self._store, run_id):
             conversation = await turns(self._store, run.conversation)
             await self.note(actor, action, [turn.id for turn in conversation if turn.turn <= run.turn])
+
+    async def note_continuation(self, actor: str, turn: Admission) -> None:
+        """A session's turn may repeat what others said before it. One that runs as an app has no others."""
+        if turn["turn"] > 1 and not Origin.of(turn).app:
+            await self.note(
+                actor, "continue", await turns_of_others(self._store, turn["conversation"], actor, turn["turn"])
+            )
 
     async def _record(self, actor: str, action: Access, run_ids: list[str]) -> None:
         async with self._recording:

@@ -167,4 +167,38 @@ PARTICIPANTS = Report(
     fold=_take_part,
 )
 
-REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING, PARTICIPANTS)
+
+def _by_people(decisions: Iterable[Values]) -> Iterator[Values]:
+    for position, at, run_id, envelope in decisions:
+        if actor := orjson.loads(envelope).get("actor"):  # an expiry has none
+            yield position, at, run_id, actor
+
+
+DECISIONS = Report(
+    table="decisions",
+    key=("position", "at", "run", "actor"),
+    measures={},
+    reads=("event.position", "event.at", "event.stream", "event.envelope"),
+    source="events AS event WHERE event.type IN ('approval.decided', 'outcome.reviewed')",
+    fold=_by_people,
+)
+
+
+def _turns_in_sessions(accepted: Iterable[Values]) -> Iterator[Values]:
+    for at, envelope in accepted:
+        facts = orjson.loads(envelope)
+        if "session" in facts:
+            yield facts["owner"], facts["conversation"], at
+
+
+# The table `runs` cannot give this: it lists a run that an admin started as an app under that app.
+CONVERSATIONS = Report(
+    table="conversations",
+    key=("caller", "conversation"),
+    measures={"latest": max},
+    reads=("event.at", "event.envelope"),
+    source="events AS event WHERE event.type = 'run.accepted' AND event.envelope LIKE '%session%'",
+    fold=_turns_in_sessions,
+)
+
+REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING, PARTICIPANTS, DECISIONS, CONVERSATIONS)

@@ -1,29 +1,66 @@
-"""Searching a stream of the audit trail, from its newest event back."""
+"""Searching the sources of the audit trail, from the newest event back."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
+
+import orjson
 
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.evidence import WINDOW
+from agentlog.log.reports import DECISIONS
 from agentlog.log.store import SELECT_ROWS, Store
 
 
 class TrailFilter(NamedTuple):
-    texts: Sequence[str]  # pieces of JSON, all of which the envelope must hold
-    since: int | None
-    until: int | None  # exclusive
+    actor: str | None
+    kind: str | None  # of an entry of the catalog
+    id: str | None  # of that entry
+    run: str | None
+    since: int
+    until: int  # exclusive
+
+    @property
+    def texts(self) -> list[str]:
+        """Pieces of JSON, all of which an envelope must hold."""
+        facts = {"actor": self.actor, "kind": self.kind, "id": self.id}
+        texts = [orjson.dumps({name: value}).decode()[1:-1] for name, value in facts.items() if value]
+        return [*texts, f'"{self.run}"'] if self.run else texts
 
 
-async def newest_events(store: Store, stream: str, last: int, only: TrailFilter, limit: int) -> list[AnyEvent]:
-    """Those that pass the filter, from the one whose `seq` is `last` back."""
+class Found(NamedTuple):
+    mark: int  # from which a search finds this event first
+    event: AnyEvent
+
+
+async def newest_events(store: Store, stream: str, mark: int, only: TrailFilter, limit: int) -> list[Found]:
+    """Those that pass the filter, from the one whose `seq` is `mark` back."""
     holds_texts = " AND replace(envelope, ?, '') <> envelope" * len(only.texts)
     sql = f"""
         {SELECT_ROWS} WHERE stream = ? AND seq <= ? AND seq > ? AND at >= ? AND at < ?{holds_texts}
         ORDER BY seq DESC LIMIT ?"""
-    times = only.since or 0, 2**62 if only.until is None else only.until
+    newest = await store.last(stream)
+    last = min(mark, newest.seq) if newest else 0
     rows: list[Row] = []
     while last > 0 and len(rows) < limit:
-        found = await store.query(sql, stream, last, last - WINDOW, *times, *only.texts, limit - len(rows))
-        rows += (Row(*row) for row in found)
+        bounds = last, last - WINDOW, only.since, only.until
+        rows += (Row(*row) for row in await store.query(sql, stream, *bounds, *only.texts, limit - len(rows)))
         last -= WINDOW
-    return await store.decode(rows)
+    return [Found(event.seq, event) for event in await store.decode(rows)]
+
+
+async def newest_decisions(store: Store, mark: int, only: TrailFilter, limit: int) -> list[Found]:
+    """People's decisions on any run, from the position `mark` back. Their reasons are content, and are left out."""
+    if only.id:
+        return []
+    equal = {name: value for name, value in (("run", only.run), ("actor", only.actor)) if value}
+    where = "".join(f" AND {name} = ?" for name in equal)
+    sql = f"SELECT position FROM decisions WHERE position <= ? AND at >= ? AND at < ?{where} ORDER BY 1 DESC LIMIT ?"
+    stored, recent = await store.follower.read(DECISIONS, sql, mark, only.since, only.until, *equal.values(), limit)
+    positions = [position for (position,) in stored]
+    for position, at, run, actor in recent:
+        is_in_range = position <= mark and only.since <= at < only.until
+        if is_in_range and only.run in (None, run) and only.actor in (None, actor):
+            positions.append(position)
+    listed = ", ".join(map(str, sorted(positions)[-limit:])) or "NULL"
+    select = SELECT_ROWS.replace("payload", "NULL")
+    rows = [Row(*row) for row in await store.query(f"{select} WHERE position IN ({listed}) ORDER BY position DESC")]
+    return [Found(row.position, event) for row, event in zip(rows, await store.decode(rows), strict=True)]

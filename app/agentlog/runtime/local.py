@@ -31,10 +31,14 @@ class LocalOperations(Queries):
         self._runtime, self._engine = runtime, runtime.engine
         self._actor, self._config = actor, config
 
-    async def start(self, request: RunRequest, idempotency_key: str | None = None) -> Admitted:
+    async def start(
+        self, request: RunRequest, idempotency_key: str | None = None, continues: str | None = None
+    ) -> Admitted:
         if not self._runtime.serving:
             await self._check_command_run(request)
-        return await self._runtime.teams.start(self._actor, request, idempotency_key)
+        admitted = await self._runtime.teams.start(self._actor, request, idempotency_key, continues)
+        await self._runtime.reads.note_continuation(self._actor, admitted.events[0].envelope)
+        return admitted
 
     async def follow(self, run_id: str) -> AsyncIterator[Json]:
         (accepted,) = await self.store.read(run_id, limit=1)

@@ -19,6 +19,7 @@ from agentlog.engine.admission import Admitted, Submission
 from agentlog.engine.engine import Engine
 from agentlog.engine.records import complete_record
 from agentlog.engine.team.sessions import TeamSession, TeamSessions
+from agentlog.errors import Code, Refused
 from agentlog.log.origin import Origin
 from agentlog.log.subjects import checked_labels, checked_subject
 
@@ -100,14 +101,21 @@ class Teams:
             {name: agent for name, agent in (shared | session.agents).items() if agent.enabled} if session else shared
         )
 
-    async def start(self, owner: str, request: RunRequest, key: str | None = None) -> Admitted:
-        """Accept a run or, for a `key` that this owner has used, find it. Raises `Invalid` or `Refused`."""
+    async def start(
+        self, owner: str, request: RunRequest, key: str | None = None, continues: str | None = None
+    ) -> Admitted:
+        """Accept a run or, for a `key` that this owner has used, find it. Raises `Invalid` or `Refused`.
+
+        A session that has ended is opened anew, unless the caller names the conversation that it `continues`.
+        """
         normalized = orjson.dumps(request.model_dump(exclude_defaults=True)).decode() if key else ""
         if key and (earlier := await self._engine.admissions.earlier(owner, key, normalized)):
             record = await complete_record(self._engine.store, earlier.events) if request.app else None
             if not (record and record.needs_caller):  # submitting it again is what resumes such a run
                 return Admitted(earlier.events, fresh=False, start=record.resumed_at if record else 0)
         session = await self.sessions.find(request.session_id) if request.session_id else None
+        if continues and not (session and session.conversation == continues):
+            raise Refused(Code.CONVERSATION_NOT_FOUND)
         submission = Submission(
             origin=Origin.operator(owner, request.app, self.definitions.company_of(request.app)),
             message=request.prompt,

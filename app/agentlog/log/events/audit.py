@@ -100,7 +100,7 @@ ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")
 
 READS = "reads"  # a stream: who was shown the content of runs that they did not start
 
-Access = Literal["show", "follow", "search", "export", "fork"]
+Access = Literal["show", "follow", "search", "export", "fork", "continue"]
 
 
 class Reading(Actor):

@@ -13,6 +13,7 @@ _BOTH = [
     "CREATE INDEX runs_without_agent ON runs (started_at) WHERE agent IS NULL",
     "CREATE INDEX runs_ending_late ON runs (finished_at) WHERE finished_at / 3600000000 <> started_at / 3600000000",
     "CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN'",
+    "CREATE INDEX conversations_by_time ON conversations (caller, latest, conversation)",
     # The triggers have kept these two up to the last event. The follower fills `successes` from the first.
     "INSERT INTO reports SELECT 'tallies', coalesce(max(position), 0) FROM events",
     "INSERT INTO reports SELECT 'health', coalesce(max(position), 0) FROM events",
@@ -41,6 +42,12 @@ SQLITE = [
         hold TEXT, target TEXT, conversation TEXT, turn INTEGER, PRIMARY KEY (hold, target)) WITHOUT ROWID""",
     """CREATE TABLE participants (
         agent_id TEXT, started INTEGER, run INTEGER, calls INTEGER NOT NULL, PRIMARY KEY (agent_id, started, run)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE decisions (
+        position INTEGER PRIMARY KEY, at INTEGER NOT NULL, run TEXT NOT NULL, actor TEXT NOT NULL
+    )""",
+    """CREATE TABLE conversations (
+        caller TEXT, conversation TEXT, latest INTEGER NOT NULL, PRIMARY KEY (caller, conversation)
     ) WITHOUT ROWID""",
     *_BOTH,
 ]
@@ -71,6 +78,14 @@ POSTGRES = [
     """CREATE TABLE participants (
         agent_id text COLLATE "C", started bigint, run bigint, calls bigint NOT NULL,
         PRIMARY KEY (agent_id, started, run))""",
+    """CREATE TABLE decisions (
+        position bigint PRIMARY KEY, at bigint NOT NULL, run text COLLATE "C" NOT NULL,
+        actor text COLLATE "C" NOT NULL
+    )""",
+    """CREATE TABLE conversations (
+        caller text COLLATE "C", conversation text COLLATE "C", latest bigint NOT NULL,
+        PRIMARY KEY (caller, conversation)
+    )""",
     'CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL)',
     "ALTER TABLE words ALTER tokens SET STATISTICS 0",
     "CREATE INDEX words_by_token ON words USING gin (tokens)",

@@ -115,6 +115,17 @@ CREATE TABLE participants (
     agent_id text COLLATE "C", started bigint, run bigint, calls bigint NOT NULL, PRIMARY KEY (agent_id, started, run)
 );
 
+CREATE TABLE decisions (
+    position bigint PRIMARY KEY, at bigint NOT NULL, run text COLLATE "C" NOT NULL,
+    actor text COLLATE "C" NOT NULL
+);
+
+CREATE TABLE conversations (
+    caller text COLLATE "C", conversation text COLLATE "C", latest bigint NOT NULL,
+    PRIMARY KEY (caller, conversation)
+);
+CREATE INDEX conversations_by_time ON conversations (caller, latest, conversation);
+
 -- The search index: the tokens of the run at each position.
 CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL);
 ALTER TABLE words ALTER tokens SET STATISTICS 0;
