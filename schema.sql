@@ -144,11 +144,11 @@ CREATE TABLE decisions (
     position INTEGER PRIMARY KEY, at INTEGER NOT NULL, run TEXT NOT NULL, actor TEXT NOT NULL
 );
 
--- The conversations of the team API in which each caller has started a turn, and when they last did.
+-- The conversations of the team API in which each caller has started a turn. `latest` is the position of their last.
 CREATE TABLE conversations (
     caller TEXT, conversation TEXT, latest INTEGER NOT NULL, PRIMARY KEY (caller, conversation)
 ) WITHOUT ROWID;
-CREATE INDEX conversations_by_time ON conversations (caller, latest, conversation);
+CREATE INDEX conversations_by_time ON conversations (caller, latest);
 
 -- The search index is in the tables `words_N`, which are made as the log grows: see app/agentlog/log/sqlite_index.py.
 

@@ -30,6 +30,10 @@ class Answer(NamedTuple):
     def text(self):
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.html)).split())
 
+    def link(self, label):
+        """The path under the console to which the link with this label leads."""
+        return html.unescape(re.search(rf'href="/console([^"]*)">{label}<', self.html)[1])
+
     def value(self, name):
         return html.unescape(re.search(rf'name="{name}"[^>]* value="([^"]*)"', self.html)[1])
 

@@ -48,6 +48,8 @@ RULES = {
         f"GET /(admin/v1|console)/(audit|runs/:/export|{KIND}|{KIND}/:)",
         "GET /admin/v1/(people(/:)?|approvals(/:)?|unknown-outcomes)",
         "POST /admin/v1/(approvals|unknown-outcomes)/:",
+        "GET /console/(inbox|people|holds)",
+        "(GET|POST) /console/inbox/(approvals|outcomes)/:",
         "GET /console/(runs|runs/:|runs/:/(step|conversation|events|proof|replay)|hubs/:/tools)",
     ],
     "admin": [
@@ -59,6 +61,8 @@ RULES = {
         f"PATCH /admin/v1/{KIND}/:",
         "POST /admin/v1/people(/:/reset-token)?",
         "PATCH /admin/v1/people/:",
+        "POST /console/(people(/change|/reset-token)?|holds)",
+        "(GET|POST) /console/erasure",
         "POST /(admin/v1|console)/(apps/:/reset-secret|skills/:/publish)",
         f"(GET|POST) /console/new/{KIND}",
         f"POST /console/({KIND}/:|{KIND}/:/switch|apps/:/(assign|revoke))",

@@ -1,23 +1,17 @@
 """The conversations in which each of the operator's own callers has taken part."""
 
-from typing import NamedTuple
-
 from agentlog.log.reports import CONVERSATIONS
+from agentlog.log.runs import SELECT_RUNS, RunRow
 from agentlog.log.store import Store
 
 
-class ConversationRow(NamedTuple):
-    conversation: str
-    latest: int  # when the caller last started a turn of it
-
-
-async def conversations_of(store: Store, caller: str, limit: int, skip: int = 0) -> list[ConversationRow]:
-    """The most recent first."""
-    columns = ", ".join(CONVERSATIONS.columns)
-    sql = f"SELECT {columns} FROM conversations WHERE caller = ? ORDER BY latest DESC, conversation DESC LIMIT ?"
+async def latest_turns(store: Store, caller: str, limit: int, skip: int = 0) -> list[RunRow]:
+    """The caller's own last turn in each, the most recent first."""
+    sql = "SELECT caller, conversation, latest FROM conversations WHERE caller = ? ORDER BY latest DESC LIMIT ?"
     stored, recent = await store.follower.read(CONVERSATIONS, sql, caller, skip + limit)
-    rows = [ConversationRow(*rest) for whose, *rest in CONVERSATIONS.merged(stored + recent) if whose == caller]
-    return sorted(rows, key=lambda row: (row.latest, row.conversation), reverse=True)[skip : skip + limit]
+    positions = [latest for whose, _, latest in CONVERSATIONS.merged(stored + recent) if whose == caller]
+    listed = ", ".join(map(str, sorted(positions, reverse=True)[skip : skip + limit])) or "NULL"
+    return [RunRow(*row) for row in await store.query(f"{SELECT_RUNS} WHERE position IN ({listed}) ORDER BY 1 DESC")]
 
 
 async def turns_of_others(store: Store, conversation: str, caller: str, before: int) -> list[str]:

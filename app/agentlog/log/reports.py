@@ -185,10 +185,10 @@ DECISIONS = Report(
 
 
 def _turns_in_sessions(accepted: Iterable[Values]) -> Iterator[Values]:
-    for at, envelope in accepted:
+    for position, envelope in accepted:
         facts = orjson.loads(envelope)
         if "session" in facts:
-            yield facts["owner"], facts["conversation"], at
+            yield facts["owner"], facts["conversation"], position
 
 
 # The table `runs` cannot give this: it lists a run that an admin started as an app under that app.
@@ -196,7 +196,7 @@ CONVERSATIONS = Report(
     table="conversations",
     key=("caller", "conversation"),
     measures={"latest": max},
-    reads=("event.at", "event.envelope"),
+    reads=("event.position", "event.envelope"),
     source="events AS event WHERE event.type = 'run.accepted' AND event.envelope LIKE '%session%'",
     fold=_turns_in_sessions,
 )

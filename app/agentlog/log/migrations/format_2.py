@@ -13,7 +13,7 @@ _BOTH = [
     "CREATE INDEX runs_without_agent ON runs (started_at) WHERE agent IS NULL",
     "CREATE INDEX runs_ending_late ON runs (finished_at) WHERE finished_at / 3600000000 <> started_at / 3600000000",
     "CREATE INDEX runs_in_doubt ON runs (position) WHERE code = 'OUTCOME_UNKNOWN'",
-    "CREATE INDEX conversations_by_time ON conversations (caller, latest, conversation)",
+    "CREATE INDEX conversations_by_time ON conversations (caller, latest)",
     # The triggers have kept these two up to the last event. The follower fills `successes` from the first.
     "INSERT INTO reports SELECT 'tallies', coalesce(max(position), 0) FROM events",
     "INSERT INTO reports SELECT 'health', coalesce(max(position), 0) FROM events",

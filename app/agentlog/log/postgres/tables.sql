@@ -124,7 +124,7 @@ CREATE TABLE conversations (
     caller text COLLATE "C", conversation text COLLATE "C", latest bigint NOT NULL,
     PRIMARY KEY (caller, conversation)
 );
-CREATE INDEX conversations_by_time ON conversations (caller, latest, conversation);
+CREATE INDEX conversations_by_time ON conversations (caller, latest);
 
 -- The search index: the tokens of the run at each position.
 CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL);

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from agentlog.web.console import audit, catalog, fork, overview, playground, run, search
+from agentlog.web.console import audit, catalog, erasure, fork, holds, inbox, overview, people, playground, run, search
 from agentlog.web.console.auth import ConsoleAuth
 from agentlog.web.console.context import PageContext
 from agentlog.web.console.static_files import static_files
@@ -14,7 +14,7 @@ from agentlog.web.wire import HttpError
 def routes(service: Service) -> list[Route]:
     auth = ConsoleAuth(service)
     pages = [*auth.pages, ("GET", "/static/{name}", _static, None)]
-    for area in (overview, search, run, fork, playground, catalog, audit):
+    for area in (overview, search, run, fork, playground, catalog, inbox, audit, people, holds, erasure):
         pages += area.PAGES
     pages.append(("GET", "/{anything:.*}", _missing, Role.readonly))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from hmac import compare_digest
@@ -67,9 +68,8 @@ class ConsoleAuth:
                     self._service.runtime.refusals.note(request.remote, "console", "unauthorized")
                 if request.method == "GET":
                     return ctx.redirect("/sign-in", next=ctx.address)
-                return ctx.render(
-                    "sign_in", 401, next=ctx.root, problem="Your sign-in has ended, so nothing was changed."
-                )
+                problem = "Your sign-in has ended, so nothing was changed."
+                return ctx.render("sign_in", 401, next=_page_of_form(request), problem=problem)
             require_role(self._service, request, ctx.caller, role, "console")
         if request.method == "POST":
             ctx.form = await _read_form(request)
@@ -105,6 +105,11 @@ class ConsoleAuth:
         response = ctx.redirect("/sign-in")
         response.del_cookie(COOKIE, path=ctx.root)
         return response
+
+
+def _page_of_form(request: web.Request) -> str:
+    """The path and query of the page that sent it. Signing in checks that they lead into the console."""
+    return re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", ""))
 
 
 async def _read_form(request: web.Request) -> MultiDict[str]:

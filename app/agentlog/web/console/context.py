@@ -1,5 +1,6 @@
 """One request of a browser, and the pages that answer it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from secrets import token_urlsafe
@@ -9,6 +10,8 @@ from aiohttp import web
 from multidict import MultiDict
 from yarl import URL
 
+from agentlog.catalog.problems import Invalid
+from agentlog.errors import UserError
 from agentlog.runtime.local import LocalOperations
 from agentlog.web.console.formats import FILTERS, caller
 from agentlog.web.console.sign_in import SignIn
@@ -38,8 +41,24 @@ NOTICES = {
     "published": "Published. New runs use this version.",
     "assigned": "Assigned to the company.",
     "revoked": "The grant is revoked.",
+    "approved": "Approved. The run goes on.",
+    "rejected": "Rejected. The run goes on without that call.",
+    "reviewed": "Your review is on the record.",
+    "held": "The hold is placed.",
+    "released": "The hold is released.",
     "cancelled": "Cancellation requested. What was already sent is not undone.",
 }
+
+
+def problems_of(error: UserError | None, fields: Collection[str]) -> dict[str, str]:
+    """What to say beside each of a form's fields. What is about none of them is under the empty name."""
+    if not isinstance(error, Invalid):
+        return {"": str(error)} if error else {}
+    problems: dict[str, str] = {}
+    for problem in error.problems:
+        name = str(problem.path[0]) if problem.path else ""
+        problems |= {name: problem.message} if name in fields else {"": str(problem)}
+    return problems
 
 
 @cache
@@ -104,6 +123,10 @@ class PageContext:
         if not (text.isascii() and text.isdigit() and len(text) < 10):
             raise HttpError(400, f"{name} must be a whole number")
         return int(text)
+
+    def fields(self, *names: str) -> dict[str, str]:
+        """Those of the form's fields that are filled in."""
+        return {name: text for name in names if (text := self.form.get(name, "").strip())}
 
     def here(self, **changes: object) -> str:
         """This page's address, with some of its query changed. An empty value removes a parameter."""

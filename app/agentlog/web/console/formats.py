@@ -38,6 +38,16 @@ def utc(at: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromtimestamp(at // SECOND, UTC).strftime(pattern)
 
 
+def moment(text: str) -> int:
+    """The reverse of `iso`."""
+    return round(datetime.fromisoformat(text).timestamp() * SECOND)
+
+
+def named(entries: dict[str, Any]) -> list[tuple[str, str]]:
+    """The id and the name of each entry, for a list to choose from."""
+    return sorted(((key, entry.name or key) for key, entry in entries.items()), key=lambda pair: pair[1].casefold())
+
+
 def ago(at: int) -> str:
     minutes = (now() - at) // SECOND // 60
     if minutes < 60:
@@ -71,6 +81,8 @@ def compact(value: object) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "moment": moment,
+    "named": named,
     "amount": count,
     **{
         function.__name__: function

@@ -1,0 +1,49 @@
+"""Erasure: a form, a preview of what would go and what would stay, and the act."""
+
+from aiohttp import web
+from pydantic import TypeAdapter
+
+from agentlog import limits
+from agentlog.audit.erasure_plan import Scope
+from agentlog.catalog.problems import Invalid, validate
+from agentlog.errors import UserError
+from agentlog.log.events import Json
+from agentlog.web.console.auth import Page
+from agentlog.web.console.context import PageContext, problems_of
+from agentlog.web.tokens import Role
+
+FILTERS = ("subject", "app", "company", "conversation", "session_id", "label", "q", "since", "until")
+FIELDS = ("run", *FILTERS, "reason")
+_SCOPE = TypeAdapter(Scope)
+
+
+async def form(ctx: PageContext, error: Invalid | UserError | None = None) -> web.Response:
+    problems = problems_of(error, FIELDS)
+    return ctx.render("erasure/form", 400 if error else 200, problems=problems, reason_chars=limits.AUDIT_REASON_CHARS)
+
+
+async def submit(ctx: PageContext) -> web.Response:
+    """It is all sent by POST, so that a subject gets into no address, and so into no proxy's log.
+
+    The preview's form says how many runs it showed. If that is no longer so, it is shown again and nothing is erased.
+    """
+    if "edit" in ctx.form:
+        return await form(ctx)
+    given, previewed = ctx.fields(*FIELDS), ctx.form.get("previewed")
+    try:
+        scope = _scope(given)
+        plan = await ctx.operations.plan_erasure(scope)
+        if previewed == str(plan.runs):
+            return ctx.render("erasure/done", plan=await ctx.operations.erase(scope))
+    except (Invalid, UserError) as error:
+        return await form(ctx, error)
+    return ctx.render("erasure/preview", 409 if previewed else 200, plan=plan, given=given, changed=bool(previewed))
+
+
+def _scope(given: Json) -> Scope:
+    if ("run" in given) == any(name in given for name in FILTERS):
+        raise UserError("give either one run or some filters")
+    return validate(_SCOPE, given | ({"label": [given["label"]]} if "label" in given else {}))
+
+
+PAGES: list[Page] = [("GET", "/erasure", form, Role.admin), ("POST", "/erasure", submit, Role.admin)]
