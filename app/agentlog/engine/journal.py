@@ -151,7 +151,12 @@ class ReplayJournal(Journal):
         return recorded if is_same else replayed
 
     def pass_over(self, name: str) -> None:
-        self.matched.update(each for each in self.record.steps if f"{each}/".startswith(f"{name}/"))
+        steps = self.record.steps
+        for each, attempts in steps.items():
+            # A skill's tools are loaded once for the whole run, under a name of their own, by whoever needs them first.
+            may_be_its_tools = each.startswith("tools/") and attempts[0].started.seq > steps[name][0].started.seq
+            if may_be_its_tools or f"{each}/".startswith(f"{name}/"):
+                self.matched.add(each)
 
     def matches(self, step: Step, attempt: Attempt) -> bool:
         if same := super().matches(step, attempt):

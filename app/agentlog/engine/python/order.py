@@ -47,6 +47,10 @@ class StepNames:
             self._recorded[label, digest].append(name)
             self._highest[label] = number
 
+    @property
+    def are_all_called(self) -> bool:
+        return not any(self._recorded.values())
+
     def next(self, label: str, digest: str) -> str:
         if known := self._recorded.get((label, digest)):
             return known.popleft()

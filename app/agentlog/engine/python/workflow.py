@@ -70,6 +70,7 @@ class Workflow:
         recorded = self.journal.record.steps.get(name)
         failed = recorded[-1].failed if recorded and not self.journal.acts else None
         self._replays_a_timeout = bool(failed and failed.payload.get("data", {}).get("timed_out"))
+        self._replays_an_interruption = bool(failed and failed.envelope["reason"] in ("crash", "stopped"))
 
     async def execute(self, function: Callable[[], Coroutine[Any, Any, Any]], seconds: float) -> Reply:
         """Raises `CallFailed` or `Halt`."""
@@ -218,9 +219,17 @@ class Workflow:
     async def _replay_its_absence(self, step: Step) -> None:
         """For a step that the code gave up, or that came too late, the replay has no result either."""
         if failed := self._was_given_up(step):
-            await asyncio.sleep(LEAST_PATIENCE + 2 * failed.envelope["ms"] / 1000)  # until the code gives it up again
+            deadline = self.loop.time() + LEAST_PATIENCE + 2 * failed.envelope["ms"] / 1000
+            while self.loop.time() < deadline and self._has_more_to_replay():  # until the code gives it up again
+                await asyncio.sleep(QUIET_SECONDS)
         elif step.name not in self.journal.record.steps and self._replays_a_timeout:
             raise Stopped
+
+    def _has_more_to_replay(self) -> bool:
+        """Code that was interrupted has no answer to come to, so its record ends with its last call."""
+        return bool(self._order.due or self._waiting) or not (
+            self._replays_an_interruption and self._names.are_all_called
+        )
 
     def _was_given_up(self, step: Step) -> Event[Any, Any] | None:
         """Its last failure, if the code cancelled it, or did not wait for it after a restart."""
