@@ -11,9 +11,10 @@ def old_clock(monkeypatch):
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-async def old_store(request, tmp_path, monkeypatch, clean_environment, old_clock):
+async def old_store(request, tmp_path, monkeypatch, location, old_clock):
     """The location of a copy of the released store."""
     if request.param == "sqlite":
+        monkeypatch.delenv("AGENTLOG_KEY", raising=False)  # with --postgres, it is the key of the test's `location`
         return old_stores.sqlite_store(tmp_path / "old")
     url = request.getfixturevalue("database_url")
     monkeypatch.setenv("AGENTLOG_KEY", old_stores.KEY)
