@@ -40,21 +40,20 @@ def run(bench: Bench) -> None:
 
 
 def sleepers(bench: Bench) -> None:
-    """Memory is measured from the first 2,000, by when the server's caches are full."""
-    wake_at, first = time.time() + SLEEP_SECONDS, SLEEPERS // 5
+    """Runs that do not sleep come first. They fill SQLite's page cache of 16 MB, which any log of that size does."""
     with bench.agentlog(CONFIG, *TOKEN) as server:
-        uvloop.run(put_to_sleep(server, range(first), wake_at))
-        before = server.memory_mb()
+        uvloop.run(put_to_sleep(server, range(first := SLEEPERS), wake_at=0))
+        before, wake_at = server.memory_mb(), time.time() + SLEEP_SECONDS
         uvloop.run(put_to_sleep(server, range(first, first + SLEEPERS), wake_at))
         each = (server.memory_mb() - before) * 2**20 / SLEEPERS
         assert time.time() < wake_at, "some woke before the restart"
     with bench.agentlog(CONFIG, *TOKEN, data_dir=server.data_dir) as server:
         while any(orjson.loads(get(server, f"/runs?status={s}&limit=1"))["runs"] for s in ("paused", "running")):
             time.sleep(0.5)
-        late, woke = time.time() - wake_at, completed(server)
-    measured = f"{each:,.0f} bytes each; {woke:,} of {first + SLEEPERS:,} completed, within {late:.0f} s of their time"
-    met = each < 1024 and woke == first + SLEEPERS
-    bench.report(f"{SLEEPERS:,} more runs asleep, and a restart", measured, "Under 1 KB, and all complete", met)
+        late, woke = time.time() - wake_at, completed(server) - first
+    measured = f"{each:,.0f} bytes each; {woke:,} of {SLEEPERS:,} completed, within {late:.0f} s of their time"
+    met = each < 1024 and woke == SLEEPERS
+    bench.report(f"{SLEEPERS:,} runs asleep, and a restart", measured, "Under 1 KB, and all complete", met)
 
 
 async def put_to_sleep(server: Process, numbers: range, wake_at: float) -> None:
