@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
@@ -101,6 +101,9 @@ class Message:
         ]
         return cls("assistant", (text, *calls), own, author)
 
+    def identity(self) -> list[object]:
+        return [self.role, *map(_part_identity, self.parts)]
+
     def reply_data(self) -> Json:
         """What a finished step records of this reply beside its text. The shape is the same for every provider."""
         calls = [
@@ -118,6 +121,13 @@ class ToolSpec:
     schema: Json
 
 
+class History(NamedTuple):
+    """The remembered messages of a request. They are hashed once, however many requests begin with them."""
+
+    messages: int
+    digest: str
+
+
 @dataclass(slots=True)
 class ModelRequest:
     model: str
@@ -128,16 +138,21 @@ class ModelRequest:
     max_tokens: int | None
     extra: Json  # the agent's `extra_body`
     output_schema: Json | None = None
+    history: History | None = None  # stands for the first of the messages
 
     def identity(self) -> Json:
         """All that makes this the same question as another. Its digest is on the record, so this shape is frozen.
 
         A new field may be added only if it is left out while unset.
         """
+        identity = self.in_full(self.history.messages if self.history else 0)
+        return identity | {"history": self.history.digest} if self.history else identity
+
+    def in_full(self, first_message: int = 0) -> Json:
         identity = {
             "model": self.model,
             "system": self.system,
-            "messages": [[message.role, *map(_part_identity, message.parts)] for message in self.messages],
+            "messages": [message.identity() for message in self.messages[first_message:]],
             "tools": [[tool.name, tool.description, tool.schema] for tool in self.tools],
             "options": [self.temperature, self.max_tokens, self.extra],
         }

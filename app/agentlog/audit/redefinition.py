@@ -3,7 +3,7 @@
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.config import Config
 from agentlog.catalog.entries import SkillVersion
-from agentlog.catalog.setup import Display, Setup, make_setup
+from agentlog.catalog.setup import SOLO, Display, Setup, make_setup
 from agentlog.errors import UserError
 from agentlog.projections.record import Record
 
@@ -59,4 +59,8 @@ def _redefined(config: Config, record: Record, setup: Setup) -> Setup:
             return remade
         pinned = {"prompts": setup.prompts, "rules": setup.rules}  # no config file has these
         return remade.changed(**pinned)
-    return setup.changed(agents=members, skills=used)
+    setup, defaults = setup.changed(agents=members, skills=used), config.coordinator
+    if setup.strategy != SOLO:
+        return setup  # its options came with the request
+    context = defaults.context if "context" in defaults.model_fields_set else setup.context
+    return setup.changed(context=context, budget=setup.budget.tightened(defaults.budget))

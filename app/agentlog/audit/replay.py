@@ -7,6 +7,7 @@ from typing import Literal
 
 import orjson
 
+from agentlog.audit.abridging import Abridger
 from agentlog.audit.chain import counted
 from agentlog.audit.differences import difference
 from agentlog.audit.source import Source
@@ -20,6 +21,7 @@ from agentlog.errors import UserError
 from agentlog.log.events import Json
 from agentlog.log.events.runs import METERED, Result
 from agentlog.log.store import Store
+from agentlog.projections.memory import Abridged
 from agentlog.projections.record import Record
 from agentlog.projections.requests import exact_request
 
@@ -56,23 +58,31 @@ async def replay_stored(store: Store, run_id: str, redefine: Redefinition | None
     return await replay(await replayable(store, record, redefine), redefine)
 
 
-async def replayable(store: Store, record: Record, redefine: Redefinition | None) -> Source:
-    """The run, with as much of its conversation as it sent, or would send once redefined."""
+async def replayable(
+    store: Store, record: Record, redefine: Redefinition | None, abridger: Abridger | None = None
+) -> Source:
+    """The run, with as much of its conversation as it sent, or would send once redefined.
+
+    With an `abridger`, it may be good only for a verdict: a step that differs then has no `diff`.
+    """
     if record.erased or record.accepted.envelope["turn"] == 1:
         return await Source.of(store, record)
     setups = [Setup.restore(record.accepted.payload["setup"])]
     if redefine:
         with suppress(UserError):  # whoever runs it will meet that again, and report it
             setups.append(redefine(record, setups[0]))
-    return await Source.of(store, record, setups)
+    abridged = await abridger.source(record, setups) if abridger else None
+    return abridged or await Source.of(store, record, setups)
 
 
 async def _replay(source: Source, setup: Setup) -> Replay:
     record, journal = source.record, ReplayJournal(source.record, is_offline=True)
+    is_abridged = isinstance(source.memory, Abridged)
     conclusion = await execute(journal, AgentSteps(), setup, source.memory)
 
     def diverged(summary: str, step: str | None, was: object, now: object) -> Replay:
-        return Replay(record.id, "diverged", summary, step, difference(was, now, "recorded", "replayed"))
+        diff = [] if step and is_abridged else difference(was, now, "recorded", "replayed")
+        return Replay(record.id, "diverged", summary, step, diff)
 
     if journal.refusal:
         return Replay(record.id, "diverged", f"It cannot be replayed: {journal.refusal}.")
@@ -83,7 +93,7 @@ async def _replay(source: Source, setup: Setup) -> Replay:
     for name, attempts in record.steps.items():
         is_taken = name in journal.matched or attempts[-1].started.envelope["kind"] == METERED
         if name in changed or not (is_taken or changed or new):
-            was = exact_request(record, attempts[-1], source.memory)
+            was = None if is_abridged else exact_request(record, attempts[-1], source.memory)
             if name in changed:
                 return diverged(f"Step {name} makes a different request.", name, was, journal.unanswered[name].body())
             return diverged(f"Step {name} is no longer taken.", name, was, None)

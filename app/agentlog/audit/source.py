@@ -7,7 +7,7 @@ from agentlog.catalog.setup import Setup
 from agentlog.engine.records import load_memory, load_record
 from agentlog.errors import UserError
 from agentlog.log.definitions import Definitions
-from agentlog.log.event import AnyEvent, Row
+from agentlog.log.event import Row
 from agentlog.log.evidence import turns
 from agentlog.log.store import Store
 from agentlog.log.upcasting import decode
@@ -33,12 +33,9 @@ class Source:
         """Given `setups`, it has only the earlier turns that those can send, so a long conversation costs no more."""
         if record.erased:
             return cls(record, {})
-        source = cls(record, max([await load_memory(store, record, setup) for setup in setups], key=len))
-        if None in source.memory.values():
-            for run in await turns(store, record.accepted.envelope["conversation"]):
-                if run.turn in source.memory and source.memory[run.turn] is None:
-                    source._note_erasure(run.turn, await store.last(run.id))
-        return source
+        memory = max([await load_memory(store, record, setup) for setup in setups], key=len)
+        erased_at = await erasure_times(store, record.accepted.envelope["conversation"], memory)
+        return cls(record, memory, [turn for turn, at in erased_at.items() if at > record.accepted.at])
 
     @classmethod
     async def exported(cls, streams: list[list[Row]], definitions: dict[str, bytes]) -> "Source":
@@ -57,12 +54,15 @@ class Source:
             record = Record.of(told)
             if record.ended and (turn := chooser.choose(record.accepted, record.ended)):
                 source.memory = {turn.number: turn.read({event.seq: event for event in told})} | source.memory
-                if record.erased:
-                    source._note_erasure(turn.number, record.last)
+                if record.erased and record.last.at > source.record.accepted.at:
+                    source.lost.append(turn.number)
             source.memory = copied_turns(record.accepted.content) | source.memory
         source.lost.sort()
         return source
 
-    def _note_erasure(self, turn: int, erasure: AnyEvent | None) -> None:
-        if erasure and erasure.at > self.record.accepted.at:
-            self.lost.append(turn)
+
+async def erasure_times(store: Store, conversation: str, memory: Turns) -> dict[int, int]:
+    """When each of these turns was erased, if it was."""
+    erased = {number for number, turn in memory.items() if turn is None}
+    runs = [run for run in await turns(store, conversation) if run.turn in erased] if erased else []
+    return {run.turn: erasure.at for run in runs if (erasure := await store.last(run.id))}

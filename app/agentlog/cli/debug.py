@@ -78,14 +78,16 @@ def _redefinition(config: "Config | None") -> "Redefinition | None":
 
 
 async def _replay_all(location: Location, filters: dict[str, Any], config: "Config | None", as_json: bool) -> int:
+    from agentlog.audit.abridging import Abridger
     from agentlog.audit.redefinition import concerns
     from agentlog.audit.replay import replay as replay_source
-    from agentlog.audit.replay import replayable
+    from agentlog.audit.replay import replay_stored, replayable
 
     redefine, is_concerned = _redefinition(config), False
     tally, diverged = Counter(identical=0, diverged=0, erased=0), []
     async with open_queries(location) as queries:
         store, only = queries.store, await checked_filter(queries, filters)
+        abridger = Abridger(store)
         with progress("Replaying", top := await store.settled()) as advance:
             page = await queries.find(only, PAGE)
             while page.runs:
@@ -95,15 +97,17 @@ async def _replay_all(location: Location, filters: dict[str, Any], config: "Conf
                     if config and record.origin.kind == "fork":  # it was made to differ from the definitions
                         continue
                     is_concerned = is_concerned or bool(config and not record.erased and concerns(config, record))
-                    outcome = await replay_source(await replayable(store, record, redefine), redefine)
+                    outcome = await replay_source(await replayable(store, record, redefine, abridger), redefine)
                     tally[outcome.verdict] += 1
                     advance(top - run.position)
                     if outcome.verdict != "diverged":
                         continue
-                    diff = outcome.diff[:DIFF_LINES] if tally["diverged"] <= FULL_DIFFS else []
                     if as_json:
                         diverged.append({"run_id": run.id, "step": outcome.step, "summary": outcome.summary})
+                    elif tally["diverged"] > FULL_DIFFS:
+                        show(_verdict(outcome))
                     else:
+                        diff = (outcome.diff or (await replay_stored(store, run.id, redefine)).diff)[:DIFF_LINES]
                         show(_verdict(outcome), *([diff_lines([*diff, ""])] if diff else []))
                 page = await queries.find(only, PAGE, page.runs[-1])
     if not tally.total() and (config or given_filters(filters)):

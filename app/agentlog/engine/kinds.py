@@ -129,6 +129,7 @@ def _model(question: Question, agent: ModelAgent) -> Step:
         max_tokens=agent.token_limit,
         extra=agent.extra_body,
         output_schema=schema,
+        history=question.recalled.history,
     )
     encode = partial(PROTOCOLS[agent.api_name].encode, agent=agent)
     call = ModelCall(request, encode)

@@ -46,13 +46,18 @@ async def load_memory(store: Store, record: Record, setup: Setup | None = None) 
     chooser, before = TurnChooser(record), admission["turn"]
     most = (setup.remembers + 1) // 2 if setup and setup.remembers else FIRST_TURNS
     while before > 1 and (page := await earlier_turns(store, admission["conversation"], before, most)):
-        chosen = [turn for accepted, ended in page if (turn := chooser.choose(accepted, ended))]
-        events: defaultdict[str, dict[int, AnyEvent]] = defaultdict(dict)
-        for event in await events_at(store, [(turn.accepted.stream, seq) for turn in chosen for seq in turn.seqs]):
-            events[event.stream][event.seq] = event
-        turns = {turn.number: turn.read(events[turn.accepted.stream]) for turn in reversed(chosen)} | turns
+        turns = await read_turns(store, chooser, page) | turns
         turns = copied_turns(page[-1][0].content) | turns  # only a conversation's first turn can have any
         before, most = page[-1][0].envelope["turn"], 2 * most
         if setup and Memory(turns, setup).is_full():
             break
     return turns
+
+
+async def read_turns(store: Store, chooser: TurnChooser, page: list[tuple[AnyEvent, AnyEvent]]) -> Turns:
+    """From the start and the end of each, newest first."""
+    chosen = [turn for accepted, ended in page if (turn := chooser.choose(accepted, ended))]
+    events: defaultdict[str, dict[int, AnyEvent]] = defaultdict(dict)
+    for event in await events_at(store, [(turn.accepted.stream, seq) for turn in chosen for seq in turn.seqs]):
+        events[event.stream][event.seq] = event
+    return {turn.number: turn.read(events[turn.accepted.stream]) for turn in reversed(chosen)}

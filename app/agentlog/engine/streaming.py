@@ -83,7 +83,8 @@ class Streaming:
             return None
         if reported is None:
             if self._prompt_tokens is None:
-                said = [step.asks[name] for name in ("system", "messages", "tools")]
+                asks = step.model.request.in_full() if step.model else step.asks
+                said = [asks[name] for name in ("system", "messages", "tools")]
                 self._prompt_tokens = estimate_tokens(orjson.dumps(said).decode())
             completion_tokens = (self._output_bytes + 3) // 4
             reported = {"prompt_tokens": self._prompt_tokens, "completion_tokens": completion_tokens, "estimated": True}

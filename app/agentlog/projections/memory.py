@@ -4,8 +4,11 @@ Version 1 gives the last `window` questions and answers of the turns that comple
 with its tool calls, and also those that made a write and then failed. It leaves out the oldest for lack of room.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
 from typing import NamedTuple
+
+import orjson
 
 from agentlog import limits
 from agentlog.catalog.agents import ModelAgent
@@ -14,7 +17,7 @@ from agentlog.catalog.setup import Setup
 from agentlog.log.events import Json
 from agentlog.log.events.runs import PastCall, Recollection, Turn
 from agentlog.log.references import digest_of, joined, remembered
-from agentlog.messages import Message, ToolCall, ToolResult
+from agentlog.messages import History, Message, ToolCall, ToolResult
 from agentlog.projections.turns import CALL_CHARS, Turns
 
 _ERASED = "[erased]"
@@ -27,6 +30,37 @@ class Recalled(NamedTuple):
     recorded: Recollection | None = None  # which they are, for the record
     size: int = 0
     omitted: int = 0  # the newest turn that was left out for lack of room
+    history: History | None = None
+
+
+class Wording(NamedTuple):
+    """How a setup turns questions and answers into messages."""
+
+    chars: int | None
+    no_answer: str
+
+
+class Abridged(Turns):
+    """For a replay, which sends nothing: the last turn, those with tool calls, and the digest of the words of all."""
+
+    digests: dict[Wording, str]
+
+
+def wording_of(setup: Setup) -> Wording:
+    return Wording(setup.context.max_chars, setup.prompts["no_answer"])
+
+
+def digests_of_words(turns: Iterable[Turn], wording: Wording) -> Iterator[str]:
+    """Up to each of the turns, as `Memory` would find it."""
+    so_far, recorded = sha256(), Recollection(turns=[], messages=2, chars=wording.chars, no_answer=wording.no_answer)
+    for turn in turns:
+        so_far.update(_hashed(_said([turn], recorded)))
+        yield so_far.hexdigest()
+
+
+def _hashed(said: list[Json]) -> bytes:
+    """The bytes of a list are those of its parts, end to end."""
+    return orjson.dumps(said)[1:-1] + b","
 
 
 def size_of(texts: Iterable[str]) -> int:
@@ -44,6 +78,7 @@ class Memory:
 
     def __init__(self, turns: Turns, setup: Setup) -> None:
         self._setup, self._places = setup, {number: place for place, number in enumerate(turns)}
+        self._digest = turns.digests[wording_of(setup)] if isinstance(turns, Abridged) else None
         self.whole_turns = setup.rules["memory"] > 1
         kept = [turn for turn in turns.values() if turn and (self.whole_turns or turn["answer"] is not None)]
         self.rooms = kept[-1].get("rooms", {}) if kept and self.whole_turns else {}  # as the last turn left them
@@ -78,7 +113,9 @@ class Memory:
             first, size = first + 1, size - sizes[first]
         if (caller, first) not in self._recalled:
             omitted = self.turns[first - 1]["turn"] if first else 0
-            self._recalled[caller, first] = Recalled(*self._messages(self.turns[first:], caller), size, omitted)
+            self._recalled[caller, first] = self._recall(self.turns[first:], caller)._replace(
+                size=size, omitted=omitted
+            )
         return self._recalled[caller, first]
 
     def _sizes_for(self, caller: str | None) -> list[int]:
@@ -91,9 +128,9 @@ class Memory:
             ]
         return self._sizes[caller]
 
-    def _messages(self, turns: list[Turn], caller: str | None) -> tuple[list[Message], Recollection | None]:
+    def _recall(self, turns: list[Turn], caller: str | None) -> Recalled:
         if not turns:
-            return [], None
+            return Recalled()
         context = self._setup.context
         count = min(2 * len(turns), context.window or 2 * len(turns))
         recorded = Recollection(turns=self._ranges(turns), messages=count, chars=context.max_chars)
@@ -103,18 +140,20 @@ class Memory:
         words = [
             Message(each["role"], (remembered(each["content"], "memory", n, "content"),)) for n, each in enumerate(said)
         ]
+        digest = self._digest or sha256(_hashed(said)).hexdigest()
         if not any(_calls_by(turn, caller) for turn in turns):
-            return words, recorded
+            return Recalled(words, recorded, history=History(len(words), digest))
         calls = recorded["calls"] = []
         chars = recorded["result_chars"] = min(CALL_CHARS, context.max_chars or CALL_CHARS)
-        messages = []
+        messages, exchanges = [], []
         for turn, question, answer in zip(turns, words[::2], words[1::2], strict=True):
             messages.append(question)
             for call in _calls_by(turn, caller):
-                messages += self._exchange(call, len(calls), chars)
+                messages += (exchange := self._exchange(call, len(calls), chars))
+                exchanges.append([turn["turn"], *map(Message.identity, exchange)])
                 calls.append([turn["turn"], call["outcome"]])
             messages.append(answer)
-        return messages, recorded
+        return Recalled(messages, recorded, history=History(len(messages), digest_of([digest, exchanges])))
 
     def _ranges(self, turns: list[Turn]) -> list[list[int]]:
         """A range runs on over the turns that nobody remembers, so failures do not make the list grow."""
