@@ -29,6 +29,7 @@ RULES = {
         "GET /admin/v1/checkpoints/:",
         "GET /console(/|/:)?",
         "POST /console/sign-out",
+        "GET /console/overview/(apps|agents)",
     ],
     "user": [
         "POST /run",
@@ -41,7 +42,7 @@ RULES = {
     "operator": [
         "GET /(runs|runs/:|history|sessions)",
         "POST /sessions/cleanup",
-        "GET /console/runs/:/compare",
+        "GET /console/(runs/:/compare|overview/usage.csv)",
         "GET /admin/v1/(agents|teams|skills)/:/versions(/:/diff/:)?",
         "GET /admin/v1/(usage|export|holds)",
         "DELETE /sessions/:",

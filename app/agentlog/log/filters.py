@@ -1,5 +1,6 @@
 """The one set of filters, as commands, APIs and pages name them. Each is checked here."""
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -41,6 +42,12 @@ def _name(text: str) -> str:
     """An empty one is refused, since an unset variable in a script must not widen an erasure."""
     if not (text.strip() and len(text) <= limits.FILTER_CHARS and "\0" not in text):
         raise ValueError(f"must be text of 1 to {limits.FILTER_CHARS} characters")
+    return text
+
+
+def _run_id(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{32}", text):
+        raise ValueError("must be a run's whole id")
     return text
 
 
@@ -102,6 +109,8 @@ _FILTERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "conversation": ("conversation", _name),
     "session_id": ("session_id", _name),
     "request_id": ("request_id", _name),
+    "called": ("called", _name),
+    "parent": ("parent", _run_id),
     "since": ("since", _moment),
     "until": ("until", _moment),
 }

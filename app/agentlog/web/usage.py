@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 from agentlog.catalog.fields import Definition, Id
 from agentlog.catalog.problems import validate
 from agentlog.errors import UserError
-from agentlog.log.spending import DIMENSIONS, UsageQuery
+from agentlog.log.spending import DIMENSIONS, UsageQuery, UsageRow
 from agentlog.projections.usage import usage_csv, usage_json
 from agentlog.web.admin import ROOT
 from agentlog.web.service import Route, Service
@@ -29,7 +29,7 @@ class UsageRequest(Definition):
     format: Literal["json", "csv"] = "json"
 
 
-_REQUEST = TypeAdapter(UsageRequest)
+USAGE_REQUEST = TypeAdapter(UsageRequest)
 
 
 def routes(service: Service) -> list[Route]:
@@ -43,14 +43,18 @@ async def _usage(service: Service, request: web.Request, caller: Caller) -> web.
     given = query_of(request, ["by"])
     if "by" in given:
         given["by"] = ",".join(given["by"])
-    asked = validate(_REQUEST, given)
-    by = tuple(dict.fromkeys(asked.by.split(",")))
-    try:
-        rows = await service.operations(caller.name).usage(
-            UsageQuery(by, asked.app, asked.company, asked.since, asked.until)
-        )
-    except UserError as error:
-        raise HttpError(400, str(error)) from None
+    asked = validate(USAGE_REQUEST, given)
+    by, rows = await sum_usage(service, caller, asked)
     if asked.format == "csv":
         return web.Response(text=usage_csv(by, rows), content_type="text/csv", headers={"Cache-Control": "no-store"})
     return json_response(usage_json(by, rows), headers={"Cache-Control": "no-store"})
+
+
+async def sum_usage(service: Service, caller: Caller, asked: UsageRequest) -> tuple[tuple[str, ...], list[UsageRow]]:
+    """The dimensions, and the rows by them."""
+    by = tuple(dict.fromkeys(asked.by.split(",")))
+    query = UsageQuery(by, asked.app, asked.company, asked.since, asked.until)
+    try:
+        return by, await service.operations(caller.name).usage(query)
+    except UserError as error:
+        raise HttpError(400, str(error)) from None

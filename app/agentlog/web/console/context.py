@@ -130,10 +130,9 @@ class PageContext:
 
     def here(self, **changes: object) -> str:
         """This page's address, with some of its query changed. An empty value removes a parameter."""
-        query = {**self.request.query, "done": None, **changes}
-        return str(
-            URL(self.address, encoded=True).with_query({name: str(value) for name, value in query.items() if value})
-        )
+        changes = {"done": None, **changes}
+        query = [*(pair for pair in self.request.query.items() if pair[0] not in changes), *changes.items()]
+        return str(URL(self.address, encoded=True).with_query([(name, str(value)) for name, value in query if value]))
 
     def agent_name(self, agent_id: str | None) -> str:
         catalog = self.service.runtime.catalog

@@ -1,5 +1,6 @@
 """Numbers and times as people read them: the templates' filters."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -72,6 +73,13 @@ def without_flags(text: str) -> str:
     return text.replace("--allow-writes", "“Allow writes”").replace("--result", "result")
 
 
+def time_input(text: str) -> str:
+    """The type of input that can hold this text. A browser empties one that cannot."""
+    if re.fullmatch(r"(\d{4}-\d\d-\d\d)?", text):
+        return "date"
+    return "datetime-local" if re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d", text) else "text"
+
+
 def pretty(value: object) -> str:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
 
@@ -86,6 +94,19 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "amount": count,
     **{
         function.__name__: function
-        for function in (duration, cost, utc, ago, iso, pretty, compact, caller, sentence, without_flags, markdown)
+        for function in (
+            duration,
+            cost,
+            utc,
+            ago,
+            iso,
+            pretty,
+            compact,
+            caller,
+            sentence,
+            without_flags,
+            time_input,
+            markdown,
+        )
     },
 }

@@ -2,32 +2,35 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
 
+from agentlog.catalog.problems import validate
 from agentlog.catalog.state import CatalogState
-from agentlog.log.event import HOUR, now
-from agentlog.log.totals import Span, Totals, totals_by, use_by_owner
+from agentlog.log.event import now
+from agentlog.log.events import Json
+from agentlog.log.filters import BadFilter
+from agentlog.log.search import owners
+from agentlog.log.totals import Totals, count_running, totals_by
+from agentlog.projections.usage import usage_csv
 from agentlog.web.console import formats
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext
+from agentlog.web.console.days import day_of, read_span
+from agentlog.web.console.totals import COLUMNS, PERIODS, Selection
 from agentlog.web.tokens import Role
+from agentlog.web.usage import USAGE_REQUEST, sum_usage
+from agentlog.web.wire import HttpError
 
 TABLE_ROWS = 10
-
-
-class Period(NamedTuple):
-    label: str
-    bars: int
-    hours: int  # in each bar
-    pattern: str  # of a bar's time
-
-
-PERIODS = {
-    "day": Period("24 hours", 24, 1, "%H:%M"),
-    "week": Period("7 days", 7, 24, "%b %d"),
-    "month": Period("30 days", 30, 24, "%b %d"),
+PAGE_ROWS = 100
+GROUPINGS = {
+    "day,company,app,agent,model": "Day, app, agent and model",
+    "company,month": "Company and month",
+    "app,month": "App and month",
+    "agent,model": "Agent and model",
 }
 
 
@@ -55,32 +58,51 @@ _MEASURES = {
 
 
 async def overview(ctx: PageContext) -> web.Response:
-    store, period = ctx.service.runtime.store, PERIODS.get(ctx.param("period"), PERIODS["day"])
-    app, agent = ctx.param("app") or None, ctx.param("agent") or None
-    span = Span(period.hours, now() // HOUR // period.hours - period.bars + 1, app, agent)
+    store, catalog, chosen = ctx.service.runtime.store, ctx.service.runtime.catalog, Selection.of(ctx)
+    span, period = chosen.span, chosen.period
     by_period = dict(await totals_by(store, span, "period"))
     bars = [by_period.get(span.first + n, Totals()) for n in range(period.bars)]
-    total = Totals.of(bars)
-    tables = {"app": await totals_by(store, span, "owner"), "agent": await totals_by(store, span, "agent")}
-    use = await use_by_owner(store)
+    total, everyone = Totals.of(bars), await owners(store)
     return ctx.render(
         "overview",
-        periods=PERIODS,
-        period=period,
-        times=[formats.utc((span.first + n) * period.hours * HOUR, period.pattern) for n in range(period.bars)],
+        **_shared(chosen, everyone),
+        times=[formats.utc(chosen.start_of(n), period.pattern) for n in range(period.bars)],
         charts={
             name: Chart(title, getattr(total, name), [getattr(bar, name) for bar in bars], format)
             for name, (title, format) in _MEASURES.items()
         },
         total=total,
-        tables={by: sorted(table, key=lambda row: -row[1].runs) for by, table in tables.items()},
+        tables={by: await chosen.table(by) for by in ("app", "agent")},
         table_rows=TABLE_ROWS,
-        owners=list(use),
-        running=sum(each.running for owner, each in use.items() if app in (None, owner)),
-        progress=None
-        if any(owner in ctx.service.runtime.catalog.apps for owner in use)
-        else _progress(ctx.service.runtime.catalog),
+        running=await count_running(store, span.owner, span.agent),
+        days=(day_of(chosen.start_of(0)), day_of(now())),
+        groupings=GROUPINGS,
+        progress=None if any(owner in catalog.apps for owner in everyone) else _progress(catalog),
     )
+
+
+async def all_totals(ctx: PageContext, by: str) -> web.Response:
+    chosen = Selection.of(ctx)
+    shared = _shared(chosen, await owners(ctx.service.runtime.store))
+    rows = await chosen.table(by, with_idle=True)
+    return ctx.render("totals", **shared, by=by, rows=rows, first=ctx.number("first"), most=PAGE_ROWS)
+
+
+def _shared(chosen: Selection, everyone: list[str]) -> Json:
+    return {"chosen": chosen, "period": chosen.period, "periods": PERIODS, "columns": COLUMNS, "owners": everyone}
+
+
+async def usage(ctx: PageContext) -> web.Response:
+    """The byte order mark is how a spreadsheet knows that names are in UTF-8."""
+    try:
+        since, until = read_span(ctx.param("since"), ctx.param("until"))
+    except BadFilter as error:
+        raise HttpError(400, str(error)) from None
+    given = {"by": ctx.param("by"), "app": ctx.param("app"), "since": since, "until": until}
+    asked = validate(USAGE_REQUEST, {name: value for name, value in given.items() if value})
+    text = usage_csv(*await sum_usage(ctx.service, ctx.caller, asked))
+    headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+    return web.Response(text=f"\ufeff{text}", content_type="text/csv", headers=headers)
 
 
 def _progress(catalog: CatalogState) -> dict[str, bool]:
@@ -95,4 +117,8 @@ def _progress(catalog: CatalogState) -> dict[str, bool]:
     }
 
 
-PAGES: list[Page] = [("GET", path, overview, Role.readonly) for path in ("", "/")]
+PAGES: list[Page] = [
+    *(("GET", path, overview, Role.readonly) for path in ("", "/")),
+    *(("GET", f"/overview/{by}s", partial(all_totals, by=by), Role.readonly) for by in ("app", "agent")),
+    ("GET", "/overview/usage.csv", usage, Role.operator),
+]
