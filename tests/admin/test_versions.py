@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.audit.support import ADMIN, WITH_TOKENS, cli
+from tests.audit.support import ADMIN, WITH_TOKENS, cli, team_run
 from tests.people.support import sign_in
 from tests.support.admin import Admin
 from tests.support.servers import offering
@@ -53,6 +53,30 @@ async def test_a_skill_is_published_again_and_a_disabled_team_stays_disabled(ser
     before = await admin.get("teams/panel")
     await admin.patch("teams/panel", {"budget": {"max_calls": 1}, "context": {"window": 2}, "enabled": False})
     assert await admin.post("teams/panel/versions/1/restore") == before | {"enabled": False}
+
+
+async def test_runs_are_found_by_the_version_of_a_skill(server):
+    admin, partner = Admin(server), await server.partner()
+    first = [(await partner.call("bot", word))["runId"] for word in ("pear", "quince")]
+    await admin.patch("skills/basic", {"instructions": "Rhyme."})
+    await admin.post("skills/basic/publish")
+    second = (await partner.call("panel", "pear"))["runId"]
+    await admin.patch("agents/bot", {"skills": []})
+    await team_run(server)
+
+    async def found(*flags):
+        return [run["run_id"] for run in (await cli(server, "runs", "--skill", "basic", *flags, "--json")).json["runs"]]
+
+    assert [await found("--version", version) for version in (1, 2, 3, 9)] == [first[::-1], [second], [], []]
+    assert await found() == [second, *first[::-1]]
+    assert await found("--version", 1, "--text", "pear") == first[:1]
+    async with server.http.get(f"{server.url}/runs?skill=basic&version=1&limit=1", headers=ADMIN) as response:
+        page = await response.json()
+    assert [run["run_id"] for run in page["runs"]] + await found("--version", 1, "--cursor", page["next"]) == first[
+        ::-1
+    ]
+    assert "no skill 'basi'" in (await cli(server, "runs", "--skill", "basi")).err
+    assert "not both" in (await cli(server, "runs", "--skill", "basic", "--agent", "bot", "--version", 1)).err
 
 
 async def test_a_version_that_does_not_exist_is_refused(server):

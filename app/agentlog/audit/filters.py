@@ -17,6 +17,7 @@ class Filters(Definition):
     app: str | None = None
     company: str | None = None
     agent: str | None = None
+    skill: str | None = None
     version: int | None = None
     strategy: str | None = None
     tool: str | None = None

@@ -39,6 +39,7 @@ class ContentSearch:
     def __init__(self, store: Store, text: str | None, facets: set[str]) -> None:
         self._store, self._facets = store, facets
         self._phrase = None if text is None else Phrase(text)
+        self.is_empty = text is None and not facets
 
     async def candidates(self, reach: Reach, before: int) -> AsyncIterator[list[int]]:
         """The positions, below `before`, of the runs that may match: highest first, in pages."""
@@ -64,6 +65,10 @@ class ContentSearch:
 
     async def matching(self, runs: list[RunRow]) -> AsyncIterator[tuple[RunRow, Match | None]]:
         """Those of the runs that match, each with the first place where it has the phrase."""
+        if self.is_empty:
+            for run in runs:
+                yield run, None
+            return
         for start in range(0, len(runs), PAGE_RUNS):
             page = runs[start : start + PAGE_RUNS]
             contents = await self._store.index.contents([run.position for run in page])

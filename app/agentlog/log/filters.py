@@ -33,8 +33,8 @@ def read_filter(**given: Any) -> RunFilter:
                 fields[field] = check(value)
         except ValueError as error:
             raise BadFilter(name, str(error)) from None
-    if "version" in fields and "agent" not in fields:
-        raise BadFilter("version", "needs an agent or a team, as the filter `agent`")
+    if "version" in fields and ("agent" in fields) == ("skill" in fields):
+        raise BadFilter("version", "needs an agent or a team, as the filter `agent`, or else a `skill`, and not both")
     return RunFilter(**fields)
 
 
@@ -101,6 +101,7 @@ _FILTERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "app": ("owner", _name),
     "company": ("company", _name),
     "agent": ("agent", _name),
+    "skill": ("skill", _name),
     "version": ("version", _version),
     "strategy": ("strategy", _strategy),
     "tool": ("tool", _name),

@@ -20,7 +20,7 @@ from agentlog.log.reports import PARTICIPANTS
 from agentlog.log.runs import RUN_COLUMNS, RunRow, find_run, prefix_range, runs_with_prefix
 from agentlog.log.store import Store
 from agentlog.log.teams import newest_stream
-from agentlog.log.versions import version_events
+from agentlog.log.versions import version_events, with_skill
 
 LAST = 2**62  # beyond any position or time
 EACH_PAGE = 500
@@ -34,7 +34,8 @@ class RunFilter:
     owner: str | None = None  # an app's id, or one of the operator's own callers
     company: str | None = None
     agent: str | None = None  # the name or id of the agent or team that was called, or of an agent that took part
-    version: int | None = None  # of that agent or team: the newest when the run was accepted
+    skill: str | None = None  # the id of one that the run was pinned to
+    version: int | None = None  # of that skill, or of that agent or team: the newest when the run was accepted
     strategy: str | None = None
     conversation: str | None = None
     session_id: str | None = None  # of the team API; if the id was used again, the latest session
@@ -101,11 +102,11 @@ async def find_runs(
     """
     groups = [[condition] for condition in _column_conditions(only)]
     groups += await _alternatives(store, only, keys, callees or {})
-    if only.text is None and not only.facets:
+    if only.text is None and not only.facets and only.skill is None:
         runs = await _by_time(store, groups, limit + 1, before)
         return RunPage(runs[:limit], runs[limit - 1].id if len(runs) > limit else None)
     search = ContentSearch(store, only.text, only.facets)
-    if any(all(condition.narrow for condition in group) for group in groups):  # few enough to read them all
+    if search.is_empty or any(all(c.narrow for c in group) for group in groups):  # then the index is of no use
         pages, lag_seconds = _pages_by_time(store, groups, before), 0.0
     else:
         reach = await reach_of(store, complete=complete)
@@ -113,6 +114,8 @@ async def find_runs(
     runs = []
     matches: dict[str, Match] = {}
     async for page in pages:
+        if only.skill is not None:
+            page = await with_skill(store, page, only.skill, only.version)
         async for run, match in search.matching(page):
             if len(runs) == limit:
                 return RunPage(runs, runs[-1].id, matches, lag_seconds)
@@ -216,6 +219,8 @@ async def _alternatives(
             groups.append(await _by_version(store, only.agent, callees.get(only.agent), only.version))
     if only.ended is not None:
         groups.append(_ended_between(*only.ended))
+    if only.skill is not None:
+        groups.append(await _by_publication(store, only.skill, only.version))
     if only.id_prefix is not None:
         groups.append(await _by_prefix(store, only.id_prefix))
     if not only.needs_keys:
@@ -284,6 +289,13 @@ async def _by_version(store: Store, name: str, callee: HasId | None, version: in
     events = await version_events(store, callee.id if callee else name, "agents", "teams")
     span = [*(event.at for event in events), LAST][version - 1 : version + 1]
     return [_Condition("started_at >= ? AND started_at < ?", span)] if len(span) == 2 else []
+
+
+async def _by_publication(store: Store, skill: str, version: int | None) -> list[_Condition]:
+    """This only narrows the runs that are read. It is wide at both ends, since nodes' catalogs and clocks differ."""
+    times = [*(event.at for event in await version_events(store, skill, "skills")), LAST]
+    span = times[version - 1 : version + 1] if version else [times[0], LAST]
+    return [_Condition("started_at >= ? AND started_at < ?", [span[0] - HOUR, span[1] + HOUR])] if span[1:] else []
 
 
 async def subject_digests(store: Store, keys: Keys, subject: str, owner: str | None) -> list[str]:

@@ -41,10 +41,12 @@ class Queries:
         return await self.keys() if only.needs_keys else None, await self._callees() if only.agent else None
 
     async def check(self, only: RunFilter) -> None:
-        """Raises `UserError` if the filter names an app, a company, an agent or a team that does not exist."""
+        """Raises `UserError` if the filter names an app, a company, an agent, a team or a skill that does not exist."""
         await self._require_known(only.owner, only.company)
         if only.agent and only.agent not in await self._callees():
             raise UserError(f"there is no agent or team {only.agent!r}")
+        if only.skill and only.skill not in (await self.catalog()).skills:
+            raise UserError(f"there is no skill {only.skill!r}")
 
     async def _callees(self) -> dict[str, HasId]:
         catalog = await self.catalog()
