@@ -191,3 +191,6 @@ async def test_beside_a_server_a_fork_with_a_file_is_written_to_a_file(serve, mo
     assert len(await server.runs()) == 1
     assert (await cli(None, "replay", file)).status == 0
     assert "+changed" in (await cli(server, "diff", run_id, file)).out
+    monkeypatch.chdir(server.location.data_dir)
+    ran = await cli(server, "fork", run_id, "--at", "step/1/a", "--config", tmp_path / "new.yaml")
+    assert "outside the data folder" in ran.err and not list(server.location.data_dir.glob("*fork*"))

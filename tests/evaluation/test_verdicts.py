@@ -113,7 +113,7 @@ async def test_only_the_members_of_a_team_whose_requests_differ_are_called(serve
 
 
 @pytest.mark.parametrize("decision", ["approve", "reject"])
-async def test_a_call_meets_its_recorded_decision(serve, model, hub, evaluate, decision):
+async def test_a_call_meets_its_recorded_decision(serve, model, hub, evaluate, decision, tmp_path):
     config = guarded_desk(model, hub)
     server = await serve(config, **WITH_TOKENS)
     model.script += [refunds(5000), "Done."]
@@ -122,6 +122,10 @@ async def test_a_call_meets_its_recorded_decision(serve, model, hub, evaluate, d
     await decide(server, approval, decision)
     await call
     told, sent = model.requests[-1]["messages"][-1]["content"], len(hub.calls)
+    await cli(server, "eval", "--save-suite", suite := tmp_path / "suite")
+    for expected, is_met in (("calls", decision == "approve"), ("never_calls", decision == "reject")):
+        (suite / "expect.yaml").write_text(f"all: {{{expected}: [refund]}}")
+        assert verdicts(await evaluate(None, config, suite)) == {"same" if is_met else "failed": 1}
     config["agents"][0]["system_prompt"] = "New."
     model.script += [refunds(5000), "Done."]
     assert verdicts(await evaluate(server, config)) == {"same": 1}

@@ -51,7 +51,7 @@ class Expectation(Definition):
 
     def unmet(self, run: Source) -> Iterator[str]:
         answer, ended = run.record.answer or "", run.record.ended
-        called = {call.name for call, _ in calls_in(run)}
+        called = {call.name for call, _ in calls_in(run) if call.kind != "approval"}
         yield from (f"the answer does not contain {text!r}" for text in self.contains if text not in answer)
         yield from (f"the answer contains {text!r}" for text in self.not_contains if text in answer)
         if self.output_schema is not None and (why := problems(self.output_schema, answer)):

@@ -86,8 +86,11 @@ async def fork_to_file(
     location: Location, source: Source, changes: Changes, config: Config | None
 ) -> tuple[Record, Path]:
     """For a fork that needs a file, while a server holds the log: it is exported to the working folder."""
+    to_a_file = "a server holds the log, so the fork goes to a file"
+    if Path.cwd().is_relative_to(location.data_dir.resolve()):
+        raise UserError(f"{to_a_file}, which erasure does not reach: run this outside the data folder")
     if not os.access(".", os.W_OK):
-        raise UserError("a server holds the log, so the fork goes to a file: run this in a folder that you can write")
+        raise UserError(f"{to_a_file}: run this in a folder that you can write")
     async with open_queries(location) as served, open_scratch(config or Config(), served) as engine:
         await refuse_erased_text(served.store, source)
         run_id = await start_fork(engine, source, changes, COMMAND_ACTOR, config)
