@@ -177,8 +177,10 @@ async def test_an_apps_page_says_why_an_agent_is_not_listed(visitor, path, reaso
 
 async def test_the_playgrounds_form_sent_twice_starts_one_run(server, visitor):
     form = {"agent": derived_id("echo"), "message": "hi"}
-    form["request_id"] = (await visitor.get("/playground")).value("request_id")
-    assert [(await visitor.post("/playground", form)).status for _ in range(2)] == [303, 303]
+    form["once"] = (await visitor.get("/playground")).value("once")
+    assert (await visitor.post("/playground", form)).status == 303
+    await server.restart()
+    assert (await visitor.post("/playground", form)).status == 303
     assert [run.agent for run in await server.runs()] == [derived_id("echo")]
     assert "Write a message first" in (await visitor.post("/playground", form | {"message": " "})).text
 

@@ -98,12 +98,19 @@ async def test_an_operator_is_offered_nothing_that_only_an_admin_may_do(serve):
 async def test_a_user_sees_and_stops_only_their_own_runs(server):
     theirs = (await (await server.partner()).call("echo"))["runId"]
     user = await Visitor(server).sign_in("user-token")
-    form = {"agent": "echo", "session": "shared"}
-    await (await Visitor(server).sign_in()).post("/playground", form | {"message": "an admin's words"})
-    own = (await user.post("/playground", form | {"message": "mine"})).headers["Location"]
+    own = (await user.post("/playground", {"agent": "echo", "message": "mine"})).headers["Location"]
+    form = {"agent": "echo", "message": "an admin's words", "after": own[-32:]}
+    assert (await (await Visitor(server).sign_in()).post("/playground", form)).status == 303
     text = (await user.get(own.removeprefix("/console"))).text
     assert "mine" in text
+    assert "1 turn of other callers" in text
+    assert (await user.post("/playground", form | {"after": theirs})).status == 404
     assert "an admin's words" not in text
     assert (await user.get(f"/playground?run={theirs}")).status == 404
     assert (await user.get(f"/runs/{theirs}/stream")).status == 404
     assert (await user.post(f"/runs/{theirs}/cancel")).status == 404
+
+
+async def test_a_form_that_outlives_its_sign_in_leads_back_to_its_page(server):
+    answer = await Visitor(server).post("/holds", headers={"Referer": f"{server.url}/console/holds?first=100"})
+    assert (answer.status, answer.value("next")) == (401, "/console/holds?first=100")

@@ -141,6 +141,10 @@ class CatalogState:
             self._named = by_name(self.agents, self.teams)
         return self._named
 
+    def has_tools(self, agent: AnyAgent) -> bool:
+        """Whether its skills give it tools, when it runs for an app."""
+        return bool(agent.models) and any(skill and skill.tools for skill in map(self.in_force, agent.skills))
+
     def has_agent(self, pinned: Json) -> bool:
         """Whether a run's definition of an agent is the catalog's own."""
         return pinned["id"] in self.agents and self.agents[pinned["id"]].pinned() == pinned

@@ -175,11 +175,10 @@ class Teams:
         return {offer.display.name: offer for offer in self.definitions.offers(apps[app_id]).values()}
 
     def _tools_left_out(self, agents: list[AnyAgent]) -> list[str]:
-        in_force = self.definitions.in_force
         return [
             f"the tools of agent {agent.name!r} were left out, because the run names no app"
             for agent in agents
-            if agent.models and any(skill and skill.tools for skill in map(in_force, agent.skills))
+            if self.definitions.has_tools(agent)
         ]
 
     def _team(self, name: str, offers: dict[str, Offer] | None) -> Team:

@@ -30,12 +30,12 @@ class ListedRun(NamedTuple):
 
 async def visible_row(ctx: PageContext, run_id: str | None = None) -> RunRow:
     row = await find_run(ctx.service.runtime.store, run_id or ctx.request.match_info["id"])
-    if not (row and await _visible(ctx, [row])):
+    if not (row and await visible(ctx, [row])):
         raise HttpError(404, "there is no such run")
     return row
 
 
-async def _visible(ctx: PageContext, rows: list[RunRow]) -> list[RunRow]:
+async def visible(ctx: PageContext, rows: list[RunRow]) -> list[RunRow]:
     """An operator sees every run, and anyone else only those that they started."""
     if ctx.may("operator") or not rows:
         return rows
@@ -71,7 +71,7 @@ async def turns_before(ctx: PageContext, run: RunView) -> list[RunView | Altered
     """The latest turns before this one that the caller may see, oldest first."""
     store = ctx.service.runtime.store
     only = RunFilter(conversation=run.conversation)
-    rows = await _visible(ctx, (await ctx.operations.find(only, PAGE_TURNS, await find_run(store, run.id))).runs)
+    rows = await visible(ctx, (await ctx.operations.find(only, PAGE_TURNS, await find_run(store, run.id))).runs)
     await ctx.service.runtime.reads.note(ctx.caller.name, "show", [row.id for row in rows])
     return [await _turn(store, row) for row in reversed(rows)]
 
