@@ -82,6 +82,10 @@ class Postgres:
     def sql(self, url, statement):
         return self._run("psql", "--no-psqlrc", "--tuples-only", "--no-align", "--command", statement, url)
 
+    def dump(self, url):
+        """Every row of every table, as text."""
+        return self._run("pg_dump", "--data-only", url)
+
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, env={}, **self._as)

@@ -1,15 +1,19 @@
-"""The short drill. Its long form is `tools/drill --kills 1000`."""
+"""The short drill. docs/drill.md has the long forms."""
 
 import subprocess
 import sys
 
+import click
 import pytest
 
 from tests.support.programs import need
 from tests.support.servers import ROOT, environment
-from tools.drills.bugs import BUGS
+from tools.drills.command import RELEASE
+from tools.drills.disk import Disk
 from tools.drills.evidence import Promise
 from tools.postgres import PROGRAMS
+
+pytestmark = pytest.mark.timeout(400)
 
 
 def drill(*flags):
@@ -22,20 +26,27 @@ def drill(*flags):
 def assert_held_despite(lines, *happenings):
     assert [name for verdict, name in lines if verdict == "held"] == list(Promise)
     counts = {name: count for count, name in lines}
-    assert all(counts.get(name, "0") != "0" for name in ("kills", "recoveries", "writes", *happenings)), counts
+    always = ("kills", "key rotations", "erasures", "recoveries", "writes", "ended COMPLETED")
+    assert all(counts.get(name, "0") != "0" for name in (*always, *happenings)), counts
 
 
-def test_one_server_keeps_its_promises_under_kills():
-    assert_held_despite(drill("--kills", "12"), "resumptions", "ended COMPLETED")
+def test_one_server_keeps_its_promises_under_kills_and_through_an_upgrade():
+    """A shallow clone lacks the release, and does without the upgrade."""
+    has_release = not subprocess.run([need("git"), "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True).returncode
+    lines = drill("--kills", "5", *["--upgrade"] * has_release)
+    assert_held_despite(lines, "resumptions", *["upgrades"] * has_release)
 
 
-def test_three_nodes_keep_them_under_kills_pauses_and_a_database_crash():
+def test_three_nodes_keep_them_under_kills_a_pause_and_a_database_crash():
     need("pg_ctl", PROGRAMS)
-    assert_held_despite(drill("--nodes", "3", "--kills", "6"), "pauses past the lease", "database crashes")
+    assert_held_despite(drill("--nodes", "3", "--kills", "3"), "pauses past the lease", "database crashes")
 
 
-@pytest.mark.timeout(600)
-def test_the_checker_catches_every_planted_bug():
-    need("pg_ctl", PROGRAMS)
-    lines = drill("--plant", "all", "--kills", "2", "--patience", "3")
-    assert [(verdict, rest.split()[0]) for verdict, rest in lines] == [("caught", name) for name in BUGS]
+def test_a_power_cut_shows_commits_that_were_not_flushed(tmp_path):
+    try:
+        with Disk(tmp_path / "disk"):
+            pass
+    except click.ClickException as error:
+        pytest.skip(error.message)
+    ((verdict, _),) = drill("--plant", "unflushed-commits", "--kills", "1", "--patience", "3")
+    assert verdict == "caught"

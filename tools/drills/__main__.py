@@ -13,6 +13,7 @@ from tools.drills.bugs import BUGS
 from tools.drills.checker import check
 from tools.drills.drill import Plan, drill
 from tools.drills.evidence import Evidence, Promise
+from tools.drills.python_agent import SLOWLY
 
 SHOWN = 5  # findings for each promise
 TRIES = 5  # a planted bug shows only when a fault strikes at the right moment
@@ -24,10 +25,14 @@ TRIES = 5  # a planted bug shows only when a fault strikes at the right moment
 @click.option("--clients", default=16, show_default=True, type=click.IntRange(1))
 @click.option("--seed", default=1, show_default=True)
 @click.option("--patience", default=60.0, show_default=True, help="Seconds for all to end after the last fault.")
+@click.option("--upgrade", is_flag=True, help="Begin with the released version, from Git, and upgrade in mid-load.")
+@click.option("--power-cuts", is_flag=True, help="Each kill also drops what was not flushed. Needs Linux, and root.")
 @click.option("--plant", type=click.Choice([*BUGS, "all"]), help="Plant a bug, and succeed only if it is caught.")
 def main(plant: str | None, **options) -> None:
     """Kill agentlog again and again under a mixed load, and check its promises against what the clients saw."""
     plan = Plan(**options)
+    if plan.power_cuts and plan.nodes > 1:
+        raise click.UsageError("--power-cuts is for one node, on SQLite")
     if plant:
         sys.exit(not all([_catches(plan, name) for name in (BUGS if plant == "all" else [plant])]))  # noqa: C419
     folder, began = Path(tempfile.mkdtemp(prefix="agentlog-drill-")), monotonic()
@@ -52,7 +57,7 @@ def _catches(plan: Plan, name: str) -> bool:
     bug = BUGS[name]
     for attempt in range(TRIES):
         with tempfile.TemporaryDirectory(prefix="agentlog-drill-") as folder:
-            planted = replace(plan, seed=plan.seed + attempt, nodes=bug.nodes, bug=name)
+            planted = replace(plan, seed=plan.seed + attempt, nodes=bug.nodes, power_cuts=bug.power_cuts, bug=name)
             findings = check(asyncio.run(drill(planted, Path(folder))))
         if caught := [finding.detail for finding in findings if finding.broken == bug.breaks]:
             click.echo(f"caught {name} ({bug.breaks}): {caught[0]}")
@@ -62,16 +67,22 @@ def _catches(plan: Plan, name: str) -> bool:
 
 
 def _figures(evidence: Evidence) -> dict[str, int]:
-    endings = Counter(f"ended {job.code}" for job in evidence.jobs)
+    jobs = evidence.jobs.values()
+    endings = Counter(f"ended {job.code}" for job in jobs)
     types = Counter(kind for stream in evidence.streams.values() for _, kind in stream)
     return {
         **dict(sorted(evidence.counts.items())),
-        "requests": len(evidence.jobs),
+        "requests": len(jobs),
+        **Counter(f"requests by {job.door}" for job in jobs),
+        "requests to the python agent": sum(job.request.get("agent") == "claims" for job in jobs),
+        "long sleeps": sum(SLOWLY in job.request.get("message", "") for job in jobs),
         **dict(endings.most_common()),
         "recoveries": types["run.recovered"],
         "events of runs": types.total(),
-        "events shown to clients": sum(len(delivery) for job in evidence.jobs for delivery in job.deliveries),
-        "writes": evidence.writes.total(),
+        "events shown to clients": sum(len(shown.events) for job in jobs for shown in job.deliveries),
+        "writes": sum(len(job.writes) for job in jobs),
+        **Counter(f"writes to {write.tool}" for job in jobs for write in job.writes),
+        "forks": len(evidence.forks),
         "prompt changes": len(evidence.revisions),
     }
 

@@ -1,60 +1,91 @@
 """The checker: pure functions from the evidence to the promises that it shows to be broken."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from tools.drills.admin import ENDED
+from tools.drills.archivist import FORKED
+from tools.drills.config import SMALL_AMOUNT
 from tools.drills.evidence import TAG, Evidence, Finding, Job, Promise
-from tools.drills.world import RECEIVED
+from tools.drills.hubs import receipt
+
+MODELS_TOOLS = ("refund", "reserve", "transfer", "stamp")  # the other writes are made by code
+CODES = {
+    *("COMPLETED", "ANSWER_INCOMPLETE", "BUDGET_EXCEEDED", "CONTEXT_TOO_LONG"),
+    *("EXECUTION_CANCELLED", "EXECUTION_FAILED", "OUTCOME_UNKNOWN"),
+}
 
 
 def check(evidence: Evidence) -> list[Finding]:
-    listed = defaultdict(set)
+    listed, run_ids = defaultdict(set), {run["run_id"] for run in evidence.runs}
     for run in evidence.runs:
-        listed[TAG.findall(run["prompt"])[0]].add(run["run_id"])
+        if not run["erased"] and FORKED not in run["prompt"]:
+            listed[TAG.findall(run["prompt"])[0]].add(run["run_id"])
     findings = list(evidence.findings)
-    for job in evidence.jobs:
-        findings += (*_one_run(job, listed[job.tag]), *_deliveries(job), *_writes(job, evidence))
-    return [*findings, *_runs(evidence), *_catalog(evidence)]
+    for job in evidence.jobs.values():
+        findings += (*_one_run(job, listed[job.tag]), *_deliveries(job), *_answers(job), *_writes(job))
+    known = evidence.forks.union(*(job.run_ids for job in evidence.jobs.values()))
+    if evidence.trail:  # or the drill ended before the runs were listed
+        findings += [Finding(Promise.KEPT, f"run {run_id} is not listed") for run_id in known - run_ids]
+        findings += _catalog(evidence)
+    return [*findings, *_runs(evidence), *leftovers(evidence), *_erasures(evidence)]
 
 
 def _one_run(job: Job, listed: set[str]) -> Iterator[Finding]:
     if not job.outcomes:
         yield Finding(Promise.ENDS, f"{job.tag} got no outcome")
-    if any(outcome != job.outcomes[0] for outcome in job.outcomes):
-        yield Finding(Promise.ONE_RUN, f"{job.tag} got different outcomes")
+    elif job.code not in CODES and (job.request.get("agent"), job.code) != ("spare", "AGENT_NOT_AVAILABLE"):
+        yield Finding(Promise.SOUND, f"{job.tag} ended {job.code}, for which the drill gives no cause")
+    if others := [outcome for outcome in job.outcomes if outcome != job.outcomes[0]]:
+        yield Finding(Promise.ONE_RUN, f"{job.tag} got {job.outcomes[0]}, and {others[0]}")
     if len(runs := job.run_ids | listed) > 1:
         yield Finding(Promise.ONE_RUN, f"{job.tag} has the runs {', '.join(sorted(runs))}")
-    for run_id in job.run_ids - listed:
-        yield Finding(Promise.KEPT, f"run {run_id} of {job.tag} is not listed")
 
 
 def _deliveries(job: Job) -> Iterator[Finding]:
     """Each delivery must be a beginning of the one that was fetched afterwards."""
-    if job.afterwards is None:
-        return  # it never ended, or was not answered again: a finding already
-    kept = set(job.afterwards)
-    for delivery in job.deliveries:
-        if lost := [seen.seq for seen in delivery if seen not in kept]:
-            yield Finding(Promise.KEPT, f"events {lost} of {job.tag} are gone or changed")
-        elif delivery != job.afterwards[: len(delivery)]:
-            seen, whole = ([event.seq for event in events] for events in (delivery, job.afterwards))
-            yield Finding(Promise.STREAMS, f"{job.tag} was shown {seen} of {whole}")
+    for shown in job.deliveries:
+        if job.is_erased or (whole := job.afterwards.get(shown.start)) is None:
+            continue  # if it never ended, or was not answered again, that is a finding already
+        if lost := [seen for seen in shown.events if seen not in whole]:
+            yield Finding(Promise.KEPT, f"event {lost[0].seq} of {job.tag} is gone or changed: {lost[0].data}")
+        elif shown.events != whole[: len(shown.events)]:
+            seen, all_seqs = ([event.seq for event in events] for events in (shown.events, whole))
+            yield Finding(Promise.STREAMS, f"{job.tag} was shown {seen} of {all_seqs}")
 
 
-def _writes(job: Job, evidence: Evidence) -> Iterator[Finding]:
-    arrivals = evidence.writes[job.tag]
-    if arrivals > 1:
-        yield Finding(Promise.ONE_WRITE, f"the write of {job.tag} arrived {arrivals} times")
-    if job.outcomes and job.tag in evidence.unanswered_writes and job.code != "OUTCOME_UNKNOWN":
-        yield Finding(Promise.ONE_WRITE, f"the write of {job.tag} got no answer, and its run ended {job.code}")
-    if not arrivals and f"{RECEIVED} {job.tag}." in str(job.outcomes):
-        yield Finding(Promise.ONE_WRITE, f"{job.tag} reports a write that never arrived")
+def _answers(job: Job) -> Iterator[Finding]:
+    """A broadcast's answer has a paragraph for each reply, and no reply has a blank line."""
+    whole = job.replies | {f"echo echo: {job.request.get('message')}"}
+    for answer in {outcome.answer for outcome in job.outcomes if outcome.code == "COMPLETED"}:
+        if not whole.issuperset((answer or "").split("\n\n")):
+            yield Finding(Promise.WHOLE, f"{job.tag} was answered {answer!r}")
+
+
+def _writes(job: Job) -> Iterator[Finding]:
+    arrivals = Counter(write.tool for write in job.writes)
+    for tool, times in arrivals.items():
+        if times > 1:
+            yield Finding(Promise.ONE_WRITE, f"{tool} of {job.tag} arrived {times} times")
+    if job.outcomes and job.has_unanswered_write and job.code != "OUTCOME_UNKNOWN":
+        yield Finding(Promise.ONE_WRITE, f"a write of {job.tag} got no answer, and its run ended {job.code}")
+    said = " ".join(outcome.answer or "" for outcome in job.outcomes)
+    for tool in (*MODELS_TOOLS, "post"):
+        if receipt(tool, job.tag) in said and not arrivals[tool]:
+            yield Finding(Promise.ONE_WRITE, f"{job.tag} reports a {tool} that never arrived")
+    for write in job.writes:
+        if write.tool in MODELS_TOOLS and write not in job.asked:
+            yield Finding(Promise.ASKED, f"{write.tool} arrived with {write.arguments}")
+    for write in job.unapproved:
+        if write.arguments.get("amount", 0) > SMALL_AMOUNT:
+            yield Finding(Promise.APPROVED, f"{write.tool} arrived with {write.arguments}")
 
 
 def _runs(evidence: Evidence) -> Iterator[Finding]:
     for run in evidence.runs:
         run_id = run["run_id"]
-        if run["status"] not in ("ok", "error"):
+        if run["status"] not in ENDED:
             yield Finding(Promise.ENDS, f"run {run_id} is still {run['status']}")
             continue
         seqs, types = zip(*evidence.streams.get(run_id) or [(0, "")], strict=True)
@@ -65,6 +96,25 @@ def _runs(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _catalog(evidence: Evidence) -> Iterator[Finding]:
+    recorded = set(re.findall(r'"system_prompt":"(.*?)"', evidence.trail))
     for revision in evidence.revisions:
-        if revision not in evidence.trail:
+        if revision not in recorded:
             yield Finding(Promise.KEPT, f"the change {revision!r} is not in the audit trail")
+
+
+def leftovers(evidence: Evidence) -> Iterator[Finding]:
+    for job in evidence.jobs.values():
+        for place, marks in evidence.stored.items():
+            if job.is_erased and job.mark in marks:
+                yield Finding(Promise.ERASED, f"{place} still holds {job.tag}")
+
+
+def _erasures(evidence: Evidence) -> Iterator[Finding]:
+    """A task that was cancelled has no result, and so says the same after its erasure."""
+    for job in evidence.jobs.values():
+        code = job.after_erasure and job.after_erasure.code
+        if code not in (None, "RESULT_ERASED") and (job.door, code) != ("task", "EXECUTION_CANCELLED"):
+            yield Finding(Promise.ERASED, f"{job.tag} was erased, and is still answered {code}")
+    kept = {job.mark for job in evidence.jobs.values() if job.outcomes and not job.is_erased}
+    if evidence.stored and (unseen := kept.difference(*evidence.stored.values())):
+        yield Finding(Promise.ERASED, f"the search is blind: it missed {len(unseen)} requests that were not erased")

@@ -1,38 +1,56 @@
 """`agentlog`, forked from a process that has imported everything, so that a start takes milliseconds."""
 
+import importlib
 import multiprocessing
 import os
-import pkgutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-import agentlog
-from agentlog.cli import main
+import click
+
+from tests.support.servers import ROOT
 from tools.drills.bugs import BUGS
-from tools.postgres import KEY
+
+RELEASE = "1027355"
 
 _forks = multiprocessing.get_context("forkserver")
-_ours = [
-    module.name
-    for module in pkgutil.walk_packages(agentlog.__path__, "agentlog.")
-    if module.name != "agentlog.__main__"
-]
-_forks.set_forkserver_preload([__name__, *_ours, "jsonschema", "mcp", "uvloop"])
+_forks.set_forkserver_preload(["tools.drills.preload"])
 
 
-def launch(arguments: list[str], output: Path, bug: str | None = None) -> BaseProcess:
-    process = _forks.Process(target=_run, args=(arguments, output, bug), daemon=True)
-    process.start()
-    return process
+@dataclass
+class Program:
+    """Which code runs, and with which keys."""
+
+    bug: str | None = None
+    release: Path | None = None  # a folder with the released code, to run in place of this checkout's
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def launch(self, arguments: list[str], output: Path) -> BaseProcess:
+        process = _forks.Process(target=self._run, args=(arguments, output), daemon=True)
+        process.start()
+        return process
+
+    def _run(self, arguments: list[str], output: Path) -> None:
+        with output.open("ab") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        for name in [name for name in os.environ if name.startswith(("AGENTLOG_", "DS_"))]:
+            del os.environ[name]
+        os.environ |= self.variables
+        if self.bug:
+            BUGS[self.bug].plant()
+        if self.release:
+            sys.path.insert(0, str(self.release))
+        importlib.import_module("app.cli" if self.release else "agentlog.cli").main(arguments, "agentlog")
 
 
-def _run(arguments: list[str], output: Path, bug: str | None) -> None:
-    with output.open("ab") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    for name in [name for name in os.environ if name.startswith(("AGENTLOG_", "DS_"))]:
-        del os.environ[name]
-    os.environ["AGENTLOG_KEY"] = KEY
-    if bug:
-        BUGS[bug].plant()
-    main(arguments, "agentlog")
+def check_out_release(folder: Path) -> Path:
+    archive = subprocess.run(["git", "archive", RELEASE, "app", "schema.sql"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        raise click.ClickException(f"an upgrade needs the commit {RELEASE}: run git fetch --unshallow")
+    folder.mkdir()
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return folder

@@ -1,24 +1,33 @@
 """One drill: load under faults, then calm, then the collecting of evidence."""
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import aiohttp
-import orjson
 
 from tools.drills.admin import Admin
+from tools.drills.api import Halt
+from tools.drills.approver import Approver
+from tools.drills.archivist import Archivist
+from tools.drills.checker import leftovers
 from tools.drills.clients import Clients
-from tools.drills.cluster import Cluster
-from tools.drills.evidence import Evidence, Promise
-from tools.drills.world import World
+from tools.drills.cluster import DATA, Cluster
+from tools.drills.command import Program, check_out_release
+from tools.drills.config import ConfigFile
+from tools.drills.disk import Disk
+from tools.drills.evidence import Evidence, Phase, Promise
+from tools.drills.faults import Faults
+from tools.drills.world import world
 from tools.postgres import Postgres
 
 T = TypeVar("T")
+
+MOST_KILLS_OF_THE_RELEASE = 20
+LISTING_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -28,39 +37,91 @@ class Plan:
     nodes: int  # more than one share a PostgreSQL
     clients: int
     patience: float  # seconds for everything to end, once the faults have
+    upgrade: bool
+    power_cuts: bool
     bug: str | None = None
 
 
 async def drill(plan: Plan, folder: Path) -> Evidence:
-    evidence, config = Evidence(), folder / "config.json"
+    evidence, phase = Evidence(), Phase(is_released=plan.upgrade)
     async with AsyncExitStack() as stack:
-        world = World(plan.seed, evidence)
-        config.write_bytes(orjson.dumps(await stack.enter_async_context(world.serving())))
-        postgres = stack.enter_context(Postgres()) if plan.nodes > 1 else None
-        cluster = Cluster(folder, config, plan.nodes, postgres, plan.bug, evidence)
+        config = ConfigFile(folder / "config.json", await stack.enter_async_context(world(plan.seed, phase, evidence)))
+        config.write(is_released=plan.upgrade)
+        postgres = stack.enter_context(Postgres(bytea_output="escape")) if plan.nodes > 1 else None  # a dump has text
+        disk = stack.enter_context(Disk(folder / DATA)) if plan.power_cuts else None
+        program = Program(plan.bug, check_out_release(folder / "release") if plan.upgrade else None)
+        cluster = Cluster(folder, config, plan.nodes, postgres, program, evidence)
         stack.push_async_callback(cluster.close)
-        await cluster.start()
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
-        http, urls = await stack.enter_async_context(session), [node.url for node in cluster.nodes]
-        clients, admin = Clients(http, urls, plan.seed, evidence), Admin(http, urls, plan.seed, evidence)
-        await clients.connect()
+        http = await stack.enter_async_context(session)
+        try:
+            await _Drill(plan, cluster, disk, http, phase, evidence).run()
+        except* Halt as halts:
+            evidence.found(Promise.SOUND, f"the drill was cut short: {halts.exceptions[0]}")
+    return evidence
 
+
+class _Drill:
+    def __init__(
+        self,
+        plan: Plan,
+        cluster: Cluster,
+        disk: Disk | None,
+        http: aiohttp.ClientSession,
+        phase: Phase,
+        evidence: Evidence,
+    ) -> None:
+        self._plan, self._cluster, self._phase, self._evidence = plan, cluster, phase, evidence
+        self._faults = Faults(cluster, disk, plan.seed, phase, evidence)
+        self._clients = Clients(http, cluster.urls, plan.seed, phase, evidence)
+        self._admin = Admin(http, cluster, plan.seed, phase, evidence)
+        self._approver = Approver(http, cluster.urls, plan.seed, evidence)
+        self._archivist = Archivist(http, cluster, plan.seed, phase, evidence)
+
+    async def run(self) -> None:
+        await self._cluster.start()
+        await self._clients.connect()
+        await self._load_under_faults()
+        try:
+            await self._collect()
+        except* TimeoutError:
+            self._evidence.found(Promise.ENDS, "a request for what had ended already got no answer")
+        await self._cluster.finish()
+
+    async def _load_under_faults(self) -> None:
+        plan, clients, admin = self._plan, self._clients, self._admin
         async with asyncio.TaskGroup() as group:
             load = [*(clients.work() for _ in range(plan.clients)), admin.edit(), admin.revoke()]
             tasks = [group.create_task(work) for work in load]
-            await cluster.suffer(plan.kills, random.Random(f"{plan.seed} faults"))
-            world.calm = clients.calm = admin.calm = True
-            for task in (await asyncio.wait(tasks, timeout=plan.patience))[1]:
+            early_kills = min(plan.kills // 3, MOST_KILLS_OF_THE_RELEASE) if plan.upgrade else 0
+            await self._faults.strike(early_kills)
+            if plan.upgrade:
+                await self._faults.upgrade()
+            tasks += map(group.create_task, [admin.reload(), self._archivist.work(clients.finished)])
+            approving = group.create_task(self._approver.work())
+            await self._faults.strike(plan.kills - early_kills)
+            self._phase.is_calm = True
+            try:
+                async with asyncio.timeout(plan.patience):
+                    await asyncio.wait(tasks)
+                    await admin.wait_for_runs()
+            except TimeoutError:
+                late = {task.get_coro().__qualname__ for task in tasks if not task.done()}
+                self._evidence.found(Promise.ENDS, f"these did not end: {', '.join(sorted(late)) or 'some runs'}")
+            for task in (*tasks, approving):
                 task.cancel()
 
-        try:
-            await _each([job for job in evidence.jobs if job.outcomes], clients.ask_again, plan.patience)
-            await _each([admin.list_runs, admin.read_trail], lambda fetch: fetch(), plan.patience + 60)
-            await _each(evidence.runs, admin.read_stream, plan.patience)
-        except* TimeoutError:
-            evidence.found(Promise.ENDS, "a request for what had ended already got no answer")
-        await cluster.finish()
-    return evidence
+    async def _collect(self) -> None:
+        evidence, admin, patience = self._evidence, self._admin, self._plan.patience
+        await _each([job for job in evidence.jobs.values() if job.outcomes], self._clients.ask_again, patience)
+        with suppress(TimeoutError):  # the server erases a fork that was running a little after that ends
+            async with asyncio.timeout(patience):
+                evidence.stored = self._cluster.stored_marks()
+                while any(leftovers(evidence)):
+                    await asyncio.sleep(1)
+                    evidence.stored = self._cluster.stored_marks()
+        await _each([admin.list_runs, admin.read_trail], lambda fetch: fetch(), LISTING_SECONDS)
+        await _each(evidence.runs, admin.read_stream, patience)
 
 
 async def _each(items: Iterable[T], work: Callable[[T], Awaitable[None]], seconds: float) -> None:

@@ -1,0 +1,59 @@
+"""An operator who forks finished runs, and erases some."""
+
+import asyncio
+import random
+
+import aiohttp
+
+from tools.drills.api import Api
+from tools.drills.cluster import Cluster
+from tools.drills.evidence import Evidence, Job, Phase, Promise
+
+FORKED = "This is a fork."
+
+
+class Archivist:
+    """It does one thing at a time, so that no fork begins in the middle of an erasure."""
+
+    def __init__(
+        self, http: aiohttp.ClientSession, cluster: Cluster, seed: int, phase: Phase, evidence: Evidence
+    ) -> None:
+        self._apis = [Api(http, url) for url in cluster.urls]
+        self._cluster, self._phase, self._evidence = cluster, phase, evidence
+        self._rng = random.Random(f"{seed} archivist")
+
+    async def work(self, finished: list[Job]) -> None:
+        """Each round forks three runs, and erases the last of those or another."""
+        while True:
+            while not finished:
+                await asyncio.sleep(0.1)
+            jobs = self._rng.choices(finished[-200:], k=4)
+            for job in jobs[:3]:
+                await self._fork(job)
+            await self._phase.rest(self._rng.choice([0, 0.3]))
+            finished.remove(job := self._rng.choice(jobs[2:]))
+            await self._erase(job)
+            await self._phase.rest(self._rng.uniform(0, 1))
+            if self._phase.is_calm:
+                return
+
+    async def _fork(self, job: Job) -> None:
+        """Without `allow_writes`, so a write that it makes is a second one. No caller would end its pause at a 401."""
+        api, run_id = self._rng.choice(self._apis), min(job.run_ids)
+        spans = (await api.send("GET", f"/runs/{run_id}"))["span_list"]
+        steps = [span["step"] for span in spans if span["kind"] == "openai"]
+        if steps and job.request.get("agent") != "banker":
+            changes = {"at": self._rng.choice(steps), "prompt": f"Please see to {job.tag}. {FORKED}"}
+            self._evidence.forks.add((await api.send("POST", f"/admin/v1/runs/{run_id}/forks", changes))["run_id"])
+
+    async def _erase(self, job: Job) -> None:
+        """The files are searched at once, since a later erasure would clear up after this one."""
+        job.is_erased = self._phase.is_erasing = True
+        scope = {"subject": job.tag} if job.door == "chat" else {"run": min(job.run_ids)}
+        erased = await self._rng.choice(self._apis).send("POST", "/admin/v1/erasures", scope)
+        self._phase.is_erasing = False
+        self._evidence.counts["erasures"] += 1
+        if not erased["unfinished"]:  # a fork is erased only when it ends
+            for name, content in self._cluster.files():
+                if job.mark.encode() in content:
+                    self._evidence.found(Promise.ERASED, f"{name} held {job.tag} when its erasure was answered")
