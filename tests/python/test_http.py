@@ -9,12 +9,13 @@ from aiohttp import web
 
 import agentlog
 from agentlog.engine.python.exchanges import is_write
-from tests.audit.support import cli
+from tests.audit.support import WITH_TOKENS, cli
 from tests.hubs.support import calls
 from tests.python.support import replayed
 from tests.support.logs import all_rows
 from tests.support.model import CUT, DONE, chunk, says
 from tests.support.partner import frame_where, result_of
+from tests.team.support import Api
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -349,3 +350,15 @@ async def test_a_model_call_whose_reply_has_no_usage_counts_by_estimate_towards_
     assert (result["errorCode"], len(model.requests)) == ("QUOTA_EXCEEDED", 1)
     (row,) = (await cli(server, "usage", "--by", "model", "--json")).json["usage"]
     assert (row["model"], row["calls"], row["completion_tokens"], row["cost"]) == ("m", 1, 3, 0.3)
+
+
+async def test_a_model_call_inside_a_skills_function_counts_for_the_agent_that_called_it(serve, code, model):
+    backed = {"name": "desk", "kind": "fallback", "backends": [model.agent("first")], "skills": ["basic", "ask"]}
+    agent = code(INSIDE_A_STEP, backed)
+    tool = {"function": f"{agent.file.stem}:on_the_loop", "risk": "read"}
+    agent.config["skills"].append({"id": "ask", "published": True, "tools": [tool]})
+    server = await serve(agent.config, **WITH_TOKENS)
+    model.script = [calls(("on_the_loop", {"url": model.url})), "One.", "Two.", "Done."]
+    result = await Api(server, "admin-token").run("Go.", agents=["desk"], app="acme-server")
+    assert (result["final"], result["meta"]["usage"]["agents"]["desk"]["total_tokens"]) == ("Done.", 60)
+    assert (await replayed(server, result["meta"]["run_id"]))["verdict"] == "identical"

@@ -13,6 +13,7 @@ from agentlog.catalog.problems import Invalid
 from agentlog.log.event import HOUR, now
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding
 from tests.hubs.support import calls, desk, text
+from tests.memory.support import Conversation
 from tests.python.support import ended, replayed
 from tests.support.admin import Admin
 from tests.support.partner import frames
@@ -366,3 +367,24 @@ async def test_a_sleeping_run_is_freed_without_the_garbage_collector(serve, code
             await until(lambda: agent.module().calls and agent.module().calls[0]() is None)
     finally:
         gc.enable()
+
+
+async def test_a_turn_that_passes_its_history_on_is_evaluated_forked_and_exported(serve, code, model, tmp_path):
+    agent = code(
+        """
+        async def handle(run):
+            return await run.ask("clerk", " / ".join([*(turn.content for turn in run.history), run.message]))
+        """,
+        model.agent("clerk"),
+        bot={"uses": ["clerk"]},
+    )
+    server = await serve(agent.config, **WITH_TOKENS)
+    talk, model.default = await Conversation.begin(server), "That is good to know."
+    for message in ("I grow quinces and pears.", "Yes", "I grow quinces and pears."):
+        await talk.say(message)
+    await talk.check_the_record(model, tmp_path)
+    report = (await cli(server, "eval", "--config", agent.file, "--json")).json
+    assert (report["counts"]["same"], report["spent"]["model_calls"]) == (3, 0)
+    await Admin(server).send("POST", f"runs/{talk.runs[-1]}/forks", {"at": "answer/ask/1/answer"})
+    await until(lambda: len(model.requests) == 4)
+    assert model.requests[3] == model.requests[2]

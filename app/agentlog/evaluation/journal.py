@@ -19,6 +19,7 @@ from agentlog.log.events import Nothing
 from agentlog.log.events.decisions import APPROVAL_DECIDED, APPROVAL_REQUESTED
 from agentlog.log.events.runs import Text, Usage
 from agentlog.projections.record import Attempt, Record
+from agentlog.projections.requests import exact_request
 
 # What a new write is told, by its kind, so that the case goes on and shows what else it would do.
 _UNSENT = {"function": "null", "request": "{}", "model": "{}"}
@@ -90,9 +91,8 @@ class CaseJournal(ReusingJournal):
         """It counts as it would have live, so that the case's totals and budget are those of a real run."""
         inner = self._baseline.metered_in(attempt.started.envelope["step"]) if step.kind in _CODE else []
         for n, call in enumerate(inner, 1):
-            self._reuse(
-                metered_step(f"{step.name}/model/{n}", step.agent, call.started.payload["request"]["model"]), call
-            )
+            model = exact_request(self._baseline, call, {})["model"]
+            self._reuse(metered_step(f"{step.name}/model/{n}", step.agent, model), call)
         if limit := self.spending.claim(step.name, step.kind):
             self.stop(Code.BUDGET_EXCEEDED, limit)
             raise Stopped

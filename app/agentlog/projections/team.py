@@ -64,7 +64,7 @@ def _meta(record: Record) -> Json:
     setup, ending = record.accepted.payload["setup"], record.ended.envelope
     # Steps record the backend that answered, and its usage is reported under the agent that it belongs to.
     agents = [agent for each in record.setups for agent in each["agents"]]
-    names = {backend["id"]: agent["name"] for agent in agents for backend in agent.get("backends") or [agent]}
+    names = {backend["id"]: agent["name"] for agent in agents for backend in (agent, *agent.get("backends", ()))}
     tokens = {agent["name"]: [0, 0] for agent in agents}
     called, cache_hits, estimated = set(), 0, False
     for name, attempts in record.steps.items():
