@@ -1,4 +1,4 @@
-"""Valid JSON documents with a few things wrong, the same ones on every run."""
+"""Input with a few things wrong, the same on every run."""
 
 import copy
 import random
@@ -27,3 +27,30 @@ def mutants(document, count):
             else:
                 parent[key] = copy.deepcopy(chance.choice(ODD))
         yield holder[0]
+
+
+def garbled(data, count):
+    """The bytes, with a few of them dropped, replaced or added."""
+    chance = random.Random(0)
+    noise = [
+        b"",
+        b"\0",
+        b"\xff",
+        b"\xed\xa0\x80",
+        b"\\ud800",
+        b"NaN",
+        b"1e999",
+        *(bytes([b]) for b in b'"\\[]{}:,-&*!a0 \t\n'),
+    ]
+    for _ in range(count):
+        changed = bytearray(data)
+        for _ in range(chance.choice((1, 1, 2, 4))):
+            at = chance.randrange(len(changed) + 1)
+            changed[at : at + chance.choice((0, 1, 1, 5))] = chance.choice(noise)
+        yield bytes(changed)
+
+
+def jumbles(pieces, count):
+    """Texts of up to eight of these pieces."""
+    chance = random.Random(0)
+    return ("".join(chance.choices(pieces, k=chance.randint(1, 8))) for _ in range(count))

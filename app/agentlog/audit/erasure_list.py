@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from agentlog import limits
 from agentlog.catalog.catalog import read_catalog
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.revocations import Revocations, list_revocations
@@ -33,6 +34,8 @@ async def list_erasures(store: Store) -> ErasureList:
 
 def read_erasure_list(file: Path) -> ErasureList:
     try:
+        if file.stat().st_size > limits.ERASURE_LIST_BYTES:
+            raise UserError(f"{file} is larger than {limits.ERASURE_LIST_BYTES // limits.MIB} MiB")
         return TypeAdapter(ErasureList).validate_json(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from None

@@ -21,7 +21,6 @@ from agentlog.log.event import Row
 from agentlog.log.events.audit import STREAM_ERASED, Checkpoint
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED
 
-LINE_BYTES = 512 * limits.MIB  # above the largest event, however it is escaped
 HEADER_BYTES = limits.KIB
 
 
@@ -87,7 +86,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
             while line:
                 if line := line.rstrip(b"\r\n"):
                     yield number, line
-                number, line = number + 1, file.readline(LINE_BYTES)
+                number, line = number + 1, file.readline(limits.EXPORT_LINE_BYTES)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 

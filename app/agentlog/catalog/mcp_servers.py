@@ -16,7 +16,7 @@ _IGNORED = (
     "type", "transport", "transportType", "description", "autoApprove", "alwaysAllow", "trust",
     "tools", "disabledTools", "includeTools", "excludeTools",
 )  # fmt: skip
-_BEFORE_PATH = re.compile(r"(\$\{[^}]*}|://|[^/?#])*")
+_BEFORE_PATH = re.compile(r"(\$\{[^}]*}?|://|[^/?#])*")
 
 
 def with_plain_hubs(config: Any) -> tuple[Any, dict[int, str]]:

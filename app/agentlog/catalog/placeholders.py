@@ -22,12 +22,13 @@ def inherited_environment() -> dict[str, str]:
 
 def required_variables(text: str) -> list[str]:
     """Its placeholders that have no default. Raises `ValueError` for one that must not, or cannot, be filled."""
-    found = _VARIABLE.findall(text)
+    closed, _ = _split_at_last_brace(text)
+    found = _VARIABLE.findall(closed)
     if own := [name for name, _ in found if name.startswith(_OWN_PREFIXES)]:
         raise ValueError(f"{own[0]} is the server's own, and no hub may have it")
     if re.search(r"\$\{(input|command|config):", text) or any(name in _EDITORS_OWN for name, _ in found):
         raise ValueError("has a placeholder that only an editor can fill: write the value, or ${NAME} for a variable")
-    return [match[1] for match in _VARIABLE.finditer(text) if match[2] is None]
+    return [match[1] for match in _VARIABLE.finditer(closed) if match[2] is None]
 
 
 def expand(text: str, variables: Mapping[str, str] = os.environ) -> str:
@@ -38,4 +39,11 @@ def expand(text: str, variables: Mapping[str, str] = os.environ) -> str:
             raise ValueError(f"{match[1]} is not set")
         return found
 
-    return _VARIABLE.sub(value, text)
+    closed, rest = _split_at_last_brace(text)
+    return _VARIABLE.sub(value, closed) + rest
+
+
+def _split_at_last_brace(text: str) -> tuple[str, str]:
+    """No placeholder is in the second part, where each `${` would start a search to the end."""
+    end = text.rfind("}") + 1
+    return text[:end], text[end:]

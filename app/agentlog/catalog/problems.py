@@ -100,6 +100,8 @@ def _keys_at(schema: dict[str, Any], location: Path) -> list[str]:
     for part in location:
         if "discriminator" in node:
             node = resolved({"$ref": node["discriminator"]["mapping"][part]})
+        elif isinstance(part, int):
+            node = resolved(node["items"])
         else:
-            node = resolved(node["items"] if isinstance(part, int) else node["properties"][part])
+            node = resolved(node["properties"][part] if "properties" in node else node["additionalProperties"])
     return list(node["properties"])

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 import orjson
 
+from agentlog import limits
 from agentlog.audit.anchors import Anchors, Receipt
 from agentlog.audit.bundle import verify_file
 from agentlog.audit.chain import Report
@@ -25,7 +26,6 @@ from agentlog.log.location import Location
 
 T = TypeVar("T")
 
-ANCHOR_BYTES = 64 * 2**20  # a receipt may come inside a whole result
 _KEY = re.compile("[0-9a-fA-F]{64}")
 
 
@@ -89,7 +89,9 @@ def _read_option(option: str, value: str | None, parse: Callable[[str], T]) -> T
     try:
         if not (value.lstrip().startswith("{") or _KEY.fullmatch(value)):
             with open(value, "rb") as file:
-                data = file.read(ANCHOR_BYTES)
+                data = file.read(limits.ANCHOR_BYTES + 1)
+            if len(data) > limits.ANCHOR_BYTES:
+                raise ValueError(f"{value} is larger than {limits.ANCHOR_BYTES // limits.MIB} MiB")
             value = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
         return parse(value.strip())
     except OSError as error:

@@ -1,6 +1,7 @@
 """Reading what a hub lists and returns. The input is any JSON, since many hubs are a little off the specification."""
 
 import base64
+import codecs
 import json
 import re
 from contextlib import suppress
@@ -15,6 +16,7 @@ RISK_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHin
 _TEXT_TYPE = re.compile(r"text/|application/(.*\+)?(x-)?(csv|javascript|json|ndjson|jsonl|sql|toml|xml|yaml)$")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\ufffd]")
 _BASE64 = re.compile(r"(data:[^,]{0,200};base64,)?[A-Za-z0-9+/]{4096,}={0,2}")
+_TYPE_CHARS = 1000  # the standard library reads a type's parameters in quadratic time
 _SHORT = 100  # characters; a value no longer than this is repeated, since its key may be what gives it meaning
 
 
@@ -77,11 +79,14 @@ def _block_text(block: Any) -> str:
 def _blob_text(resource: Json) -> str | None:
     """The text of a blob whose type is one of text, or that names no useful type and reads as text."""
     header = Message()
-    header["Content-Type"] = str(resource.get("mimeType") or "application/octet-stream")
+    header["Content-Type"] = str(resource.get("mimeType") or "application/octet-stream")[:_TYPE_CHARS]
     kind = header.get_content_type()
     with suppress(ValueError, TypeError, LookupError):
         if _TEXT_TYPE.match(kind):
-            return decoded(base64.b64decode(resource["blob"] + "=="), header.get_content_charset("utf-8"))
+            charset = codecs.lookup(header.get_content_charset("utf-8")).name
+            if charset == "punycode":  # no charset, but a codec of Python's that takes quadratic time
+                return None
+            return decoded(base64.b64decode(resource["blob"] + "=="), charset)
         if kind == "application/octet-stream":
             text = decoded(base64.b64decode(resource["blob"] + "=="), "utf-8")
             return None if _CONTROL.search(text) else text

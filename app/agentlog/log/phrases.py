@@ -21,6 +21,8 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff]"
 )
 _VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+# Normalising sorts each row of accents, in quadratic time. No accent is a word character, but for these two.
+_ROW_OF_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
 
 class _Spacing(dict[int, str]):
@@ -44,6 +46,8 @@ _SPACING = _Spacing()
 
 
 def units(text: str) -> list[str]:
+    if not text.isascii():
+        text = _ROW_OF_MARKS.sub("\\g<0>\u200c", text)  # this invisible character ends the row, and is then dropped
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     return folded.replace("i\u0307", "i").replace("\u0131", "i").translate(_SPACING).split()  # Turkish has four i's
 

@@ -14,6 +14,7 @@ from agentlog.log.event import AnyEvent
 from agentlog.log.keys import Keys
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_MOST_COMPOSED = 4  # characters that NFC can make one of
 
 
 def checked_subject(given: object) -> str:
@@ -46,7 +47,9 @@ def _label_value(given: object) -> str:
 
 
 def _short_text(given: object, most: int, must: str) -> str:
-    text = unicodedata.normalize("NFC", given.strip()) if isinstance(given, str) else ""
+    text = given.strip() if isinstance(given, str) else ""
+    if len(text) <= _MOST_COMPOSED * most:  # normalising a long row of accents takes quadratic time
+        text = unicodedata.normalize("NFC", text)
     if not 0 < len(text) <= most or _UNPRINTABLE.search(text):
         raise ValueError(f"{must} text of 1 to {most} characters, with no control characters")
     return text
