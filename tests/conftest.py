@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 from contextlib import asynccontextmanager
 
@@ -6,8 +8,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from agentlog.log.location import Location
+from tests.support.forks import start_fork_server
 from tests.support.model import Model
-from tests.support.servers import Process, Served
+from tests.support.servers import ROOT, Process, Served, environment
 
 pytest_plugins = ["tests.support.databases"]
 
@@ -19,6 +22,46 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Keep each test's log in PostgreSQL.")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        for folder in ("app", "tools"):  # under PYTHONDONTWRITEBYTECODE, every process would compile them again
+            compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries that tests import are millions of objects, and each full collection would visit them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that none is left to run alone at the end."""
+    for item in items:
+        if item.path.parent.name == "drill":
+            item.add_marker("slow")
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    for item in items:
+        if "postgres" in item.name or {"postgres", "chromium"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
+def pytest_xdist_auto_num_workers():
+    """More than there are cores, since tests also wait for disks, sockets and timers."""
+    return min(2 * os.cpu_count(), 8)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    start_fork_server(environment())
 
 
 @pytest.fixture(autouse=True)

@@ -83,11 +83,12 @@ async def test_a_fork_whose_source_is_erased_while_it_is_admitted_is_erased_too(
     monkeypatch.setattr(erasure, "LEFTOVERS_SECONDS", 0.02)
     server = await serve(offering(model.agent()), **WITH_TOKENS)
     first, second = await two_turns(server, model)
-    submit = server.engine.submit
+    submit, looked, next_completion = server.engine.submit, asyncio.Event(), erasure.Eraser._next_completion
+    monkeypatch.setattr(erasure.Eraser, "_next_completion", lambda *given: looked.set() or next_completion(*given))
 
     async def erase_first(submission):
         await Admin(server).post("erasures", {"run": first})
-        await asyncio.sleep(0.1)  # for the look for leftover forks that follows each erasure
+        await looked.wait()  # for leftover forks, as follows each erasure
         return await submit(submission)
 
     monkeypatch.setattr(server.engine, "submit", erase_first)

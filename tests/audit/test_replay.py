@@ -61,6 +61,7 @@ async def test_any_generated_run_replays_to_the_same_result_and_reads_the_same_a
             run_id = (await response.json())["run_id"]
         if cancel:
             await server.engine.cancel(run_id, "enough")
+        return run_id
 
     # Timing decides which reply goes to which generated run, so each kind of failure is also brought about on purpose.
     alone, model.default = {"prompt": "hi", "strategy": "broadcast", "agents": ["a"]}, [asyncio.Event()]
@@ -70,7 +71,9 @@ async def test_any_generated_run_replays_to_the_same_result_and_reads_the_same_a
         await until(lambda: not server.engine.driver.tasks)
     await start(alone | {"prompt": "until the restart"}, False)
     await until(lambda: model.requests[-1]["messages"][-1]["content"] == "until the restart")
-    await start(alone, True)
+    run_id = await start(alone | {"prompt": "until it is cancelled"}, False)
+    await until(lambda: model.requests[-1]["messages"][-1]["content"] == "until it is cancelled")
+    await server.engine.cancel(run_id, "enough")
 
     model.default = erratic(chance)
     for restart in (True, False):

@@ -4,21 +4,19 @@ import asyncio
 import os
 import pty
 import signal
-import sys
 
 import orjson
 import pytest
 
 from tests.clients.drivers import APP, SECRET
-from tests.support.servers import agentlog, environment, free_port, offering
+from tests.support.servers import agentlog, free_port, launch, offering
 from tests.support.waiting import until
 
 CREDENTIALS = "--app", APP, "--secret", SECRET
 
 
 async def started(server, stdout, *flags):
-    command = sys.executable, "-m", "agentlog", "call", "bot", "hi", "--url", server.url, *CREDENTIALS, *flags
-    return await asyncio.create_subprocess_exec(*command, stdout=stdout, stderr=-1, env=environment())
+    return await launch("call", "bot", "hi", "--url", server.url, *CREDENTIALS, *flags, stdout=stdout)
 
 
 async def test_beside_a_demo_server_it_needs_no_flags_and_text_stays_text(serve):

@@ -27,9 +27,9 @@ def head(partner, length):
 
 async def test_slow_senders_are_dropped(serve, monkeypatch):
     monkeypatch.setattr(limits, "IDLE_CONNECTION_SECONDS", 0.5)
-    monkeypatch.setattr(limits, "BODY_SECONDS", 0.2)
     server = await serve(offering())
     partner = await server.partner()
+    monkeypatch.setattr(limits, "BODY_SECONDS", 0.2)
     for sent, answer in [(b"", b""), (head(partner, 9)[:40], b""), (head(partner, 9) + b"{", b"HTTP/1.1 408")]:
         reader, writer = await asyncio.open_connection("127.0.0.1", port_of(server))
         writer.write(sent)
@@ -56,8 +56,8 @@ async def test_a_reader_that_takes_nothing_is_dropped_and_its_run_is_not(serve, 
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         deaf.connect(("127.0.0.1", port_of(server)))
         deaf.sendall(head(partner, len(body)) + body)
-        await until(connected)
-        await until(lambda: not connected() and not server.service.streams.listeners)
+        await until(connected, every=0.1)  # the table is long, and slow to read
+        await until(lambda: not connected() and not server.service.streams.listeners, every=0.25)
     assert [run.status for run in await server.runs()] == ["completed"]
 
 

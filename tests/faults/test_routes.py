@@ -151,6 +151,7 @@ async def test_nothing_of_one_app_works_for_another(serve, model):
     assert (await rival.call("bot", "other", "r1"))["answer"] == "re: other"
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(serve, tmp_path, monkeypatch):
     async def nowhere(self, host, port=0, family=0):
         raise OSError("no name resolves in this test")

@@ -131,8 +131,24 @@ async def test_a_busy_node_reads_models_once_a_turn_and_reuses_their_connections
 
 async def test_a_reply_that_is_cut_while_its_socket_is_unread_is_tried_again(serve, model, monkeypatch):
     monkeypatch.setattr("agentlog.engine.pacing.BUSY_STREAMS", 1)
-    partner = await (await serve(offering(model.agent()))).partner()
-    model.script = [["a", 0.08, "b", 0.02, "c", CUT], ["a", 0.08, "b", 0.02, *says("c"), CUT]]
+    monkeypatch.setattr("agentlog.outbound.paced_reads.SHORT_SECONDS", 0)
+    monkeypatch.setattr("agentlog.outbound.paced_reads.BULK_BYTES_PER_SECOND", 1e12)
+    partner, unread, after = await (await serve(offering(model.agent()))).partner(), asyncio.Event(), PacedReads.after
+
+    def noting(reads, chunk):
+        after(reads, chunk)
+        if (connection := reads._response.connection) and not connection.transport.is_reading():
+            unread.set()
+
+    def once_unread(*end):
+        unread.clear()
+        yield "a"
+        while not unread.is_set():
+            yield from (b": more to come\n\n", 0.005)
+        yield from end
+
+    monkeypatch.setattr(PacedReads, "after", noting)
+    model.script = [once_unread("b", "c", CUT), once_unread("b", *says("c"), CUT)]
     assert ((await partner.call("bot"))["answer"], len(model.requests)) == ("abc", 2)
 
 
@@ -203,7 +219,7 @@ async def test_runs_that_swell_take_turns_and_each_ends_or_is_refused(serve, mon
 async def test_a_run_that_has_ended_is_freed_without_a_collection(serve, model, options, reply):
     """Collections are set off by the number of objects, and a few long texts are few objects."""
     config, model.default = swelling(), reply
-    config["agents"].append(model.agent(timeout=0.05))
+    config["agents"].append(model.agent(timeout=0.05 if reply == [60] else 30))
     server = await serve(config, tokens=TOKENS)
     prompt = uuid.uuid4().hex
     gc.disable()

@@ -140,8 +140,9 @@ async def test_a_retry_that_cannot_follow_is_told_so(serve, model):
     assert {result["answer"] for result in await asyncio.gather(*calls)} == {"Hello"}
 
 
-async def test_calls_that_share_a_json_rpc_id_each_get_their_own_answer(serve):
-    partner = await (await serve(offering({"name": "m", "delay": 0.05}))).partner()
+async def test_calls_that_share_a_json_rpc_id_each_get_their_own_answer(serve, model):
+    partner = await (await serve(offering(model.agent("m")))).partner()
+    model.default = lambda body: [lambda: len(model.requests) == 12, *says(body["messages"][-1]["content"])]
     results = await asyncio.gather(*(partner.call("m", f"n{n}", rpc_id=1) for n in range(12)))
     assert [result["answer"] for result in results] == [f"n{n}" for n in range(12)]
 

@@ -96,9 +96,10 @@ async def test_a_sleeping_run_is_cancelled_and_a_disabled_app_gets_no_step_after
 @pytest.mark.sqlite_only
 async def test_a_command_follows_a_servers_run_through_a_sleep_and_leaves_its_own_to_a_server(serve, monkeypatch):
     async def nap(run):
-        await run.sleep("nap", 0.2)
+        await run.sleep("nap", seconds)
         return ["Awake."]
 
+    seconds = 0.2
     monkeypatch.setitem(STRATEGIES, "broadcast", nap)
     monkeypatch.setattr("agentlog.runtime.jobs.WAITS_SECONDS", 0.02)
     monkeypatch.setattr("agentlog.cli.run.on_interrupt", lambda cancel: None)  # the command runs in a thread here
@@ -106,5 +107,6 @@ async def test_a_command_follows_a_servers_run_through_a_sleep_and_leaves_its_ow
     ran = await cli(server, "run", "hi", "--quiet", "--token", "admin-token")
     assert (ran.status, ran.out) == (0, "Awake.\n")
     await server.stop()
+    seconds = 3600
     ran = await cli(server, "run", "hi", "--quiet")
     assert ran.status == 2 and "is waiting: only `agentlog serve` can finish it" in ran.err

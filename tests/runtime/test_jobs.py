@@ -1,6 +1,5 @@
 """Background jobs that fail."""
 
-import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -41,7 +40,7 @@ async def test_a_job_that_raises_is_logged_and_restarted_ever_more_slowly(jobs, 
     assert [record.args[1] for record in failures[:4]] == [0.01, 0.02, 0.04, 0.08]
     assert failures[3].created - failures[0].created >= 0.06
     assert {(record.levelname, record.exc_info[0]) for record in failures} == {("ERROR", FileNotFoundError)}
-    await asyncio.sleep(0.05)
+    await until(lambda: not jobs._tasks)
     assert read == ["here"]  # a job that returns is done
 
 

@@ -6,6 +6,7 @@ import orjson
 from aiohttp import web
 
 from tests.support.rules import Refusal, check_chat
+from tests.support.waiting import until
 
 DONE = b"data: [DONE]\n\n"
 CUT = object()  # drops the connection
@@ -37,7 +38,8 @@ class Model:
     """Each request takes the next reply in `script`, and `default` once there are none.
 
     A reply is a `web.Response`, text, a function from the request's body to a reply, or a list of: text (one
-    chunk), a dict (one chunk, as it is), bytes (as they are), a number (a pause), an `asyncio.Event` (a wait), CUT.
+    chunk), a dict (one chunk, as it is), bytes (as they are), a number (a pause), an `asyncio.Event` or a function
+    (a wait until it is set or true), CUT.
     """
 
     def __init__(self):
@@ -82,6 +84,8 @@ class Model:
                     break
                 if isinstance(item, asyncio.Event):
                     await item.wait()
+                elif callable(item):
+                    await until(item)
                 elif isinstance(item, int | float):
                     await asyncio.sleep(item)
                 else:

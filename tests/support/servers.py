@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import socket
-import sys
+import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from agentlog.log.search import RunFilter, find_runs
 from agentlog.runtime.runtime import open_runtime
 from agentlog.web.server import serving
 from agentlog.web.service import Settings
+from tests.support.forks import Fork
 from tests.support.partner import Partner
 
 ROOT = Path(__file__).parents[2]
@@ -61,18 +62,21 @@ def location_flags(location):
     ]
 
 
+async def launch(*arguments, env=None, **options):
+    """Start the real command, in a process of its own."""
+    return await Fork().start(arguments, environment(**(env or {})), **options)
+
+
 async def agentlog(*arguments, env=None, stdin=b""):
     """Run the real command. Returns its exit status, output and errors."""
-    pipe = asyncio.subprocess.PIPE
-    command = [sys.executable, "-m", "agentlog", *map(str, arguments)]
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(**(env or {}))
-    )
+    with tempfile.TemporaryFile() as given:
+        given.write(stdin)
+        given.seek(0)
+        process = await launch(*arguments, env=env, stdin=given)
     try:
-        out, err = await asyncio.wait_for(process.communicate(stdin), 90)
+        out, err = await asyncio.wait_for(process.communicate(), 90)
     finally:
-        if process.returncode is None:
-            process.kill()
+        process.kill()
     return process.returncode, out.decode(), err.decode()
 
 
@@ -154,11 +158,8 @@ class Process(Running):
 
     async def restart(self):
         await self.stop()
-        command = [sys.executable, "-m", "agentlog", "serve", *map(str, self._flags)]
         with self.log_file.open("ab") as log:
-            self.process = await asyncio.create_subprocess_exec(
-                *command, stdout=asyncio.subprocess.PIPE, stderr=log, env=environment(**self._env)
-            )
+            self.process = await launch("serve", *self._flags, env=self._env, stderr=log)
         self.greeting = ""
         while "is listening on" not in self.greeting:
             line = await self.process.stdout.readline()
@@ -169,8 +170,7 @@ class Process(Running):
 
     async def stop(self, how=signal.SIGKILL):
         if self.process:
-            if self.process.returncode is None:
-                self.process.send_signal(how)
+            self.process.send_signal(how)
             await self.process.communicate()
             return self.process.returncode
         return None

@@ -5,13 +5,12 @@ import json
 import os
 import pty
 import signal
-import sys
 
 import pytest
 import yaml
 
 from tests.support.admin import TOKENS
-from tests.support.servers import Running, environment, location_flags
+from tests.support.servers import Running, launch, location_flags
 from tests.support.waiting import until
 from tests.team.support import Api, team
 
@@ -27,11 +26,8 @@ def config(tmp_path, model):
     return tmp_path / "team.yaml"
 
 
-async def launch(location, *arguments, stderr=asyncio.subprocess.PIPE):
-    command = [sys.executable, "-m", "agentlog", "run", *map(str, arguments), *location_flags(location)]
-    return await asyncio.create_subprocess_exec(
-        *command, stdout=asyncio.subprocess.PIPE, stderr=stderr, env=environment(TERM="xterm")
-    )
+async def start_run(location, *arguments, **streams):
+    return await launch("run", *arguments, *location_flags(location), env={"TERM": "xterm"}, **streams)
 
 
 async def test_run_prints_the_answer_shows_the_work_and_leaves_a_record(here):
@@ -68,7 +64,7 @@ async def test_agents_lists_a_config_without_touching_the_log(here, config):
 async def test_a_terminal_sees_a_reply_as_it_arrives_and_ctrl_c_cancels(here, config, model):
     model.hold("so far")
     screen, terminal = pty.openpty()
-    process, seen = await launch(here.location, "hi", "--config", config, stderr=terminal), bytearray()
+    process, seen = await start_run(here.location, "hi", "--config", config, stderr=terminal), bytearray()
     loop = asyncio.get_running_loop()
     loop.add_reader(screen, lambda: seen.extend(os.read(screen, 4096)))
     try:
@@ -85,7 +81,7 @@ async def test_a_terminal_sees_a_reply_as_it_arrives_and_ctrl_c_cancels(here, co
 async def test_run_goes_through_the_server_on_the_folder_and_outlasts_its_restart(serve, config, model):
     server = await serve(team(model.agent()), tokens=TOKENS)
     model.hold()
-    process = await launch(server.location, "hi", "--token", "user-token", "--session", "s", "-q")
+    process = await start_run(server.location, "hi", "--token", "user-token", "--session", "s", "-q")
     await until(lambda: model.open)
     await server.restart()
     assert await process.communicate() == (b"re: hi\n", b"")

@@ -71,7 +71,7 @@ async def test_an_http_agents_refusal_is_a_failed_call(start, remote, how, words
 @pytest.mark.parametrize("how", ["drop", "hang", "504"])
 @pytest.mark.parametrize("safe", [False, True])
 async def test_no_fallback_hides_a_call_that_may_have_taken_effect(start, remote, how, safe):
-    backends = [remote(how, retry_safe=safe, timeout=0.2), saying("spare", "spare")]
+    backends = [remote(how, retry_safe=safe, timeout=1 if how == "hang" else 30), saying("spare", "spare")]
     answer = await (await start({"name": "f", "kind": "fallback", "backends": backends})).attempt()
     assert answer.body.get("final", answer.body.get("code")) == ("spare" if safe else "OUTCOME_UNKNOWN")
     assert (answer.status, len(remote.received)) == (200 if safe else 500, 1)

@@ -101,15 +101,19 @@ async def test_a_killed_server_finishes_a_run_of_every_strategy(spawn, model):
 
 
 async def test_only_the_unfinished_call_is_repeated_and_the_order_is_kept(start, model):
-    by_model(model, a=[0.05, *says("A")], b=[asyncio.Event()], c="C")
+    c_has_finished = asyncio.Event()
+    by_model(model, a=[c_has_finished, *says("A")], b=[asyncio.Event()], c="C")
     api = await start(*map(model.agent, "abc"))
     run_id = await api.start(strategy="broadcast")
 
-    async def two_have_finished():
-        return len((await load_record(api.server.engine.store, run_id)).texts) == 3
+    async def have_finished(count):
+        return len((await load_record(api.server.engine.store, run_id)).texts) == 1 + count
 
-    await until(two_have_finished)
-    by_model(model, a="again", b="B", c=[0.05, *says("again")])
+    await until(lambda: have_finished(1))
+    c_has_finished.set()
+    await until(lambda: have_finished(2))
+    await until(lambda: asked(model, "b"))
+    by_model(model, a="again", b="B", c="again")
     await api.server.restart()
     result = (await api.result(run_id)).body
     assert list(result["rounds"][0]["responses"].items()) == [("a", "A"), ("b", "B"), ("c", "C")]

@@ -56,8 +56,8 @@ async def test_a_request_cannot_loosen_the_configured_budget(start):
 
 
 async def test_a_timeout_cancels_the_call_and_the_run_goes_on(start, model):
-    by_model(model, slow=endless, quick="Q")
-    api = await start(model.agent("slow"), model.agent("quick"))
+    by_model(model, slow=endless)
+    api = await start(model.agent("slow"), saying("quick", "Q"))
     result = await api.run(strategy="broadcast", timeout=0.3)
     assert result["rounds"][0]["responses"] == {"slow": {"error": "timed out after 0.3 s"}, "quick": "Q"}
     await until(lambda: not model.open, 5)

@@ -7,7 +7,7 @@ import pytest
 
 from agentlog.catalog.fields import derived_id
 from tests.support.model import says
-from tests.support.partner import frames
+from tests.support.partner import frame_where, frames
 from tests.support.servers import offering
 from tests.support.waiting import until
 from tests.team.support import asked, by_model, refusing, saying
@@ -236,13 +236,16 @@ async def test_a_configured_team_runs_by_name_and_a_request_can_only_tighten_its
 
 
 async def test_a_partner_calls_a_team_like_any_agent_and_hears_only_its_answer(serve, model):
+    heard = asyncio.Event()
     by_model(
-        model, a=["aside", 0.15, *says("!")], b=lambda m: ["Ver", 0.15, *says("dict")] if "judge" in m else "aside"
+        model, a=["aside", 0.15, *says("!")], b=lambda m: ["Ver", heard, *says("dict")] if "judge" in m else "aside"
     )
     panel = {"name": "panel", "agents": ["a", "b"], "rounds": 1, "judge": "b"}
     server = await serve(offering(model.agent("a"), model.agent("b"), teams=[panel]))
     async with (await server.partner()).start("panel", token=1) as response:
-        *progress, last = [frame.json for frame in await frames(response) if frame.data]
+        first = [await frame_where(response, lambda frame: frame.data) for _ in range(2)]
+        heard.set()
+        *progress, last = [frame.json for frame in first + await frames(response) if frame.data]
     content = last["result"]["structuredContent"]
     assert (content["answer"], content["agent"]["id"]) == ("Verdict", derived_id("panel"))
     assert [note["params"]["message"] for note in progress] == ["accepted", "Ver", "dict"]
