@@ -137,7 +137,7 @@ def test_an_alias_bomb_is_refused(load):
 
 
 def test_json_mistakes_are_named(load):
-    for text, message in [('{"agents": [],\n}', "c.json:2: not valid JSON"), ('{"agents": [], "agents": []}', "twice")]:
+    for text, message in [('{\n"agents": [],}', "c.json:2: not valid JSON"), ('{"agents": [], "agents": []}', "twice")]:
         with pytest.raises(UserError, match=message):
             load(text, "c.json")
 
