@@ -1,5 +1,6 @@
 import compileall
 import gc
+import logging
 import os
 from contextlib import asynccontextmanager
 
@@ -7,6 +8,7 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
+from agentlog.diagnostics import JsonLines
 from agentlog.log.location import Location
 from tests.support.forks import start_fork_server
 from tests.support.model import Model
@@ -72,6 +74,14 @@ def clean_environment(monkeypatch):
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
+
+
+@pytest.fixture(autouse=True)
+def clean_logging():
+    """A command that runs in this process sets up logging for all of it."""
+    yield
+    logging.getLogger("agentlog").setLevel(logging.NOTSET)
+    logging.root.handlers = [each for each in logging.root.handlers if not isinstance(each.formatter, JsonLines)]
 
 
 @pytest.fixture
