@@ -133,7 +133,7 @@ async def test_a_stopped_step_keeps_what_it_had_said(serve, model):
         await until(lambda: has("run.ended"))
     for tab in ("", "/conversation"):
         page = await visitor.get(f"/runs/{run.id}{tab}")
-        assert "So far so The text ends here, unfinished. EXECUTION_CANCELLED" in page.text
+        assert "So far so As far as it came. This is no answer. EXECUTION_CANCELLED" in page.text
     assert "as far as it came Copy So far so" in (await visitor.get(f"/runs/{run.id}/step?seq=2")).text
 
 

@@ -177,9 +177,18 @@ class RunView(RunOutline):
     @property
     def replies(self) -> list[StepView]:
         """What a team's members said, and where they failed. For a python agent, the agents that it asked."""
-        asked = [step for step in self.latest_attempts if step.agent and step.kind not in _NO_REPLIES]
-        others = [step for step in asked if self.is_team or step.agent not in self.members]
+        others = [step for step in self._questions if self.is_team or step.agent not in self.members]
         return [step for step in others if step.text or step.is_error]
+
+    @property
+    def unfinished_text(self) -> str | None:
+        """What stands in place of an answer: the reply that was cut short, stopped or refused, as far as it came."""
+        own = [] if self.is_team else [step for step in self._questions if step.agent in self.members]
+        return self.partial_answer or (own[-1].text if own and own[-1].failure else None)
+
+    @property
+    def _questions(self) -> list[StepView]:
+        return [step for step in self.latest_attempts if step.agent and step.kind not in _NO_REPLIES]
 
     @property
     def awaits_approval(self) -> bool:
@@ -392,7 +401,7 @@ def _mark(event: AnyEvent, start: int) -> Mark:
     elif event.envelope.get("wait") == "approval":
         detail = "waiting for approval"
     elif event.envelope.get("wait") == "sleep":
-        detail = f"sleeping until {iso(event.envelope['until'])}"
+        detail = f"sleeping until {iso(event.envelope['until'])[:19].replace('T', ' ')} UTC"
     return Mark(event.type, event.seq, (event.at - start) / 1000, detail)
 
 

@@ -27,7 +27,7 @@ from agentlog.web.wire import HttpError
 TABLE_ROWS = 10
 PAGE_ROWS = 100
 GROUPINGS = {
-    "day,company,app,agent,model": "Day, app, agent and model",
+    "day,company,app,agent,model": "Day, in full detail",
     "company,month": "Company and month",
     "app,month": "App and month",
     "agent,model": "Agent and model",
