@@ -168,6 +168,23 @@ async def test_a_python_agents_question_approval_and_sleep_read_as_what_they_are
         assert re.search(r"parrot \S+ re: advice", (await visitor.get(f"/runs/{run.id}/conversation")).text)
 
 
+async def fetching(run: agentlog.Run) -> str:
+    async with agentlog.http_client() as client:
+        await client.post(
+            f"{run.message}/chat/completions", json={"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+        )
+        return str((await client.get(f"{run.message}/nowhere")).status_code)
+
+
+async def test_a_python_agents_call_to_a_model_reads_as_messages_and_its_404_as_an_error(serve, model):
+    agent = {"name": "code", "kind": "python", "function": "tests.console.test_run_pages:fetching"}
+    server = await serve(offering(agent), tokens=TOKENS)
+    (run_id,) = await converse(server, "code", model.url)
+    page = await visit(server, f"/runs/{run_id}")
+    assert re.search(r"Answer 404 1 step failed .* answer/model/1 code .* answer/request/1 Error", page.text)
+    assert "Request User hi model m" in (await visit(server, f"/runs/{run_id}/step?seq=3")).text
+
+
 async def test_a_chat_completion_shows_the_history_that_it_came_with(serve):
     server = await serve(offering(PARROT), tokens=TOKENS)
     said = [("user", "first"), ("assistant", "made up"), ("user", "second")]

@@ -7,7 +7,7 @@ from agentlog.log.definitions import MissingDefinition
 from agentlog.log.event import GENESIS, AnyEvent, Row
 from agentlog.log.evidence import erased_at, stream_rows, turns
 from agentlog.log.runs import RunRow
-from agentlog.log.store import Store
+from agentlog.log.store import PAGE, Store
 
 
 async def intact_events(store: Store, run: RunRow) -> list[AnyEvent]:
@@ -33,7 +33,12 @@ async def check_turns(store: Store, run: RunRow) -> None:
 
 
 async def _decoded(store: Store, rows: list[Row]) -> list[AnyEvent]:
+    events = []
     try:
-        return await store.decode(rows)
+        for start in range(0, len(rows), PAGE):
+            if start:
+                await asyncio.sleep(0)
+            events += await store.decode(rows[start : start + PAGE])
     except MissingDefinition as error:
         raise Tampered(str(error), (rows[0].stream, 1)) from None
+    return events

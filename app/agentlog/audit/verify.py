@@ -57,7 +57,7 @@ async def verify_conversation(store: Store, keys: Keys, run: RunRow) -> Report:
         await asyncio.sleep(0)
         if problem := (found := await verify_run(store, keys, turn.id, checked)).problem:
             return Report(f"turn {turn.turn} of its conversation: {problem}", found.bad_event)
-    report.proved.append(f"The same checks hold for the {counted(len(earlier), 'earlier turn')} of its conversation.")
+    report.proved.append("The same checks hold for each earlier turn of its conversation.")
     return report
 
 

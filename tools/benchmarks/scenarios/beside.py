@@ -14,12 +14,13 @@ from tools.benchmarks.scenarios.audit import command
 from tools.benchmarks.scenarios.console import SEARCHES, fill
 from tools.benchmarks.scenarios.scale import TOKEN, get
 
+RUNS = 250_000  # of four events each
 SHARE, DELAY_MS = 0.5, 100  # the work may take its share of the processors, but no call may wait for it to end
 
 
 def run(bench: Bench) -> None:
     data_dir, copy = bench.scratch(), bench.scratch() / "backup"
-    events, (_, long_run) = asyncio.run(fill(data_dir))
+    long_run = asyncio.run(fill(data_dir, RUNS))["200 steps"]
     with bench.agentlog(offering(), *TOKEN, data_dir=data_dir) as server:
         export = partial(get, server, f"/admin/v1/runs/{long_run}/export")
         export()  # it returns once checkpoints cover the log
@@ -51,7 +52,7 @@ def run(bench: Bench) -> None:
             rate = statistics.mean([before.per_second, after.per_second])
             p99, before = statistics.mean([before.p99_ms, after.p99_ms]), after
             bench.report(
-                f"Calls beside {name}, {events:,} events",
+                f"Calls beside {name}, {RUNS:,} runs",
                 f"{timing.per_second:,.0f}/s and p99 {timing.p99_ms:.0f} ms, against {rate:,.0f}/s and {p99:.0f} ms",
                 f"{SHARE:g} times the rate, and p99 within {DELAY_MS} ms",
                 timing.per_second >= SHARE * rate and timing.p99_ms <= p99 + DELAY_MS,
