@@ -1,10 +1,12 @@
 """Reading server-sent events from bytes that arrive in any pieces."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
+
+import msgspec
 
 
-class ServerEvent(NamedTuple):
+class ServerEvent(msgspec.Struct, gc=False):
     data: bytes
     id: str | None  # the latest that the stream has given
     name: str | None = None
@@ -27,8 +29,21 @@ class EventStreamParser:
         """Raises `ValueError` if one event is larger than allowed."""
         if self._after_cr and chunk.startswith(b"\n"):
             chunk, self._after_cr = chunk[1:], False
-        if events := self._plain_events(chunk):
-            return events
+        events: list[ServerEvent] = []
+        if b"\r" not in chunk and len(chunk) <= self._max_event_bytes:
+            *blocks, chunk = chunk.split(b"\n\n")
+            for block in blocks:  # nearly all are one line of data, perhaps after a name, and need no more work
+                head, marker, data = block.partition(b"data: ")
+                name = _name_in(head) if 0 < len(head) < 100 else None
+                if marker and (name or not head) and not self._event_bytes and b"\n" not in data:
+                    events.append(ServerEvent(data, self._id, name))
+                    self._after_cr = False
+                else:
+                    events += self._read_lines(block + b"\n\n")
+        return events + self._read_lines(chunk) if chunk else events
+
+    def _read_lines(self, chunk: bytes) -> list[ServerEvent]:
+        events = []
         for piece in chunk.splitlines(keepends=True):
             self._event_bytes += len(piece)
             if self._event_bytes > self._max_event_bytes:
@@ -49,15 +64,6 @@ class EventStreamParser:
             self._data, self._name, self._event_bytes = [], None, 0
         return events
 
-    def _plain_events(self, chunk: bytes) -> list[ServerEvent]:
-        """Most chunks of a model's stream are whole events of one `data` line each, which one split can read."""
-        if self._event_bytes or len(chunk) > self._max_event_bytes or b"\r" in chunk:
-            return []
-        if not (chunk.startswith(b"data: ") and chunk.endswith(b"\n\n")):
-            return []
-        pieces, self._after_cr = chunk[6:-2].split(b"\n\ndata: "), False
-        return [ServerEvent(data, self._id) for data in pieces] if chunk.count(b"\n") == 2 * len(pieces) else []
-
     def _read_field(self, line: bytes) -> None:
         name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
         value = value.removeprefix(b" ")
@@ -69,3 +75,10 @@ class EventStreamParser:
             self._name = value.decode(errors="replace")
         elif self._on_stray and name not in (b"", b"retry"):
             self._on_stray(line)
+
+
+@lru_cache(maxsize=64)
+def _name_in(head: bytes) -> str | None:
+    """The event's name, if these bytes are the one line that gives it."""
+    is_one_line = head.find(b"\n") == len(head) - 1
+    return head[7:-1].decode(errors="replace") if is_one_line and head.startswith(b"event: ") else None

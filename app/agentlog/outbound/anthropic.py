@@ -1,6 +1,9 @@
 """Anthropic's Messages protocol."""
 
 from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
 
 from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
@@ -74,12 +77,33 @@ def _tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": tool_schema(tool.schema)}
 
 
+class _TextDelta(msgspec.Struct, gc=False):
+    type: Literal["text_delta"]
+    text: str
+
+
+class _TextEvent(decoding.TextEvent):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _TextDelta
+
+
+_read_text_event = msgspec.json.Decoder(_TextEvent).decode
+
+
 class Decoder(decoding.Decoder):
     def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
         super().__init__(listener, starts_in_reasoning)
         self._blocks: dict[int, Json] = {}
         self._open: dict[int, dict[str, list[str]]] = {}  # the pieces of each block that has not stopped, by field
         self._counts: dict[str, int] = {}
+
+    def _text_event(self, data: bytes) -> str | None:
+        event = _read_text_event(data)
+        if event.index not in self._open or self._blocks[event.index]["type"] != "text":
+            return None
+        self._open[event.index].setdefault("text", []).append(event.delta.text)
+        return event.delta.text
 
     def _event(self, event: Json) -> None:
         """An event of an unknown type is passed over, as the protocol asks."""

@@ -2,6 +2,9 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
 
 from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
@@ -160,6 +163,33 @@ class _Calls:
         return [ToolCall(call.id, call.name, "".join(call.arguments), call.own) for call in calls]
 
 
+class _TextDelta(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    content: str
+    role: str | None = None
+    # Some servers write every field in every chunk.
+    refusal: None = None
+    reasoning: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+    function_call: None = None
+
+
+class _TextChoice(msgspec.Struct, gc=False):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    error: None = None
+
+
+class _TextChunk(decoding.TextEvent):
+    choices: tuple[_TextChoice]
+    usage: None = None
+    type: None = None
+
+
+_read_text_chunk = msgspec.json.Decoder(_TextChunk).decode
+
+
 class Decoder(decoding.Decoder):
     def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
         super().__init__(listener, starts_in_reasoning)
@@ -170,6 +200,11 @@ class Decoder(decoding.Decoder):
 
     def _on_done_marker(self) -> None:
         self.done = self.over = True  # it is enough, and so is a finish reason
+
+    def _text_event(self, data: bytes) -> str:
+        piece = _read_text_chunk(data).choices[0].delta.content
+        self._text.append(piece)
+        return piece
 
     def _event(self, event: Json) -> None:
         if usage := event.get("usage"):

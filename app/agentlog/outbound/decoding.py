@@ -7,12 +7,13 @@ import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import orjson
 
 from agentlog import limits
-from agentlog.event_stream import EventStreamParser
+from agentlog.event_stream import EventStreamParser, ServerEvent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
 from agentlog.messages import Message, ToolCall, ends_an_answer
@@ -37,6 +38,13 @@ class Completion:
     @property
     def is_whole(self) -> bool:
         return ends_an_answer(self.finish_reason)
+
+
+class TextEvent(msgspec.Struct, gc=False, kw_only=True):
+    """What no protocol's event of plain text has: any sign of an error."""
+
+    error: None = None
+    object: Literal["chat.completion.chunk", None] = None
 
 
 def _keep_stray(strays: bytearray, line: bytes) -> None:
@@ -71,6 +79,14 @@ class Decoder(ABC):
         """Take one event of a stream, or a whole response."""
 
     @abstractmethod
+    def _text_event(self, data: bytes) -> str | None:
+        """Take an event that is nothing but the next piece of the answer, and return that piece without hearing it.
+
+        For any other event, change nothing, and return None or raise msgspec's error. Nearly all events are such
+        pieces, and msgspec checks their shape without building the rest of them, in a fifth of the time.
+        """
+
+    @abstractmethod
     def _assemble(self) -> tuple[str, list[ToolCall], Json]:
         """The reply's text, its calls, and the provider's own fields."""
 
@@ -85,10 +101,7 @@ class Decoder(ABC):
                 if len(self._body) > _EVENT_BYTES:
                     raise ValueError
                 return
-            for event in self._parser.feed(chunk):
-                if self.over:
-                    break
-                self._take(event.data, event.name)
+            self._take_all(self._parser.feed(chunk))
         except _MALFORMED:
             raise malformed() from None
 
@@ -105,6 +118,26 @@ class Decoder(ABC):
             return self._completion()
         except _MALFORMED:
             raise malformed() from None
+
+    def _take_all(self, events: list[ServerEvent]) -> None:
+        """Pieces of text that arrive together are heard as one."""
+        pieces: list[str] = []
+        for event in events:
+            if self.over:
+                break
+            try:
+                piece = None if self.done or event.name == "error" else self._text_event(event.data)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                piece = None
+            if piece is not None:
+                pieces.append(piece)
+                continue
+            if pieces:
+                self._hear_text("".join(pieces))
+                pieces.clear()
+            self._take(event.data, event.name)
+        if pieces:
+            self._hear_text("".join(pieces))
 
     def _take(self, data: bytes, name: str | None) -> None:
         if name == "error":

@@ -1,5 +1,6 @@
 """The pooled HTTP clients."""
 
+import asyncio
 import socket
 from collections.abc import Collection
 from functools import partial
@@ -12,6 +13,8 @@ from agentlog import __version__
 from agentlog.outbound.guard import Guard
 from agentlog.proxies import Proxies
 from agentlog.redaction import conceal
+
+LINGER_SECONDS = 1
 
 
 class Http:
@@ -77,6 +80,18 @@ class Http:
     async def close(self) -> None:
         for session in self._sessions.values():
             await session.close()
+
+
+def release_when_ended(response: aiohttp.ClientResponse) -> None:
+    """For a response whose last useful byte has been read, and whose body may end a packet later.
+
+    Releasing it before then would close the connection, and the next call would pay for a handshake. aiohttp returns
+    the connection to its pool by itself at the body's end, so nobody needs to wait for that.
+    """
+    if response.content.is_eof():
+        response.release()
+    else:
+        response.content.on_eof(asyncio.get_running_loop().call_later(LINGER_SECONDS, response.release).cancel)
 
 
 def _not_connected(request: aiohttp.ClientRequest, why: str) -> aiohttp.ClientConnectorError:

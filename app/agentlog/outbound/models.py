@@ -11,6 +11,7 @@ from agentlog import limits
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, quoted
 from agentlog.outbound.decoding import Completion, Decoder
+from agentlog.outbound.http import release_when_ended
 from agentlog.outbound.model_errors import classified
 from agentlog.outbound.paced_reads import PacedReads
 
@@ -22,20 +23,30 @@ async def complete(
 ) -> Completion:
     headers = {"Content-Type": "application/json", **headers}
     try:
-        async with session.post(url, data=orjson.dumps(body), headers=headers, allow_redirects=False) as response:
-            if response.status != 200:
-                raise _refusal(response, (await read_up_to(response, _ERROR_BYTES)).decode(errors="replace"))
-            pacing = PacedReads(response, decoder.listener)
-            async for chunk in response.content.iter_any():
-                decoder.feed(chunk)
-                if decoder.over:
-                    break
-                pacing.after(chunk)
+        response = await session.post(url, data=orjson.dumps(body), headers=headers, allow_redirects=False)
+        try:
+            await _read_reply(response, decoder)
+        finally:
+            if decoder.over:
+                release_when_ended(response)
+            else:
+                response.release()
     except (aiohttp.ClientError, ValueError) as error:
         if not decoder.done:
             detail = f"the connection to the model failed: {type(error).__name__}: {error}"
             raise CallFailed(detail, retry=True) from None
     return decoder.end()
+
+
+async def _read_reply(response: aiohttp.ClientResponse, decoder: Decoder) -> None:
+    if response.status != 200:
+        raise _refusal(response, (await read_up_to(response, _ERROR_BYTES)).decode(errors="replace"))
+    pacing = PacedReads(response, decoder.listener)
+    while chunk := await response.content.readany():
+        decoder.feed(chunk)
+        if decoder.over:
+            break
+        pacing.after(chunk)
 
 
 async def read_up_to(response: aiohttp.ClientResponse, most: int) -> bytes:

@@ -1,6 +1,9 @@
 """OpenAI's Responses protocol. Nothing is stored at the provider, so its reasoning travels with each request."""
 
 from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
 
 from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
@@ -73,6 +76,15 @@ def _tool(tool: ToolSpec) -> Json:
     return {"type": "function", **function, "strict": False}
 
 
+class _TextEvent(decoding.TextEvent):
+    type: Literal["response.output_text.delta"]
+    output_index: int
+    delta: str
+
+
+_read_text_event = msgspec.json.Decoder(_TextEvent).decode
+
+
 class Decoder(decoding.Decoder):
     """Deltas are only for the listener. The reply is taken from the last event, which repeats all of it."""
 
@@ -82,6 +94,10 @@ class Decoder(decoding.Decoder):
         self._finished: dict[int, Json] = {}
         self._output: list[Json] = []
         self._repeated_chars = 0
+
+    def _text_event(self, data: bytes) -> str | None:
+        event = _read_text_event(data)
+        return None if event.output_index in self._commentary else event.delta
 
     def _event(self, event: Json) -> None:
         kind = event.get("type") or ""
