@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import aiohttp
 
 from tools.benchmarks.harness import ECHO, offering
+from tools.benchmarks.load import mcp_session, post
 from tools.benchmarks.processes import Process
 
 
@@ -56,3 +57,18 @@ class Crowd:
         finally:
             self.streaming -= 1
         self.outcomes["completed" if is_whole else "broken"] += 1
+
+
+def echo_waits(url: str, seconds: float) -> tuple[list[float], int]:
+    """The milliseconds that each call took, and how many failed."""
+    headers, waits, failed, end = mcp_session(url, app="rival"), [], 0, time.monotonic() + seconds
+    while (began := time.monotonic()) < end:
+        params = {"name": "agent_echo", "arguments": {"requestId": str(len(waits)), "message": "hello"}}
+        try:
+            answer = post(url, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, headers)
+        except OSError:
+            answer = b""
+        failed += b'"answer":"echo echo: hello"' not in answer
+        waits.append((time.monotonic() - began) * 1000)
+        time.sleep(0.02)
+    return sorted(waits), failed

@@ -52,7 +52,7 @@ async def think(shop: str, request: dict) -> dict:
 async def act(shop: str, function: dict) -> str:
     params = {"name": function["name"], "arguments": orjson.loads(function["arguments"])}
     message = orjson.dumps({"jsonrpc": "2.0", "id": 0, "method": "tools/call", "params": params})
-    async with session().post(f"{shop}/mcp", data=message) as response:
+    async with session().post(f"{shop}/mcp/0", data=message) as response:
         return orjson.loads(await response.read())["result"]["content"][0]["text"]
 
 
@@ -64,8 +64,8 @@ async def ten_steps(durably: Durably, job: dict) -> str:
 
 
 async def refund(durably: Durably, job: dict) -> str:
-    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": job["id"]}]
-    request = {"model": job["model"], "messages": messages, "tools": OFFERED, "stream": True}
+    messages = [{"role": "system", "content": INSTRUCTIONS}, *job["history"], {"role": "user", "content": job["id"]}]
+    request = {"model": job["model"], "messages": messages, "tools": OFFERED[: job["tools"]], "stream": True}
     while True:
         messages.append(reply := await durably(think, job["shop"], request))
         if not reply["tool_calls"]:

@@ -67,6 +67,10 @@ class Bench:
         """The stub in model.py, at `/v1`."""
         return listening("-m", "tools.benchmarks.model", data_dir=self.folder)
 
+    def shop(self) -> AbstractContextManager[Process]:
+        """The model and the hub in shop.py."""
+        return listening("-m", "tools.benchmarks.shop", data_dir=self.folder)
+
     def load(self, requests: Requests, clients: int = CLIENTS) -> Timing:
         return load(requests, clients, self.seconds)
 
@@ -87,3 +91,8 @@ class Bench:
         measured = f"{ours.per_second:,.0f}/s against {theirs.per_second:,.0f}/s: {ratio:.2f} times"
         self.report(work, measured, f"{wanted:g} times {peer}", ratio >= wanted)
         self.figures[-1].ratio, self.figures[-1].wanted = ratio, wanted
+
+    def compare_cpu(self, work: str, ours: float, peers: dict[str, float]) -> None:
+        share = ours / min(peers.values())
+        theirs = " and ".join(f"{name}'s {ms:.1f} ms" for name, ms in peers.items())
+        self.report(work, f"{ours:.1f} ms against {theirs}: {share:.2f} times", "Half the better peer's", share <= 0.5)

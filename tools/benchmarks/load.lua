@@ -1,6 +1,6 @@
 -- Sends numbered requests, and counts only the answers that are right. Argument: a file of lines, in this order:
 --   method, body, expected text, numbered expected text, how many distinct numbers (0 for no end), then headers.
--- In the body and the numbered text, @N@ stands for the request's number, which an answer shows as "#N#".
+-- In the body, the headers and the numbered text, @N@ stands for the request's number, which an answer shows as "#N#".
 local threads = {}
 
 function setup(thread) table.insert(threads, thread) end
@@ -17,14 +17,16 @@ function init(args)
   headers, sent, right, wrong = {}, 0, 0, 0
   for line in lines do
     local name, value = line:match("^(.-): (.*)$")
-    headers[name] = value
+    headers[name] = pieces(value)
   end
 end
 
 function request()
   sent = sent + 1
   local number = distinct > 0 and sent % distinct or sent
-  return wrk.format(method, nil, headers, body[1] ~= "" and table.concat(body, tostring(number)) or nil)
+  local filled = {}
+  for name, value in pairs(headers) do filled[name] = table.concat(value, tostring(number)) end
+  return wrk.format(method, nil, filled, body[1] ~= "" and table.concat(body, tostring(number)) or nil)
 end
 
 function response(status, _, text)

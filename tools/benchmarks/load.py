@@ -16,7 +16,7 @@ MESSAGE = "summarise the open orders. " * 8
 
 @dataclass
 class Requests:
-    """In `body` and `numbered`, @N@ is the request's number. An answer that has `numbered` shows it first as #N#."""
+    """In `body`, `headers` and `numbered`, @N@ is the request's number, which an answer shows first as #N#."""
 
     url: str
     expected: str  # every answer must hold this

@@ -1,9 +1,11 @@
 """A model that repeats the last message at once.
 
-As `slow`, given "WORDS PAUSE", it says a word after each pause. As `steady`, given "WORDS", it says 40 a second.
+As `slow`, given "WORDS PAUSE", it says a word after each pause. As `steady`, given "WORDS", it says 40 a second. So it
+does as `clock`, and each word is the time at which it was said.
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
 import click
@@ -71,13 +73,14 @@ async def complete(request: web.Request) -> web.StreamResponse:
     message = body["messages"][-1]["content"]
     if body["model"] == "steady":
         return await STEADY.say(request, int(message))
-    if body["model"] != "slow":
+    if body["model"] not in ("slow", "clock"):
         return web.Response(body=event({"content": message}) + END, headers=HEADERS)
-    words, pause = message.split()[:2]
+    is_clock = body["model"] == "clock"
+    words, pause = (message, Steady.PAUSE) if is_clock else message.split()[:2]
     response = web.StreamResponse(headers=HEADERS)
     await response.prepare(request)
     for _ in range(int(words)):
-        await response.write(event({"content": "word "}))
+        await response.write(event({"content": f"{time.time():.6f} " if is_clock else "word "}))
         await asyncio.sleep(float(pause))
     await response.write_eof(END)
     return response

@@ -23,6 +23,9 @@ class Process:
     def memory_mb(self, field: str = "VmRSS") -> float:
         return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
+    def disk_kb(self) -> float:
+        return sum(file.stat().st_size for file in self.data_dir.rglob("*") if file.is_file()) / 1024
+
     def cpu_seconds(self) -> float:
         user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -1,45 +1,54 @@
-"""What a real agent run talks to: a streaming model, and a hub with a read and a write. Both cost little to serve.
+"""What a real agent run talks to: a streaming model on three APIs, and a hub with reads and a write.
 
-The model looks an order up, refunds it, and then answers in WORDS chunks. Its name is the milliseconds between them.
+The model looks an order up, refunds it, and then answers in WORDS chunks. Its name is the number of its turns and the
+milliseconds between its chunks, such as `3-10`. Both cost little to serve.
 """
 
 import asyncio
+from functools import cache
 
 import click
 import orjson
 import uvloop
 from aiohttp import web
 
-from tools.benchmarks.model import END, HEADERS, event
+from tools.benchmarks.model import HEADERS
+from tools.benchmarks.replies import APIS
 
 WORDS = 300
 ANSWER = "".join(f"word{n} " for n in range(WORDS))
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
+REPORT_SCHEMA = {
+    "type": "object",
+    "properties": {name: {"type": "string", "description": f"The {name} to report on."} for name in "abcdef"},
+}
 TOOLS = [
-    {"name": name, "description": f"Use this to {name} an order.", "inputSchema": SCHEMA} for name in ("look", "refund")
+    *({"name": n, "description": f"Use this to {n} an order.", "inputSchema": SCHEMA} for n in ("look", "refund")),
+    *({"name": f"report{n}", "description": f"Report {n}. " * 20, "inputSchema": REPORT_SCHEMA} for n in range(38)),
 ]
-_ANSWER = [event({"content": f"{word} "}) for word in ANSWER.split()] + [END]
+LONG_TURNS, LONG_BYTES = 10, 100_000  # each request of a long run must be this large
 
 
-def _calling(tool: str) -> list[bytes]:
-    opening = {"index": 0, "id": f"call-{tool}", "type": "function", "function": {"name": tool, "arguments": ""}}
-    pieces = [{"index": 0, "function": {"arguments": piece}} for piece in ('{"', "order", '":"', "42", '"}')]
-    ending = END.replace(b'"stop"', b'"tool_calls"')
-    return [*(event({"tool_calls": [call]}) for call in (opening, *pieces)), ending]
-
-
-TURNS = [_calling("look"), _calling("refund"), _ANSWER]
+@cache
+def _turn(path: str, turns_left: int) -> list[bytes]:
+    api = APIS[path]
+    if not turns_left:
+        return api.answer([f"{word} " for word in ANSWER.split()])
+    return api.call(f"call-{turns_left}", "refund" if turns_left == 1 else "look", ['{"', "order", '":"', "42", '"}'])
 
 
 async def complete(request: web.Request) -> web.StreamResponse:
-    body = orjson.loads(await request.read())
-    chunks = TURNS[sum(message["role"] == "tool" for message in body["messages"])]
-    if not (pause := int(body["model"]) / 1000):
+    body, path = await request.read(), request.match_info["path"]
+    turns, pause_ms = map(int, orjson.loads(body)["model"].split("-"))
+    if turns == LONG_TURNS and len(body) < LONG_BYTES:
+        raise web.HTTPBadRequest(text="the history is missing")
+    chunks = _turn(path, turns - 1 - body.count(APIS[path].result_mark))
+    if not pause_ms:
         return web.Response(body=b"".join(chunks), headers=HEADERS)
     response = web.StreamResponse(headers=HEADERS)
     await response.prepare(request)
     for chunk in chunks:
-        await asyncio.sleep(pause)
+        await asyncio.sleep(pause_ms / 1000)
         await response.write(chunk)
     return response
 
@@ -50,7 +59,7 @@ async def hub(request: web.Request) -> web.Response:
             about = {"name": "shop", "version": "1"}
             answer = {"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}}
         case {"method": "tools/list"}:
-            answer = {"result": {"tools": TOOLS}}
+            answer = {"result": {"tools": TOOLS[: int(request.match_info["tools"])]}}
         case {"method": "tools/call", "params": call}:
             answer = {"result": {"content": [{"type": "text", "text": f"{call['name']} {call['arguments']}: done"}]}}
         case {"id": _}:
@@ -64,7 +73,7 @@ async def hub(request: web.Request) -> web.Response:
 @click.option("--port", type=int, required=True)
 def main(port: int) -> None:
     app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", complete), web.post("/mcp", hub)])
+    app.add_routes([web.post("/v1/{path:.+}", complete), web.post("/mcp/{tools}", hub)])
     web.run_app(app, host="127.0.0.1", port=port, loop=uvloop.new_event_loop(), access_log=None, print=None)
 
 

@@ -16,7 +16,7 @@ from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
 
-INTERVAL = 0.2  # with its commit, text is then at most 250 ms behind the model
+INTERVAL = 0.22  # with its commit, text is then at most 250 ms behind the model
 GROUP_SIZE = 64
 BUSY_STREAMS = 8  # fewer cost little however often they are read, and their ends should not wait for a turn
 

@@ -7,9 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import uvloop
 
-from tools.benchmarks.crowd import Crowd, client, two_apps
+from tools.benchmarks.crowd import Crowd, client, echo_waits, two_apps
 from tools.benchmarks.harness import MCP, Bench
-from tools.benchmarks.load import mcp_session, post
+from tools.benchmarks.load import mcp_session
 from tools.benchmarks.processes import Process
 
 OFFERED, ARRIVAL_SECONDS = 5000, 5
@@ -19,21 +19,6 @@ SHORTEST, LONGEST = 200, 600  # words in an answer, which take 5 to 15 s
 def run(bench: Bench) -> None:
     with bench.model() as model, bench.agentlog(two_apps(model)) as server:
         uvloop.run(overload(bench, server, 60 if bench.full else 2 * bench.seconds))
-
-
-def echo_waits(url: str, seconds: float) -> tuple[list[float], int]:
-    """The milliseconds that each call took, and how many failed."""
-    headers, waits, failed, end = mcp_session(url, app="rival"), [], 0, time.monotonic() + seconds
-    while (began := time.monotonic()) < end:
-        params = {"name": "agent_echo", "arguments": {"requestId": str(len(waits)), "message": "hello"}}
-        try:
-            answer = post(url, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, headers)
-        except OSError:
-            answer = b""
-        failed += b'"answer":"echo echo: hello"' not in answer
-        waits.append((time.monotonic() - began) * 1000)
-        time.sleep(0.02)
-    return sorted(waits), failed
 
 
 async def overload(bench: Bench, server: Process, seconds: int) -> None:

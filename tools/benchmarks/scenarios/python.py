@@ -32,8 +32,9 @@ def run(bench: Bench) -> None:
         ours = load(calls, CLIENTS, seconds)
     for name, start in PEERS.items():
         with start(bench) as (peer, *_):
-            job = {"id": f"{os.urandom(8).hex()} #@N@#"}
-            calls = Requests(f"{peer.url}/flows/ten_steps", "counted", job, numbered="#@N@# counted 10")
+            key = f"{os.urandom(8).hex()}-#@N@#"
+            headers = {"Idempotency-Key": key}
+            calls = Requests(f"{peer.url}/flows/ten_steps", "counted", {"id": key}, headers, "#@N@# counted 10")
             theirs = load(calls, CLIENTS, seconds)
         bench.compare(f"A workflow of ten steps, beside {name}", ours, theirs, name, WANTED[name])
     sleepers(bench)
