@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -73,6 +73,7 @@ def derived_id(name: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, name))
 
 
+@lru_cache(maxsize=1024)
 def origin(url: str | None) -> str | None:
     return None if url is None else str(URL(url).origin())
 

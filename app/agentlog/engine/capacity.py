@@ -126,7 +126,8 @@ class Capacity:
             holding.chars += chars
             holding.use.chars += chars
             self.chars += chars
-            self._review_soon()
+            if self._waiting:
+                self._review_soon()
 
     @contextmanager
     def sending(self, owner: str, chars: int) -> Iterator[None]:

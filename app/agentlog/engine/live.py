@@ -147,7 +147,7 @@ class LiveJournal(Journal):
         memory = step.memory
         if self.quotations and not memory:
             body, memory = self.quotations.marked(body), self.quotations.recorded
-        request = Request(request=self.packer.request(body, earlier), digest=step.digest)
+        request = Request(request=self.packer.request(body, earlier, remembers=bool(memory)), digest=step.digest)
         if step.tool:
             request["tool"] = step.tool
         if model and step.agent:

@@ -70,7 +70,7 @@ def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
         elif type == STEP_FINISHED.name and not _is_a_tools_result(envelope):
             reply = orjson.loads(payload)
             contents.texts.append(("answer", _readable(reply.get("text", ""))))
-            if "data" in reply:
+            if "message" in (reply.get("data") or ()):
                 calls = Message.of_reply("", reply["data"]).calls
                 contents.texts += [("arguments", _unescaped(call.arguments)) for call in calls]
         elif type == STEP_STARTED.name:

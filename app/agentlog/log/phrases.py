@@ -10,7 +10,7 @@ Stored indexes were made by these rules: a change needs a migration that empties
 import re
 import unicodedata
 from bisect import bisect_left
-from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 TOKEN_CHARS = 32
@@ -43,6 +43,8 @@ class _Spacing(dict[int, str]):
 
 
 _SPACING = _Spacing()
+# Parts of a unit. Mapping these is much faster than a loop, and a long history has tens of thousands of units.
+_START, _END, _TOKEN = itemgetter(slice(2)), itemgetter(slice(-2, None)), itemgetter(slice(TOKEN_CHARS))
 
 
 def units(text: str) -> list[str]:
@@ -54,9 +56,8 @@ def units(text: str) -> list[str]:
 
 def tokens(text: str) -> set[str]:
     row = units(text)
-    found = {unit[:TOKEN_CHARS] for unit in row}
-    found.update([f"{left[-2:]}_{right[:2]}" for left, right in pairwise(row)])
-    return found
+    seams = set(zip(map(_END, row), map(_START, row[1:]), strict=False))
+    return {*map(_TOKEN, set(row)), *map("_".join, seams)}
 
 
 def is_seam(token: str) -> bool:

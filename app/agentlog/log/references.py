@@ -107,12 +107,13 @@ def parsed(value: Json, text: str) -> Json:
 class Packer:
     """Knows what one run's record holds. Whatever it does not find there, it leaves as it is."""
 
-    __slots__ = ("_objects", "_seqs", "_strings", "_unindexed")
+    __slots__ = ("_objects", "_remembers", "_seqs", "_strings", "_unindexed")
 
     def __init__(self, setup: Json) -> None:
         self._seqs: dict[str, int] = {}  # the `text` of each event
         self._strings: dict[str, Path] = {}
         self._objects: dict[int, Path] = {}  # by `id`, which holds because the record keeps them alive
+        self._remembers = False  # the request at hand may hold remembered messages
         self._unindexed: list[tuple[object, Path]] = []  # most runs never need these looked at
         for name in ("agents", "skills", "uses"):
             self._unindexed.append((setup.get(name, ()), ("setup", name)))
@@ -134,8 +135,9 @@ class Packer:
             return {key: self.account(item) for key, item in value.items()}
         return [self.account(item) for item in value] if isinstance(value, list) else value
 
-    def request(self, body: Json, earlier: tuple[int, Json] | None = None) -> Any:
+    def request(self, body: Json, earlier: tuple[int, Json] | None = None, *, remembers: bool = True) -> Any:
         """`earlier` is the `seq` and body of a request that this one may repeat and extend, as in a tool loop."""
+        self._remembers = remembers
         return self._pack_beside(body, earlier[1], ("requests", earlier[0])) if earlier else self._pack(body)
 
     def _pack_beside(self, value: Any, old: Any, path: Path) -> Any:
@@ -192,7 +194,7 @@ class Packer:
         lists: list[Any] = []
         for item in items:
             last = lists[-1] if lists else None
-            if found := _remembered_shape(item):
+            if found := self._remembers and _remembered_shape(item):
                 number, shape = found
                 if not (isinstance(last, dict) and _extend_each(last, number, shape)):
                     lists.append({"$each": [number, number + 1], "as": [shape]})

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from operator import call, itemgetter
 from typing import Any
 
 import orjson
@@ -51,8 +53,7 @@ class Report:
             groups[tuple(row[:width])].append(row)
         merges = self.measures.values()
         return [
-            (*key, *(merge(row[n] for row in group) for n, merge in enumerate(merges, width)))
-            for key, group in groups.items()
+            (*key, *map(call, merges, islice(zip(*group, strict=True), width, None))) for key, group in groups.items()
         ]
 
 
@@ -63,10 +64,11 @@ EVENTS_OF_RUNS = """events AS event
 def _tally(ended: Iterable[Values]) -> Iterator[Values]:
     groups = defaultdict(list)
     for hour, owner, agent, envelope in ended:
-        groups[hour, owner, agent].append(orjson.loads(envelope))
-    for (hour, owner, agent), runs in groups.items():
-        ms, errors = [run["ms"] for run in runs], sum(run["status"] == "failed" for run in runs)
-        totals = len(runs), errors, sum(ms), max(ms), sum(r["tokens"] for r in runs), sum(r["cost"] for r in runs)
+        groups[hour, owner, agent].append(envelope)
+    for (hour, owner, agent), envelopes in groups.items():
+        endings = map(itemgetter("status", "ms", "tokens", "cost"), map(orjson.loads, envelopes))
+        statuses, ms, tokens, costs = zip(*endings, strict=True)
+        totals = len(envelopes), statuses.count("failed"), sum(ms), max(ms), sum(tokens), sum(costs)
         for hours in (1, 24):
             yield hours, hour // hours, owner, agent, *totals
 

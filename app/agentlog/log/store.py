@@ -60,7 +60,7 @@ class Store(ABC):
         self._queued_at = 0.0  # when the first append in the queue was made
         self._oldest_at: float | None = None  # the same for the batch that is being committed
         self._failed_at: float | None = None  # when the last write failed, unless one has succeeded since
-        self._subscribers: dict[str, set[asyncio.Future[list[AnyEvent]]]] = {}
+        self._subscribers: dict[str, set[asyncio.Future[list[AnyEvent] | None]]] = {}
         self.held: dict[str, Appender] = {}  # streams that only this process appends to for now
 
     # What a backend provides. Each raises `Unavailable` when the database fails.
@@ -283,10 +283,15 @@ class Store(ABC):
 
     # Following
 
-    async def next(self, stream: str, after: int) -> list[AnyEvent]:
-        """The next page of a stream, waiting for it if need be. A reader that is not waiting here costs nothing."""
+    async def next(self, stream: str, after: int, deadline: float | None = None) -> list[AnyEvent]:
+        """The next page of a stream, waiting for it if need be. A reader that is not waiting here costs nothing.
+
+        The page is empty once the event loop's clock has reached the `deadline`.
+        """
+        loop = asyncio.get_running_loop()
         while True:
-            woken: asyncio.Future[list[AnyEvent]] = asyncio.get_running_loop().create_future()
+            woken: asyncio.Future[list[AnyEvent] | None] = loop.create_future()
+            alarm = None if deadline is None else loop.call_at(deadline, _wake, woken, None)
             subscribers = self._subscribers.setdefault(stream, set())
             subscribers.add(woken)  # before the read, so that no commit falls between the two
             try:
@@ -294,10 +299,13 @@ class Store(ABC):
                 if not (appender and appender.committed <= after) and (page := await self.read(stream, after)):
                     await asyncio.sleep(0)  # a long replay takes turns with everyone else
                     return page
-                page = await woken
-                if page and page[0].seq == after + 1:
-                    return page
+                if (committed := await woken) is None:
+                    return []
+                if committed and committed[0].seq == after + 1:
+                    return committed
             finally:
+                if alarm:
+                    alarm.cancel()
                 subscribers.discard(woken)
                 if not subscribers and self._subscribers.get(stream) is subscribers:
                     del self._subscribers[stream]
@@ -317,5 +325,9 @@ class Store(ABC):
     def wake(self, stream: str, events: list[AnyEvent] | None = None) -> None:
         """Hand a stream's subscribers its newly committed events or, without any, make them read again."""
         for subscriber in self._subscribers.pop(stream, ()):
-            if not subscriber.done():
-                subscriber.set_result(events or [])
+            _wake(subscriber, events or [])
+
+
+def _wake(subscriber: asyncio.Future[list[AnyEvent] | None], events: list[AnyEvent] | None) -> None:
+    if not subscriber.done():
+        subscriber.set_result(events)

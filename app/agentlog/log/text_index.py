@@ -28,7 +28,8 @@ COMMIT_TOKENS = 50_000  # a commit is made once it has this many, so that append
 COMMIT_SECONDS = 0.1  # or after this long, since long texts may have few tokens, and it rests only between commits
 REST_SECONDS = 0.5  # once it is current
 SHORTEST_REST = 0.01  # long enough to see how busy the event loop is
-BUSY_SHARE, BUSY_REST = 0.6, 19  # while the loop works this share of the time, it rests so many times as long
+LONGEST_REST = 5.0  # a round may have been slow only because it waited for the writer
+BUSY_SHARE, BUSY_REST = 0.6, 29  # while the loop works this share of the time, it rests so many times as long
 
 Documents = dict[int, set[str]]  # tokens, by the position of their run
 
@@ -64,7 +65,7 @@ class TextIndex(ABC):
         return int((await self._store.lookup(sql, NAME))[0][0])
 
     async def keep_current(self) -> None:
-        """For ever. The busier the event loop is while it rests, the less of the time it takes, down to a twentieth."""
+        """For ever. The busier the event loop is while it rests, the less of the time it takes, down to a thirtieth."""
         busy = 0.0
         while True:
             self.grown.clear()
@@ -73,7 +74,7 @@ class TextIndex(ABC):
                 is_behind = await self._advance(await self._store.settled())
                 rest = SHORTEST_REST if is_behind else REST_SECONDS
             rested_from, used = monotonic(), thread_time()
-            await asyncio.sleep(max(rest, (rested_from - began) * busy * BUSY_REST))
+            await asyncio.sleep(max(rest, min(LONGEST_REST, (rested_from - began) * busy * BUSY_REST)))
             busy = min(1, (thread_time() - used) / (monotonic() - rested_from + 1e-6) / BUSY_SHARE)
             if not is_behind:
                 await self.grown.wait()
@@ -109,7 +110,7 @@ class TextIndex(ABC):
             documents: Documents = {}
             deadline = monotonic() + COMMIT_SECONDS
             while until < min(settled, position + STRIDE) and sum(map(len, documents.values())) < COMMIT_TOKENS:
-                if documents and monotonic() > deadline:
+                if documents and monotonic() > deadline:  # with none yet, stopping could pass for being current
                     break
                 after, until = until, min(settled, until + PAGE)
                 await self._fold(documents, after, until)

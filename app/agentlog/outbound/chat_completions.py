@@ -66,7 +66,8 @@ def _messages(message: Message, reasoning: Json, signature: Json) -> list[Json]:
     said = {"role": "assistant", "content": message.text or None, **own}
     if not own.get("reasoning_content"):
         said |= reasoning
-    if calls := [_call(call) for call in message.calls]:
+    if len(message.parts) > 1:
+        calls = [_call(call) for call in message.calls]
         if not any(message.calls[0].own.get(name) or own.get(name) for name in ("extra_content", "reasoning_details")):
             calls[0] |= signature
         said["tool_calls"] = calls

@@ -20,24 +20,23 @@ class Progress(NamedTuple):
 
 
 def awaits_approval(event: AnyEvent) -> bool:
-    return RUN_PAUSED.matches(event) and event.envelope["wait"] == "approval"
+    return event.type == RUN_PAUSED.name and event.envelope["wait"] == "approval"
 
 
 def progress(event: AnyEvent) -> Progress | None:
-    if status := _STATUSES.get(event.type):
-        return Progress(status)
-    if awaits_approval(event):
-        return Progress("waiting")
-    if event.content is None:
-        return None
-    if STEP_STREAMED.matches(event) and event.envelope["answering"]:
-        return Progress("answering", event.payload["text"], event.envelope["offset"])
-    if STEP_FINISHED.matches(event) and (offset := event.envelope.get("streamed")) is not None:
-        if "replaces_stream" in event.payload.get("data", {}):  # a python agent returned other words than it said
+    kind, facts, content = event.type, event.envelope, event.content
+    if kind == STEP_STREAMED.name:
+        return Progress("answering", content["text"], facts["offset"]) if content and facts["answering"] else None
+    if kind == STEP_FINISHED.name:
+        if content is None or (offset := facts.get("streamed")) is None:
+            return None
+        if "replaces_stream" in content.get("data", {}):  # a python agent returned other words than it said
             offset = 0
-        rest = event.payload["text"][offset:]
+        rest = content["text"][offset:]
         return Progress("answering", rest, offset) if rest else None
-    return None
+    if kind in _STATUSES:
+        return Progress(_STATUSES[kind])
+    return Progress("waiting") if awaits_approval(event) else None
 
 
 def public_agent(display: Json) -> Json:

@@ -157,7 +157,7 @@ def copied_turns(given: RunInput | None) -> Turns:
 
     A fork of format 1 has a question and an answer for each turn, end to end.
     """
-    if given is None:
+    if given is None or not ("turns" in given or "memory" in given):
         return {}
     said: list[Json] = given.get("memory", [])
     turns = given.get("turns") or [

@@ -113,13 +113,8 @@ class Streams:
                         quiet_until = loop.time() + self._heartbeat
                     if feed.done:
                         break
-                    try:
-                        async with asyncio.timeout_at(quiet_until):
-                            events = await self._store.next(stream, feed.seq)
-                    except TimeoutError:
-                        frames = HEARTBEAT
-                    else:
-                        frames = feed.take(events)
+                    events = await self._store.next(stream, feed.seq, quiet_until)
+                    frames = feed.take(events) if events else HEARTBEAT
             except (ConnectionError, Unavailable):
                 pass  # the client resumes from its cursor
         return response

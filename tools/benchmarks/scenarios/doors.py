@@ -8,7 +8,7 @@ from tools.benchmarks.shop import ANSWER
 
 
 def team_call(server: Process, model: str) -> Requests:
-    body = {"prompt": f"{QUESTION} #@N@#", "strategy": "broadcast", "agents": [model], "app": "bench"}
+    body = {"type": "run", "prompt": f"{QUESTION} #@N@#", "strategy": "broadcast", "agents": [model], "app": "bench"}
     headers = {"Authorization": f"Bearer {(server.data_dir / 'admin.token').read_text().strip()}"}
     return Requests(f"{server.url}/run", ANSWER, body, headers | {"Accept": "text/event-stream"})
 

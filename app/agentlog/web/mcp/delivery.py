@@ -4,6 +4,7 @@ from agentlog import limits
 from agentlog.catalog.entries import App
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
+from agentlog.log.events.runs import STEP_STARTED
 from agentlog.projections.partner import Progress, awaits_approval, progress, shortened, tool_result
 from agentlog.projections.record import Record
 from agentlog.runtime.runtime import Runtime
@@ -35,8 +36,10 @@ class Delivery(RunFeed):
         return self._frame(self.start.seq, b"")
 
     def show(self, event: AnyEvent) -> bytes:
-        shown = self.start.seq
-        self.done = bool(self.record.ended or (self.record.needs_caller and event.seq >= shown))
+        if event.type == STEP_STARTED.name:  # partners see nothing of it
+            return b""
+        shown, record = self.start.seq, self.record
+        self.done = bool(record.ended or (record.paused and record.needs_caller and event.seq >= shown))
         if not self._streaming or event.seq <= shown:
             return b""
         if self.done:
