@@ -2,10 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import orjson
+from msgspec import Struct
 
 Json = dict[str, Any]
 
@@ -42,12 +42,11 @@ def tool_name(text: str) -> str:
     return text if _TOOL_NAME.fullmatch(text) else re.sub(r"^(?![A-Za-z_])|[^\w-]", "_", text, flags=re.ASCII)[:64]
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: str  # as the model wrote them
-    own: Json = field(default_factory=dict)  # the provider's own fields, such as a signature
+    own: Json = {}  # the provider's own fields, such as a signature
 
     def parsed(self) -> Json | None:
         """The arguments, if they are a JSON object that can be sent on unchanged."""
@@ -55,8 +54,7 @@ class ToolCall:
         return value if isinstance(value, dict) else None
 
 
-@dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(Struct, frozen=True):
     call_id: str
     text: str
 
@@ -64,8 +62,7 @@ class ToolResult:
 Part = str | ToolCall | ToolResult
 
 
-@dataclass(slots=True)
-class Message:
+class Message(Struct):
     """A `tool` message holds the results of all the calls in the message before it."""
 
     role: Literal["user", "assistant", "tool"]
@@ -114,8 +111,7 @@ class Message:
         return {"message": message} if message else {}
 
 
-@dataclass(frozen=True, slots=True)
-class ToolSpec:
+class ToolSpec(Struct, frozen=True):
     name: str
     description: str
     schema: Json
@@ -128,8 +124,7 @@ class History(NamedTuple):
     digest: str
 
 
-@dataclass(slots=True)
-class ModelRequest:
+class ModelRequest(Struct):
     model: str
     system: str
     messages: list[Message]

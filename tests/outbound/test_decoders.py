@@ -1,10 +1,10 @@
 """The decoders by themselves: from bytes to a reply, and the verdict on it."""
 
 import random
-from dataclasses import replace
 
 import orjson
 import pytest
+from msgspec.structs import replace
 
 from agentlog import limits
 from agentlog.messages import ModelRequest, ToolSpec
@@ -339,3 +339,27 @@ def test_pieces_of_reasoning_details_are_merged():
 def test_reasoning_and_cached_tokens_are_counted(given, counted):
     usage = {"prompt_tokens": 20, "completion_tokens": 200}
     assert chat("Yes.", {"choices": [], "usage": usage | given}).usage == usage | counted
+
+
+@every_protocol
+def test_the_short_way_for_text_changes_no_outcome(api):
+    class Thorough(PROTOCOLS[api].Decoder):
+        def _text_event(self, data):
+            return None
+
+    def outcome(kind, data):
+        decoder = kind(heard := Heard())
+        try:
+            decoder.feed(data)
+            return decoder.end(), "".join(heard)
+        except CallFailed as error:
+            return str(error), "".join(heard)
+
+    events, wholes = EVENTS[api](Says("Refund 退款 7", [], "", piece=2)), 0
+    for mutant in mutants(events, 1500):
+        sent = mutant if isinstance(mutant, list) else [mutant]
+        data = b"".join(b"data: %b\n\n" % orjson.dumps(event) for event in sent if event != "[DONE]")
+        expected = outcome(Thorough, data)
+        assert outcome(PROTOCOLS[api].Decoder, data) == expected, data
+        wholes += expected[1] == "Refund 退款 7"
+    assert 100 < wholes < 1500

@@ -1,5 +1,7 @@
 """Chat completions as providers really send them."""
 
+import asyncio
+
 import orjson
 import pytest
 from aiohttp import web
@@ -157,3 +159,32 @@ async def test_keep_alive_lines_do_not_outlast_the_deadline(serve, model):
     result = await (await server.partner()).call("bot")
     (attempt,) = (await server.record(result["runId"])).steps["answer"]
     assert attempt.failed.envelope["reason"] == "timeout"
+
+
+@pytest.mark.parametrize("ends", [True, False])
+async def test_a_connection_is_kept_if_its_body_ends_after_the_last_event(http, aiohttp_server, ends):
+    may_end, through, peers = asyncio.Event(), asyncio.Event(), []
+
+    async def answer(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b"data: %b\n\ndata: [DONE]\n\n" % orjson.dumps(chunk("Hi")))
+        try:
+            await may_end.wait()
+            await response.write_eof()
+        finally:
+            through.set()
+        return response
+
+    app = web.Application()
+    app.router.add_post("/", answer)
+    url = str((await aiohttp_server(app)).make_url("/"))
+    assert (await complete(http, url, {}, {}, Decoder())).message.text == "Hi"
+    if ends:
+        may_end.set()
+    await through.wait()  # a body that never ends is given up, which cancels its handler
+    may_end.set()
+    await asyncio.sleep(0.1)
+    await complete(http, url, {}, {}, Decoder())
+    assert (peers[0] == peers[1]) == ends

@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 
 import orjson
+from msgspec import Struct
 
 E = TypeVar("E")
 P = TypeVar("P")
@@ -30,8 +31,7 @@ class Erased(Exception):
     """The payload that was asked for has been erased."""
 
 
-@dataclass(slots=True)
-class Event(Generic[E, P]):
+class Event(Struct, Generic[E, P]):
     stream: str
     seq: int
     type: str

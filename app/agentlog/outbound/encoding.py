@@ -5,8 +5,9 @@ Text that needs no mending passes through as the same object, which is how the l
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
+
+from msgspec.structs import replace
 
 from agentlog.log.events import Json
 from agentlog.messages import Message, ModelRequest, Part, ToolCall, ToolResult, tool_name
