@@ -162,7 +162,7 @@ async def test_keep_alive_lines_do_not_outlast_the_deadline(serve, model):
 
 
 @pytest.mark.parametrize("ends", [True, False])
-async def test_a_connection_is_kept_if_its_body_ends_after_the_last_event(http, aiohttp_server, ends):
+async def test_a_connection_is_kept_if_its_body_ends_after_the_last_event(aiohttp_client, ends):
     may_end, through, peers = asyncio.Event(), asyncio.Event(), []
 
     async def answer(request):
@@ -179,7 +179,8 @@ async def test_a_connection_is_kept_if_its_body_ends_after_the_last_event(http, 
 
     app = web.Application()
     app.router.add_post("/", answer)
-    url = str((await aiohttp_server(app)).make_url("/"))
+    client = await aiohttp_client(app)
+    http, url = client.session, str(client.make_url("/"))
     assert (await complete(http, url, {}, {}, Decoder())).message.text == "Hi"
     if ends:
         may_end.set()
