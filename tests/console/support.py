@@ -54,6 +54,12 @@ class Visitor:
     async def post(self, path, form=None, headers=None):
         return await self._send("POST", path, {"csrf": self.csrf, **(form or {})}, headers)
 
+    async def confirm(self, path, form=None):
+        """Send a form that the console asks about, and say yes."""
+        question = await self.post(path, form)
+        assert question.status == 409, question.text
+        return await self.post(path, {**(form or {}), "confirmed": question.value("confirmed")})
+
     async def _send(self, method, path, form=None, headers=None):
         url, headers = f"{self.server.url}/console{path}", {"Cookie": self.cookie, **(headers or {})}
         async with self.server.http.request(method, url, data=form, headers=headers, allow_redirects=False) as response:

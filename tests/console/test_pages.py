@@ -144,7 +144,7 @@ async def test_a_mistake_shows_beside_its_field_and_what_was_typed_stays(server,
 async def test_a_form_changes_clears_and_removes(server, visitor, model):
     form = {"kind": "openai", "base_url": model.url, "retries": "2", "cache": "true", "remove:api_key": "on"}
     form["revision"] = (await visitor.get("/agents/bot")).value("revision")
-    assert (await visitor.post("/agents/bot", form)).status == 303
+    assert (await visitor.confirm("/agents/bot", form)).status == 303
     bot = server.engine.catalog.named["bot"]
     assert (bot.cache, bot.price, bot.api_key, bot.skills, bot.trusted) == (True, None, None, [], True)
 
@@ -162,14 +162,14 @@ async def test_a_stale_form_does_not_undo_someone_elses_change_unasked(server, v
 @pytest.mark.parametrize(
     ("path", "reason"),
     [
-        ("/agents/echo", "It is disabled."),
-        ("/skills/basic", "It has no valid published skill."),
-        ("/companies/acme", "The company is inactive."),
-        ("/apps/acme-server", "The application is disabled."),
+        ("/agents/echo", "Agent echo is disabled."),
+        ("/skills/basic", "Skill basic is disabled."),
+        ("/companies/acme", "Company acme is disabled."),
+        ("/apps/acme-server", "App acme-server is disabled."),
     ],
 )
 async def test_an_apps_page_says_why_an_agent_is_not_listed(visitor, path, reason):
-    await visitor.post(f"{path}/switch", {"enabled": "false"})
+    await visitor.confirm(f"{path}/switch", {"enabled": "false"})
     assert f"echo Not listed {reason}" in (await visitor.get("/apps/acme-server")).text
     await visitor.post(f"{path}/switch", {"enabled": "true"})
     assert "echo Listed" in (await visitor.get("/apps/acme-server")).text

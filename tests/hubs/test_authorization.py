@@ -151,6 +151,28 @@ async def test_a_ticket_completes_at_most_once(server):
     assert (await authorize(url))[0] == 400
 
 
+async def test_reloading_or_going_back_after_a_success_shows_that_success_while_the_grant_lasts(shop, server):
+    url = await link(server)
+    async with new_browser() as browser:
+        back = await way_back(browser, url)
+        for address in (back, back, url):
+            async with browser.get(address) as page:
+                assert (page.status, "Point of sale is connected" in await page.text()) == (200, True)
+        assert len(shop.provider.access_tokens) == 1
+        await server.engine.hubs.revoke("acme-server", "pos", "admin:test")
+        assert [await visit(browser, address) for address in (back, url)] == [400, 400]
+
+
+async def test_a_rate_limit_is_a_page_that_says_how_long_to_wait(server):
+    url = await link(server)
+    await server.change("apps", "acme-server", limits={"requests_per_minute": 1})
+    async with new_browser() as browser:
+        await way_back(browser, url)
+        async with browser.post(url) as page:
+            assert (page.status, page.content_type) == (429, "text/html")
+            assert f"Wait {page.headers['Retry-After']} seconds" in await page.text()
+
+
 async def test_a_ticket_dies_when_it_is_altered_expires_or_outlives_its_apps_secret(server, monkeypatch):
     url = await link(server)
     for altered in (url.replace("acme", "rival"), url[:-1], url.replace("~1", "~2"), url + "~é", url.split("?")[0]):

@@ -74,6 +74,13 @@ async def test_a_key_on_its_command_line_is_blanked_and_an_author_is_not(config,
     assert (seen["args"], seen["env"]["GIT_AUTHOR_NAME"]) == (["--key=[redacted]"], "Ann Example")
 
 
+async def test_a_key_with_a_default_is_blanked_whether_or_not_its_variable_is_set(config, model, serve, monkeypatch):
+    monkeypatch.setenv("TILL_KEY", "the-key-of-the-till")
+    server = await serve(config("${TILL_KEY:-none}", "${SAFE_TOKEN:-the-default-token}", "${REGION:-north-east}"))
+    await ask(server, model, look())
+    assert json.loads(told(model))["args"] == ["[redacted]", "[redacted]", "north-east"]
+
+
 async def test_its_command_line_may_name_a_variable_of_its_own_env(config, model, serve):
     server = await serve(config("--header", "Region:${SHOP_REGION}", env={"SHOP_REGION": "north"}))
     await ask(server, model, look())

@@ -12,7 +12,7 @@ from agentlog.engine.strategies import STRATEGIES
 from agentlog.hubs.arguments import ArgumentChecker
 from agentlog.log.event import DAY, now
 from agentlog.log.location import Location
-from agentlog.web.console.forms import filled, submitted
+from agentlog.web.console.form_values import filled, submitted
 from tests.audit.support import cli, files_holding
 from tests.clients.stateless import Stateless
 from tests.hubs.support import calls

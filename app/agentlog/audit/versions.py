@@ -46,5 +46,6 @@ def numbered(versions: list[Version], number: int | str) -> Version:
     raise NoSuchVersion(f"there is no such version: the latest is {len(versions)}" if versions else "it has no version")
 
 
-def compared(a: Version, b: Version) -> list[str]:
-    return difference(a.definition, b.definition, f"version {a.version}", f"version {b.version}")
+def compared(a: Version | None, b: Version) -> list[str]:
+    """Without `a`, all of `b` is new."""
+    return difference(a and a.definition, b.definition, f"version {a.version if a else 0}", f"version {b.version}")

@@ -63,6 +63,7 @@ _CHAT_FIELDS = frozenset((
     "prediction", "presence_penalty", "reasoning_effort", "response_format", "seed", "stop",
     "verbosity", "web_search_options",
 ))  # fmt: skip
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 _OPENAI_HOST = re.compile(r"https://([\w-]+\.)*(api\.openai\.com|(openai|cognitiveservices)\.azure\.com)([:/]|$)")
 _OPENAI_MODEL = re.compile(r"(\w+/)?(gpt-[5-9]|o\d($|-))")
 
@@ -194,6 +195,20 @@ class ModelAgent(BaseAgent):
     @property
     def at_provider(self) -> bool:
         return self.base_url is None or origin(self.base_url) == origin(self.provider.base_url)
+
+    @property
+    def key_variable(self) -> str | None:
+        """The variable that its key is read from, if it has no stored key and may have one from the environment."""
+        if self.api_key or not (self.at_provider or self.trusted):
+            return None
+        if not self.api_key_env and any(name.lower() in _KEY_HEADERS for name in self.headers or ()):
+            return None  # the provider's variable is meant for the provider, not for a gateway with a key of its own
+        return self.api_key_env or self.provider.key_variable
+
+    @property
+    def needs_key(self) -> bool:
+        """A server of one's own may need none."""
+        return bool(self.api_key_env) or self.at_provider
 
     @property
     def api_name(self) -> Api:

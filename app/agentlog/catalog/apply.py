@@ -10,12 +10,13 @@ Only what differs between `base` and `incoming` is changed in `current`. So what
 HTTP stays so across a restart. What was disabled or reset stays so whatever files come and go: see `overrides.py`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentlog.catalog.config import Config
 from agentlog.catalog.draft import REMOVED, Draft
 from agentlog.catalog.entries import KINDS
 from agentlog.catalog.problems import Invalid
+from agentlog.catalog.renaming import NAMED_KINDS, callees, new_names, with_names
 from agentlog.catalog.sealing import ADDRESSES, SIGN_IN_SECRETS, credential_addresses, moved_addresses, written
 from agentlog.catalog.state import patched
 from agentlog.log.events import Json
@@ -26,15 +27,28 @@ _MERGED_BY_FIELD = ("limits", "budget", "context")
 _SKILL_CONTENT = ("instructions", "tools", "published")  # a change of one of these publishes a new version
 
 
+class _Names(NamedTuple):
+    """The catalog's names for agents and teams, by those that each side has for them, where they differ."""
+
+    base: dict[str, str]
+    incoming: dict[str, str]
+
+
 def apply_config(draft: Draft, config: Config) -> None:
     """The draft's actor names the file, and each file has its own base."""
     bases = draft.state.applied.get(draft.actor, {})
+    in_file = {
+        kind: {e.id: draft.sealer.seal(written(e), e.id, from_file=True, kind=kind) for e in getattr(config, kind)}
+        for kind in KINDS
+    }
     new_bases = {}
     for kind in KINDS:
-        entries = getattr(config, kind)
-        incoming = {e.id: draft.sealer.seal(written(e), e.id, from_file=True, kind=kind) for e in entries}
-        if changed := _apply_kind(draft, kind, bases.get(kind, {}), incoming):
+        before = dict(draft.fields[kind])
+        names = _Names(*(new_names(callees(side), callees(draft.fields)) for side in (bases, in_file)))
+        if changed := _apply_kind(draft, kind, bases.get(kind, {}), in_file[kind], names):
             new_bases[kind] = changed
+        if kind in NAMED_KINDS:
+            draft.follow_new_names(new_names(before, draft.fields[kind]))
     if new_bases:
         draft.add(CONFIG_APPLIED, {"actor": draft.actor}, {"entries": new_bases})
 
@@ -45,7 +59,9 @@ def apply_retention(draft: Draft, days: float | None) -> None:
         draft.add(RETENTION_CHANGED, {"actor": draft.actor, "days": days}, {})
 
 
-def _apply_kind(draft: Draft, kind: str, bases: dict[str, Json], incoming: dict[str, Json]) -> dict[str, Json]:
+def _apply_kind(
+    draft: Draft, kind: str, bases: dict[str, Json], incoming: dict[str, Json], names: _Names
+) -> dict[str, Json]:
     """Apply all entries of one kind, given by id. Returns the new base of each that changed in the file."""
     new_bases = {}
     for entry_id in bases.keys() - incoming.keys():
@@ -57,7 +73,8 @@ def _apply_kind(draft: Draft, kind: str, bases: dict[str, Json], incoming: dict[
         if fields != bases.get(entry_id):
             new_bases[entry_id] = fields
             try:
-                _apply_entry(draft, kind, bases.get(entry_id), fields)
+                base = with_names(kind, bases[entry_id], names.base) if entry_id in bases else None
+                _apply_entry(draft, kind, base, with_names(kind, fields, names.incoming))
             except Invalid as error:
                 raise Invalid(error.under(kind, fields.get("name") or entry_id)) from None
     return new_bases

@@ -84,17 +84,23 @@ class Catalog(CatalogState):
 
     async def _record(self, draft: Draft) -> None:
         appender = self.store.appender(CATALOG, self.head)
-        replaced: set[str] = set()
-        for kind, entry_id in draft.changed:
-            fields = draft.fields[kind][entry_id]
-            replaced |= vault_names(self.fields[kind].get(entry_id, {})) - vault_names(fields)
-            await draft.sealer.store(fields)
+        old = set().union(*(vault_names(self.fields[kind].get(entry_id, {})) for kind, entry_id in draft.changed))
+        new = set().union(*(vault_names(draft.fields[kind][entry_id]) for kind, entry_id in draft.changed))
         new_apps = {app.id: app.company for app in draft.entries["apps"].values() if app.id not in self.apps}
-        await extend_holds(self.store, self.keys, new_apps)  # first, so that no run of theirs is ever without them
-        events = [appender.append(*event) for event in draft.events]
-        await appender.durable()
-        for event in events:
-            self._advance(event)
-        self.use_defaults(draft.defaults)
-        for name in replaced:
-            await self.vault.drop(name)
+        async with self.vault.changing(CATALOG, old ^ new):
+            for kind, entry_id in draft.changed:
+                await draft.sealer.store(draft.fields[kind][entry_id])
+            await extend_holds(self.store, self.keys, new_apps)  # first, so that no run of theirs is ever without them
+            events = [appender.append(*event) for event in draft.events]
+            await appender.durable()
+            for event in events:
+                self._advance(event)
+            self.use_defaults(draft.defaults)
+            for name in old - new:
+                await self.vault.drop(name)
+
+    async def secret_names(self) -> set[str]:
+        """Those in the vault that the catalog names: its entries' secrets, and the tokens of grants."""
+        await self.catch_up()
+        tokens = {grant.token for grant in self.grants.all.values() if grant.token}
+        return tokens.union(*(vault_names(fields) for kind in self.fields.values() for fields in kind.values()))

@@ -5,22 +5,22 @@ from typing import Any
 
 from agentlog.catalog.agents import BaseAgent
 from agentlog.catalog.credentials import credential_problems
-from agentlog.catalog.entries import KINDS, Skill
-from agentlog.catalog.fields import Definition
+from agentlog.catalog.entries import KINDS, SkillVersion
+from agentlog.catalog.fields import Definition, derived_id, restored
 from agentlog.catalog.problems import Invalid, Path, Problem, suggestion, validate
+from agentlog.catalog.renaming import NAMED_KINDS, REFERENCES, callees, new_names, with_backends_renamed, with_names
 from agentlog.catalog.rules import broken_rules
 from agentlog.catalog.sealing import SECRETS, Sealer, file_only_problems, without_stale_secrets, written
 from agentlog.catalog.state import CatalogState, patched
 from agentlog.log.event import EventType
 from agentlog.log.events import Json
-from agentlog.log.events.catalog import ENTRY_CHANGED, SKILL_PUBLISHED
+from agentlog.log.events.catalog import ENTRY_ARCHIVED, ENTRY_CHANGED, ENTRY_UNARCHIVED, SKILL_PUBLISHED
 
 REMOVED = "left"  # on the record, marks an entry that a config file once had and no longer has
 _COMMAND_FIELDS = ("command", "args", "cwd", "encoding", "env")  # all that decides what a `cli` agent or a hub runs
 _UPDATED_BY_FIELD = ("limits", "budget", "context", "price")
 _BACKEND_SECRETS = ("api_key", "headers")
 _BACKEND_VARIABLES = ("api_key_env", "headers_env")
-_NAMED_KINDS = ("agents", "teams")  # they share one space of names
 
 
 class Taken(Invalid):
@@ -49,6 +49,14 @@ def _without_echoes(agent: Json, backend: Any) -> Any:
     stored = _stored_backend(agent, backend)
     echoes = {"stored_secrets", *(name for name in _BACKEND_VARIABLES if backend.get(name) == stored.get(name))}
     return {name: value for name, value in backend.items() if name not in echoes}
+
+
+def _without_stored_function(skill: Json, tool: Any) -> Any:
+    """A given tool, without its `function` if the skill has that very tool already: keeping it names no new code."""
+    stored = [(each.get("function"), each["name"]) for each in skill.get("tools", ())]
+    if isinstance(tool, dict) and (tool.get("function"), tool.get("name")) in stored:
+        return tool | {"function": None}
+    return tool
 
 
 def _with_stored_keys(agent: Json, given_backends: list[Json], sealed_backends: list[Json]) -> Iterator[Json]:
@@ -83,9 +91,12 @@ class Draft:
         """Add an entry, and return its id."""
         entry = self.parse(kind, given, strict=strict)
         if not replace:
-            namesake = self.state.named.get(entry.name) if kind in _NAMED_KINDS else None
-            if namesake and (namesake.enabled or namesake.id == entry.id):
-                raise Taken([Problem(("name",), "is already in use")])
+            if kind in NAMED_KINDS:
+                self._require_free_name(entry.name, entry.id)
+                if not given.get("id") and (free := self._free_id(entry.id)) != entry.id:
+                    entry = self.parse(kind, given | {"id": free}, strict=strict)
+            if (kind, entry.id) in self.state.archived:
+                raise Taken([Problem(("id",), "is already in use, by an archived entry")])
             if entry.id in self.fields[kind]:
                 raise Taken([Problem(("id",), "is already in use")])
         self.put(kind, self.sealer.seal(written(entry), entry.id, from_file=False, kind=kind))
@@ -104,7 +115,10 @@ class Draft:
         new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False, kind=kind)
         if backends:
             new["backends"] = list(_with_stored_keys(old, backends, new["backends"]))
-        self.put(kind, new)
+        if kind in NAMED_KINDS and new["name"] != old["name"]:
+            self._rename(kind, old, new)
+        else:
+            self.put(kind, new)
         if (
             given.get("enabled") is old.get("enabled") is False
             and (kind, entry_id) not in self.state.overrides.disabled
@@ -113,6 +127,41 @@ class Draft:
             self.add(ENTRY_CHANGED, envelope, {"fields": {"enabled": False}})
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)
+
+    def archive(self, kind: str, entry_id: str) -> None:
+        """Disable the entry, and leave it out of lists."""
+        if (kind, entry_id) not in self.state.archived:
+            envelope = {"actor": self.actor, "kind": kind, "id": entry_id}
+            self.add(ENTRY_ARCHIVED, envelope | {"was_enabled": self.entries[kind][entry_id].enabled}, {})
+            self.update(kind, entry_id, {"enabled": False})
+
+    def unarchive(self, kind: str, entry_id: str) -> None:
+        """It is enabled again if it was before, unless it has since lost the config file that it relies on."""
+        if (was_enabled := self.state.archived.get((kind, entry_id))) is not None:
+            self.add(ENTRY_UNARCHIVED, {"actor": self.actor, "kind": kind, "id": entry_id}, {})
+            if was_enabled and not self._has_lost_its_file(kind, self.fields[kind][entry_id]):
+                self.update(kind, entry_id, {"enabled": True})
+
+    def _require_free_name(self, name: str, entry_id: str | None = None) -> None:
+        """A disabled entry gives its name up to a new one with an id of its own."""
+        namesake = self.state.named.get(name)
+        if namesake and (namesake.enabled or entry_id in (None, namesake.id)):
+            archived = any((kind, namesake.id) in self.state.archived for kind in NAMED_KINDS)
+            raise Taken([Problem(("name",), "is already in use" + (", by an archived entry" if archived else ""))])
+
+    def _free_id(self, entry_id: str) -> str:
+        """The id that a name gives stays with its entry when that is renamed."""
+        while any(entry_id in self.fields[kind] for kind in NAMED_KINDS):
+            entry_id = derived_id(entry_id)
+        return entry_id
+
+    def _rename(self, kind: str, old: Json, new: Json) -> None:
+        self._require_free_name(new["name"])
+        for agent in self.entries["agents"].values():
+            if old["name"] in agent.used:
+                raise Invalid([Problem(("name",), f"cannot change while the code of {agent.name!r} uses it")])
+        self.put(kind, with_backends_renamed(new, old["name"]))
+        self.follow_new_names(new_names(callees(self.state.fields), callees(self.fields)))
 
     def replace_secret(self, app_id: str, secret: str, overlap_until: int | None) -> None:
         """With `overlap_until`, the app's old secret works until then, and its sessions live on."""
@@ -139,9 +188,11 @@ class Draft:
 
     def _forbidden_changes(self, kind: str, old: Json, given: Json) -> Iterator[Problem]:
         changes = {name: value for name, value in given.items() if value != old.get(name)}
-        fixed = ("id", "name") if kind in (*_NAMED_KINDS, "people") else ("id",)
+        fixed = ("id", "name") if kind == "people" else ("id",)  # a person's name is their id
         yield from (Problem((name,), "cannot change") for name in fixed if name in changes)
         checked_even_if_unchanged = {name: given[name] for name in ("trusted", "backends") if name in given}
+        if isinstance(changes.get("tools"), list):
+            changes["tools"] = [_without_stored_function(old, tool) for tool in changes["tools"]]
         yield from file_only_problems(changes | checked_even_if_unchanged)
         yield from credential_problems(kind, {name: value for name, value in changes.items() if "_env" not in name})
         if "command" in old:
@@ -149,8 +200,11 @@ class Draft:
                 if name in changes:
                     yield Problem((name,), "can be set only in the config file")
         enabling = old.get("enabled") is False and given.get("enabled", False) is not False
-        if enabling and any(file_only_problems(old)) and not self.files_defining(kind, old["id"]):
+        if enabling and self._has_lost_its_file(kind, old):
             yield Problem(("enabled",), "it relies on the config file, which no longer has it")
+
+    def _has_lost_its_file(self, kind: str, fields: Json) -> bool:
+        return any(file_only_problems(fields)) and not self.files_defining(kind, fields["id"])
 
     @staticmethod
     def parse(kind: str, given: Any, *, strict: bool = False) -> Any:
@@ -179,18 +233,33 @@ class Draft:
             self.changed.append((kind, entry_id))
             self.add(ENTRY_CHANGED, {"actor": self.actor, "kind": kind, "id": entry_id}, {"fields": changes})
 
+    def follow_new_names(self, names: dict[str, str]) -> None:
+        """Make teams and companies refer to agents and teams by their new names, which are given by the old."""
+        for kind in REFERENCES if names else ():
+            for fields in list(self.fields[kind].values()):
+                self.put(kind, with_names(kind, fields, names))
+
     def publish(self, skill_id: str) -> int:
         """Make the skill's draft its next version, and return that version's number."""
         self.put("skills", self.fields["skills"][skill_id] | {"published": True})
-        latest = self.state.published.get(skill_id)
+        return self._add_version(self.fields["skills"][skill_id])
+
+    def accept_drift(self, skill_id: str) -> None:
+        """Publish the latest version again, so that its tools are pinned afresh. The draft stays a draft."""
+        if not self.state.pins.drift.get(skill_id):
+            raise Invalid([Problem((), "none of its tools has drifted")])
+        self._add_version(written(self.state.published[skill_id]))
+
+    def _add_version(self, skill: Json) -> int:
+        latest = self.state.published.get(skill["id"])
         version = latest.version + 1 if latest else 1
-        content = {k: v for k, v in self.fields["skills"][skill_id].items() if k in ("id", "instructions", "tools")}
-        envelope = {"actor": self.actor, "kind": "skills", "id": skill_id}
+        content = {name: value for name, value in skill.items() if name in ("id", "instructions", "tools")}
+        envelope = {"actor": self.actor, "kind": "skills", "id": skill["id"]}
         self.add(SKILL_PUBLISHED, envelope, {"fields": content | {"version": version}})
         return version
 
-    def skills_published(self) -> list[Skill]:
-        return [self.entries["skills"][entry["id"]] for type, entry, _ in self.events if type is SKILL_PUBLISHED]
+    def skills_published(self) -> list[SkillVersion]:
+        return [restored(SkillVersion, added["fields"]) for type, _, added in self.events if type is SKILL_PUBLISHED]
 
     def add(self, type: EventType[Any, Any], envelope: Any, payload: Any) -> None:
         self.events.append((type, envelope, payload))

@@ -230,3 +230,12 @@ KINDS: dict[str, TypeAdapter[Any]] = {
     "apps": TypeAdapter(App),
     "people": TypeAdapter(Person),
 }
+NOUNS = {
+    "companies": "company",
+    "apps": "app",
+    "agents": "agent",
+    "teams": "team",
+    "skills": "skill",
+    "hubs": "hub",
+    "people": "person",
+}

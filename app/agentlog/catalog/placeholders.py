@@ -31,6 +31,11 @@ def required_variables(text: str) -> list[str]:
     return [match[1] for match in _VARIABLE.finditer(closed) if match[2] is None]
 
 
+def filled_in(text: str, variables: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The name of each of its placeholders, with the variable's value or else the default."""
+    return [(name, variables.get(name, "").strip() or default) for name, default in _VARIABLE.findall(text)]
+
+
 def expand(text: str, variables: Mapping[str, str] = os.environ) -> str:
     """Raises `ValueError` if a variable is not set."""
 

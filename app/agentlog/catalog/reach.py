@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from agentlog.catalog.config import Config
-from agentlog.catalog.entries import KINDS, App, SkillVersion
+from agentlog.catalog.entries import KINDS, SkillVersion
+from agentlog.catalog.faults import Diagnosis
 from agentlog.catalog.state import CatalogState
 
 
 def unreachable(state: CatalogState) -> Iterator[str]:
     """A warning for each. One that is disabled, or assigned to nobody, is taken to be meant so."""
-    assigned = {name: company for company in state.companies.values() if company.enabled for name in company.agents}
-    for name, company in assigned.items():
+    diagnosis = Diagnosis(state)
+    for name in dict.fromkeys(name for each in state.companies.values() if each.enabled for name in each.agents):
         callee = state.named.get(name)
-        if callee and callee.enabled:
-            offer = state.offer(App.model_construct(id="", company=company.id), callee)
-            if isinstance(offer, str):
-                yield f"no partner can call {name!r}: {offer}"
+        if callee and callee.enabled and isinstance(state.assigned_offer("", callee), str):
+            cause = next(fault for fault in diagnosis.standing(callee).faults if fault.fatal)
+            yield f"no partner can call {name!r}: {f'it {cause.problem}' if cause.id == callee.id else cause}"
 
 
 def state_of(config: Config) -> CatalogState:

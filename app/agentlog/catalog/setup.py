@@ -77,6 +77,11 @@ class Setup(Definition):
     def by_name(self) -> dict[str, AnyAgent]:
         return {agent.name: agent for agent in self.agents}
 
+    @property
+    def leader(self) -> AnyAgent:
+        """Of the strategy `supervisor`."""
+        return self.by_name.get("supervisor") or self.agents[0]
+
     @cached_property
     def hubs(self) -> list[str]:
         """The ids of the hubs that its skills use."""

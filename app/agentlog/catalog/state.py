@@ -11,6 +11,7 @@ from agentlog.catalog.grants import Grants
 from agentlog.catalog.overrides import Overrides
 from agentlog.catalog.pins import Pins
 from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.renaming import NAMED_KINDS
 from agentlog.catalog.rules import by_name, contested_hubs
 from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.errors import Code
@@ -18,7 +19,9 @@ from agentlog.log.event import AnyEvent, Event
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import (
     CONFIG_APPLIED,
+    ENTRY_ARCHIVED,
     ENTRY_CHANGED,
+    ENTRY_UNARCHIVED,
     RETENTION_CHANGED,
     SKILL_PUBLISHED,
     Change,
@@ -26,6 +29,7 @@ from agentlog.log.events.catalog import (
 )
 from agentlog.log.events.hubs import TOOLS_PINNED
 
+NO_SKILL = "it has no valid published skill"
 _SHAPES = {
     "hubs": Hub,
     "skills": Skill,
@@ -75,6 +79,8 @@ class CatalogState:
         self.people: dict[str, Person] = self.entries["people"]
         self.old_secrets: dict[str, tuple[str, int]] = {}  # by app: the replaced secret's digest, and when it dies
         self.published: dict[str, SkillVersion] = {}
+        self.archived: dict[tuple[str, str], bool] = {}  # by kind and id: whether it was enabled until then
+        self.former_names: dict[str, str] = {}  # of agents and teams, each with the id that last had it
         self.pins, self.grants = Pins(), Grants()
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
         self.overrides = Overrides()
@@ -104,6 +110,14 @@ class CatalogState:
             self.overrides.fold(event, old)
             if old:
                 self.replaced[event.seq] = {name: old.get(name) for name in changes}
+            if fields.get("enabled", True):
+                self.archived.pop((kind, entry_id), None)
+            if kind in NAMED_KINDS and old and "name" in changes:
+                self.former_names[old["name"]] = entry_id
+        elif ENTRY_ARCHIVED.matches(event):
+            self.archived[event.envelope["kind"], event.envelope["id"]] = event.envelope["was_enabled"]
+        elif ENTRY_UNARCHIVED.matches(event):
+            self.archived.pop((event.envelope["kind"], event.envelope["id"]), None)
         elif SKILL_PUBLISHED.matches(event):
             if earlier := self.published.get(event.envelope["id"]):
                 self.replaced[event.seq] = earlier.model_dump(mode="json", exclude_defaults=True)
@@ -145,6 +159,13 @@ class CatalogState:
         """Whether its skills give it tools, when it runs for an app."""
         return bool(agent.models) and any(skill and skill.tools for skill in map(self.in_force, agent.skills))
 
+    def listed(self, kind: str, *, archived: bool = False) -> list[Any]:
+        """The entries that are not archived, or those that are."""
+        return [entry for entry in self.entries[kind].values() if ((kind, entry.id) in self.archived) == archived]
+
+    def callee(self, callee_id: str) -> AnyAgent | Team:
+        return self.agents.get(callee_id) or self.teams[callee_id]
+
     def has_agent(self, pinned: Json) -> bool:
         """Whether a run's definition of an agent is the catalog's own."""
         return pinned["id"] in self.agents and self.agents[pinned["id"]].pinned() == pinned
@@ -177,18 +198,13 @@ class CatalogState:
             names = tuple(self.companies[app.company].agents)
             assignment = names, frozenset(skill for skill in self.published if self.pins.drifted(skill, app.id))
             if (offers := self._offers_by_assignment.get(assignment)) is None:
-                found = (self._assigned_offer(app, self.named[name]) for name in names if name in self.named)
+                found = (self.assigned_offer(app.id, self.named[name]) for name in names if name in self.named)
                 offers = {offer.display.id: offer for offer in found if isinstance(offer, Offer)}
             self._offers_by_app[app.id] = self._offers_by_assignment[assignment] = offers
         return offers
 
-    def offer(self, app: App, callee: AnyAgent | Team) -> Offer | str:
-        """The offer or, in words, why there is none."""
-        if callee.enabled and callee.name not in self.companies[app.company].agents:
-            return "it is not assigned to the app's company"
-        return self._assigned_offer(app, callee)
-
-    def _assigned_offer(self, app: App, callee: AnyAgent | Team) -> Offer | str:
+    def assigned_offer(self, app_id: str, callee: AnyAgent | Team) -> Offer | str:
+        """The offer to an app that it is assigned to or, in words, why there is none."""
         if not callee.enabled:
             return "it is disabled"
         if not isinstance(callee, Team) and callee.general:
@@ -197,8 +213,8 @@ class CatalogState:
             members = self.members(callee)
             skills = self.skills_of(members)
             if not skills:
-                return "it has no valid published skill"
-            valid = [skill for skill in skills if not self.pins.drifted(skill.id, app.id)]
+                return NO_SKILL
+            valid = [skill for skill in skills if not self.pins.drifted(skill.id, app_id)]
             return self._shared_offer(callee, members, valid or skills, drifted=not valid)
         except (Invalid, LookupError) as error:
             return str(error)

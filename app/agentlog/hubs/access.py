@@ -10,6 +10,7 @@ from agentlog import limits
 from agentlog.background import Background
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.entries import App, Hub, SkillTool, SkillVersion
+from agentlog.catalog.faults import Diagnosis
 from agentlog.catalog.pins import Drift, HubView, Shape
 from agentlog.catalog.problems import Problem
 from agentlog.catalog.state import Offer
@@ -24,6 +25,7 @@ from agentlog.log.event import SECOND, iso, now
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.http import Http
+from agentlog.redaction import redact
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class HubAccess:
         self.revoke = self.grants.revoke
         self.redirect_uri = self.authorization.redirect_uri
         self._pin_attempts: dict[tuple[str, int, HubView], float] = {}  # when each missing pin was last tried
+        self._pin_problems: dict[tuple[str, int], dict[HubView, str]] = {}  # why each last failed
         self._retried_at: dict[str, int] = {}  # when each hub's rejected credentials were last tried
         self._catalog_changed = asyncio.Event()
         catalog.listeners.append(self._catalog_changed.set)
@@ -102,6 +105,10 @@ class HubAccess:
                 raise NotAuthorized(hub_id)
         async with self.grants.linked(app_id or "", hub_id) as link:
             return await self._pinner.list_afresh(link)
+
+    def diagnosis(self) -> Diagnosis:
+        """Of the catalog, with what this node has learnt from hubs."""
+        return Diagnosis(self._catalog, self._pin_problems)
 
     def drift(self, skill_id: str) -> list[Drift]:
         return [drift for found in self._catalog.pins.drift.get(skill_id, {}).values() for drift in found]
@@ -191,6 +198,9 @@ class HubAccess:
         """Returns why it failed, if it did."""
         try:
             await self._pinner.pin(skill, *view)
-        except (CallFailed, NotAuthorized) as error:
+        except CallFailed as error:
+            self._pin_problems.setdefault((skill.id, skill.version), {})[view] = redact(str(error))
+            return str(error)
+        except NotAuthorized as error:
             return str(error)
         return None

@@ -131,6 +131,26 @@ class Authorization:
             raise Spent
         return self._catalog.apps[app_id], hub
 
+    def receipt(self, app: App, hub: Hub, state: str) -> str:
+        """For the browser that has just completed this trip. It grants nothing, and lasts as long as that grant."""
+        return self._signed_receipt(app.id, hub.id, self._stream(state).rpartition("/")[2])
+
+    async def read_receipt(self, receipt: str, *, state: str = "", ticket: str = "") -> tuple[App, Hub] | None:
+        """Who is connected where, if the receipt is for this trip, or for the app and hub of this ticket."""
+        await self._catalog.catch_up()
+        if len(parts := receipt.split("~")) != 4 or not receipt.isascii():
+            return None
+        app_id, hub_id, trip, _ = parts
+        is_for_it = ticket.startswith(f"{app_id}~{hub_id}~") or self._stream(state).endswith(f"/{trip}")
+        is_active = self._catalog.grants.get(app_id, hub_id).status == "ACTIVE"
+        if not (is_for_it and is_active and compare_digest(receipt, self._signed_receipt(app_id, hub_id, trip))):
+            return None
+        return self._catalog.apps[app_id], self._catalog.hubs[hub_id]
+
+    def _signed_receipt(self, app_id: str, hub_id: str, trip: str) -> str:
+        signature = self._keys.sign("receipt of a trip", f"{self.tickets.standing(app_id, hub_id)} {trip}")
+        return f"{app_id}~{hub_id}~{trip}~{signature}"
+
     def _stream(self, state: str) -> str:
         return f"authorization/{self._keys.digest('state', state)}"
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+from collections import ChainMap
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import Hub
 from agentlog.catalog.grants import Grant
-from agentlog.log.events.catalog import Entry
+from agentlog.catalog.placeholders import filled_in
+from agentlog.log.events.catalog import CATALOG, Entry
 from agentlog.log.events.hubs import (
     CREDENTIALS_ACCEPTED,
     CREDENTIALS_REJECTED,
@@ -46,8 +48,11 @@ class Link:
 
     def secrets(self) -> list[str]:
         """What to blank out of results. Other headers and variables, such as a folder or a version, may be data."""
-        filled_in = [(name, os.environ.get(name, "").strip()) for name in self.hub.required_env or ()]
-        named = [*self.headers.items(), *self.env.items(), *filled_in, ("token", self.token or "")]
+        hub = self.hub
+        named = [*self.headers.items(), *self.env.items(), ("token", self.token or "")]
+        named += [(name, os.environ.get(name, "").strip()) for name in hub.required_env or ()]
+        for word in filter(None, (hub.command, *(hub.args or ()), hub.cwd)):
+            named += filled_in(word, ChainMap(dict(self.env), os.environ))
         values = [value for name, value in named if _SECRET_NAME.search(name) or _HAS_PASSWORD.search(value)]
         return [secret for value in values for secret in (value, value.rpartition(" ")[2]) if len(secret) >= 8]
 
@@ -143,7 +148,7 @@ class HubGrants:
     async def give(self, app_id: str, hub_id: str, access: AccessToken, *, still_valid: Callable[[], bool]) -> bool:
         """Record a new grant, if `still_valid` holds at the moment of the change. Returns whether it did."""
         catalog = self._catalog
-        name = await catalog.vault.put(_vault_holder(app_id, hub_id), access.token)
+        name = catalog.vault.name(_vault_holder(app_id, hub_id), access.token)
         change = GrantChange(
             actor=f"app:{app_id}", kind="apps", id=app_id, hub=hub_id, status="ACTIVE", reason="authorized"
         )
@@ -156,8 +161,10 @@ class HubGrants:
             draft.add(GRANT_CHANGED, change, GrantTerms(token=name, scopes=list(access.scopes)))
             return catalog.grants.get(app_id, hub_id)
 
-        old = await catalog.change(change["actor"], edit)
-        await self._drop_unused_token(app_id, hub_id, old.token if old else name)
+        async with catalog.vault.changing(CATALOG, [name]):
+            await catalog.vault.put(_vault_holder(app_id, hub_id), access.token)
+            old = await catalog.change(change["actor"], edit)
+            await self._drop_unused_token(app_id, hub_id, old.token if old else name)
         return old is not None
 
     async def revoke(self, app_id: str, hub_id: str, actor: str) -> bool:

@@ -1,15 +1,19 @@
 """Secrets that must be used again, encrypted beside the log. Events refer to them by name."""
 
 import os
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from agentlog.log.event import now
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 from agentlog.placeholders import is_placeholder
 from agentlog.redaction import conceal
+
+_UNSETTLED = "unsettled/"  # before a secret's name: a note of when, and by which stream, it was to be named or given up
 
 
 class Vault:
@@ -28,6 +32,32 @@ class Vault:
         sealed = self.encrypt(name, secret)
         await self._store.execute("INSERT INTO secrets VALUES (?, ?) ON CONFLICT DO NOTHING", name, sealed)
         return name
+
+    @asynccontextmanager
+    async def changing(self, stream: str, names: Collection[str]) -> AsyncIterator[None]:
+        """Around storing or dropping secrets, and the event of the stream that says so, which is another commit.
+
+        If the block does not end well, as in a crash, `settle` later drops those that the stream does not name.
+        """
+        upsert = "INSERT INTO secrets VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        for name in names:
+            await self._store.execute(upsert, _UNSETTLED + name, self.encrypt(_UNSETTLED + name, f"{now()} {stream}"))
+        yield
+        for name in names:
+            await _delete(self._store, _UNSETTLED + name)
+
+    async def settle(self, before: int, named_by: Callable[[str], Awaitable[Collection[str]]]) -> None:
+        """Finish the changes that began before that time. `named_by` gives the secrets that a stream names."""
+        # Only while the note is as it was read: a change that is tried again writes a new one.
+        delete = "DELETE FROM secrets WHERE name = ? AND EXISTS (SELECT 1 FROM secrets WHERE name = ? AND value = ?)"
+        notes = await self._store.query("SELECT name, value FROM secrets WHERE name LIKE ?", f"{_UNSETTLED}%")
+        for note, sealed in notes:
+            name, (began, stream) = note.removeprefix(_UNSETTLED), self._decrypt(note, sealed).split(" ", 1)
+            if int(began) < before:
+                if name not in await named_by(stream):
+                    await self._store.execute(delete, name, note, sealed)
+                    self._known.pop(name, None)
+                await self._store.execute(delete, note, note, sealed)
 
     async def get(self, name: str) -> str | None:
         if name not in self._known:
@@ -59,5 +89,10 @@ class Vault:
 
 async def drop_secret(store: Store, name: str) -> None:
     """This needs no key, and writes nothing if the secret is gone already."""
+    await _delete(store, name)
+    await _delete(store, _UNSETTLED + name)
+
+
+async def _delete(store: Store, name: str) -> None:
     if await store.lookup("SELECT 1 FROM secrets WHERE name = ?", name):
         await store.execute("DELETE FROM secrets WHERE name = ?", name)

@@ -16,8 +16,6 @@ from agentlog.outbound.models import complete
 from agentlog.outbound.protocols import PROTOCOLS
 from agentlog.redaction import conceal
 
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
-
 
 class AgentClient:
     def __init__(self, http: Http, catalog: Catalog) -> None:
@@ -60,13 +58,10 @@ class AgentClient:
             if key := await self._catalog.vault.get(agent.api_key):
                 return key
             raise CallFailed(f"the key of agent {agent.name!r} has been withdrawn")
-        if not (agent.at_provider or agent.trusted):
+        if not (variable := agent.key_variable):
             return None
-        if not agent.api_key_env and any(name.lower() in _KEY_HEADERS for name in agent.headers or ()):
-            return None  # the provider's variable is meant for the provider, not for a gateway with a key of its own
-        variable = agent.api_key_env or agent.provider.key_variable
         if key := os.environ.get(variable, "").strip():
             return conceal(key)
-        if agent.api_key_env or agent.at_provider:
+        if agent.needs_key:
             raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
-        return None  # a server of one's own may need none
+        return None

@@ -7,6 +7,8 @@ from agentlog.audit import checkpoints
 from agentlog.background import Job, every
 from agentlog.engine.python.watchdog import name_blockers
 from agentlog.engine.team.history import follow_erasures
+from agentlog.log.event import SECOND, now
+from agentlog.log.events.catalog import CATALOG
 from agentlog.runtime.telemetry import job as telemetry
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 SESSION_SWEEP_SECONDS = 60  # a session counts as ended from the moment that it expires; the sweep only records that
 CLOSED_SESSIONS_SECONDS = 86400  # after the start, this is only for what a dead node has left
+STRANDED_SECONDS = 600  # no change of the catalog or of a session that still lives takes this long
 WAITS_SECONDS = 1  # so a wait may end this much after its deadline
 
 
@@ -34,6 +37,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
         "notices": runtime.notices.keep_sending,
         "session sweep": every(SESSION_SWEEP_SECONDS, runtime.teams.sessions.clean_up),
         "closed sessions": every(CLOSED_SESSIONS_SECONDS, runtime.teams.sessions.tidy_closed),
+        "stranded secrets": every(STRANDED_SECONDS, partial(drop_stranded_secrets, runtime)),
         "checkpoints": every(checkpoints.INTERVAL, partial(checkpoints.sign_new_events, runtime.store, runtime.signer)),
         "refusals": runtime.refusals.keep_recording,
         "interrupted erasure": runtime.eraser.finish_interrupted,
@@ -48,3 +52,13 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
     if runtime.history:
         jobs["history file"] = runtime.history.keep_file_current
     return jobs
+
+
+async def drop_stranded_secrets(runtime: "Runtime") -> None:
+    """Those that a crash has left in the vault with no event that names them."""
+
+    async def named_by(stream: str) -> set[str]:
+        catalog, sessions = runtime.catalog, runtime.teams.sessions
+        return await (catalog.secret_names() if stream == CATALOG else sessions.secret_names(stream))
+
+    await runtime.catalog.vault.settle(now() - STRANDED_SECONDS * SECOND, named_by)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
 from html import escape
 
@@ -11,6 +12,7 @@ from yarl import URL
 from agentlog import limits
 from agentlog.catalog.entries import App, Hub
 from agentlog.catalog.fields import origin
+from agentlog.errors import Refused
 from agentlog.hubs.authorization import CALLBACK_PATH, START_PATH, Spent
 from agentlog.outbound.calls import CallFailed
 from agentlog.redaction import redact
@@ -24,6 +26,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",  # the address holds a ticket or a code
     "X-Content-Type-Options": "nosniff",
 }
+RECEIPT_COOKIE = "agentlog-connected"  # so that going back or reloading after a success shows that success
 PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -31,11 +34,16 @@ PAGE = """<!doctype html>
 <meta name="color-scheme" content="light dark">
 <title>{title}</title>
 <style>
-body {{ font: 1rem/1.5 system-ui, sans-serif; max-width: 34rem; margin: 12vh auto; padding: 0 1rem }}
-h1, p, dd {{ overflow-wrap: anywhere }}
-dl {{ display: grid; grid-template-columns: auto 1fr; gap: .25rem 1.5rem }}
+body {{ margin: 0; padding: 12vh 1rem 1rem; font: 1rem/1.5 system-ui, sans-serif; overflow-wrap: anywhere }}
+body {{ background: light-dark(#f6f7f8, #0f1214); color: light-dark(#182026, #e4e9ec) }}
+main {{ max-width: 30rem; margin: auto; padding: 1.5rem 1.75rem; background: light-dark(#fff, #171b1e) }}
+main {{ border: 1px solid light-dark(#e2e6e9, #2a3136); border-radius: 10px }}
+h1 {{ margin: 0; font-size: 1.35rem }}
+p {{ margin: .5rem 0 0 }}
+dl {{ display: grid; grid-template-columns: max-content 1fr; gap: .25rem 1.5rem; margin: 1.25rem 0 }}
 dd {{ margin: 0; font-weight: 600 }}
-button {{ font: inherit; padding: .5rem 1.5rem; cursor: pointer }}
+button {{ padding: .5rem 1.25rem; border: 0; border-radius: 6px; font: inherit; cursor: pointer }}
+button {{ background: light-dark(#0b7468, #4fcdbb); color: light-dark(#fff, #06231f) }}
 </style>
 <main>
 <h1>{title}</h1>
@@ -52,9 +60,19 @@ def _page(status: int, title: str, text: str, form: str = "") -> web.Response:
     return web.Response(status=status, text=html, content_type="text/html", headers=HEADERS)
 
 
-def _spent() -> web.Response:
-    text = "It has expired, was already used, or was begun in another browser. Ask the application for a new one."
-    return _page(400, "This link no longer works", text)
+def _connected(app: App, hub: Hub) -> web.Response:
+    return _page(200, f"{_named(hub)} is connected", f"You can close this page and return to {_named(app)}.")
+
+
+def _refused(refusal: Refused) -> web.Response:
+    """A rate limit, or a store that is down."""
+    seconds = refusal.retry_after or 1
+    text = (
+        f"{refusal.code.description} Wait {'a moment' if seconds < 5 else f'{seconds} seconds'}, and reload this page."
+    )
+    response = _page(refusal.http_status or 503, "Try again shortly", text)
+    response.headers["Retry-After"] = str(seconds)
+    return response
 
 
 def _failed(status: int, hub_id: str, error: CallFailed) -> web.Response:
@@ -79,7 +97,7 @@ class AuthorizationPages:
     async def show(self, request: web.Request) -> web.Response:
         """It changes nothing, so a link preview or a mail scanner does no harm."""
         if not (found := await self._authorization.tickets.read(request.query.get("ticket", ""))):
-            return _spent()
+            return await self._spent(request)
         app, hub = found
         company = self._runtime.catalog.companies[app.company]
         text = (
@@ -93,7 +111,7 @@ class AuthorizationPages:
         if not self._from_own_page(request):
             return _page(403, "This request came from another site", "Open the link that you were given instead.")
         if not (found := await self._authorization.tickets.read(request.query.get("ticket", ""))):
-            return _spent()
+            return await self._spent(request)
         app, hub = found
         self._service.rates.spend(app, self._runtime.store.nodes)
         try:
@@ -101,16 +119,8 @@ class AuthorizationPages:
         except CallFailed as error:
             return _failed(502, hub.id, error)
         response = web.Response(status=303, headers={**HEADERS, "Location": redirect.url})
-        back = URL(self._authorization.redirect_uri(hub.id))
-        response.set_cookie(
-            _cookie_name(redirect.state),
-            redirect.cookie,
-            max_age=limits.TICKET_SECONDS,
-            path=back.raw_path,
-            secure=back.scheme == "https",
-            httponly=True,
-            samesite="Lax",
-        )
+        path = URL(self._authorization.redirect_uri(hub.id)).raw_path
+        self._set_cookie(response, _cookie_name(redirect.state), redirect.cookie, path, limits.TICKET_SECONDS)
         return response
 
     async def finish(self, request: web.Request) -> web.Response:
@@ -124,15 +134,26 @@ class AuthorizationPages:
                 hub_id, state, request.cookies.get(cookie, ""), request.rel_url.raw_query_string.replace("?", "%3F")
             )
         except Spent:
-            return _spent()
+            return await self._spent(request)
         except CallFailed as error:
             response = _failed(400, hub_id, error)
         else:
-            response = _page(
-                200, f"{_named(hub)} is connected", f"You can close this page and return to {_named(app)}."
-            )
+            response, path = _connected(app, hub), URL(self._runtime.public_url + START_PATH).parent.raw_path
+            self._set_cookie(response, RECEIPT_COOKIE, self._authorization.receipt(app, hub, state), path)
         response.del_cookie(cookie, path=URL(self._authorization.redirect_uri(hub_id)).raw_path)
         return response
+
+    async def _spent(self, request: web.Request) -> web.Response:
+        receipt = request.cookies.get(RECEIPT_COOKIE, "")
+        state, ticket = request.query.get("state", ""), request.query.get("ticket", "")
+        if found := await self._authorization.read_receipt(receipt, state=state, ticket=ticket):
+            return _connected(*found)
+        text = "It has expired, was already used, or was begun in another browser. Ask the application for a new one."
+        return _page(400, "This link no longer works", text)
+
+    def _set_cookie(self, response: web.Response, name: str, value: str, path: str, seconds: int | None = None) -> None:
+        secure = self._runtime.public_url.startswith("https:")
+        response.set_cookie(name, value, max_age=seconds, path=path, secure=secure, httponly=True, samesite="Lax")
 
     def _from_own_page(self, request: web.Request) -> bool:
         """A CSRF check. Without it, a ticket's holder could make a browser authorize an app that its user never saw."""
@@ -141,10 +162,20 @@ class AuthorizationPages:
         return request.headers.get("Origin") in (None, origin(self._runtime.public_url))
 
 
+def _route(method: str, path: str, page: Callable[[web.Request], Awaitable[web.Response]], summary: str) -> Route:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            return await page(request)
+        except Refused as refusal:
+            return _refused(refusal)
+
+    return Route(method, path, handle, "public", summary=summary)
+
+
 def routes(service: Service) -> list[Route]:
     pages = AuthorizationPages(service)
     return [
-        Route("GET", START_PATH, pages.show, "public", summary="Show whom an authorization ticket is for."),
-        Route("POST", START_PATH, pages.start, "public", summary="Go on to the hub's provider."),
-        Route("GET", CALLBACK_PATH + "/{hub}", pages.finish, "public", summary="Come back from the hub's provider."),
+        _route("GET", START_PATH, pages.show, "Show whom an authorization ticket is for."),
+        _route("POST", START_PATH, pages.start, "Go on to the hub's provider."),
+        _route("GET", CALLBACK_PATH + "/{hub}", pages.finish, "Come back from the hub's provider."),
     ]

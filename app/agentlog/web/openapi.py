@@ -82,6 +82,8 @@ def _admin_answers() -> tuple[Json, dict[tuple[str, str], tuple[str, Json]]]:
     for schema in shown.values():
         fields = schema.get("properties", {})
         fields.pop("trusted", None)
+        if "enabled" in fields:
+            fields["archived"] = {"const": True}
         if secrets := [name for name in SECRETS if fields.pop(name, None)]:
             fields["stored_secrets"] = _list({"enum": secrets})
     shown["ShownApp"]["properties"]["secret"] = {"type": "string", "description": "Only when it is made or reset."}
@@ -94,9 +96,10 @@ def _admin_answers() -> tuple[Json, dict[tuple[str, str], tuple[str, Json]]]:
         answers["GET", kind] = "200", _object(**{kind: _list(entry)})
         answers["POST", kind] = "201", entry
         answers["GET", f"{kind}/{{id}}"] = answers["PATCH", f"{kind}/{{id}}"] = "200", entry
+        answers["POST", f"{kind}/{{id}}/archive"] = answers["POST", f"{kind}/{{id}}/unarchive"] = "200", entry
     answers["POST", "apps/{id}/reset-secret"] = answers["GET", "apps/{id}"]
     answers["POST", "people/{id}/reset-token"] = answers["GET", "people/{id}"]
-    answers["POST", "skills/{id}/publish"] = answers["GET", "skills/{id}"]
+    answers["POST", "skills/{id}/publish"] = answers["POST", "skills/{id}/accept-drift"] = answers["GET", "skills/{id}"]
     return shown, answers
 
 

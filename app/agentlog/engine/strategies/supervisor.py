@@ -12,8 +12,7 @@ from agentlog.log.events import Json
 
 
 async def supervisor(run: Run) -> Pieces:
-    agents, names = run.setup.by_name, run.setup.workers
-    leader = agents.get("supervisor") or run.setup.agents[0]
+    agents, names, leader = run.setup.by_name, run.setup.workers, run.setup.leader
     workers = [agents[name] for name in names or agents if names or name != leader.name] or [leader]
 
     roster = "; ".join(map(_introduction, workers))

@@ -123,12 +123,14 @@ class TeamSessions:
                     f"a session's agents can change at most {limits.SESSION_REGISTRATIONS} times: use a new session"
                 )
                 raise Invalid([Problem(("session_id",), message)])
-            for fields in changed:
-                await sealer.store(fields)
-            appender = self._store.appender(session.stream, session.events[-1])
-            appender.append(SESSION_EXTENDED, Actor(actor=actor), Agents(agents=changed))
             with suppress(Conflict):
-                await appender.durable()
+                keys = set().union(*map(vault_names, changed)) - session.secrets
+                async with self._engine.catalog.vault.changing(session.stream, keys):
+                    for fields in changed:
+                        await sealer.store(fields)
+                    appender = self._store.appender(session.stream, session.events[-1])
+                    appender.append(SESSION_EXTENDED, Actor(actor=actor), Agents(agents=changed))
+                    await appender.durable()
                 return
             await self._drop_unrecorded(session.stream, changed)
 
@@ -139,6 +141,11 @@ class TeamSessions:
             recorded = session.secrets if SESSION_CLOSED.matches(session.events[-1]) else set()
             for name in set().union(*map(vault_names, agents)) - recorded:
                 await self._engine.catalog.vault.drop(name)
+
+    async def secret_names(self, stream: str) -> set[str]:
+        """Those in the vault that a session's stream names. An erased one names none."""
+        session = TeamSession(await self._store.read(stream))
+        return set() if STREAM_ERASED.matches(session.events[-1]) else session.secrets
 
     async def count(self) -> int:
         """The open sessions. One that has expired is left out, even before the sweep has closed it."""

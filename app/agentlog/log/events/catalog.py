@@ -18,6 +18,10 @@ class Change(Entry):
     overlap_until: NotRequired[int]  # an app's replaced secret works until then
 
 
+class Archiving(Entry):
+    was_enabled: bool
+
+
 class Fields(TypedDict):
     fields: Json  # only those that changed; None removes one. Secrets appear as keyed digests.
 
@@ -31,6 +35,9 @@ class Retention(Actor):
 
 
 ENTRY_CHANGED = EventType[Change, Fields]("entry.changed")
+# An archived entry is disabled, and left out of lists. Enabling it ends that too.
+ENTRY_ARCHIVED = EventType[Archiving, Nothing]("entry.archived")
+ENTRY_UNARCHIVED = EventType[Entry, Nothing]("entry.unarchived")
 SKILL_PUBLISHED = EventType[Entry, Fields]("skill.published")
 CONFIG_APPLIED = EventType[Actor, Entries]("config.applied")
 RETENTION_CHANGED = EventType[Retention, Nothing]("retention.changed")

@@ -30,14 +30,19 @@ class SecretReset(Definition):
     overlap_seconds: Annotated[float, Field(ge=0, le=limits.SECRET_OVERLAP_SECONDS)] = 0
 
 
-_RESET = TypeAdapter(SecretReset)
+class Listing(Definition):
+    archived: bool = False  # only those that are archived, in place of the others
+
+
+_RESET, _LISTING = TypeAdapter(SecretReset), TypeAdapter(Listing)
 
 
 def routes(service: Service) -> list[Route]:
     entries = Entries(service.runtime, strict=True)
 
     async def index(kind: str, request: web.Request, actor: str) -> Json:
-        return {kind: entries.all(kind)}
+        listing = validate(_LISTING, {"archived": request.query.get("archived", False)})
+        return {kind: entries.all(kind, archived=listing.archived)}
 
     async def create(kind: str, request: web.Request, actor: str) -> Json:
         return await entries.create(actor, kind, await read_json(request))
@@ -47,6 +52,15 @@ def routes(service: Service) -> list[Route]:
 
     async def update(kind: str, request: web.Request, actor: str) -> Json:
         return await entries.update(actor, kind, request.match_info["id"], await read_json(request))
+
+    async def archive(kind: str, request: web.Request, actor: str) -> Json:
+        return await entries.archive(actor, kind, request.match_info["id"])
+
+    async def unarchive(kind: str, request: web.Request, actor: str) -> Json:
+        return await entries.unarchive(actor, kind, request.match_info["id"])
+
+    async def accept_drift(request: web.Request, actor: str) -> Json:
+        return await entries.accept_drift(actor, request.match_info["id"])
 
     async def reset_secret(request: web.Request, actor: str) -> Json:
         reset = validate(_RESET, await read_json(request) if request.body_exists else {}, strict=True)
@@ -66,14 +80,17 @@ def routes(service: Service) -> list[Route]:
         _route("POST", "apps/{id}/reset-secret", reset_secret, "Replace an app's secret")._replace(body=_RESET),
         _route("POST", "people/{id}/reset-token", reset_token, "Replace a person's token, and end their sign-ins"),
         _route("POST", "skills/{id}/publish", publish, "Make a skill's draft its next version"),
+        _route("POST", "skills/{id}/accept-drift", accept_drift, "Publish a skill's latest version again"),
         _route("GET", "audit", audit, "The audit trail, newest first")._replace(query=TrailQuery),
     ]
     for kind, shape in KINDS.items():
         table += [
-            _route("GET", kind, partial(index, kind), f"List the {kind}"),
+            _route("GET", kind, partial(index, kind), f"List the {kind}")._replace(query=Listing),
             _route("POST", kind, partial(create, kind), f"Add to the {kind}", 201)._replace(body=shape),
             _route("GET", f"{kind}/{{id}}", partial(show, kind), f"Show one of the {kind}"),
             _route("PATCH", f"{kind}/{{id}}", partial(update, kind), f"Change one of the {kind}")._replace(body=shape),
+            _route("POST", f"{kind}/{{id}}/archive", partial(archive, kind), f"Disable and hide one of the {kind}"),
+            _route("POST", f"{kind}/{{id}}/unarchive", partial(unarchive, kind), "Undo its archiving"),
         ]
     for kind in VERSIONED:
         versions, path = Versions(service.runtime.store, entries, kind), f"{kind}/{{id}}/versions"

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.renaming import with_names
 from agentlog.catalog.sealing import SIGN_IN_SECRETS, concealed
 from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
@@ -17,13 +18,18 @@ T = TypeVar("T")
 
 
 class Entries:
-    """JSON is read strictly. A form has only text, which is converted."""
+    """JSON is read strictly. A form has only text, which is converted.
 
-    def __init__(self, runtime: Runtime, *, strict: bool = False) -> None:
-        self._runtime, self._catalog, self._strict = runtime, runtime.catalog, strict
+    `review` sees each valid change just before it is recorded, and stops it by raising.
+    """
 
-    def all(self, kind: str) -> list[Json]:
-        return [self.one(kind, entry_id) for entry_id in self._catalog.entries[kind]]
+    def __init__(
+        self, runtime: Runtime, *, strict: bool = False, review: Callable[[Draft], None] | None = None
+    ) -> None:
+        self._runtime, self._catalog, self._strict, self._review = runtime, runtime.catalog, strict, review
+
+    def all(self, kind: str, *, archived: bool = False) -> list[Json]:
+        return [self.one(kind, entry.id) for entry in self._catalog.listed(kind, archived=archived)]
 
     def one(self, kind: str, key: str) -> Json:
         """By id or, for an agent or team, by name."""
@@ -32,7 +38,7 @@ class Entries:
         if kind == "skills":
             latest = self._catalog.published.get(entry.id)
             shown["version"] = latest.version if latest else None
-        return shown
+        return shown | {"archived": True} if (kind, entry.id) in self._catalog.archived else shown
 
     def find(self, kind: str, key: str) -> Any:
         entries, named = self._catalog.entries[kind], self._catalog.named.get(key)
@@ -56,7 +62,7 @@ class Entries:
         def edit(draft: Draft) -> None:
             shown = self.one(kind, entry_id)
             if fields.get("kind", shown.get("kind")) != shown.get("kind"):
-                shown = {}  # a new kind keeps nothing of the old one but what is sent
+                shown = {"archived": shown.get("archived")}  # a new kind keeps nothing of the old one but what is sent
             changes = {name: value for name, value in fields.items() if not _same(value, shown.get(name, ...))}
             if list(fields) == ["enabled"]:  # on its own it is a decision, even about an entry that left its file
                 changes = fields
@@ -75,23 +81,40 @@ class Entries:
         token = _new_secret("people")
         return await self.update(actor, "people", name, {"token": token}) | {"token": token}
 
-    async def publish(self, actor: str, skill_id: str) -> Json:
+    async def publish(self, actor: str, skill_id: str, changes: Json | None = None) -> Json:
+        """With `changes` to its draft, which are made only if it can then be published."""
         self.find("skills", skill_id)
-        await self._change_entry(actor, "skills", lambda draft: draft.publish(skill_id))
-        return self.one("skills", skill_id)
-
-    async def restore(self, actor: str, kind: str, key: str, definition: Json) -> Json:
-        """Bring back an earlier version's fields. Its secrets are gone, and being enabled is a decision of its own."""
-        fields = {name: value for name, value in definition.items() if name not in ("enabled", "stored_secrets")}
-        if kind != "skills":
-            return await self.update(actor, kind, key, fields)
 
         def edit(draft: Draft) -> None:
-            draft.update(kind, key, fields)
-            draft.publish(key)
+            draft.update("skills", skill_id, changes or {})
+            draft.publish(skill_id)
 
-        await self._change_entry(actor, kind, edit)
-        return self.one(kind, key)
+        await self._change_entry(actor, "skills", edit)
+        return self.one("skills", skill_id)
+
+    async def accept_drift(self, actor: str, skill_id: str) -> Json:
+        self.find("skills", skill_id)
+        await self._change_entry(actor, "skills", lambda draft: draft.accept_drift(skill_id))
+        return self.one("skills", skill_id)
+
+    async def archive(self, actor: str, kind: str, key: str) -> Json:
+        entry_id = self.find(kind, key).id
+        await self._change(actor, lambda draft: draft.archive(kind, entry_id))
+        return self.one(kind, entry_id)
+
+    async def unarchive(self, actor: str, kind: str, key: str) -> Json:
+        entry_id = self.find(kind, key).id
+        await self._change(actor, lambda draft: draft.unarchive(kind, entry_id))
+        return self.one(kind, entry_id)
+
+    async def restore(self, actor: str, kind: str, key: str, definition: Json) -> Json:
+        """Bring back an earlier version's fields. Its secrets are gone, and its name and being enabled stay."""
+        catalog, kept = self._catalog, ("name", "enabled", "stored_secrets")
+        names = {
+            old: catalog.callee(held).name for old, held in catalog.former_names.items() if old not in catalog.named
+        }
+        fields = with_names(kind, {name: value for name, value in definition.items() if name not in kept}, names)
+        return await (self.publish(actor, key, fields) if kind == "skills" else self.update(actor, kind, key, fields))
 
     async def assign(self, actor: str, company_id: str, name: str) -> None:
         def edit(draft: Draft) -> None:
@@ -105,7 +128,14 @@ class Entries:
         await asyncio.shield(self._runtime.hubs.revoke(app.id, hub.id, actor))
 
     async def _change(self, actor: str, edit: Callable[[Draft], T]) -> T:
-        return await asyncio.shield(self._catalog.change(actor, edit))
+        def reviewed(draft: Draft) -> T:
+            result = edit(draft)
+            if self._review:
+                draft.check()
+                self._review(draft)
+            return result
+
+        return await asyncio.shield(self._catalog.change(actor, reviewed))
 
     async def _change_entry(self, actor: str, kind: str, edit: Callable[[Draft], T]) -> T:
         """A change that would publish a skill is tried on a scratch draft first, to ask its hubs about its tools."""

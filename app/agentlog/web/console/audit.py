@@ -4,12 +4,12 @@ from datetime import date, timedelta
 
 from aiohttp import web
 
+from agentlog.catalog.entries import NOUNS
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.web.admin.trail import SOURCES, read_trail, trail_entry
 from agentlog.web.console.auth import Page
-from agentlog.web.console.catalog import NOUNS
 from agentlog.web.console.context import PageContext, problems_of
 from agentlog.web.tokens import PERSON, Role
 

@@ -1,47 +1,44 @@
-"""The catalog's pages: a list, a form for a new entry, and an entry's own page, for each kind."""
+"""The catalog's pages: for each kind a list and a form for a new entry, and all that is done to an entry."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from hashlib import sha256
-from typing import Any
 
-import orjson
 from aiohttp import web
 from multidict import MultiDict
 
+from agentlog.audit.versions import NoSuchVersion, Version, compared, numbered, versions_of
+from agentlog.catalog.entries import NOUNS
 from agentlog.catalog.pins import hinted_risk
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.log.events import Json
+from agentlog.log.versions import VERSIONED
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.web.admin.entries import Entries
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext
-from agentlog.web.console.forms import FORMS, filled, placed, submitted
-from agentlog.web.console.panels import client_config, panels
+from agentlog.web.console.entry_page import entry_page, heading, revision
+from agentlog.web.console.form_values import submitted
+from agentlog.web.console.forms import FORMS
+from agentlog.web.console.review import Unconfirmed, review
 from agentlog.web.tokens import Role
+from agentlog.web.wire import HttpError
 
 PAGE_ENTRIES = 100
-NOUNS = {
-    "companies": "company",
-    "apps": "app",
-    "agents": "agent",
-    "teams": "team",
-    "skills": "skill",
-    "hubs": "hub",
-    "people": "person",
-}
+PAGE_VERSIONS = 20
 Action = Callable[[PageContext, Entries, str, Json], Awaitable[web.Response]]
 
 
 async def index(kind: str, ctx: PageContext) -> web.Response:
-    wanted, first = ctx.param("q").casefold(), ctx.number("first")
-    found = [e for e in ctx.service.runtime.catalog.entries[kind].values() if wanted in f"{e.id} {e.name}".casefold()]
+    runtime, wanted, archived = ctx.service.runtime, ctx.param("q").casefold(), bool(ctx.param("archived"))
+    found = [e for e in runtime.catalog.listed(kind, archived=archived) if wanted in f"{e.id} {e.name}".casefold()]
     found.sort(key=lambda entry: (not entry.enabled, (entry.name or entry.id).casefold()))
-    return ctx.render("catalog/list", kind=kind, noun=NOUNS[kind], entries=found, first=first, most=PAGE_ENTRIES)
+    paging = {"first": ctx.number("first"), "most": PAGE_ENTRIES}
+    shown = {"entries": found, "archived": archived, "diagnosis": runtime.hubs.diagnosis()}
+    return ctx.render("catalog/list", kind=kind, noun=NOUNS[kind], **shown, **paging)
 
 
 async def blank(kind: str, ctx: PageContext) -> web.Response:
-    return await _entry_page(ctx, kind, None, MultiDict(company=ctx.param("company")))
+    return await entry_page(ctx, kind, None, MultiDict(company=ctx.param("company")))
 
 
 async def create(kind: str, ctx: PageContext) -> web.Response:
@@ -49,61 +46,77 @@ async def create(kind: str, ctx: PageContext) -> web.Response:
         fields = submitted(kind, ctx.form, None) | ({"published": True} if "publish" in ctx.form else {})
         entry = await Entries(ctx.service.runtime).create(ctx.caller.name, kind, fields)
     except Invalid as error:
-        return await _entry_page(ctx, kind, None, ctx.form, error)
+        return await entry_page(ctx, kind, None, ctx.form, error)
     if kind == "apps":
-        return await _entry_page(ctx, kind, entry)
-    return ctx.redirect(f"/{kind}/{entry['id']}", done="published" if "publish" in ctx.form else "created")
+        return await entry_page(ctx, kind, entry)
+    return _back(ctx, kind, entry, "published" if "publish" in ctx.form else "created")
 
 
 def _on_entry(kind: str, action: Action) -> Callable[[PageContext], Awaitable[web.Response]]:
     async def handle(ctx: PageContext) -> web.Response:
-        entries = Entries(ctx.service.runtime)
+        always_ask = action in (archive, restore) or (action is switch and ctx.form.get("enabled") != "true")
+        entries = Entries(ctx.service.runtime, review=partial(review, ctx.form, always_ask=always_ask))
         entry = entries.one(kind, ctx.request.match_info["id"])
         try:
             return await action(ctx, entries, kind, entry)
-        except Invalid as error:
+        except (Invalid, Unconfirmed) as refusal:
             if action is save:
-                return await _entry_page(ctx, kind, entry, ctx.form, error)
-            return await _entry_page(ctx, kind, entry, None, Invalid([Problem((), str(error))]))
+                return await entry_page(ctx, kind, entry, ctx.form, refusal)
+            if isinstance(refusal, Invalid):
+                return await entry_page(ctx, kind, entry, None, Invalid([Problem((), str(refusal))]))
+            return ctx.render("catalog/confirm", 409, **heading(kind, entry), question=refusal)
 
     return handle
 
 
+def _back(ctx: PageContext, kind: str, entry: Json, done: str) -> web.Response:
+    return ctx.redirect(f"/{kind}/{entry['id']}", done=done)
+
+
 async def show(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
-    return await _entry_page(ctx, kind, entry)
+    return await entry_page(ctx, kind, entry)
 
 
 async def save(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
-    if ctx.form.get("revision") != _revision(kind, entry):
+    if ctx.form.get("revision") != revision(kind, entry):
         raise Invalid([Problem((), "someone changed this after you opened it; saving again replaces their change")])
-    await entries.update(ctx.caller.name, kind, entry["id"], submitted(kind, ctx.form, entry))
-    if kind == "skills" and "publish" in ctx.form:
-        return await publish(ctx, entries, kind, entry)
-    return ctx.redirect(f"/{kind}/{entry['id']}", done="drafted" if kind == "skills" else "saved")
+    fields = submitted(kind, ctx.form, entry)
+    if kind == "skills" and ("publish" in ctx.form or "confirmed" in ctx.form):  # a draft needs no confirming
+        await entries.publish(ctx.caller.name, entry["id"], fields)
+        return _back(ctx, kind, entry, "published")
+    await entries.update(ctx.caller.name, kind, entry["id"], fields)
+    return _back(ctx, kind, entry, "drafted" if kind == "skills" else "saved")
 
 
 async def switch(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
     await entries.update(ctx.caller.name, kind, entry["id"], {"enabled": ctx.form.get("enabled") == "true"})
-    return ctx.redirect(f"/{kind}/{entry['id']}", done="saved")
+    return _back(ctx, kind, entry, "saved")
 
 
-async def publish(ctx: PageContext, entries: Entries, kind: str, skill: Json) -> web.Response:
-    await entries.publish(ctx.caller.name, skill["id"])
-    return ctx.redirect(f"/skills/{skill['id']}", done="published")
+async def archive(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
+    return _back(ctx, kind, await entries.archive(ctx.caller.name, kind, entry["id"]), "archived")
+
+
+async def unarchive(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
+    return _back(ctx, kind, await entries.unarchive(ctx.caller.name, kind, entry["id"]), "unarchived")
+
+
+async def accept_drift(ctx: PageContext, entries: Entries, kind: str, skill: Json) -> web.Response:
+    return _back(ctx, kind, await entries.accept_drift(ctx.caller.name, skill["id"]), "published")
 
 
 async def reset_secret(ctx: PageContext, entries: Entries, kind: str, app: Json) -> web.Response:
-    return await _entry_page(ctx, kind, await entries.reset_secret(ctx.caller.name, app["id"]))
+    return await entry_page(ctx, kind, await entries.reset_secret(ctx.caller.name, app["id"]))
 
 
 async def assign(ctx: PageContext, entries: Entries, kind: str, app: Json) -> web.Response:
     await entries.assign(ctx.caller.name, app["company"], ctx.form.get("agent", ""))
-    return ctx.redirect(f"/apps/{app['id']}", done="assigned")
+    return _back(ctx, kind, app, "assigned")
 
 
 async def revoke(ctx: PageContext, entries: Entries, kind: str, app: Json) -> web.Response:
     await entries.revoke(ctx.caller.name, app["id"], ctx.form.get("hub", ""))
-    return ctx.redirect(f"/apps/{app['id']}", done="revoked")
+    return _back(ctx, kind, app, "revoked")
 
 
 async def tools(ctx: PageContext, entries: Entries, kind: str, hub: Json) -> web.Response:
@@ -118,27 +131,36 @@ async def tools(ctx: PageContext, entries: Entries, kind: str, hub: Json) -> web
     return ctx.render("catalog/tools", hub=hub, tools=listed, trouble=trouble, hinted_risk=hinted_risk)
 
 
-async def _entry_page(
-    ctx: PageContext, kind: str, entry: Json | None, form: MultiDict[str] | None = None, error: Invalid | None = None
-) -> web.Response:
-    context: dict[str, Any] = {"kind": kind, "noun": NOUNS[kind], "sections": FORMS[kind], "entry": entry}
-    if entry:
-        context |= await panels(ctx, kind, entry["id"]) | {"revision": _revision(kind, entry)}
-        if kind == "apps":
-            context["client_config"] = client_config(ctx, entry["id"], entry.get("secret"))
-    context["form"] = filled(kind, entry or {}) if form is None else form
-    return ctx.render("catalog/entry", 400 if error else 200, **context, problems=placed(kind, error) if error else {})
+async def versions(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
+    """Newest first, each with its difference from the one before. `from` and `to` name two more to compare."""
+    every, first = await versions_of(ctx.service.runtime.store, kind, entry["id"]), ctx.number("first")
+    pairs = list(zip([None, *every], every, strict=False))[::-1][first : first + PAGE_VERSIONS]
+    rows = [(version, compared(earlier, version)) for earlier, version in pairs]
+    comparison = None
+    if ctx.param("from"):
+        comparison = compared(_version(every, ctx.param("from")), _version(every, ctx.param("to")))
+    shown = {"rows": rows, "latest": len(every), "comparison": comparison, "first": first, "most": PAGE_VERSIONS}
+    return ctx.render("catalog/versions", **heading(kind, entry), **shown)
 
 
-def _revision(kind: str, entry: Json) -> str:
-    return sha256(orjson.dumps(list(filled(kind, entry).items()))).hexdigest()[:16]
+async def restore(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
+    every = await versions_of(ctx.service.runtime.store, kind, entry["id"])
+    await entries.restore(ctx.caller.name, kind, entry["id"], _version(every, ctx.form.get("version", "")).definition)
+    return _back(ctx, kind, entry, "restored")
+
+
+def _version(every: list[Version], number: str) -> Version:
+    try:
+        return numbered(every, number)
+    except NoSuchVersion as error:
+        raise HttpError(404, str(error)) from None
 
 
 PAGES: list[Page] = [
     ("POST", "/apps/{id}/reset-secret", _on_entry("apps", reset_secret), Role.admin),
     ("POST", "/apps/{id}/assign", _on_entry("apps", assign), Role.admin),
     ("POST", "/apps/{id}/revoke", _on_entry("apps", revoke), Role.admin),
-    ("POST", "/skills/{id}/publish", _on_entry("skills", publish), Role.admin),
+    ("POST", "/skills/{id}/accept-drift", _on_entry("skills", accept_drift), Role.admin),
     ("GET", "/hubs/{id}/tools", _on_entry("hubs", tools), Role.operator),
 ]
 for _kind in FORMS:
@@ -149,4 +171,11 @@ for _kind in FORMS:
         ("GET", f"/{_kind}/{{id}}", _on_entry(_kind, show), Role.operator),
         ("POST", f"/{_kind}/{{id}}", _on_entry(_kind, save), Role.admin),
         ("POST", f"/{_kind}/{{id}}/switch", _on_entry(_kind, switch), Role.admin),
+        ("POST", f"/{_kind}/{{id}}/archive", _on_entry(_kind, archive), Role.admin),
+        ("POST", f"/{_kind}/{{id}}/unarchive", _on_entry(_kind, unarchive), Role.admin),
+    ]
+for _kind in VERSIONED:
+    PAGES += [
+        ("GET", f"/{_kind}/{{id}}/versions", _on_entry(_kind, versions), Role.operator),
+        ("POST", f"/{_kind}/{{id}}/restore", _on_entry(_kind, restore), Role.admin),
     ]

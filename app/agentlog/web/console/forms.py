@@ -1,18 +1,13 @@
-"""The catalog's forms: what each kind of entry asks for, and how a form's text becomes fields."""
+"""The catalog's forms: what each kind of entry asks for."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, get_args
-
-import orjson
-from multidict import MultiDict
+from typing import Literal, NamedTuple, get_args
 
 from agentlog.catalog.agents import PROVIDERS, Api
 from agentlog.catalog.entries import Limits, Strategy
-from agentlog.catalog.problems import Invalid, Problem
 from agentlog.log.events import Json
-from agentlog.web.console.formats import pretty
 
-Widget = Literal["text", "area", "number", "check", "select", "pick", "words", "json", "secret", "tools"]
+Widget = Literal["text", "area", "number", "check", "select", "pick", "members", "words", "json", "secret", "tools"]
 
 
 class Input(NamedTuple):
@@ -26,11 +21,19 @@ class Input(NamedTuple):
 
 
 _MODELS = tuple(PROVIDERS)
+_PRICED = (*_MODELS, "python")
+_PRICES = (
+    Input("price.input", "Input price", "number", "Per million tokens.", kinds=_PRICED),
+    Input("price.output", "Output price", "number", "Per million tokens.", kinds=_PRICED),
+    Input("price.cached_input", "Cached input price", "number", "Blank for the input price.", kinds=_PRICED),
+    Input("price.cache_write", "Cache write price", "number", "Blank for the input price.", kinds=_PRICED),
+)
+_MONTHLY_COST = Input("limits.cost_per_month", "Cost per month", "number", "In the unit of prices. Blank for no limit.")
 _ID = Input("id", "ID", hint="Letters, digits, . _ and -. It cannot change.", once=True)
 _NAMED = (Input("name", "Name"), _ID)
 _ICON = Input("icon_url", "Icon URL", hint="Passed on to partners, and not loaded here.")
 _CALLEE = (
-    Input("name", "Name", hint="It cannot be changed later.", once=True),
+    Input("name", "Name"),
     Input("description", "Description", "area", "What partners, and their models, read in tools/list."),
 )
 
@@ -40,6 +43,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
         "Assignments": (
             Input("agents", "Agents and teams", "pick", "Every app of the company may call these.", "named"),
         ),
+        "Limits": (_MONTHLY_COST,),
     },
     "apps": {
         "App": (
@@ -51,6 +55,10 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("limits.requests_per_minute", "Requests per minute", "number", "Blank for no limit."),
             Input("limits.runs_per_day", "Runs per day", "number", "Blank for no limit."),
             Input("limits.concurrent_runs", "Concurrent runs", "number", f"Blank for {Limits().concurrent_runs:,}."),
+            Input(
+                "limits.waiting_approvals", "Waiting approvals", "number", f"Blank for {Limits().waiting_approvals:,}."
+            ),
+            _MONTHLY_COST,
         ),
         "Notices": (
             Input("callback_url", "Callback URL", hint="Told when a grant changes status. It never gets results."),
@@ -82,9 +90,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
                 'Tried in turn, as in [{"kind": "openai", "api_key": "…"}]. One that keeps its id keeps its key.',
                 kinds=("fallback",),
             ),
-            Input("price.input", "Input price", "number", "Per million tokens.", kinds=_MODELS),
-            Input("price.output", "Output price", "number", "Per million tokens.", kinds=_MODELS),
-            Input("price.cached_input", "Cached input price", "number", "Blank for the input price.", kinds=_MODELS),
+            *_PRICES,
         ),
         "Advanced": (
             _ICON,
@@ -93,7 +99,8 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
             Input("temperature", "Temperature", "number", kinds=_MODELS),
             Input("max_tokens", "Max tokens", "number", kinds=_MODELS),
             Input("retries", "Retries", "number", kinds=_MODELS),
-            Input("timeout", "Timeout", "number", "Seconds.", kinds=(*_MODELS, "http", "cli")),
+            Input("max_concurrent", "Concurrent calls", "number", "Blank for no limit.", kinds=_MODELS),
+            Input("timeout", "Timeout", "number", "Seconds.", kinds=(*_MODELS, "http", "cli", "python")),
             Input("extra_body", "Extra request fields", "json", kinds=_MODELS),
             Input("output_schema", "Output schema", "json", "A JSON Schema that every answer must fit."),
             Input("accept_incomplete", "Accept a reply that was cut short, and flag it", "check", kinds=_MODELS),
@@ -104,13 +111,27 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
         ),
     },
     "teams": {
-        "Team": (*_CALLEE, Input("agents", "Members", "pick", choices="agents")),
+        "Team": (
+            *_CALLEE,
+            Input(
+                "agents",
+                "Members",
+                "members",
+                "In their order. Under supervisor the first leads, unless one is named supervisor.",
+                "agents",
+            ),
+        ),
         "How it works": (
             Input("strategy", "Strategy", "select", choices=("", *get_args(Strategy))),
             Input("rounds", "Rounds", "number", "Blank for the strategy's own."),
             Input("judge", "Judge", hint="A member's name."),
-            Input("order", "Order", "words", "For sequential and relay: names, with commas between."),
-            Input("workers", "Workers", "words", "For supervisor: names, with commas between."),
+            Input(
+                "order",
+                "Order",
+                "words",
+                "For sequential and relay, if not the members' order: names, with commas between.",
+            ),
+            Input("workers", "Workers", "words", "For supervisor, if not all the others: names, with commas between."),
             Input("timeout", "Timeout", "number", "Seconds for each call."),
         ),
         "Advanced": (
@@ -127,7 +148,9 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
     },
     "skills": {
         "Skill": (*_NAMED, Input("instructions", "Instructions", "area", "Added to the system prompt of its agents.")),
-        "Tools": (Input("tools", "Tools", "tools", "Only a tool marked read, or retry_safe, is ever sent twice."),),
+        "Tools": (
+            Input("tools", "Tools", "tools", "Only a tool that is marked read, or retry safe, is ever sent twice."),
+        ),
     },
     "hubs": {
         "Hub": (
@@ -148,84 +171,17 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
 }
 
 
-def inputs(kind: str) -> Iterator[Input]:
-    for section in FORMS[kind].values():
+def sections(kind: str, entry: Json | None) -> dict[str, list[Input]]:
+    """The form of a new entry, or of this one."""
+    return {title: [each for each in section if _applies(each, entry)] for title, section in FORMS[kind].items()}
+
+
+def inputs(kind: str, entry: Json | None = None) -> Iterator[Input]:
+    for section in sections(kind, entry).values():
         yield from section
 
 
-def filled(kind: str, entry: Json) -> MultiDict[str]:
-    """The form as a browser would send it back untouched."""
-    form: MultiDict[str] = MultiDict()
-    for name, widget in ((each.name, each.widget) for each in inputs(kind)):
-        group, _, field = name.rpartition(".")
-        value = ((entry.get(group) or {}) if group else entry).get(field)
-        if value is None or value in ([], {}) or (value is False and widget == "check"):
-            continue
-        if name == "backends":
-            value = [{key: held for key, held in backend.items() if held not in (None, [], {})} for backend in value]
-        if widget == "pick":
-            form.extend((name, member) for member in value)
-        elif widget == "tools":
-            for tool in value:
-                form.add(name, key := f"{tool['hub']}/{tool['name']}")
-                form.add(f"risk:{key}", tool["risk"])
-        elif isinstance(value, bool | float):
-            form.add(name, str(value).lower().removesuffix(".0"))
-        else:
-            form.add(name, ", ".join(value) if widget == "words" else pretty(value) if widget == "json" else str(value))
-    return form
-
-
-def submitted(kind: str, form: MultiDict[str], entry: Json | None) -> Json:
-    """The fields of a new entry or, given the entry as it stands, those that change. Raises `Invalid`."""
-    variant, fields = form.get("kind") or form.get("auth"), dict[str, Any]()
-    before = filled(kind, entry) if entry and entry.get("kind") == form.get("kind") else None
-    for each in inputs(kind):
-        if (each.kinds and variant not in each.kinds) or (entry and each.once):
-            continue
-        value = _value(each, form)
-        if entry and each.widget == "secret" and not value and f"remove:{each.name}" in form:
-            fields[each.name] = None
-        elif value != (before and _value(each, before)) or (entry and not before and each.widget != "secret"):
-            group, _, field = each.name.rpartition(".")
-            (fields.setdefault(group, {}) if group else fields)[field] = value
-    if entry and fields.get("tools"):  # a tool keeps the fields that the form does not show
-        stored = {(tool["hub"], tool["name"]): tool for tool in entry["tools"]}
-        fields["tools"] = [stored.get((tool["hub"], tool["name"]), {}) | tool for tool in fields["tools"]]
-    if "price" in fields and not (form.get("price.input") or form.get("price.output")):
-        fields["price"] = None
-    return fields
-
-
-def _value(each: Input, form: MultiDict[str]) -> Any:
-    text = form.get(each.name, "")
-    if each.widget == "pick":
-        return form.getall(each.name, None)
-    if each.widget == "tools":
-        keys = form.getall(each.name, [])
-        tools = [(*key.partition("/")[::2], form.get(f"risk:{key}", "write")) for key in dict.fromkeys(keys)]
-        if name := form.get("other.name", "").strip():
-            tools.append((form.get("other.hub", ""), name, form.get("other.risk", "write")))
-        return [dict(zip(("hub", "name", "risk"), tool, strict=True)) for tool in tools] or None
-    if not text.strip():
-        return None
-    if each.widget == "words":
-        return [word.strip() for word in text.split(",") if word.strip()]
-    if each.widget == "json":
-        try:
-            return orjson.loads(text)
-        except orjson.JSONDecodeError as error:
-            raise Invalid([Problem((each.name,), f"is not JSON: {error}")]) from None
-    return text.replace("\r\n", "\n") if each.widget == "area" else text.strip()
-
-
-def placed(kind: str, error: Invalid) -> dict[str, str]:
-    """What is wrong, by the name of the input that it belongs beside, and under "" where there is none."""
-    problems: dict[str, str] = {}
-    for problem in error.problems:
-        place = ".".join(map(str, problem.path))
-        near = (each for each in inputs(kind) if f"{place}.".startswith(f"{each.name}."))
-        each = next(near, None)
-        message = problem.message if each and (each.widget != "json" or place == each.name) else str(problem)
-        problems.setdefault(each.name if each else "", message)
-    return problems
+def _applies(each: Input, entry: Json | None) -> bool:
+    if entry and "auth" in entry and entry["command"]:  # a hub that is a program
+        return each.name in ("name", "timeout", "shared")
+    return not (entry and each.once)

@@ -3,7 +3,8 @@
 from base64 import b64encode
 from dataclasses import replace
 
-from agentlog.catalog.entries import App, Team
+from agentlog.catalog.entries import App
+from agentlog.catalog.faults import Diagnosis, kind_of
 from agentlog.catalog.state import CatalogState
 from agentlog.engine.team.roster import health_by_name
 from agentlog.log.event import DAY, now
@@ -18,11 +19,12 @@ async def panels(ctx: PageContext, kind: str, entry_id: str) -> Json:
     runtime = ctx.service.runtime
     catalog, hubs = runtime.catalog, runtime.hubs
     entry = catalog.entries[kind][entry_id]
-    shown: Json = {"users": _users(catalog, kind, entry_id)}
+    diagnosis = hubs.diagnosis()
+    shown: Json = {"users": _users(catalog, kind, entry_id), "faults": diagnosis.faults(kind, entry_id)}
     if kind == "apps":
         use = (await use_by_owner(runtime.store)).get(entry_id, QuotaUse())
         shown["use"] = use if use.day == now() // DAY else replace(use, today=0)
-        shown["listing"], shown["grants"] = _listing(catalog, entry), hubs.grants_of(entry)
+        shown["listing"], shown["grants"] = _listing(diagnosis, entry), hubs.grants_of(entry)
         signs_by_default = entry.callback_url and not entry.callback_secret and ctx.may("admin")
         shown["callback_secret"] = runtime.notices.receivers.default_secret(entry) if signs_by_default else None
     elif kind == "agents":
@@ -42,28 +44,24 @@ def client_config(ctx: PageContext, app_id: str, secret: str | None) -> Json:
     return {"mcpServers": {"agentlog": server}}
 
 
-def _listing(catalog: CatalogState, app: App) -> list[Json]:
-    """Every agent and team, with the reason why it is not in the app's `tools/list`, if it is not."""
-    rows, barred, assigned = [], catalog.barred(app), catalog.companies[app.company].agents
-    for callee in catalog.named.values():
-        offer = catalog.offer(app, callee)
-        if isinstance(offer, str):
-            reason = f"{offer[0].upper()}{offer[1:]}."
-        else:
-            reason = "A tool of its skill has drifted." if offer.drifted else barred.description if barred else ""
-        kind = "teams" if isinstance(callee, Team) else "agents"
-        rows.append({"kind": kind, "callee": callee, "reason": reason, "assigned": callee.name in assigned})
-    return sorted(rows, key=lambda row: (not row["assigned"], bool(row["reason"])))
+def _listing(diagnosis: Diagnosis, app: App) -> list[Json]:
+    """The app's agents and teams, each with its standing, and then those that its company could be assigned."""
+    catalog = diagnosis.state
+    assigned = dict.fromkeys(catalog.companies[app.company].agents)
+    standings = [(callee, diagnosis.standing_for(app, callee)) for callee in map(catalog.named.__getitem__, assigned)]
+    standings.sort(key=lambda row: (row[1].works, not row[1].faults))
+    others = [(callee, None) for callee in catalog.named.values() if callee.enabled and callee.name not in assigned]
+    return [{"kind": kind_of(callee), "callee": callee, "standing": each} for callee, each in (*standings, *others)]
 
 
 def _users(catalog: CatalogState, kind: str, entry_id: str) -> dict[str, list[object]]:
     """The entries that refer to this one, by kind."""
     name = catalog.entries[kind][entry_id].name
     if kind == "companies":
-        return {"apps": [app for app in catalog.apps.values() if app.company == entry_id]}
+        return {"apps": [app for app in catalog.listed("apps") if app.company == entry_id]}
     if kind == "skills":
-        return {"agents": [agent for agent in catalog.agents.values() if entry_id in agent.skills]}
+        return {"agents": [agent for agent in catalog.listed("agents") if entry_id in agent.skills]}
     if kind == "hubs":
-        return {"skills": [s for s in catalog.skills.values() if any(tool.hub == entry_id for tool in s.tools)]}
+        return {"skills": [s for s in catalog.listed("skills") if any(tool.hub == entry_id for tool in s.tools)]}
     holders = {"agents": ("companies", "teams"), "teams": ("companies",)}.get(kind, ())
-    return {group: [entry for entry in catalog.entries[group].values() if name in entry.agents] for group in holders}
+    return {group: [entry for entry in catalog.listed(group) if name in entry.agents] for group in holders}

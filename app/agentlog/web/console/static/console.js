@@ -30,11 +30,3 @@ document.addEventListener("click", async ({ target }) => {
   }
   setTimeout(() => (target.textContent = "Copy"), 1500);
 });
-
-// A new entry's id follows its name, until it is typed in.
-const { name: nameInput, id: idInput } = document.querySelector("form.entry")?.elements ?? {};
-if (nameInput && idInput && !idInput.value) {
-  const suggest = () => (idInput.value = nameInput.value.normalize("NFKD").toLowerCase().match(/[a-z0-9]+/g)?.join("-") ?? "");
-  nameInput.addEventListener("input", suggest);
-  idInput.addEventListener("input", () => nameInput.removeEventListener("input", suggest));
-}

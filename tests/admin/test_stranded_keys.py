@@ -1,0 +1,47 @@
+"""A key is stored in one commit and named in the next. What a failure between them leaves is dropped later."""
+
+import pytest
+
+from agentlog.errors import Unavailable
+from agentlog.log.appender import Appender
+from agentlog.runtime import jobs
+from tests.support.admin import TOKENS, Admin
+from tests.support.servers import offering
+from tests.team.support import Api
+
+AGENT = {"name": "new", "kind": "openai", "api_key": "the-new-key"}
+
+
+async def in_the_catalog(server):
+    return (await Admin(server).send("POST", "agents", AGENT))[0]
+
+
+async def in_a_session(server):
+    return (await Api(server, "admin-token").register(AGENT, session_id="s")).status
+
+
+@pytest.mark.parametrize("register", [in_the_catalog, in_a_session])
+@pytest.mark.parametrize("recorded", [False, True])
+async def test_only_a_key_that_no_event_names_is_dropped(serve, model, monkeypatch, register, recorded):
+    server = await serve(offering(model.agent(api_key="of-the-file")), tokens=TOKENS)
+    await server.runtime.teams.sessions.open("s")
+
+    async def stored():
+        return len(await server.engine.store.query("SELECT name FROM secrets"))
+
+    with monkeypatch.context() as failing:
+        owner, name = (Appender, "durable") if recorded else (type(server.engine.catalog.vault), "put")
+        step = getattr(owner, name)
+
+        async def fail_after(*arguments):
+            await step(*arguments)
+            raise Unavailable
+
+        failing.setattr(owner, name, fail_after)
+        assert await register(server) == 503
+    await server.restart()
+    await jobs.drop_stranded_secrets(server.runtime)
+    assert await stored() == 3  # with its note: the change might still be under way on another node
+    monkeypatch.setattr(jobs, "STRANDED_SECONDS", 0)
+    await jobs.drop_stranded_secrets(server.runtime)
+    assert await stored() == 1 + recorded
