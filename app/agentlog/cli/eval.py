@@ -6,8 +6,9 @@ import signal
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,7 +18,7 @@ from agentlog import limits
 from agentlog.audit.chain import counted
 from agentlog.cli.display import diff_lines, facts, hint, money, plain, progress, show, status
 from agentlog.cli.options import config_option, json_option, with_location
-from agentlog.cli.output import print_json
+from agentlog.cli.output import print_json, printable
 from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
 from agentlog.errors import UserError
 from agentlog.log.location import Location
@@ -25,7 +26,7 @@ from agentlog.runtime.queries import open_queries
 
 if TYPE_CHECKING:
     from agentlog.audit.source import Source
-    from agentlog.evaluation.runner import Report
+    from agentlog.evaluation.report import Report
 
 SHOWN_CASES = 20  # of each verdict; later ones get one line each
 SHOWN_LINES = 40
@@ -69,7 +70,7 @@ async def eval(
     Models are called only where a request differs, and tools get their recorded results.
     """
     from agentlog.catalog.config import load_config
-    from agentlog.evaluation.formats import report_json, report_junit
+    from agentlog.evaluation.report import Report
     from agentlog.evaluation.runner import SCRATCH_FOLDER, Options, open_evaluation
     from agentlog.evaluation.suites import EXPECTATIONS, Baseline, baselines_in, make_folder
 
@@ -99,21 +100,30 @@ async def eval(
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # so that the scratch log is deleted
     async with AsyncExitStack() as stack:
         served = None if files else await stack.enter_async_context(open_queries(location))
-        if served:
-            baselines = [Baseline(run.id) async for run in served.each(await checked_filter(served, filters))]
+        run_ids = [run.id async for run in served.each(await checked_filter(served, filters))] if served else []
+        count = len(run_ids or baselines)
+        report = Report(stack.enter_context(TemporaryFile()), count)  # noqa: SIM115
         async with open_evaluation(config, options, served, partial(_read_file, location)) as evaluation:
-            with progress("Evaluating", len(baselines)) as advance:
-                report = await evaluation.run(baselines, advance)
+            with progress("Evaluating", count) as advance:
+                await evaluation.run(baselines or map(Baseline, run_ids), report, advance)
+        return _print_report(report, junit, as_json)
+
+
+def _print_report(report: "Report", junit: Any, as_json: bool) -> int:
+    from agentlog.evaluation.formats import report_json, report_junit
+
     if junit:
-        junit.write(report_junit(report))
+        junit.writelines(report_junit(report))
         junit.flush()
-    if not report.cases:
+    if not report.total:
         raise UserError(f"nothing was checked: {_skipped(report) or 'no run matches'}")
     if as_json:
-        print_json(report_json(report))
+        for line in report_json(report):
+            click.echo(printable(line))
     else:
-        show(*_cases(report), *_totals(report))
-    return int(not all(case.passed for case in report.cases))
+        for text in chain(_cases(report), _totals(report)):
+            show(text)
+    return int(report.not_passed > 0)
 
 
 async def _read_file(location: Location, file: str) -> "Source":
@@ -143,9 +153,7 @@ def _cases(report: "Report") -> Iterator[Text]:
     from agentlog.evaluation.formats import case_lines
 
     shown = dict.fromkeys(report.counts, 0)
-    for case in report.cases:
-        if case.verdict == "same":
-            continue
+    for case in takewhile(lambda case: case.verdict != "same", report.cases()):
         name = case.name[:12] if case.name == case.run_id else case.name
         yield Text("  ").join([plain(name, "bold"), status(case.verdict), *[status("accepted")] * case.accepted])
         shown[case.verdict] += 1
@@ -160,18 +168,24 @@ def _cases(report: "Report") -> Iterator[Text]:
 
 
 def _totals(report: "Report") -> Iterator[Text]:
+    from agentlog.evaluation.cases import Totals
+
     counts = (Text.assemble(f"{n:,} ", status(verdict)) for verdict, n in report.counts.items() if n)
-    judged = sum(case.passed for case in report.cases if case.judgement and not case.accepted)
-    accepted = sum(case.accepted for case in report.cases)
+    judged = accepted = 0
+    before, after = Totals(), Totals()
+    for case in report.cases():
+        judged += bool(case.judgement and case.passed and not case.accepted)
+        accepted += case.accepted
+        if not case.detail:  # a case that ended early would look like a saving
+            before.add(case.before)
+            after.add(case.after)
     yield facts(
-        plain(counted(len(report.cases), "case"), "bold"),
+        plain(counted(report.total, "case"), "bold"),
         *counts,
         judged and f"{judged:,} judged harmless (model-labelled)",
         accepted and f"{accepted:,} accepted",
     )
-    whole = [case for case in report.cases if not case.detail]  # a case that ended early would look like a saving
-    tokens = sum(case.before.tokens for case in whole), sum(case.after.tokens for case in whole)
-    cost = sum(case.before.cost for case in whole), sum(case.after.cost for case in whole)
+    tokens, cost = (before.tokens, after.tokens), (before.cost, after.cost)
     if any(tokens):
         costs = any(cost) and f"cost {money(cost[0]) or 0} before, {money(cost[1]) or 0} after"
         yield facts(f"tokens {tokens[0]:,} before, {tokens[1]:,} after", costs)

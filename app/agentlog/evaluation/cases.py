@@ -27,6 +27,9 @@ class Totals:
         ending = record.ended.envelope
         return cls(ending["tokens"], ending["cost"], record.answer if with_answer else None)
 
+    def add(self, other: "Totals") -> None:
+        self.tokens, self.cost = self.tokens + other.tokens, self.cost + other.cost
+
 
 @dataclass(slots=True)
 class Judgement:

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+import orjson
+
 from agentlog.audit.differences import difference
 from agentlog.evaluation.cases import Case
-from agentlog.evaluation.runner import Report
-from agentlog.log.events import Json
+from agentlog.evaluation.report import Report
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def report_json(report: Report) -> Json:
-    return {
-        "counts": report.counts,
-        "skipped": dict(report.skipped),
-        "spent": {"model_calls": report.model_calls, "cost": report.cost},
-        "cases": [asdict(case) | {"passed": case.passed} for case in report.cases],
-    }
+def report_json(report: Report) -> Iterator[str]:
+    """One JSON object, in lines: each case has one."""
+    spent = {"model_calls": report.model_calls, "cost": report.cost}
+    head = orjson.dumps({"counts": report.counts, "skipped": report.skipped, "spent": spent, "cases": []})
+    yield head.decode().removesuffix("]}")
+    for n, case in enumerate(report.cases(), 1):
+        yield orjson.dumps(asdict(case) | {"passed": case.passed}).decode() + "," * (n < report.total)
+    yield "]}"
 
 
 def case_lines(case: Case) -> Iterator[str]:
@@ -34,19 +36,19 @@ def case_lines(case: Case) -> Iterator[str]:
         yield f"{judged.verdict} (model-labelled, by {judged.judge}): {judged.reason}"
 
 
-def report_junit(report: Report) -> bytes:
+def report_junit(report: Report) -> Iterator[bytes]:
     """An inconclusive case is an error, and any other that did not pass is a failure."""
     errors = report.counts["inconclusive"]
-    failures = sum(not case.passed for case in report.cases) - errors
-    totals = {"tests": str(len(report.cases)), "failures": str(failures), "errors": str(errors)}
-    root = Element("testsuites", totals)
-    suite = SubElement(root, "testsuite", totals, name="agentlog eval")
-    for case in report.cases:
-        element = SubElement(suite, "testcase", classname="agentlog.eval", name=_NOT_XML.sub("?", case.name))
+    totals = f'tests="{report.total}" failures="{report.not_passed - errors}" errors="{errors}"'
+    yield b'<?xml version="1.0" encoding="utf-8"?>\n'
+    yield f'<testsuites {totals}><testsuite {totals} name="agentlog eval">'.encode()
+    for case in report.cases():
+        element = Element("testcase", classname="agentlog.eval", name=_NOT_XML.sub("?", case.name))
         text = _NOT_XML.sub("?", "\n".join(case_lines(case)))
         if not case.passed:
             tag = "error" if case.verdict == "inconclusive" else "failure"
             SubElement(element, tag, type=case.verdict, message=case.verdict).text = text
         elif text:
             SubElement(element, "system-out").text = text
-    return bytes(tostring(root, encoding="utf-8", xml_declaration=True))
+        yield tostring(element, encoding="unicode").encode()
+    yield b"</testsuite></testsuites>"

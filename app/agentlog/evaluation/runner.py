@@ -1,10 +1,10 @@
 """Running the cases."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,11 @@ from agentlog.engine.budget import FREE_KINDS
 from agentlog.engine.engine import Engine
 from agentlog.engine.records import load_record
 from agentlog.errors import Code, Refused, UserError
-from agentlog.evaluation.cases import VERDICTS, Case, compared, why_no_baseline
+from agentlog.evaluation.cases import Case, compared, why_no_baseline
 from agentlog.evaluation.journal import CaseJournal, Policy
 from agentlog.evaluation.judge import judgement, question
 from agentlog.evaluation.recorded import Recorded
+from agentlog.evaluation.report import Report
 from agentlog.evaluation.suites import Baseline
 from agentlog.log.events.runs import Turn
 from agentlog.log.origin import Origin
@@ -51,19 +52,6 @@ class Options:
     output: Path | None = None
 
 
-@dataclass
-class Report:
-    cases: list[Case] = field(default_factory=list)  # the gravest first
-    skipped: Counter[str] = field(default_factory=Counter)  # runs of the log, by the reason
-    model_calls: int = 0
-    cost: float = 0  # of those calls
-
-    @property
-    def counts(self) -> dict[str, int]:
-        found = Counter(case.verdict for case in self.cases)
-        return {verdict: found[verdict] for verdict in VERDICTS}
-
-
 class Evaluation:
     def __init__(self, engine: Engine, config: Config, options: Options, served: Queries | None, read: ReadFile):
         self._engine, self._config, self._options, self._served, self._read = engine, config, options, served, read
@@ -83,17 +71,17 @@ class Evaluation:
             (accepted,) = await store.read(run.id, limit=1)
             self._earlier[accepted.envelope.get("parent")].append(run.id)
 
-    async def run(self, baselines: Sequence[Baseline], advance: Callable[[int], object]) -> Report:
-        report, waiting = Report(), iter(baselines)
+    async def run(self, baselines: Iterable[Baseline], report: Report, advance: Callable[[int], object]) -> None:
+        waiting = enumerate(baselines)
 
         async def work() -> None:
-            for baseline in waiting:
+            for number, baseline in waiting:
                 case = await self._case(baseline)
                 if isinstance(case, Case):
-                    report.cases.append(case)
+                    report.add(number, case)
                 else:
                     report.skipped[case] += 1
-                advance(len(report.cases) + report.skipped.total())
+                advance(report.total + report.skipped.total())
 
         workers = [asyncio.create_task(work()) for _ in range(self._options.jobs)]
         try:
@@ -102,9 +90,7 @@ class Evaluation:
             for worker in workers:
                 worker.cancel()
             await asyncio.wait(workers)
-        report.cases.sort(key=lambda case: (VERDICTS.index(case.verdict), case.name))
         report.model_calls, report.cost = self._policy.model_calls, self._policy.cost
-        return report
 
     async def _case(self, baseline: Baseline) -> Case | str:
         """Or why a run of the log is passed over. A file was asked for by name, so it is never passed over."""

@@ -14,6 +14,7 @@ APPLICATION_ID = 0x616C6F67
 # and their old bytes would stay in the page.
 PAGE_BYTES = 8192
 CHECKED_BYTES = 32 * 2**20  # a larger file would take too long to check whole at each start
+SMALL_CACHE = "PRAGMA cache_size = -2000"  # in KiB, for a scratch log, whose old pages are seldom read again
 
 
 def schema() -> str:

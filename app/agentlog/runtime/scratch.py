@@ -19,6 +19,7 @@ from agentlog.errors import UserError
 from agentlog.log.events.catalog import FORK_ACTOR
 from agentlog.log.keys import Keys
 from agentlog.log.location import Location
+from agentlog.log.sqlite_file import SMALL_CACHE
 from agentlog.log.store import Store
 from agentlog.log.vault import Vault
 from agentlog.projections.record import Record
@@ -56,6 +57,7 @@ async def open_scratch(config: Config, served: Queries | None, folder: Path | No
     async with AsyncExitStack() as stack:
         folder = folder or Path(stack.enter_context(TemporaryDirectory(prefix="agentlog-")))
         store = await stack.enter_async_context(Location(folder).open(write=True))
+        await store.execute(SMALL_CACHE)
         engine = Engine(store, Keys(os.urandom(32)), config)
         stack.push_async_callback(engine.close)
         engine.catalog.vault = MemoryVault(store, engine.keys, served)

@@ -25,14 +25,13 @@ def record(bench: Bench, config: object, runs: int, *, one_conversation: bool = 
 
 
 def run(bench: Bench) -> None:
+    many = (16 if bench.full else 4) * RUNS
     with bench.model() as model:
         agent, file = ECHO | {"kind": "openai", "base_url": f"{model.url}/v1"}, bench.folder / "new.json"
         file.write_bytes(orjson.dumps(offering(agent | {"system_prompt": "Be brief."})))
-        usual, more = (
-            command(record(bench, offering(agent), n), "eval", "--config", str(file)) for n in (RUNS, 4 * RUNS)
-        )
+        usual, more = (command(record(bench, offering(agent), n), "eval", "--config", str(file)) for n in (RUNS, many))
         bench.report(f"`eval`, {RUNS:,} cases", f"{usual.seconds:.1f} s", "Under 5 s", usual.seconds < 5)
-        memory = f"{more.memory_mb:.0f} MB for {4 * RUNS:,} cases, against {usual.memory_mb:.0f} MB"
+        memory = f"{more.memory_mb:.0f} MB for {many:,} cases, against {usual.memory_mb:.0f} MB"
         bench.report("Its memory", memory, "Flat", more.memory_mb < 1.15 * usual.memory_mb)
 
         for window in (20, None):
