@@ -17,6 +17,11 @@ def call(name, arguments):
         os._exit(1)
     if arguments.get("order") == "hang":
         time.sleep(30)
+    if arguments.get("order") == "chatter":
+        sys.stderr.write("chatter\n" * 5000)
+        for _ in range(300):  # one line that is larger than the server's memory
+            sys.stderr.write("x" * 2**20)
+        print(file=sys.stderr, flush=True)
     if arguments.get("order") == "huge":
         return "x" * 100_000
     return json.dumps(

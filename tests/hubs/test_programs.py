@@ -12,6 +12,7 @@ from agentlog import limits
 from agentlog.catalog.config import parse_config
 from agentlog.catalog.problems import Invalid
 from tests.hubs.support import desk, look, outcomes, refund
+from tests.support.forks import cap
 from tests.support.servers import agentlog, free_port
 from tests.support.waiting import until
 
@@ -105,6 +106,23 @@ async def test_one_that_hangs_or_floods_is_replaced(config, model, serve, monkey
     assert (await ask(server, model, refund(order)))["errorCode"] == "OUTCOME_UNKNOWN"
     assert (await ask(server, model, refund()))["answer"] == "Done."
     assert len(words(tmp_path / "pids")) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
+async def test_what_it_logs_fills_neither_the_servers_memory_nor_its_log(config, model, spawn):
+    server = await spawn(config())
+    cap(server.process.pid)
+    assert (await ask(server, model, look("chatter")))["answer"] == "Done."
+    assert "pid" in json.loads(told(model))
+    logged = server.log_file.read_text()
+    assert logged.count("hub pos: ") < limits.HUB_LOG_LINES and logged.count("prints too much") == 1
+
+
+def test_its_variables_have_a_limit(config):
+    env = {f"V{n}": "x" for n in range(limits.HUB_VARIABLES)}
+    assert len(parse_config(config(env=env)).hubs[0].env) == limits.HUB_VARIABLES
+    with pytest.raises(Invalid, match="env"):
+        parse_config(config(env=env | {"ONE_MORE": "x"}))
 
 
 async def test_neither_it_nor_its_child_outlives_a_killed_server(config, model, spawn, serve, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from agentlog import limits
 from agentlog.runtime.telemetry.job import is_configured
 from agentlog.runtime.telemetry.spans import CAPTURE
 from tests.hubs.support import desk, refund
@@ -93,7 +94,7 @@ async def test_a_span_that_is_always_refused_holds_up_no_other(spawn, model, hub
 async def test_text_is_exported_when_asked_for_and_mcp_can_name_the_trace(spawn, model, hub, collector):
     server = await spawn(desk(model, hub.url), env=collector.env | {CAPTURE: "true", "OTEL_SERVICE_NAME": "desk"})
     partner = await server.partner()
-    model.script += [refund("the-order"), "the-answer"]
+    model.script += [refund("the-order"), "the-answer" + "." * 10**6]
     params = {"name": tool("bot"), "arguments": {"requestId": "r", "message": "the-question"}}
     message = partner.message("tools/call", params | {"_meta": {"traceparent": f"00-{TRACE}-{PARENT}-01"}})
     async with partner.post(message) as response:
@@ -102,6 +103,7 @@ async def test_text_is_exported_when_asked_for_and_mcp_can_name_the_trace(spawn,
     assert (collector.service, root.trace_id.hex()) == ("desk", TRACE)
     assert "the-question" in attributes(root)["gen_ai.input.messages"]
     assert "the-answer" in attributes(root)["gen_ai.output.messages"]
+    assert len(attributes(root)["gen_ai.output.messages"]) < 2 * limits.SPAN_TEXT_CHARS
     (call,) = [attributes(span) for span in collector.spans if span.name == "execute_tool refund"]
     assert call["gen_ai.tool.call.arguments"] == '{"order":"the-order"}'
 
