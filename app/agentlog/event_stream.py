@@ -1,12 +1,12 @@
 """Reading server-sent events from bytes that arrive in any pieces."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 
-import msgspec
 
-
-class ServerEvent(msgspec.Struct, gc=False):
+@dataclass(slots=True)
+class ServerEvent:
     data: bytes
     id: str | None  # the latest that the stream has given
     name: str | None = None
@@ -40,7 +40,9 @@ class EventStreamParser:
                     self._after_cr = False
                 else:
                     events += self._read_lines(block + b"\n\n")
-        return events + self._read_lines(chunk) if chunk else events
+        if chunk:
+            events += self._read_lines(chunk)
+        return events
 
     def _read_lines(self, chunk: bytes) -> list[ServerEvent]:
         events = []
