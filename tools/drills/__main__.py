@@ -75,6 +75,7 @@ def _figures(evidence: Evidence) -> dict[str, int]:
         "requests": len(jobs),
         **Counter(f"requests by {job.door}" for job in jobs),
         "requests to the python agent": sum(job.request.get("agent") == "claims" for job in jobs),
+        "runs paused for authorization": sum(job.was_paused for job in jobs),
         "long sleeps": sum(SLOWLY in job.request.get("message", "") for job in jobs),
         **dict(endings.most_common()),
         "recoveries": types["run.recovered"],

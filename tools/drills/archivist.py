@@ -13,7 +13,7 @@ FORKED = "This is a fork."
 
 
 class Archivist:
-    """It does one thing at a time, so that no fork begins in the middle of an erasure."""
+    """No fork begins during an erasure, which would then rightly leave the fork's text for later."""
 
     def __init__(
         self, http: aiohttp.ClientSession, cluster: Cluster, seed: int, phase: Phase, evidence: Evidence
@@ -23,7 +23,7 @@ class Archivist:
         self._rng = random.Random(f"{seed} archivist")
 
     async def work(self, finished: list[Job]) -> None:
-        """Each round forks three runs, and erases the last of those or another."""
+        """Each round forks three runs, and then erases one of those and another at once."""
         while True:
             while not finished:
                 await asyncio.sleep(0.1)
@@ -31,8 +31,10 @@ class Archivist:
             for job in jobs[:3]:
                 await self._fork(job)
             await self._phase.rest(self._rng.choice([0, 0.3]))
-            finished.remove(job := self._rng.choice(jobs[2:]))
-            await self._erase(job)
+            self._phase.is_erasing = True
+            await asyncio.gather(*map(self._erase, set(jobs[2:])))
+            self._phase.is_erasing = False
+            finished[:] = [job for job in finished if not job.is_erased]
             await self._phase.rest(self._rng.uniform(0, 1))
             if self._phase.is_calm:
                 return
@@ -48,10 +50,9 @@ class Archivist:
 
     async def _erase(self, job: Job) -> None:
         """The files are searched at once, since a later erasure would clear up after this one."""
-        job.is_erased = self._phase.is_erasing = True
+        job.is_erased = True
         scope = {"subject": job.tag} if job.door == "chat" else {"run": min(job.run_ids)}
         erased = await self._rng.choice(self._apis).send("POST", "/admin/v1/erasures", scope)
-        self._phase.is_erasing = False
         self._evidence.counts["erasures"] += 1
         if not erased["unfinished"]:  # a fork is erased only when it ends
             for name, content in self._cluster.files():

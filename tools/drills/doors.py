@@ -76,8 +76,9 @@ class Delivery(ABC):
         if code == "MCP_AUTHORIZATION_REQUIRED":
             needs = about["authorizationRequirements"]
             self.links, self.done = [need["authorizationUrl"] for need in needs if "authorizationUrl" in need], True
-            self.job.run_ids |= {about["runId"]} if "runId" in about else set()
-            self.evidence.counts["pauses for authorization"] += "runId" in about
+            if "runId" in about:
+                self.job.run_ids.add(about["runId"])
+                self.job.was_paused = True
         elif "runId" in about:
             self.conclude(about["runId"], code, answer, body)
         # `spare` is unassigned now and then. The requestId stays free, and the job is sent again.

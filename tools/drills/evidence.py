@@ -75,6 +75,7 @@ class Job:
     app: str | None
     request: dict[str, Any]
     predates_upgrade: bool = False
+    was_paused: bool = False  # for an authorization
     deliveries: list[Shown] = field(default_factory=list)
     run_ids: set[str] = field(default_factory=set)
     outcomes: list[Outcome] = field(default_factory=list)

@@ -17,7 +17,7 @@ KILLS_PER_PAUSE = 6
 KILLS_PER_DATABASE_CRASH = 20
 KILLS_PER_ROTATION = 40
 KILLS_PER_LULL = 20
-LONGEST_LULL, LONGEST_WAIT_FOR_WORK = 4, 1.5
+LONGEST_LULL, LONGEST_WAIT_FOR_WORK = 3, 1
 
 
 class Faults:
@@ -29,7 +29,7 @@ class Faults:
         """Three kills are enough for every kind of fault."""
         rng, nodes, postgres = self._rng, self._cluster.nodes, self._cluster.postgres
         for kill in range(kills):
-            await asyncio.gather(asyncio.sleep(rng.uniform(0.05, 0.7)), self._let_work(rng.choice([0, 0, 3, 6])))
+            await asyncio.gather(asyncio.sleep(rng.uniform(0.05, 0.6)), self._let_work(rng.choice([0, 0, 3, 6])))
             await self._kill(node := rng.choice(nodes))
             self._counts["kills"] += 1
             await self._restart(node, is_killed_again=rng.random() < 0.1)

@@ -41,7 +41,7 @@ class DrillModel:
         question, results = messages[asked_at]["content"], messages[asked_at + 2 :]
         job = self._evidence.job_in(question)
         tools = [] if results else [tool["function"]["name"] for tool in body.get("tools", ())]
-        if not self._phase.is_calm and rng.random() < FAILURE_CHANCE * (2 if tools else 1):
+        if not self._phase.is_calm and rng.random() < FAILURE_CHANCE * (3 if tools else 1):
             self._evidence.counts["failures of the model"] += 1
             return self._outage() if self._phase.is_released or rng.random() < 0.3 else self._unfinished(job, tools)
         if tools:
@@ -110,7 +110,8 @@ class DrillModel:
         failed = [rng.choice(ERRORS_IN_STREAMS), DONE]
         as_text = says(f"<tool_call>{json.dumps({'name': tool, 'arguments': arguments})}</tool_call>")
         if tools:
-            return rng.choice([[call, *cut], [call, *failed], [name_alone, *cut], [name_alone, DONE], as_text])
+            others = [[call, *failed], [name_alone, *cut], [name_alone, DONE], as_text]
+            return [call, *cut] if rng.random() < 0.5 else rng.choice(others)
         return rng.choice(
             [
                 [begun, *cut],
