@@ -1,14 +1,19 @@
 """The examples in docs/examples, on the real frameworks."""
 
+import asyncio
+import os
+import signal
 import sys
+from collections import Counter
 
 import pytest
 
 from agentlog.projections.record import Record
 from tests.audit.support import WITH_TOKENS, export
 from tests.hubs.support import look, refund
-from tests.python.support import cut_off, replayed
-from tests.support.servers import ROOT, agentlog, offering
+from tests.python.support import cut_off, ended, replayed
+from tests.support.servers import ROOT, agentlog, environment, offering
+from tests.support.waiting import until
 
 EXAMPLES = ROOT / "docs/examples"
 NAMES = ["with_pydantic_ai", "with_openai_agents", "with_langgraph"]
@@ -61,6 +66,46 @@ async def test_an_agent_killed_after_any_event_ends_the_same_and_its_export_repl
     assert (status, model.requests) == (0, []), out + err
     for client in ("client", "provider", "model"):  # its connections belong to this test's loop
         vars(sys.modules[name]).pop(client, None)
+
+
+@pytest.mark.skipif(not os.environ.get("LONG_TESTS"), reason="LONG_TESTS is not set")
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", NAMES)
+async def test_a_server_that_gets_sigkill_after_each_event_ends_the_same(name, spawn, model, tmp_path):
+    kill_at, refunds, model.default = tmp_path / "kill-at", tmp_path / "refunds", reply_to
+    env = {"EXAMPLE": name, "KILL_AT": str(kill_at), "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-a-key-123"}
+    env["PYTHONPATH"] = f"{environment()['PYTHONPATH']}:{EXAMPLES}"
+    server = await spawn(offering({"name": "bot", "kind": "python", "function": "tests.python.killed:handle"}), env=env)
+    whole = await (await server.partner()).call("bot", "Refund order 7.")
+    runs, outcomes = {whole["runId"]}, []
+    for count in range(1, len(await server.events(whole["runId"])) + 1):
+        model.requests.clear()
+        refunds.write_text("")
+        kill_at.write_text(str(count))
+        call = asyncio.create_task((await server.partner()).call("bot", "Refund order 7."))
+        assert await server.process.wait() == -signal.SIGKILL
+        call.cancel()
+        await asyncio.gather(call, return_exceptions=True)
+        (run_id,) = {run.id for run in await server.runs()} - runs
+        runs.add(run_id)
+        before, made = await server.record(run_id), refunds.read_text()
+        assert before.last.seq == count
+        await until(lambda: not model.open)
+        model.requests.clear()
+
+        record = await ended(await server.restart(), run_id)
+        write = before.steps.get("answer/refund/1", [None])[-1]
+        if write and not write.finished:
+            assert (record.code, refunds.read_text()) == ("OUTCOME_UNKNOWN", made)
+        else:
+            finished = sum("/model/" in step and bool(tries[-1].finished) for step, tries in before.steps.items())
+            assert (record.answer, refunds.read_text(), len(model.requests)) == (whole["answer"], "7", 3 - finished)
+        outcomes.append(record.code or "the same answer")
+    print(Counter(outcomes))
+    status, out, err = await server.command(
+        "replay", "--all", "--config", server.log_file.with_suffix(".yaml"), env=env
+    )
+    assert status == 0, out + err
 
 
 @pytest.mark.parametrize("name", NAMES)
