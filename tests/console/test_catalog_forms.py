@@ -53,11 +53,11 @@ async def test_a_rename_is_confirmed_in_its_form_and_an_archiving_on_a_page(serv
     await sign_in(page, server, path="/agents/echo")
     await page.get_by_label("Name").fill("回声")
     await press(page, "Save")
-    await expect(page.get_by_role("alert")).to_contain_text("must call 'echo' as '回声'")
+    await expect(page.get_by_role("alert")).to_contain_text("would have to call 'echo' as '回声'")
     await press(page, "Save anyway")
     assert server.engine.catalog.companies["acme"].agents == ["回声"]
     await press(page, "Archive")
-    await expect(page.locator("form .notice")).to_contain_text("can no longer call '回声'")
+    await expect(page.locator("form .notice")).to_contain_text("would lose '回声'")
     await press(page, "Archive")
     await expect(page.locator("header.page .badge")).to_have_text("Archived")
     await press(page, "Unarchive")

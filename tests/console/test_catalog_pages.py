@@ -46,14 +46,27 @@ TEAMS = [{"name": "all", "agents": ["bot"]}]
 async def test_an_agent_with_no_key_is_not_called_listed(start, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     mixed = {"name": "mixed", "agents": ["bot", "echo"]}
-    visitor = await start(offering({"name": "bot", "kind": "openai"}, {"name": "echo"}, teams=[*TEAMS, mixed]))
+    visitor = await start(
+        offering(
+            {"name": "bot", "kind": "openai"},
+            {"name": "echo"},
+            teams=[*TEAMS, mixed, mixed | {"name": "led", "strategy": "supervisor"}],
+        )
+    )
     await assert_every_page_names(
         visitor, "Agent bot has no key: give it one, or set OPENAI_API_KEY.", BOT, *DEPENDANTS
     )
     listing = (await visitor.get("/apps/acme-server")).text
-    for row in ("bot Calls fail", "all team Calls fail", "mixed team Works in part", "echo Listed"):
+    for row in (
+        "bot Calls fail",
+        "all team Calls fail",
+        "mixed team Works in part",
+        "led team Calls fail",
+        "echo Listed",
+    ):
         assert row in listing
     assert "bot Calls fail" in (await visitor.get("/agents")).text
+    assert (await visitor.get("/companies/acme")).text.count("has no key") == 1
     await visitor.post(BOT, await form_of(visitor, BOT, api_key="typed-key"))
     assert "bot Listed" in (await visitor.get("/apps/acme-server")).text
 
@@ -103,12 +116,13 @@ async def test_a_change_that_takes_something_from_partners_says_what_and_from_wh
     await visitor.server.engine.hubs.pin("desk")
     before = catalog.seq
     for path, form, warning in [
-        ("/hubs/pos/archive", {}, f"{everyone} can no longer call 'bot': hub 'Point of sale' is disabled."),
-        ("/hubs/pos/switch", {"enabled": "false"}, f"{everyone} will get 'both' without its skill 'desk'."),
-        ("/companies/acme/switch", {"enabled": "false"}, "step. acme-server can no longer connect."),
-        ("/companies/acme", {"agents": "both"}, "yet acme-server can no longer call 'bot'."),
-        ("/skills/desk", {"tools": "pos/look", "publish": ""}, "will get 'bot' without these tools: refund."),
-        (BOT, {"name": "new"}, f"{everyone} must call 'bot' as 'new' in chat completions"),
+        ("/hubs/pos/archive", {}, f"{everyone} would lose 'bot'."),
+        ("/hubs/pos/switch", {"enabled": "false"}, f"{everyone} would get 'both' without its skill 'desk'."),
+        ("/companies/acme/switch", {"enabled": "false"}, "step. acme-server would no longer be able to connect."),
+        ("/companies/acme", {"agents": "both"}, "yet acme-server would lose 'bot'."),
+        ("/skills/desk", {"tools": "pos/look", "publish": ""}, "would get 'bot' without these tools: refund."),
+        ("/hubs/pos", {"auth": "bearer", "shared": "true"}, "calls to 'bot' fail: hub 'Point of sale' has no token."),
+        (BOT, {"name": "new"}, f"{everyone} would have to call 'bot' as 'new' in chat completions"),
     ]:
         whole = await form_of(visitor, path, **form) if path.count("/") == 2 else form
         assert warning in (await visitor.post(path, whole)).text
@@ -130,7 +144,7 @@ async def test_a_missing_grant_is_a_cause_and_moving_its_hub_warns_of_it(start, 
     await authorize((await requirement(await visitor.server.partner()))["authorizationUrl"])
     assert "bot Listed" in (await visitor.get("/apps/acme-server")).text
     answer = await visitor.post("/hubs/pos", await form_of(visitor, "/hubs/pos", url="http://127.0.0.1:9/mcp"))
-    assert "yet acme-server will no longer be authorized at hub 'Point of sale'." in answer.text
+    assert "yet acme-server would no longer be authorized at hub 'Point of sale'." in answer.text
 
 
 async def test_accepting_drift_leaves_the_draft_unpublished(start, model, hub):
@@ -180,7 +194,7 @@ async def test_an_archived_agent_leaves_lists_and_pickers_until_it_is_unarchived
     path = (await visitor.post("/new/agents", {"name": "mistake", "kind": "echo"})).headers["Location"][8:-13]
     assert "No partner loses" in (await visitor.post(f"{path}/archive")).text
     await visitor.confirm(f"{path}/archive")
-    pages = ("/agents", "/new/teams", "/companies/acme", "/apps/acme-server", "/playground")
+    pages = ("/agents", "/new/teams", "/companies/acme", "/apps/acme-server", "/playground", "/runs")
     assert [page for page in pages if "mistake" in (await visitor.get(page)).text] == []
     assert "mistake Archived" in (await visitor.get((await visitor.get("/agents")).link("1 archived"))).text
     await visitor.post(f"{path}/unarchive")

@@ -43,7 +43,7 @@ def partners_losses(draft: Draft) -> list[Loss]:
         if before.barred(app) or not (offers := before.offers(app)):
             continue
         if after.barred(after.apps[app.id]):
-            lost = ["can no longer connect"]
+            lost = ["would no longer be able to connect"]
         else:
             key = id(offers), id(after.offers(app))
             if key not in by_offers:
@@ -59,21 +59,22 @@ def _lost_offers(now: Diagnosis, then: Diagnosis, app: App) -> Iterator[str]:
     for callee_id, offer in now.state.offers(app).items():
         old, standing = now.state.callee(callee_id), then.standing(then.state.callee(callee_id))
         if callee_id in kept and standing.works:
-            yield from _lost_parts(offer, kept[callee_id])
+            yield from _lost_parts(now.state, offer, kept[callee_id])
+        elif now.standing(old).works and callee_id in kept and standing.listed:
+            yield f"would see calls to {old.name!r} fail: {standing.faults[0]}"
         elif now.standing(old).works:
-            cause = next((f": {fault}" for fault in standing.faults if fault.fatal and fault.id != callee_id), "")
-            yield f"can no longer call {old.name!r}{cause}"
+            yield f"would lose {old.name!r}"
 
 
-def _lost_parts(old: Offer, new: Offer) -> Iterator[str]:
+def _lost_parts(state: CatalogState, old: Offer, new: Offer) -> Iterator[str]:
     name, kept = old.display.name, {skill.id: skill for skill in new.setup.skills}
     if name != new.display.name:
-        yield f"must call {name!r} as {new.display.name!r} in chat completions and the team API; MCP is unaffected"
+        yield f"would have to call {name!r} as {new.display.name!r} in chat completions and the team API"
     for skill in old.setup.skills:
         if skill.id not in kept:
-            yield f"will get {name!r} without its skill {skill.id!r}"
+            yield f"would get {name!r} without its skill {state.skills[skill.id].name or skill.id!r}"
         elif gone := sorted({tool.name for tool in skill.tools} - {tool.name for tool in kept[skill.id].tools}):
-            yield f"will get {name!r} without these tools: {', '.join(gone)}"
+            yield f"would get {name!r} without these tools: {', '.join(gone)}"
 
 
 def _lost_grants(before: CatalogState, after: CatalogState, app: App) -> Iterator[str]:
@@ -81,7 +82,7 @@ def _lost_grants(before: CatalogState, after: CatalogState, app: App) -> Iterato
         new = after.hubs[old.id]
         moved = new is not old and (old.auth, origin(old.url)) != (new.auth, origin(new.url))
         if moved and before.grants.get(app.id, old.id).status == "ACTIVE":
-            yield f"will no longer be authorized at hub {old.name or old.id!r}"
+            yield f"would no longer be authorized at hub {old.name or old.id!r}"
 
 
 def _state_after(draft: Draft) -> CatalogState:

@@ -63,7 +63,7 @@ class Diagnosis:
         elif kind in NAMED_KINDS:
             is_offered = entry.enabled and entry.name in self._assigned
             found = self.standing(entry).faults if is_offered else self._of_callee(entry, "")
-        return list(dict.fromkeys(found))
+        return _distinct(found)
 
     def standing(self, callee: AnyAgent | Team) -> Standing:
         """For any app that it is assigned to."""
@@ -87,8 +87,10 @@ class Diagnosis:
     def _standing(self, callee: AnyAgent | Team, app_id: str) -> Standing:
         if not callee.enabled:
             return Standing(False, [self._disabled(kind_of(callee), callee)])
-        offer, faults = self.state.assigned_offer(app_id, callee), list(dict.fromkeys(self._of_callee(callee, app_id)))
+        offer, faults = self.state.assigned_offer(app_id, callee), _distinct(self._of_callee(callee, app_id))
         if not isinstance(offer, str):
+            if offer.setup.strategy == "supervisor":  # nobody stands in for the leader
+                faults = _distinct([*faults, *_of_agent(offer.setup.leader)])
             return Standing(not offer.drifted, faults)
         is_explained = self._skills_of(callee) if offer == NO_SKILL else self._disabled_parts(callee)
         return Standing(
@@ -119,8 +121,7 @@ class Diagnosis:
 
     def _of_callee(self, callee: AnyAgent | Team, app_id: str) -> Iterator[Fault]:
         yield from self._disabled_parts(callee)
-        members = self._members(callee)
-        yield from _unless_one_works([list(_of_answerer(m, each)) for m in members for each in m.answerers])
+        yield from _unless_one_works([list(_of_agent(member)) for member in self._members(callee)])
         left_out = {skill.id: list(self._left_out(skill, app_id)) for skill in self._skills_of(callee)}
         yield from _unless_one_works(list(left_out.values()))
         for skill_id, faults in left_out.items():
@@ -157,9 +158,9 @@ class Diagnosis:
     def _of_hub(self, hub: Hub) -> Iterator[Fault]:
         if hub.enabled and not self.state.usable(hub.id):
             yield _fault("hubs", hub, "is one identity for several companies, and is not marked as shared")
-        if hub.auth == "bearer" and not hub.token:
+        if hub.auth == "bearer" and not (hub.token or _is_set(hub.token_env)):
             yield _fault("hubs", hub, "has no token" + (f": set {hub.token_env}" if hub.token_env else ""))
-        if hub.auth == "oauth" and hub.client_secret_env and not hub.client_secret:
+        if hub.auth == "oauth" and hub.client_secret_env and not (hub.client_secret or _is_set(hub.client_secret_env)):
             yield _fault("hubs", hub, f"has no client secret: set {hub.client_secret_env}")
         unset = [name for name in hub.required_env or () if not _is_set(name)] + _unset_headers(hub)
         yield from (_fault("hubs", hub, f"lacks a variable: set {name}") for name in unset)
@@ -168,6 +169,10 @@ class Diagnosis:
 
     def _disabled(self, kind: str, entry: Any) -> Fault:
         return _fault(kind, entry, "is archived" if (kind, entry.id) in self.state.archived else "is disabled")
+
+
+def _of_agent(agent: AnyAgent) -> Iterator[Fault]:
+    return _unless_one_works([list(_of_answerer(agent, answerer)) for answerer in agent.answerers])
 
 
 def _of_answerer(agent: AnyAgent, answerer: AnyAgent) -> Iterator[Fault]:
@@ -186,12 +191,21 @@ def _unless_one_works(alternatives: list[list[Fault]]) -> Iterator[Fault]:
     return (fault._replace(fatal=fatal and fault.fatal) for faults in alternatives for fault in faults)
 
 
+def _distinct(faults: Iterable[Fault]) -> list[Fault]:
+    """The fatal ones first, and each cause once."""
+    by_cause: dict[str, Fault] = {}
+    for fault in sorted(faults, key=lambda fault: not fault.fatal):
+        by_cause.setdefault(f"{fault.id} {fault}", fault)
+    return list(by_cause.values())
+
+
 def _unset_headers(entry: Hub | ModelAgent) -> list[str]:
-    return [name for header, name in (entry.headers_env or {}).items() if header not in (entry.headers or {})]
+    variables, stored = entry.headers_env or {}, entry.headers or {}
+    return [name for header, name in variables.items() if not (header in stored or _is_set(name))]
 
 
-def _is_set(variable: str) -> bool:
-    return bool(os.environ.get(variable, "").strip())
+def _is_set(variable: str | None) -> bool:
+    return bool(os.environ.get(variable or "", "").strip())
 
 
 def _said_of_entry(reason: str) -> str:

@@ -117,7 +117,7 @@ FORMS: dict[str, dict[str, tuple[Input, ...]]] = {
                 "agents",
                 "Members",
                 "members",
-                "In their order. Under supervisor the first leads, unless one is named supervisor.",
+                "In this order. With the strategy supervisor the first leads, unless one is named supervisor.",
                 "agents",
             ),
         ),

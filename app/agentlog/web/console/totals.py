@@ -89,14 +89,15 @@ class Selection:
 
     async def _by_app(self, with_idle: bool) -> list[TableRow]:
         runtime = self.ctx.service.runtime
-        idle = [app for app in runtime.catalog.apps if with_idle and self.span.owner in (None, app)]
+        idle = [app.id for app in runtime.catalog.listed("apps") if with_idle and self.span.owner in (None, app.id)]
         totals = dict.fromkeys(idle, Totals()) | dict(await totals_by(runtime.store, self.span, "owner"))
         return [TableRow(self.ctx.app_name(app), sums, {"app": app}, {"app": app}) for app, sums in totals.items()]
 
     async def _by_agent(self, with_idle: bool) -> list[TableRow]:
         """Runs that called no agent or team of the catalog are forks, or the team API's."""
         runtime = self.ctx.service.runtime
-        idle = [each.id for each in runtime.catalog.named.values() if with_idle and self.span.agent in (None, each.id)]
+        callees = [*runtime.catalog.listed("agents"), *runtime.catalog.listed("teams")]
+        idle = [each.id for each in callees if with_idle and self.span.agent in (None, each.id)]
         totals = dict.fromkeys(idle, Totals()) | dict(await totals_by(runtime.store, self.span, "agent"))
         rows = [
             TableRow(self.ctx.agent_name(agent), sums, {"called": agent}, {"agent": agent})
