@@ -57,7 +57,7 @@ async def test_a_hold_keeps_a_subject_from_erasure_until_it_is_released(server, 
     assert "is required" in (await ada.post("/holds", hold)).text
     assert (await ada.post("/holds", hold | {"reason": "诉讼 12"})).status == 303
     assert re.search("客户 7 .*诉讼 12 .*ada", (await ada.get("/holds")).text)
-    assert re.search(f"Nothing to erase.*Held: 1 run.*{run_id[:8]}", (await ada.post("/erasure", {"run": run_id})).text)
+    assert re.search(f"Nothing to erase.*held: 1 run.*{run_id[:8]}", (await ada.post("/erasure", {"run": run_id})).text)
     await ada.post("/holds", hold | {"release": ""})
     assert "No holds" in (await ada.get("/holds")).text
     assert "1 run to erase" in (await ada.post("/erasure", {"run": run_id})).text
@@ -68,7 +68,7 @@ async def test_erasure_takes_only_as_many_runs_as_its_preview_showed(server, ada
     scope, first = {"subject": "客户 7", "reason": "They asked."}, await run(server, subject="客户 7")
     await run(server, subject="someone else")
     preview = await ada.post("/erasure", scope)
-    assert "1 run to erase" in preview.text
+    assert re.search(f"1 run to erase.*{first[:8]}", preview.text)
     second = await run(server, subject="客户 7")
     again = await ada.post("/erasure", scope | {"previewed": preview.value("previewed")})
     assert (again.status, "2 runs to erase" in again.text, await erased(server)) == (409, True, set())
@@ -80,7 +80,8 @@ async def test_erasure_takes_only_as_many_runs_as_its_preview_showed(server, ada
 async def test_the_preview_of_one_turn_names_the_later_turns_that_it_affects(server, ada):
     first = await run(server, "My account number is 12345.", session_id="s")
     await run(server, "My account number is 12345.", session_id="s")
-    preview = await ada.post("/erasure", {"run": first})
+    form = await ada.get((await ada.get(f"/runs/{first}")).link("Erase"))
+    preview = await ada.post("/erasure", {"run": form.value("run")})
     assert "Turn 2 quotes it" in preview.text
     assert "2 runs to erase" in (await ada.post("/erasure", {"conversation": preview.value("conversation")})).text
 

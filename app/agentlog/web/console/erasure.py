@@ -4,16 +4,18 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from agentlog import limits
-from agentlog.audit.erasure_plan import Scope
+from agentlog.audit.erasure_plan import ErasurePlan, Scope, runs_in
 from agentlog.catalog.problems import Invalid, validate
 from agentlog.errors import UserError
 from agentlog.log.events import Json
+from agentlog.log.runs import RunRow
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext, problems_of
 from agentlog.web.tokens import Role
 
 FILTERS = ("subject", "app", "company", "conversation", "session_id", "label", "q", "since", "until")
 FIELDS = ("run", *FILTERS, "reason")
+SAMPLE_RUNS = 5
 _SCOPE = TypeAdapter(Scope)
 
 
@@ -37,7 +39,19 @@ async def submit(ctx: PageContext) -> web.Response:
             return ctx.render("erasure/done", plan=await ctx.operations.erase(scope))
     except (Invalid, UserError) as error:
         return await form(ctx, error)
-    return ctx.render("erasure/preview", 409 if previewed else 200, plan=plan, given=given, changed=bool(previewed))
+    shown = {"plan": plan, "given": given, "newest": await _newest(ctx, scope, plan), "changed": bool(previewed)}
+    return ctx.render("erasure/preview", 409 if previewed else 200, **shown)
+
+
+async def _newest(ctx: PageContext, scope: Scope, plan: ErasurePlan) -> list[RunRow]:
+    """A few of the runs that would go, by which to tell that the filters are right."""
+    left, rows = {*plan.held, *plan.unfinished}, []
+    async for row in runs_in(ctx.service.runtime.store, scope, ctx.operations.each):
+        if not (row.erased or row.id in left):
+            rows.append(row)
+        if len(rows) == min(SAMPLE_RUNS, plan.runs):
+            break
+    return rows
 
 
 def _scope(given: Json) -> Scope:
