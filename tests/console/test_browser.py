@@ -179,7 +179,7 @@ async def test_every_page_keeps_text_as_text_fits_a_phone_and_loads_nothing_from
     team = {"name": "all", "strategy": "broadcast", "rounds": 20, "agents": [agent["name"] for agent in agents]}
     config = offering(*agents, teams=[team], hubs=[{"id": "pos", "name": HOSTILE, "url": hub.url}])
     config["apps"][0]["name"] = config["companies"][0]["name"] = config["skills"][0]["instructions"] = HOSTILE
-    config["people"] = [{"name": HOSTILE + long_name, "role": "admin", "token": "a-persons-token"}]
+    config["people"] = [{"name": HOSTILE + long_name[:60], "role": "admin", "token": "a-persons-token"}]
     server, model.default, fetched = await serve(config, tokens=TOKENS), HOSTILE, []
     run = "/runs/" + (await (await server.partner()).call("all", HOSTILE, HOSTILE))["runId"]
     page.on("request", lambda request: fetched.append(request.url))

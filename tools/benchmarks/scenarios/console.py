@@ -58,6 +58,8 @@ def measure(bench: Bench, data_dir: Path, runs: int, named: dict[str, str]) -> N
     day = datetime.now(UTC).date() - timedelta(9)
     pages = [
         *("", "?period=week", "?period=month", "?period=month&app=app-3", "/playground", "/audit", "/sign-in"),
+        *("/inbox", "/people", "/holds", "/erasure", "/playground?run={last turn}", "/playground?run={200 steps}"),
+        *("/audit?actor=person:nobody", "/audit?run={one step}", "/audit?source=decisions", "/audit?until=2020-01-01"),
         *(f"/runs?{search}" for search in SEARCHES),
         *("/overview/apps?period=month&sort=cost", "/overview/agents?period=month", "/overview/usage.csv"),
         *(f"/runs?since={day}&until={day}&time={time}" for time in ("", "ended")),
