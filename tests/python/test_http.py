@@ -272,6 +272,8 @@ async def test_model_calls_inside_a_step_count_and_leave_no_text(serve, code, mo
     assert (ending["status"], ending["tokens"], ending["cost"]) == ("completed", 60, pytest.approx(0.06))
     usage = (await cli(server, "usage", "--by", "model", "--json")).json["usage"]
     assert [(row["model"], row["calls"], row["prompt_tokens"]) for row in usage] == [("large", 2, 20), ("small", 2, 20)]
+    shown = (await cli(server, "trace", run_id, "--step", "answer/on_the_loop/1/model/1")).out
+    assert "only its usage" in shown and "as sent" not in shown
     assert b"ecniuq" not in b"".join(row.payload for row in await all_rows(server.engine.store))
     assert (await replayed(server, run_id))["verdict"] == "identical"
     (case,) = (await cli(server, "eval", "--config", agent.file, "--json")).json["cases"]

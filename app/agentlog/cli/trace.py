@@ -21,6 +21,7 @@ from agentlog.cli.output import print_json
 from agentlog.cli.selection import is_file, open_source
 from agentlog.errors import UserError
 from agentlog.log.events import Json
+from agentlog.log.events.runs import METERED
 from agentlog.log.location import Location
 from agentlog.projections.trace import exchange, step_json, trace_json
 from agentlog.projections.view import RunView, StepView, run_view
@@ -130,6 +131,9 @@ def render_exchange(step: StepView, exchange: Json) -> Iterator[RenderableType]:
         _tokens(step) and f"{_tokens(step)} tokens",
         step.cost and f"cost {money(step.cost)}",
     )
+    if step.kind == METERED:
+        yield plain("The step above it made this call, so only its usage is recorded.", "dim")
+        return
     if not exchange["sent"]:
         note = "not sent"
     else:

@@ -66,6 +66,13 @@ class Attempt:
         return self.finished or self.failed
 
     @property
+    def began_at(self) -> int:
+        """A metered call is recorded only once it is over."""
+        if self.finished and self.started.envelope["kind"] == METERED:
+            return self.started.at - round(self.finished.envelope["ms"] * 1000)
+        return self.started.at
+
+    @property
     def sent_a_write(self) -> bool:
         """Or may have. Only a demand for authorization, or a failure that allowed a retry, shows that nothing ran."""
         return "writes" in self.started.envelope and self.reason not in ("unauthorized", "retry")

@@ -63,7 +63,7 @@ class SpanMaker:
             name, kind, attributes = _of_attempt(record, attempt)
             if turns is not None:
                 attributes |= _text_of(record, attempt, turns)
-            spans.append(self._span(within, name, kind, attributes, attempt.started.at, last.at))
+            spans.append(self._span(within, name, kind, attributes, attempt.began_at, last.at))
         return [span for span in spans if isinstance(span, Span) and span.get_span_context().trace_flags.sampled]
 
     def probe(self) -> ReadableSpan:
