@@ -12,7 +12,7 @@ BROKEN = (aiohttp.ClientError, ConnectionError)  # the node is gone, or cut the 
 
 
 class Halt(Exception):
-    """The servers did something after which the drill cannot go on."""
+    """The servers did something after which the drill, or a part of its load, cannot go on."""
 
 
 class Api:

@@ -4,12 +4,15 @@ import fcntl
 import os
 import struct
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import click
 
 BYTES = 16 * 2**30  # the file is sparse
+UNMOUNT_TRIES = 100
 SHUT_DOWN, WITHOUT_FLUSHING = 0x8004587D, 2  # the kernel's EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH
 
 
@@ -29,7 +32,7 @@ class Disk:
 
     def __exit__(self, *_: object) -> None:
         if self._folder.is_mount():
-            _run("umount", self._folder)
+            self._unmount()
 
     def cut_power(self) -> None:
         """Drop all that has not been flushed, of the data and of the journal. No file may be open."""
@@ -38,11 +41,19 @@ class Disk:
             fcntl.ioctl(folder, SHUT_DOWN, struct.pack("I", WITHOUT_FLUSHING))
         finally:
             os.close(folder)
-        _run("umount", self._folder)
+        self._unmount()
         self._mount()
 
     def _mount(self) -> None:
         _run("mount", "-o", "loop,noinit_itable", self._image, self._folder)  # unmounting frees the loop device
+
+    def _unmount(self) -> None:
+        """A child that a killed server had just forked holds its files for a moment."""
+        for _ in range(UNMOUNT_TRIES):
+            with suppress(click.ClickException):
+                return _run("umount", self._folder)
+            time.sleep(0.1)
+        return _run("umount", self._folder)
 
 
 def _run(*command: str | Path) -> None:

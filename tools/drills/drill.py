@@ -1,11 +1,11 @@
 """One drill: load under faults, then calm, then the collecting of evidence."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 
@@ -91,14 +91,18 @@ class _Drill:
     async def _load_under_faults(self) -> None:
         plan, clients, admin = self._plan, self._clients, self._admin
         async with asyncio.TaskGroup() as group:
+
+            def begin(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+                return group.create_task(self._noting_a_halt(work), name=work.__qualname__)
+
             load = [*(clients.work() for _ in range(plan.clients)), admin.edit(), admin.revoke()]
-            tasks = [group.create_task(work) for work in load]
+            tasks = list(map(begin, load))
             early_kills = min(plan.kills // 3, MOST_KILLS_OF_THE_RELEASE) if plan.upgrade else 0
             await self._faults.strike(early_kills)
             if plan.upgrade:
                 await self._faults.upgrade()
-            tasks += map(group.create_task, [admin.reload(), self._archivist.work(clients.finished)])
-            approving = group.create_task(self._approver.work())
+            tasks += map(begin, [admin.reload(), self._archivist.work(clients.finished)])
+            approving = begin(self._approver.work())
             await self._faults.strike(plan.kills - early_kills)
             self._phase.is_calm = True
             try:
@@ -106,10 +110,17 @@ class _Drill:
                     await asyncio.wait(tasks)
                     await admin.wait_for_runs()
             except TimeoutError:
-                late = {task.get_coro().__qualname__ for task in tasks if not task.done()}
+                late = {task.get_name() for task in tasks if not task.done()}
                 self._evidence.found(Promise.ENDS, f"these did not end: {', '.join(sorted(late)) or 'some runs'}")
             for task in (*tasks, approving):
                 task.cancel()
+
+    async def _noting_a_halt(self, work: Awaitable[None]) -> None:
+        """The others go on, so that one wrong answer does not waste a long drill."""
+        try:
+            await work
+        except Halt as halt:
+            self._evidence.found(Promise.SOUND, str(halt))
 
     async def _collect(self) -> None:
         evidence, admin, patience = self._evidence, self._admin, self._plan.patience

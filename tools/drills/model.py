@@ -117,7 +117,7 @@ class DrillModel:
                 [begun, *cut],
                 [begun, 0.02, *cut],
                 [begun, *failed],
-                [rng.choice(RUBBISH), DONE],
+                [begun, rng.choice(RUBBISH), DONE],
                 [chunk(reasoning_content=begun), *says("")],
                 says(f"<think>{begun}</think>"),
                 says(""),
