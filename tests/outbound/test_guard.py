@@ -31,6 +31,7 @@ class Table(AbstractResolver):
         "::1",
         "fe80::1",
         "fd00::1",
+        "fec0::1",
         "::ffff:10.0.0.1",
         "64:ff9b::a00:1",
         "2002:a00:1::",

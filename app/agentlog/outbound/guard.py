@@ -18,7 +18,10 @@ class PrivateAddress(CallFailed):
 
 def is_public(address: str) -> bool:
     ip = ipaddress.ip_address(address)
-    if isinstance(ip, ipaddress.IPv6Address):  # judge an IPv4 address in disguise as itself
+    if isinstance(ip, ipaddress.IPv6Address):
+        if ip.is_site_local:  # `is_global` overlooks this withdrawn kind of private address
+            return False
+        # Judge an IPv4 address in disguise as itself.
         ip = ip.ipv4_mapped or ip.sixtofour or (ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip)
     return ip.is_global and not ip.is_multicast and not ip.is_reserved
 
