@@ -1,7 +1,6 @@
 """Reading what a hub lists and returns. The input is any JSON, since many hubs are a little off the specification."""
 
 import base64
-import codecs
 import json
 import re
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 from agentlog.catalog.pins import Shape
 from agentlog.log.events import Json
-from agentlog.outbound.command import decoded
+from agentlog.outbound.charsets import codec_for, decoded
 
 RISK_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _TEXT_TYPE = re.compile(r"text/|application/(.*\+)?(x-)?(csv|javascript|json|ndjson|jsonl|sql|toml|xml|yaml)$")
@@ -47,9 +46,9 @@ def result_text(result: Json) -> str:
     content, structured = result.get("content"), result.get("structuredContent")
     if "content" not in result and structured is None:
         structured = {k: v for k, v in result.items() if k not in ("_meta", "isError", "resultType")} or None
-    blocks = [content] if isinstance(content, str | dict) else [] if content is None else content
-    if not isinstance(blocks, list):
+    if not isinstance(content, list | str | dict | None):
         raise ValueError("its content is not a list")
+    blocks = [content] if isinstance(content, str | dict) else content or []
     texts = [_block_text(block) for block in blocks if block is not None]
     if structured is not None and not _repeats(structured, blocks, texts):
         long = {text for text in texts if len(text) > _SHORT}
@@ -83,10 +82,8 @@ def _blob_text(resource: Json) -> str | None:
     kind = header.get_content_type()
     with suppress(ValueError, TypeError, LookupError):
         if _TEXT_TYPE.match(kind):
-            charset = codecs.lookup(header.get_content_charset("utf-8")).name
-            if charset == "punycode":  # no charset, but a codec of Python's that takes quadratic time
-                return None
-            return decoded(base64.b64decode(resource["blob"] + "=="), charset)
+            codec = codec_for(header.get_content_charset("utf-8"))
+            return decoded(base64.b64decode(resource["blob"] + "=="), codec)
         if kind == "application/octet-stream":
             text = decoded(base64.b64decode(resource["blob"] + "=="), "utf-8")
             return None if _CONTROL.search(text) else text
@@ -99,30 +96,34 @@ def _media_data(block: Any) -> str | None:
         return None
     if isinstance(block.get("resource"), dict):
         block = block["resource"]
-    is_media = block.get("type") in ("image", "audio", "blob")
-    data = block.get("data") if is_media else block.get("blob") if "uri" in block or "mimeType" in block else None
+    data = None
+    if block.get("type") in ("image", "audio", "blob"):
+        data = block.get("data")
+    elif "uri" in block or "mimeType" in block:
+        data = block.get("blob")
     return data if isinstance(data, str) else None
 
 
 def _repeats(structured: Any, blocks: list[Any], texts: list[str]) -> bool:
     """Whether the blocks say it already. Servers wrap a value that is no object in one, as in `{"result": 5}`."""
     values = [_parsed(text) for text in texts]
-    said = [*texts, *values, texts, values, *blocks, blocks]
+    readings = [*texts, *values, texts, values, *blocks, blocks]
     wrapped = list(structured.values()) if isinstance(structured, dict) and len(structured) == 1 else []
-    if any(value in said for value in (structured, *wrapped)):
+    if any(value in readings for value in (structured, *wrapped)):
         return True
     return isinstance(structured, dict) and "".join(_dump(structured).split()) in "".join("".join(texts).split())
 
 
-def _pruned(value: Any, said: set[str], media: set[str]) -> Any:
+def _pruned(value: Any, shown: set[str], media: set[str], enclosing_media: str | None = None) -> Any:
+    """Without media, and without the texts that are `shown` already. `enclosing_media` is of the block it lies in."""
     if isinstance(value, str):
-        if value in media or _BASE64.fullmatch(value):
+        if value == enclosing_media or value in media or _BASE64.fullmatch(value):
             return "[Left out: binary content.]"
-        return "[As above.]" if value in said else value
+        return "[As above.]" if value in shown else value
     if isinstance(value, dict):
-        inner = media | {data} if (data := _media_data(value)) else media
-        return {key: _pruned(item, said, inner) for key, item in value.items()}
-    return [_pruned(item, said, media) for item in value] if isinstance(value, list) else value
+        enclosing_media = _media_data(value) or enclosing_media
+        return {key: _pruned(item, shown, media, enclosing_media) for key, item in value.items()}
+    return [_pruned(item, shown, media, enclosing_media) for item in value] if isinstance(value, list) else value
 
 
 def _parsed(text: str) -> Any:

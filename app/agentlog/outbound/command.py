@@ -10,13 +10,9 @@ from contextlib import suppress
 from agentlog import limits
 from agentlog.catalog.agents import CliAgent
 from agentlog.outbound.calls import CallFailed, Reply
+from agentlog.outbound.charsets import decoded
 
 ERROR_BYTES = 1000
-
-
-def decoded(output: bytes, encoding: str) -> str:
-    """Text that the log can hold, whatever the bytes."""
-    return output.decode(encoding, errors="replace").encode(errors="replace").decode().removeprefix("\ufeff")
 
 
 class _Output(asyncio.SubprocessProtocol):

@@ -5,8 +5,8 @@ import orjson
 
 from agentlog import limits
 from agentlog.catalog.agents import HttpAgent
-from agentlog.outbound.calls import CallFacts, CallFailed, Reply
-from agentlog.outbound.command import decoded
+from agentlog.outbound.calls import CallFacts, CallFailed, Reply, quoted
+from agentlog.outbound.charsets import codec_for, decoded
 from agentlog.outbound.models import read_up_to
 
 _LOST_BY_A_GATEWAY = (502, 504)
@@ -38,12 +38,12 @@ async def post_message(
     except aiohttp.ClientError as error:
         raise CallFailed(f"the connection to the agent failed: {type(error).__name__}", unknown=True) from None
     try:
-        text = decoded(body, response.charset or "utf-8")
-    except (LookupError, UnicodeError):
+        text = decoded(body, codec_for(response.charset or "utf-8"))
+    except (LookupError, ValueError):
         text = decoded(body, "utf-8")
     if not 200 <= response.status < 300:
-        status = response.status
-        raise CallFailed(f"the agent answered HTTP {status}: {text[:500]}", unknown=status in _LOST_BY_A_GATEWAY)
+        detail = f"the agent answered HTTP {response.status}: {quoted(text)[:500]}"
+        raise CallFailed(detail, unknown=response.status in _LOST_BY_A_GATEWAY)
     if len(body) > limits.OUTPUT_BYTES:
         raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes")
     return Reply(text)
