@@ -70,6 +70,7 @@ async def old_transport(
                 async for event in events:
                     if event.event == "message":
                         inbox.put(event.data.encode())
+                        await inbox.wait_for_room()
         finally:
             inbox.close()
 

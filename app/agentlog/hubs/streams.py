@@ -11,6 +11,8 @@ from mcp.types import jsonrpc_message_adapter
 
 from agentlog.hubs.repair import repaired
 
+_MOST_WAITING = 32  # messages
+
 
 class Inbox:
     """The hub's messages. When it is closed, the SDK fails every request that is still waiting."""
@@ -28,6 +30,11 @@ class Inbox:
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             self._sender.send_nowait(SessionMessage(parsed))
         return True
+
+    async def wait_for_room(self) -> None:
+        """The SDK takes messages more slowly than a hub can send them. The buffer gives no signal, so this polls."""
+        while self.stream.statistics().current_buffer_used >= _MOST_WAITING:
+            await anyio.sleep(0.01)
 
     def close(self) -> None:
         self._sender.close()

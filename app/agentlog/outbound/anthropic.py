@@ -102,8 +102,9 @@ class Decoder(decoding.Decoder):
         event = _read_text_event(data)
         if event.index not in self._open or self._blocks[event.index]["type"] != "text":
             return None
-        self._open[event.index].setdefault("text", []).append(event.delta.text)
-        return event.delta.text
+        if piece := event.delta.text:
+            self._open[event.index].setdefault("text", []).append(piece)
+        return piece
 
     def _event(self, event: Json) -> None:
         """An event of an unknown type is passed over, as the protocol asks."""
@@ -133,16 +134,17 @@ class Decoder(decoding.Decoder):
         if index in self._blocks:
             raise malformed()
         self._blocks[index], self._open[index] = block, {}
-        if block["type"] == "text" and (text := text_of(block.get("text"))):
+        text = text_of(block.get("text")) if block["type"] == "text" else ""
+        self._count(len(str([index, block | {"text": ""} if text else block])))
+        if text:
             self._hear_text(text)
-        else:
-            self._count(len(str(block)))
 
     def _delta(self, pieces: dict[str, list[str]], block: Json, delta: Json) -> None:
         if not (name := _STREAMED_FIELDS.get(delta["type"])):
             return
-        piece = text_of(delta[name])
-        pieces.setdefault(name, []).append(piece)
+        piece, earlier = text_of(delta[name]), pieces.setdefault(name, [])
+        if piece:
+            earlier.append(piece)
         if name == "signature":
             self._count(len(piece))
         elif name == block["type"] == "text":

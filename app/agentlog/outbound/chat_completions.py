@@ -6,12 +6,13 @@ from typing import Literal
 
 import msgspec
 
+from agentlog import limits
 from agentlog.catalog.agents import ModelAgent
 from agentlog.log.events import Json
 from agentlog.messages import Message, ModelRequest, ToolCall, ToolSpec, ends_an_answer
 from agentlog.outbound import decoding
 from agentlog.outbound.calls import Listener
-from agentlog.outbound.decoding import arguments_of, text_of, tokens, usage_of
+from agentlog.outbound.decoding import arguments_of, check_size, text_of, tokens, usage_of
 from agentlog.outbound.encoding import REASONING_IS_OPTIONAL, sendable, with_extras
 from agentlog.outbound.model_errors import reported
 from agentlog.outbound.schemas import openai_format, tool_schema
@@ -20,6 +21,7 @@ from agentlog.outbound.schemas import openai_format, tool_schema
 _WANTS_REASONING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
 _WANTS_SIGNATURE = re.compile(r"gemini|generativelanguage", re.IGNORECASE)
 _ERROR_FIELDS = ("message", "detail", "msg", "error_code", "error_msg", "error_type")  # in a chunk with no choices
+_MOST_PARSED_CHARS = 16 * limits.OUTPUT_BYTES
 _NO_REASONING = {"reasoning_content": "(not kept)"}
 _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -63,15 +65,15 @@ def _messages(message: Message, reasoning: Json, signature: Json) -> list[Json]:
     if message.role == "user":
         return [{"role": "user", "content": message.text}]
     own = message.own if message.own and (reasoning or len(message.parts) > 1) else {}
-    said = {"role": "assistant", "content": message.text or None, **own}
+    encoded = {"role": "assistant", "content": message.text or None, **own}
     if not own.get("reasoning_content"):
-        said |= reasoning
+        encoded |= reasoning
     if len(message.parts) > 1:
         calls = [_call(call) for call in message.calls]
         if not any(message.calls[0].own.get(name) or own.get(name) for name in ("extra_content", "reasoning_details")):
             calls[0] |= signature
-        said["tool_calls"] = calls
-    return [said]
+        encoded["tool_calls"] = calls
+    return [encoded]
 
 
 def _call(call: ToolCall) -> Json:
@@ -101,12 +103,6 @@ class _Call:
     own: Json = field(default_factory=dict)
     is_echo: bool = False  # it began by repeating the name of the call before it, in the same place
 
-    @property
-    def is_whole(self) -> bool:
-        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
-            return False
-        return ToolCall("", "", "".join(self.arguments)).parsed() is not None
-
 
 class _Calls:
     """Puts tool calls together from their fragments.
@@ -119,6 +115,7 @@ class _Calls:
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
         self._by_id: dict[str, _Call] = {}
+        self._parsed_chars = 0
 
     def add(self, fragment: Json, index: object) -> str:
         """Returns the fragment's piece of the arguments."""
@@ -138,26 +135,36 @@ class _Calls:
         call.own |= {
             k: v for k, v in fragment.items() if k not in ("index", "id", "type", "function") and v is not None
         }
-        if arguments and not (name and call.arguments == [arguments] and call.is_whole):  # unless it is said twice
+        is_repeat = name and call.arguments == [arguments] and self._is_whole(call)
+        if arguments and not is_repeat:
             call.arguments.append(arguments)
         return arguments
 
-    @staticmethod
-    def _begins_another(call: _Call, call_id: str, name: str, arguments: str, index: object) -> bool:
+    def _is_whole(self, call: _Call) -> bool:
+        """Raises `ValueError` for a stream that would have us parse a long call again at every fragment."""
+        if not (call.arguments and call.arguments[-1].rstrip().endswith("}")):
+            return False
+        arguments = "".join(call.arguments)
+        self._parsed_chars += len(arguments)
+        if self._parsed_chars > _MOST_PARSED_CHARS:
+            raise ValueError
+        return ToolCall("", "", arguments).parsed() is not None
+
+    def _begins_another(self, call: _Call, call_id: str, name: str, arguments: str, index: object) -> bool:
         if not (name and call.name):
             return False
         has_new_id = bool(call_id and call.id and call_id != call.id)
         if name != call.name:
             return has_new_id or bool(call.arguments)  # or else the name itself comes in pieces
         is_same_call = call_id and not has_new_id and (index is not None or call.arguments in ([arguments], ["{}"]))
-        return not is_same_call and arguments.lstrip()[:1] in ("", "{") and call.is_whole
+        return not is_same_call and arguments.lstrip()[:1] in ("", "{") and self._is_whole(call)
 
     def finished(self) -> list[ToolCall]:
         calls: list[_Call] = []
         for call in self._calls:
             if call.is_echo and not call.arguments:
                 continue
-            if not call.name and calls and not calls[-1].is_whole:  # each fragment came with a new index
+            if not call.name and calls and not self._is_whole(calls[-1]):  # each fragment came with a new index
                 calls[-1].arguments += call.arguments
             elif call.name or call.arguments:
                 calls.append(call)
@@ -197,6 +204,7 @@ class Decoder(decoding.Decoder):
         self._text: list[str] = []
         self._strings: dict[str, list[str]] = {}  # a provider's own streamed fields, such as `reasoning_content`
         self._extras: Json = {}  # and its other ones, such as `extra_content`
+        self._name_chars = 0  # of both kinds of field
         self._calls = _Calls()
 
     def _on_done_marker(self) -> None:
@@ -204,7 +212,8 @@ class Decoder(decoding.Decoder):
 
     def _text_event(self, data: bytes) -> str:
         piece = _read_text_chunk(data).choices[0].delta.content
-        self._text.append(piece)
+        if piece:
+            self._text.append(piece)
         return piece
 
     def _event(self, event: Json) -> None:
@@ -245,25 +254,37 @@ class Decoder(decoding.Decoder):
                 self._content(value)
             elif name == "tool_calls":
                 for n, fragment in enumerate(value):
-                    index = fragment.get("index") if is_piece else n
-                    piece = self._calls.add(fragment, index)
-                    self._count(len(str(fragment)) - len(piece))
-                    self._hear_unseen(piece)
+                    self._call_fragment(fragment, fragment.get("index") if is_piece else n)
             elif name == "function_call":  # the form before `tool_calls`
-                self._hear_unseen(self._calls.add({"function": value}, 0))
-            elif isinstance(value, str):
-                self._strings.setdefault(name, []).append(value)
-                self._hear_unseen(value)
+                self._call_fragment({"function": value}, 0)
             else:
-                self._count(len(str(value)))
-                if isinstance(value, list):
-                    self._extras.setdefault(name, []).extend(value)
-                else:
-                    self._extras[name] = value
+                self._own_field(name, value)
+
+    def _call_fragment(self, fragment: Json, index: object) -> None:
+        piece = self._calls.add(fragment, index)
+        self._count(len(str(fragment)) - len(piece))
+        self._hear_unseen(piece)
+
+    def _own_field(self, name: str, value: object) -> None:
+        if name not in self._strings and name not in self._extras:
+            self._name_chars += len(name)  # apart from `_count`, since an empty field is no output
+            check_size(self._name_chars)
+        if isinstance(value, str):
+            pieces = self._strings.setdefault(name, [])
+            if value:
+                pieces.append(value)
+            self._hear_unseen(value)
+            return
+        self._count(len(str(value)))
+        if isinstance(value, list):
+            self._extras.setdefault(name, []).extend(value)
+        else:
+            self._extras[name] = value
 
     def _content(self, content: str | list[Json]) -> None:
         if isinstance(content, str):
-            self._text.append(content)
+            if content:
+                self._text.append(content)
             self._hear_text(content)
             return
         for part in content:

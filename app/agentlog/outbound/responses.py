@@ -107,10 +107,10 @@ class Decoder(decoding.Decoder):
         elif kind.endswith(".delta"):
             self._hear_unseen(text_of(event["delta"]))
         elif kind == "response.output_item.added" and event["item"].get("phase") == "commentary":
-            self._count(1)
+            self._count(len(str(event["output_index"])))
             self._commentary.add(event["output_index"])
         elif kind == "response.output_item.done":
-            self._count_repeated(event["item"])
+            self._count_repeated(event)
             self._finished[event.get("output_index", len(self._finished))] = event["item"]
         elif kind in _ENDINGS:
             self._response(event["response"], kind.removeprefix("response."))

@@ -11,6 +11,8 @@ _NOT_AT_THE_TOP = frozenset((*_CHOICES, "allOf", "not", "enum", "const", "$ref",
 # What providers can hold a model to while it writes. Other constraints are left out, and the prompt still has them.
 _SHAPE = ("type", "properties", "required", "items", "enum", "const", "anyOf", "$ref", "$defs", "title", "description")
 _INEXPRESSIBLE = frozenset(("allOf", "oneOf", "not", "if", "patternProperties", "prefixItems", "definitions"))
+# A hub's schema may have thousands of branches, which may all refer to one long definition.
+_COMPARED_SHAPES, _READ_BRANCHES, _HINT_CHARS = 16, 64, 4000
 
 
 def tool_schema(schema: Json) -> Json:
@@ -22,23 +24,30 @@ def tool_schema(schema: Json) -> Json:
     for branch in _branches(schema):
         for name, shape in _mapping(branch.get("properties")).items():
             known = variants.setdefault(name, [])
-            if shape not in known[:_COMPARED]:
+            if shape not in known[:_COMPARED_SHAPES]:
                 known.append(shape)
     merged = {name: value for name, value in schema.items() if name not in _NOT_AT_THE_TOP}
     merged["type"] = "object"
     merged["properties"] = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in variants.items()}
-    alternatives = [_required(b, schema) for word in _CHOICES for b in _listed(schema.get(word))]
-    always = [name for b in (schema, *_listed(schema.get("allOf"))) for name in _required(b, schema)]
-    always += [name for name in alternatives[0] if all(name in each for each in alternatives)] if alternatives else []
-    if always:
-        merged["required"] = list(dict.fromkeys(always))
+    choices = [branch for word in _CHOICES for branch in _listed(schema.get(word))]
+    alternatives = [_required(branch, schema) for branch in choices] if len(choices) <= _READ_BRANCHES else []
+    if always := _always_required(schema, alternatives):
+        merged["required"] = always
     if len(alternatives) > 1 and all(alternatives):
         hint = "Give one of these sets of properties: " + "; ".join(map(", ".join, alternatives))
-        merged["description"] = f"{merged.get('description', '')} {hint}.".strip()
+        if len(hint) <= _HINT_CHARS:
+            merged["description"] = f"{merged.get('description', '')} {hint}.".strip()
     return merged
 
 
-_COMPARED = 16  # a hub's schema may have thousands of branches
+def _always_required(schema: Json, alternatives: list[list[str]]) -> list[str]:
+    """The names that the schema and its `allOf` require, and those that every alternative does."""
+    parts = (schema, *_listed(schema.get("allOf"))[:_READ_BRANCHES])
+    names = [name for part in parts for name in _required(part, schema)]
+    if alternatives:
+        common = set(alternatives[0]).intersection(*alternatives)
+        names += [name for name in alternatives[0] if name in common]
+    return list(dict.fromkeys(names))
 
 
 def _branches(schema: Json) -> Iterator[Json]:
