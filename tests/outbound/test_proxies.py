@@ -19,7 +19,7 @@ from agentlog.proxies import Proxies
 from tests.outbound.test_guard import PUBLIC
 from tests.support.partner import basic
 from tests.support.programs import need
-from tests.support.servers import offering
+from tests.support.servers import agentlog, offering
 
 NAMES = {"proxy.test": "127.0.0.1", "public.test": PUBLIC, "private.test": "10.1.2.3", "near.test": "127.0.0.1"}
 
@@ -199,6 +199,13 @@ async def test_the_partner_client_uses_the_proxy_and_keeps_its_secret_from_it(pr
         Client("https://public.test", "app", "secret")
     async with Client(f"http://127.0.0.1:{proxy.port}", "app", "secret"):  # loopback needs no proxy
         pass
+
+
+async def test_a_command_with_a_url_uses_the_proxy_and_keeps_its_token_from_it(proxy):
+    env = {"https_proxy": f"http://me:hunter2@127.0.0.1:{proxy.port}"}
+    status, _, errors = await agentlog("approvals", "--url", "https://public.test", "--token", "its-token", env=env)
+    assert status == 2 and "the proxy answered HTTP 403" in errors and "hunter2" not in errors
+    assert proxy.heads[0].startswith("CONNECT public.test:443") and "its-token" not in proxy.heads[0]
 
 
 async def test_the_partner_client_reports_a_refused_tunnel_without_the_password(proxy, monkeypatch):

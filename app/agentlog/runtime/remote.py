@@ -9,6 +9,7 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 from pydantic import TypeAdapter
+from yarl import URL
 
 from agentlog import limits
 from agentlog.audit.checkpoints import cover
@@ -17,6 +18,7 @@ from agentlog.errors import UserError
 from agentlog.event_stream import EventStreamParser
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED
+from agentlog.proxies import proxy_for
 from agentlog.runtime.operations import FilesNotSent, Target
 
 if TYPE_CHECKING:
@@ -33,13 +35,22 @@ class Accepted(NamedTuple):
     run_id: str
 
 
+def _bad_url(url: str | None) -> UserError:
+    return UserError(f"--url must be an http:// or https:// address, not {url}")
+
+
 class RemoteOperations:
     """`Operations` says what each one does. The actor is whoever the token stands for."""
 
     def __init__(self, target: Target) -> None:
         self._location, self._known_url = target.location, target.url
-        headers = {"Authorization": f"Bearer {target.token.strip()}"} if target.token else {}
-        self._http = aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(sock_connect=10))
+        # Not the session's own headers, since aiohttp shows those to a proxy.
+        self._headers = {"Authorization": f"Bearer {target.token.strip()}"} if target.token else {}
+        try:
+            proxy = proxy_for(URL(target.url)) if target.url else None  # a data folder's server is on this machine
+        except ValueError:
+            raise _bad_url(target.url) from None
+        self._http = aiohttp.ClientSession(proxy=proxy, timeout=aiohttp.ClientTimeout(sock_connect=10))
 
     async def __aenter__(self) -> Self:
         return self
@@ -60,7 +71,8 @@ class RemoteOperations:
         while failures < RECONNECTIONS:
             parser = EventStreamParser(16 * limits.RUN_CHARS)
             with suppress(aiohttp.ClientError):
-                async with self._http.get(f"{run}/events?after={cursor}", raise_for_status=True) as response:
+                events = f"{run}/events?after={cursor}"
+                async with self._http.get(events, headers=self._headers, raise_for_status=True) as response:
                     async for chunk in response.content.iter_any():
                         for frame in parser.feed(chunk):
                             event = orjson.loads(frame.data)
@@ -143,13 +155,15 @@ class RemoteOperations:
         url = self._url()
         try:
             async with self._http.request(
-                method, url + path, json=body, headers=headers, allow_redirects=False
+                method, url + path, json=body, headers=self._headers | (headers or {}), allow_redirects=False
             ) as response:
                 answer: Any = None
                 with suppress(aiohttp.ContentTypeError, orjson.JSONDecodeError):
                     answer = await response.json(loads=orjson.loads)
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
-            raise UserError(f"--url must be an http:// or https:// address, not {url}") from None
+            raise _bad_url(url) from None
+        except aiohttp.ClientHttpProxyError as refusal:  # its own text has the proxy's password
+            raise UserError(f"cannot use the server at {url}: the proxy answered HTTP {refusal.status}") from None
         except (aiohttp.ClientError, ValueError) as error:
             raise UserError(f"cannot use the server at {url}: {error}") from None
         if not isinstance(answer, dict):
