@@ -150,6 +150,27 @@ async def test_nor_of_a_model_that_starts_in_reasoning(serve, model):
     assert (await partner.call("bot"))["partialAnswer"] == ""
 
 
+async def progress_of(partner):
+    async with partner.start("bot", token=1) as response:
+        return str([frame.json for frame in await frames(response) if frame.data])
+
+
+@pytest.mark.parametrize("name", ["DeepSeek-R1-Distill-Qwen-7B", "unheard-of"])
+async def test_nor_without_that_setting_if_its_name_or_its_last_reply_shows_it(serve, model, name, caplog):
+    partner = await (await serve(offering(model.agent(model=name)))).partner()
+    reasons = ["The secret", 0.05, " policy</th", "ink>\nYes.", 0.05, DONE]
+    if name == "unheard-of":
+        model.script.append(reasons)
+        await partner.call("bot")
+        assert "starts_in_reasoning" in caplog.text
+    model.script += [reasons, [chunk("The secret", finish="length")], reasons, "Plain."]
+    for shown in ("Yes.", "ANSWER_INCOMPLETE", "Yes.", "Plain."):
+        sent = await progress_of(partner)
+        assert shown in sent and "secret" not in sent
+    model.script.append([chunk("Half of it", finish="length")])  # its last reply had no reasoning
+    assert (await partner.call("bot"))["partialAnswer"] == "Half of it"
+
+
 @pytest.mark.parametrize(
     "error",
     [

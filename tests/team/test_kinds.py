@@ -110,13 +110,15 @@ async def test_a_program_gets_the_message_as_one_argument_and_never_as_an_option
 
 
 async def test_a_program_has_its_folder_and_encoding_and_none_of_the_servers_secrets(start, tmp_path, monkeypatch):
-    for name in ("DS_AGENT_TOKEN", "AGENTLOG_APP_SECRET", "HUB_TOKEN", "ITS_OWN"):
+    for name in ("DS_AGENT_TOKEN", "AGENTLOG_APP_SECRET", "HUB_TOKEN", "ADA_TOKEN", "SIGNING", "ITS_OWN"):
         monkeypatch.setenv(name, "marked")
     code = "seen = [k for k, v in os.environ.items() if v == 'marked']\n"
     code += "os.write(1, f'你好 {os.getcwd()} {seen} {sys.stdin.read()!r}\\r\\n'.encode('gbk'))"
     hub = {"id": "h", "url": "http://127.0.0.1:1/", "auth": "bearer", "token_env": "HUB_TOKEN", "enabled": False}
-    api = await start(program(code, cwd=str(tmp_path), encoding="gbk"), hubs=[hub])
-    assert (await api.run())["final"] == f"你好 {tmp_path} ['ITS_OWN'] ''"
+    ada = {"name": "ada", "role": "admin", "token_env": "ADA_TOKEN"}
+    sections = {"hubs": [hub], "people": [ada], "server": {"notice_secret_env": "SIGNING"}}
+    api = await start(program(code, cwd=str(tmp_path), encoding="gbk"), **sections)
+    assert (await Api(api.server, "marked").run())["final"] == f"你好 {tmp_path} ['ITS_OWN'] ''"
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """Calling a model, an endpoint or a program, once, with the credentials that it may have."""
 
+import logging
 import os
 
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.fields import variables_of
 from agentlog.log.events import Json
+from agentlog.outbound.answer_text import is_named_like_a_reasoner
 from agentlog.outbound.calls import CallFacts, CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
 from agentlog.outbound.decoding import Completion
@@ -16,10 +18,13 @@ from agentlog.outbound.models import complete
 from agentlog.outbound.protocols import PROTOCOLS
 from agentlog.redaction import conceal
 
+logger = logging.getLogger(__name__)
+
 
 class AgentClient:
-    def __init__(self, http: Http, catalog: Catalog) -> None:
-        self._http, self._catalog = http, catalog
+    def __init__(self, http: Http, catalog: Catalog, notice_variable: str | None) -> None:
+        self._http, self._catalog, self._notice_variable = http, catalog, notice_variable
+        self._starts_in_reasoning: dict[tuple[str, str], bool] = {}  # by address and model, as its last reply showed
 
     async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Completion:
         """`holder` is the agent itself, or the fallback that it serves."""
@@ -31,7 +36,18 @@ class AgentClient:
             headers.setdefault(name, value)
         base, mark, query = (agent.base_url or agent.provider.base_url).partition("?")
         url = protocol.url(base.rstrip("/")) + mark + query
-        return await complete(session, url, headers, body, protocol.Decoder(listener, agent.starts_in_reasoning))
+        decoder, model = protocol.Decoder(listener, agent.starts_in_reasoning), str(body.get("model"))
+        is_expected = self._starts_in_reasoning.get((url, model), is_named_like_a_reasoner(model))
+        if is_expected:
+            decoder.hold_back_text()
+        completion = await complete(session, url, headers, body, decoder)
+        if decoder.had_lone_closing_tag != is_expected and (decoder.had_lone_closing_tag or completion.is_whole):
+            self._starts_in_reasoning[url, model] = not is_expected
+            if not (is_expected or agent.starts_in_reasoning):
+                logger.warning(
+                    "agent %s wrote reasoning with no <think>: give it starts_in_reasoning: true", agent.name
+                )
+        return completion
 
     async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:
         headers = fact_headers(facts, self._catalog.company_of(facts.app))
@@ -41,9 +57,9 @@ class AgentClient:
         return await run_command(agent, message, self._environment())
 
     def _environment(self) -> dict[str, str]:
-        """For a program: ours, without the master key, the role tokens, and the secrets of apps and hubs."""
-        holders = (*self._catalog.apps.values(), *self._catalog.hubs.values())
-        secret = {variable for holder in holders for variable in variables_of(holder)}
+        """For a program: ours, without the master key, the tokens, and the secrets of apps, hubs and notices."""
+        holders = (*self._catalog.apps.values(), *self._catalog.hubs.values(), *self._catalog.people.values())
+        secret = {variable for holder in holders for variable in variables_of(holder)} | {self._notice_variable}
         return {k: v for k, v in os.environ.items() if k not in secret and not k.startswith(("AGENTLOG_", "DS_"))}
 
     def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:

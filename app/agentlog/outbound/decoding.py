@@ -17,7 +17,7 @@ from agentlog.event_stream import EventStreamParser, ServerEvent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
 from agentlog.messages import Message, ToolCall, ends_an_answer
-from agentlog.outbound.answer_text import ReasoningFilter, without_reasoning
+from agentlog.outbound.answer_text import ReasoningFilter, lone_closing_tag, without_reasoning
 from agentlog.outbound.calls import CallFailed, Listener
 from agentlog.outbound.model_errors import reported
 
@@ -69,6 +69,8 @@ class Decoder(ABC):
         self._parser = EventStreamParser(_EVENT_BYTES, partial(_keep_stray, self._strays))
         self._starts_in_reasoning = starts_in_reasoning
         self._filter = ReasoningFilter(starts_in_reasoning)
+        self._may_start_in_reasoning = False
+        self.had_lone_closing_tag = False
         self._chars = 0
         self._asides: list[str] = []  # reasoning that came among the parts of the text
         self._has_halves = False  # some text held half of a surrogate pair
@@ -89,6 +91,10 @@ class Decoder(ABC):
     @abstractmethod
     def _assemble(self) -> tuple[str, list[ToolCall], Json]:
         """The reply's text, its calls, and the provider's own fields."""
+
+    def hold_back_text(self) -> None:
+        """The reply may start in reasoning. Show nothing before `</think>`, unless it ends whole without one."""
+        self._may_start_in_reasoning, self._filter = True, ReasoningFilter(starts_in_reasoning=True)
 
     def feed(self, chunk: bytes) -> None:
         if self._is_stream is None:  # by its first byte, since servers mislabel both kinds
@@ -173,7 +179,9 @@ class Decoder(ABC):
         if self._has_halves:
             text, own = _mended(text), _mended(own)
             calls = [ToolCall(*_mended([call.id, call.name, call.arguments, call.own])) for call in calls]
-        text, reasoning = without_reasoning(text, self._starts_in_reasoning)
+        self.had_lone_closing_tag = bool(lone_closing_tag(text))
+        is_cut_in_reasoning = self._may_start_in_reasoning and not (own or ends_an_answer(self.finish_reason))
+        text, reasoning = without_reasoning(text, self._starts_in_reasoning or is_cut_in_reasoning)
         reasoning = _mended("".join(self._asides)) + reasoning
         if calls or own:
             orjson.dumps([[[[[[own, [call.own for call in calls]]]]]]])  # raises if too deep to record or send back
