@@ -111,6 +111,19 @@ async def test_it_says_what_later_turns_keep_and_offers_the_whole_conversation(s
     assert files_holding(server.location.data_dir, SECRET) == []
 
 
+async def test_an_erasure_by_filter_names_the_later_turns_that_it_leaves(serve, model):
+    server = await serve(offering(model.agent()))
+    partner = await server.partner()
+    model.script += ["Noted.", "Noted.", "Your parcel is at the depot.", "As I said: Your parcel is at the depot."]
+    conversation = (await partner.call("bot", "hello"))["conversationId"]
+    for message in ("card one", "card two", "and?"):
+        await partner.call("bot", message, conversationId=conversation)
+    plan = (await cli(server, "erase", "--text", "card", "--dry-run", "--json")).json
+    assert [(t["turn"], t["quotes"], t["replayable"]) for t in plan["later_turns"]] == [(4, True, False)]
+    out = (await cli(server, "erase", "--text", "card", answers="y\n")).out
+    assert "quotes an erased turn" in out and f"erase --conversation {conversation}" in out and "Erased 2 runs" in out
+
+
 async def test_forks_that_hold_a_copy_go_too(serve, model):
     server = await serve(offering(model.agent()))
     partner, model.default = await server.partner(), "Noted."

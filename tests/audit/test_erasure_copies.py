@@ -11,6 +11,7 @@ import pytest
 from agentlog.audit import erasure
 from agentlog.log.location import Location
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding
+from tests.hubs.support import authorize, desk, requirement
 from tests.support.admin import Admin
 from tests.support.logs import all_rows
 from tests.support.servers import offering
@@ -220,6 +221,37 @@ async def test_a_restored_backup_repeats_the_later_revocations_and_the_file_undo
     assert (await Admin(restored, token).send("GET", "apps"))[0] == 401
     new_secret = (await Admin(restored).post("apps/acme-server/reset-secret"))["secret"]
     assert catalog.authenticate("acme-server", new_secret)
+
+
+async def test_a_restored_backup_loses_the_rights_and_gains_the_holds_of_later_days(serve, model, shop, tmp_path):
+    config = desk(
+        model, shop.url, model.agent(skills=["desk"]), {"name": "echo", "kind": "echo"}, hub={"auth": "oauth"}
+    )
+    server, backup, new = await serve(config, **WITH_TOKENS), tmp_path / "backup", Location(tmp_path / "new")
+    admin, partner = Admin(server), await server.partner()
+    released, held = [(await partner.call("echo"))["runId"] for _ in range(2)]
+    await admin.patch("companies/acme", {"agents": ["bot"]})
+    await authorize((await requirement(partner))["authorizationUrl"])
+    await admin.post("people", {"name": "ann", "role": "admin"})
+    await admin.post("holds", {"run": released, "reason": "Old case"})
+    await cli(server, "backup", backup)
+    await admin.patch("companies/rival", {"agents": ["echo"]})
+    await admin.patch("agents/bot", {"skills": []})
+    await admin.patch("people/ann", {"role": "user"})
+    await server.engine.hubs.revoke("acme-server", "pos", "admin:test")
+    await admin.post("holds/release", {"run": released})
+    await admin.post("holds", {"run": held, "reason": "New case"})
+    await cli(server, "erase", "--export", later := tmp_path / "later.json")
+    new.data_dir.mkdir()
+    for key in server.location.data_dir.glob("master.key"):  # on PostgreSQL it is in the environment
+        shutil.copy(key, new.data_dir)
+    assert len((await cli(new, "restore", backup, "--erasures-from", later, "--json")).json["revoked"]) == 4
+    restored = await serve(config, location=new, **WITH_TOKENS)
+    catalog = restored.runtime.catalog
+    assert [list(catalog.companies[company].agents) for company in ("rival", "acme")] == [["echo"], ["bot"]]
+    assert (list(catalog.named["bot"].skills), catalog.people["ann"].role) == ([], "user")
+    assert catalog.grants.get("acme-server", "pos").status == "MISSING"
+    assert [(h["target"], h["reason"]) for h in (await Admin(restored).get("holds"))["holds"]] == [(held, "New case")]
 
 
 async def test_restore_refuses_a_list_that_is_cut_short_or_of_another_log(serve, tmp_path):

@@ -218,6 +218,16 @@ async def test_a_given_history_is_remembered_replayed_and_erased(serve, model, c
     assert (status, '"two"' in trace, "four" in trace) == (0, False, True)
 
 
+async def test_erasing_a_turn_names_the_chats_that_were_sent_it_as_history(serve, model, connect):
+    server = await serve(offering(model.agent()))
+    client = connect(server)
+    first = (await ask(client, "I am Ann Lee")).agentlog
+    second = (await ask(client, "I am Ann Lee", "re: I am Ann Lee", "and?")).agentlog
+    await ask(client, "I am Ann Lee")
+    _, out, _ = await server.command("erase", first["runId"], "--dry-run")
+    assert out.count("quotes it") == 1 and f"erase --conversation {second['conversationId']}" in out
+
+
 async def test_the_key_is_a_bearer_token_on_v2_only(serve, http):
     server = await serve(offering())
     for path, status in ((V2_PATH, 200), (V1_PATH, 401)):

@@ -1,10 +1,11 @@
-"""The list of all that a log has erased or revoked, for a restored backup to repeat. It holds no text of users."""
+"""All that a log has erased, revoked or held, for a restored backup to repeat. The list has no text of users."""
 
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from agentlog import limits
+from agentlog.audit.holds import HoldsInForce, snapshot_holds
 from agentlog.catalog.catalog import read_catalog
 from agentlog.catalog.fields import Definition
 from agentlog.catalog.revocations import Revocations, list_revocations
@@ -18,6 +19,7 @@ class ErasureList(Definition):
     log: str  # see `log_identity`
     erased: list[str]  # the streams of runs, sessions and imported histories
     revoked: Revocations
+    held: HoldsInForce
 
 
 async def log_identity(store: Store) -> str:
@@ -27,9 +29,8 @@ async def log_identity(store: Store) -> str:
 
 async def list_erasures(store: Store) -> ErasureList:
     erased = [stream async for stream in erased_streams(store)]
-    return ErasureList(
-        log=await log_identity(store), erased=erased, revoked=list_revocations(await read_catalog(store))
-    )
+    revoked, held = list_revocations(await read_catalog(store)), await snapshot_holds(store)
+    return ErasureList(log=await log_identity(store), erased=erased, revoked=revoked, held=held)
 
 
 def read_erasure_list(file: Path) -> ErasureList:

@@ -3,9 +3,9 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -17,7 +17,8 @@ from agentlog.errors import UserError
 from agentlog.log.evidence import kept_forks, turns
 from agentlog.log.holds import has_holds, is_held
 from agentlog.log.origin import FORK_OWNER
-from agentlog.log.runs import RunRow, find_run
+from agentlog.log.phrases import units
+from agentlog.log.runs import RunRow, find_run, last_turn
 from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
 from agentlog.projections.memory import holds
@@ -26,6 +27,7 @@ from agentlog.projections.record import Record
 from agentlog.projections.turns import CALL_CHARS, is_remembered
 
 PASSAGES = 200  # so many of a turn's first sentences are looked for in later ones
+SEARCHED_UNITS = 20  # so many of a turn's first words are searched for, to find chats that were sent it as history
 UNFINISHED = ("running", "paused")
 
 
@@ -46,13 +48,19 @@ class Scope(Filters):
             raise ValueError("give run, imported_history or filters, such as conversation, company or subject")
         return self
 
+    @property
+    def takes_whole_conversations(self) -> bool:
+        """All the turns of a conversation have the same app, company and subject."""
+        return self.model_dump(exclude_none=True).keys() <= {"app", "company", "conversation", "subject", "reason"}
+
 
 @dataclass
 class LaterTurn:
     run_id: str
     turn: int
-    quotes: bool  # it repeats a passage of the erased turn, word for word, and keeps it
+    quotes: bool  # it repeats a passage of an erased turn, word for word, and keeps it
     replayable: bool
+    conversation: str
 
 
 @dataclass
@@ -62,8 +70,8 @@ class ErasurePlan:
     unfinished: list[str] = field(default_factory=list)  # these are left; a fork among them is erased when it ends
     held: list[str] = field(default_factory=list)  # these are left too
     apps: list[str] = field(default_factory=list)  # whose runs matched
-    conversation: str | None = None
-    later_turns: list[LaterTurn] = field(default_factory=list)
+    conversation: str | None = None  # of the one run that was named
+    later_turns: list[LaterTurn] = field(default_factory=list)  # those that stay, and are affected
 
 
 async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
@@ -76,11 +84,13 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
         if run.status in UNFINISHED:
             raise UserError(f"run {run.id} is {run.status}: cancel it, or wait for its end")
         if not await is_held(store, run.id):
-            plan.conversation, plan.later_turns = run.conversation, await _later_turns(store, run)
+            plan.conversation, plan.later_turns = run.conversation, await _chats_repeating(store, run, find)
     elif scope.conversation is not None and not await turns(store, scope.conversation):
         raise UserError(f"there is no conversation {scope.conversation}")
     may_be_held, has_forks = await has_holds(store), bool(await kept_forks(store))
     matched, sources, apps = set(), set(), set()  # the first two by position: forks, and what forks may have copied
+    going: dict[str, set[int]] = {}  # the turns to erase, of each conversation that may keep later ones
+    may_split = not scope.takes_whole_conversations
 
     async def count(run: RunRow) -> bool:
         """Whether its text is to go, or has gone."""
@@ -93,6 +103,8 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
             plan.unfinished.append(run.id)
         else:
             plan.runs += 1
+            if may_split and (last := await last_turn(store, run.conversation)) and last.turn > 1:
+                going.setdefault(run.conversation, set()).add(run.turn)
         return True
 
     async for run in runs_in(store, scope, find):
@@ -104,6 +116,8 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
     async for fork in forks_holding(store, lambda run: run.position in sources):
         if fork.position not in matched and await count(fork) and fork.status not in UNFINISHED:
             plan.forks.append(fork.id)
+    for conversation, numbers in going.items():
+        plan.later_turns += await _later_turns(store, await turns(store, conversation), numbers)
     plan.apps = sorted(apps - {FORK_OWNER})
     return plan
 
@@ -118,25 +132,57 @@ async def runs_in(store: Store, scope: Scope, find: Finder) -> AsyncIterator[Run
             yield run
 
 
-async def _later_turns(store: Store, run: RunRow) -> list[LaterTurn]:
-    """Those that erasing this turn would affect, or would leave its words in."""
-    record = await load_record(store, run.id)
-    if not record or record.erased or not record.ended or not is_remembered(record.ended.envelope):
-        return []
-    results = [record.texts.get(place["outcome"]) for place in record.ended.envelope.get("calls", ())]
+async def _later_turns(store: Store, conversation: list[RunRow], going: set[int]) -> list[LaterTurn]:
+    """The turns that stay, and that erasing those with these numbers would affect, or would leave their words in."""
+    staying = {turn.turn for turn in conversation if not turn.erased} - going
+    affected: list[LaterTurn] = []
+    passages: list[str] = []
+    earlier: list[tuple[RunRow, int]] = []  # each turn that goes, and how many messages were remembered up to its end
+    messages, last = 0, max(staying, default=0)
+    for turn in conversation:
+        if turn.turn > last or turn.erased or not (earlier or turn.turn in going):
+            continue
+        if not (record := await load_record(store, turn.id)):
+            continue
+        if turn.turn in staying:
+            quotes = await asyncio.to_thread(_quotes, record, passages)
+            saw_one = any(_saw(record, gone, messages - until) for gone, until in earlier)
+            if quotes or saw_one:
+                affected.append(LaterTurn(turn.id, turn.turn, quotes, not saw_one, turn.conversation))
+        messages += 2 * (turn.status == "completed")
+        if turn.turn in going and record.ended and is_remembered(record.ended.envelope):
+            earlier.append((turn, messages))
+            passages += _passages(record, record.ended.envelope.get("calls", []))
+    return affected
+
+
+def _passages(record: Record, calls: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The sentences of a turn's message, answer and remembered tool results."""
+    results = [record.texts.get(place["outcome"]) for place in calls]
     texts = [result.payload["text"][:CALL_CHARS] for result in results if result]
     said = "\n".join([record.accepted.payload["text"], record.answer or "", *texts])
     sentences = dict.fromkeys(sentence.strip() for sentence in re.split(r"[\n。！？]|[.!?](?:\s|$)", said))
-    passages = [text for text in sentences if len(text.encode()) >= PASSAGE_BYTES][:PASSAGES]
-    affected, newer = [], 0  # how many remembered messages are newer than this turn's
-    for turn in await turns(store, run.conversation):
-        if turn.turn > run.turn and not turn.erased and (later := await load_record(store, turn.id)):
-            quotes = await asyncio.to_thread(_quotes, later, passages)
-            saw_it = _saw(later, run, newer)
-            if quotes or saw_it:
-                affected.append(LaterTurn(turn.id, turn.turn, quotes, not saw_it))
-            newer += 2 * (turn.status == "completed")
-    return affected
+    return [text for text in sentences if len(text.encode()) >= PASSAGE_BYTES][:PASSAGES]
+
+
+async def _chats_repeating(store: Store, run: RunRow, find: Finder) -> list[LaterTurn]:
+    """Chat completions that began another conversation with this turn in their history, and so have stored it again.
+
+    They are not erased with it, since nothing shows that the same person sent them.
+    """
+    record = await load_record(store, run.id)
+    if not record or record.erased or not record.answer or "fingerprint" not in record.accepted.envelope:
+        return []
+    said = record.accepted.payload["text"].strip(), record.answer.strip()
+    if not (words := max(map(units, said), key=len)[:SEARCHED_UNITS]):
+        return []
+    repeating = []
+    async for chat in find(RunFilter(owner=run.owner, since=run.started_at, text=" ".join(words))):
+        (accepted,) = await store.read(chat.id, limit=1)
+        history = (accepted.content or {}).get("turns", ())
+        if any((turn["question"].strip(), (turn["answer"] or "").strip()) == said for turn in history):
+            repeating.append(LaterTurn(chat.id, chat.turn, True, True, chat.conversation))
+    return repeating
 
 
 def _quotes(record: Record, passages: list[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -124,6 +124,30 @@ async def list_holds(store: Store) -> list[Json]:
         hold_json(event, await subject_named(store, target) if kind == "subject" else None)
         for (kind, target), event in (await holds_in_force(store)).items()
     ]
+
+
+class HoldsInForce(Definition):
+    seq: int  # of their stream when they were listed
+    holds: list[tuple[Json, Json]]  # the envelope and the payload that placed each
+
+
+async def snapshot_holds(store: Store) -> HoldsInForce:
+    last = await store.last(HOLDS)
+    holds = [(dict(hold.envelope), dict(hold.payload)) for hold in (await holds_in_force(store)).values()]
+    return HoldsInForce(seq=last.seq if last else 0, holds=holds)
+
+
+async def repeat_holds(store: Store, later: HoldsInForce, actor: str) -> None:
+    """Give a backup the holds that a later copy of its log has, and no others."""
+    if later.seq <= (await snapshot_holds(store)).seq:
+        return
+    own = await holds_in_force(store)
+    for facts, reason in later.holds:
+        old = own.pop((facts["hold"], facts["target"]), None)
+        if not old or old.envelope.get("root") != facts.get("root"):
+            await store.record(HOLDS, HOLD_PLACED, cast(HoldFacts, facts), cast(Reasoned, reason))
+    for released in own.values():
+        await store.record(HOLDS, HOLD_RELEASED, released.envelope | {"actor": actor}, Reasoned())
 
 
 @asynccontextmanager

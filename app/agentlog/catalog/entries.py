@@ -204,12 +204,15 @@ class App(Definition):
     trusted: bool = False  # set by the catalog: the address came from the config file
 
 
+RoleName = Literal["readonly", "user", "operator", "admin"]  # each includes those before it
+
+
 class Person(Definition):
     """Someone who acts under their own name, with a token of their own."""
 
     name: Name
     id: str = ""  # always the name, which is what the record shows
-    role: Annotated[Literal["readonly", "user", "operator", "admin"], AnyCase]
+    role: Annotated[RoleName, AnyCase]
     token: Secret | None = None
     token_env: Variable | None = None
     enabled: bool = True

@@ -72,7 +72,8 @@ async def erase(
         if not as_json:
             _show_plan(scope, plan)
         if not (yes or dry_run):
-            if plan.later_turns and click.confirm("\nErase the whole conversation instead?"):
+            continues = any(later.conversation == plan.conversation for later in plan.later_turns)
+            if continues and click.confirm("\nErase the whole conversation instead?"):
                 scope = Scope(conversation=plan.conversation, reason=reason)
                 _show_plan(scope, await queries.plan_erasure(scope))
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
@@ -118,12 +119,14 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     remarks += [f"Run {run_id[:12]} is unfinished, and is left as it is." for run_id in plan.unfinished]
     remarks += [f"Run {run_id[:12]} is held, and is left as it is." for run_id in plan.held]
     for later in plan.later_turns:
-        effects = ["quotes it, and keeps those words"] * later.quotes
+        effects = [f"quotes {'it' if scope.run else 'an erased turn'}, and keeps those words"] * later.quotes
         effects += ["will no longer replay"] * (not later.replayable)
-        remarks.append(f"Turn {later.turn} ({later.run_id[:12]}) {'; it '.join(effects)}.")
+        where = "" if later.conversation == plan.conversation else f" of conversation {later.conversation}"
+        remarks.append(f"Turn {later.turn} ({later.run_id[:12]}){where} {'; it '.join(effects)}.")
     if len(remarks) > MAX_REMARKS:
         remarks[MAX_REMARKS:] = [f"And {len(remarks) - MAX_REMARKS:,} more; --dry-run --json lists them."]
     if remarks:
         show(bullets(plain("!", display.ODD), remarks))
-    if plan.later_turns:
-        show(plain(f"To erase those too: agentlog erase --conversation {plan.conversation}", "dim"))
+    if conversations := {later.conversation for later in plan.later_turns}:
+        which = conversations.pop() if len(conversations) == 1 else "ID"
+        show(plain(f"To erase those too: agentlog erase --conversation {which}", "dim"))

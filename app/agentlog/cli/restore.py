@@ -30,7 +30,7 @@ from agentlog.runtime.restore import restore_backup
 async def restore(
     location: Location, folder: Path, sources: tuple[str, ...], no_later_erasures: bool, as_json: bool
 ) -> None:
-    """Make a new --data-dir from a backup, and repeat in it the later erasures and revocations.
+    """Make a new --data-dir from a backup, and repeat in it the later erasures, revocations and holds.
 
     Put the master key in the new folder first, or set AGENTLOG_KEY.
     """
@@ -49,7 +49,7 @@ async def restore(
         return
     advice = [
         *(f"{change}." for change in revoked),
-        "Repeat any other change that was made to the catalog after the backup, such as an agent taken from a company.",
+        "Repeat any other change that was made to the catalog after the backup, such as a skill's new version.",
         f"To serve it: agentlog serve --data-dir {shlex.quote(str(location.data_dir))}",
     ]
     done = f"Restored {events:,} events to {location.data_dir}, and erased {counted(erased, 'run')} again."

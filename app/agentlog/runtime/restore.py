@@ -1,4 +1,4 @@
-"""Making a data folder from a backup, without what was erased or revoked after the backup was taken."""
+"""Making a data folder from a backup, without what was erased or revoked since, and with the holds placed since."""
 
 import shutil
 import tempfile
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentlog.audit.erasure_list import ErasureList, log_identity
-from agentlog.catalog.revocations import repeat_revocations
+from agentlog.audit.holds import repeat_holds
+from agentlog.catalog.revocations import ended_grants, repeat_revocations
 from agentlog.errors import UserError
 from agentlog.log.copying import copy_log
 from agentlog.log.keys import KEY_FILE, load_keys
@@ -60,9 +61,14 @@ async def _restore(
     async with open_runtime(draft, "maintain") as runtime:
         await runtime.engine.recovery.end_restored_runs()  # only a run that has ended can be erased
         await runtime.teams.sessions.close_erased(streams)
+        if held := max((each.held for each in later), key=lambda listed: listed.seq, default=None):
+            await repeat_holds(runtime.store, held, RESTORE_ACTOR)
         erased = await runtime.eraser.repeat(streams, RESTORE_ACTOR)
         if newest := max((each.revoked for each in later), key=lambda listed: listed.seq, default=None):
             revoked = await runtime.catalog.change(RESTORE_ACTOR, partial(repeat_revocations, later=newest))
+            for app, hub in ended_grants(runtime.catalog, newest):
+                if await runtime.hubs.revoke(app, hub, RESTORE_ACTOR):
+                    revoked.append(f"apps/{app} must be authorized at the hub {hub} again")
     async with draft.open(write=True) as copy:
         await copy.scrub()  # this empties the WAL, so that the one file holds everything
     return Repeated(erased, revoked)
