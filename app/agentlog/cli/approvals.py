@@ -56,7 +56,7 @@ async def approvals(
 
 def _show_approval(approval: Json) -> None:
     """The arguments are shown whole, since they are what is approved."""
-    what = f"{approval['tool']} at {approval['hub']}" if approval["tool"] else approval["step"]
+    what = f"{approval['tool']} at {approval['hub']}" if approval["hub"] else approval["tool"] or approval["step"]
     expiry = approval["status"] == "waiting" and f"expires {approval['expires_at'][:19].replace('T', ' ')} UTC"
     fork = approval["forked_from"] and f"in a fork of run {approval['forked_from']}"
     show(plain(approval["id"], "bold"), facts(what, approval["agent"], f"for {approval['started_by']}", fork, expiry))

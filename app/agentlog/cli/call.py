@@ -111,6 +111,8 @@ class CallDisplay:
         self._shown: list[str] = []
 
     def progress(self, progress: Progress) -> None:
+        if progress.status == "waiting":
+            self.note("Waiting for a person's approval.")
         if self._live and progress.text:
             if progress.offset == 0 and self._shown:
                 self.note("The answer starts over.")
