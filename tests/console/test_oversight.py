@@ -48,6 +48,10 @@ async def test_a_person_is_added_promoted_given_a_new_token_and_disabled(server,
     assert [(await each.get("")).status for each in (fang, renewed)] == [303, 200]
     await ada.post("/people/change", {"person": "王芳", "enabled": "false"})
     assert (await renewed.get("")).status == 303
+    await ada.post("/people/archive", {"person": "王芳"})
+    others = await ada.get("/people")
+    assert "王芳" not in others.text
+    assert "王芳 Archived" in (await ada.get(others.link("Archived people"))).text
     taken = await ada.post("/people", {"name": "王芳", "role": "admin"})
     assert (taken.status, taken.value("name"), "already in use" in taken.text) == (400, "王芳", True)
 

@@ -63,7 +63,7 @@ RULES = {
         f"PATCH /admin/v1/{KIND}/:",
         "POST /admin/v1/people(/:/reset-token)?",
         "PATCH /admin/v1/people/:",
-        "POST /console/(people(/change|/reset-token)?|holds)",
+        "POST /console/(people(/change|/archive|/reset-token)?|holds)",
         "(GET|POST) /console/erasure",
         f"POST /admin/v1/(({KIND}|people)/:/(un)?archive|skills/:/accept-drift)",
         "POST /(admin/v1|console)/apps/:/reset-secret",

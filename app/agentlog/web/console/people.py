@@ -14,7 +14,8 @@ PAGE_PEOPLE = 100
 
 async def index(ctx: PageContext, issued: Json | None = None, error: Invalid | None = None) -> web.Response:
     """`issued` is a person with their new token, which this one answer shows."""
-    people = sorted(ctx.service.runtime.catalog.people.values(), key=lambda one: (not one.enabled, one.name.casefold()))
+    listed = ctx.service.runtime.catalog.listed("people", archived=bool(ctx.param("archived")))
+    people = sorted(listed, key=lambda person: (not person.enabled, person.name.casefold()))
     return ctx.render(
         "people",
         400 if error else 200,
@@ -40,6 +41,11 @@ async def change(ctx: PageContext) -> web.Response:
     return ctx.redirect("/people", done="saved")
 
 
+async def archive(ctx: PageContext) -> web.Response:
+    await Entries(ctx.service.runtime).archive(ctx.caller.name, "people", ctx.form.get("person", ""))
+    return ctx.redirect("/people", done="archived")
+
+
 async def reset_token(ctx: PageContext) -> web.Response:
     return await index(ctx, await Entries(ctx.service.runtime).reset_token(ctx.caller.name, ctx.form.get("person", "")))
 
@@ -48,5 +54,6 @@ PAGES: list[Page] = [
     ("GET", "/people", index, Role.operator),
     ("POST", "/people", add, Role.admin),
     ("POST", "/people/change", change, Role.admin),
+    ("POST", "/people/archive", archive, Role.admin),
     ("POST", "/people/reset-token", reset_token, Role.admin),
 ]
