@@ -1,12 +1,10 @@
 """A page in real Chromium."""
 
 import json
-import os
-import signal
 import subprocess
-import sys
 
 import pytest
+from playwright._impl._driver import compute_driver_executable
 from playwright.async_api import async_playwright, expect
 
 from tests.support.programs import need
@@ -20,10 +18,11 @@ def chromium(tmp_path_factory):
     """The address of the one browser that the tests share. It is a server, because each test has its own event loop."""
     options = tmp_path_factory.mktemp("chromium") / "options.json"
     options.write_text(json.dumps({"executablePath": need("chromium"), "args": QUIET, "host": "127.0.0.1"}))
-    command = [sys.executable, "-m", "playwright", "launch-server", "--browser", "chromium", "--config", options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+    # Not `python -m playwright`, which passes no signal on to this program.
+    command = [*compute_driver_executable(), "launch-server", "--browser", "chromium", "--config", options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         yield process.stdout.readline().strip()
-        os.killpg(process.pid, signal.SIGTERM)
+        process.terminate()
 
 
 @pytest.fixture
