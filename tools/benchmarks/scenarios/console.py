@@ -38,6 +38,7 @@ CONFIG = offering(
     apps=[{"id": app, "company": "bench", "secret": "bench-secret-for-timing"} for app in APPS],
 )
 ENTRIES = ("apps/app-0", "agents/agent-0", "teams/all", "companies/bench", "skills/bench", "hubs/hub")
+ENTRIES += ("agents/agent-0/versions",)
 SEARCHES = (
     *("", "q=request-7", "q=0", "app=app-3", "agent=agent-3", "status=failed", "status=completed", "until=2020-01-01"),
     *("app=app-3&agent=idle", "app=app-3&agent=all", "agent=agent-3&status=paused", "app=app-3&status=cancelled"),
