@@ -48,5 +48,5 @@ def test_a_power_cut_shows_commits_that_were_not_flushed(tmp_path):
             pass
     except click.ClickException as error:
         pytest.skip(error.message)
-    ((verdict, _),) = drill("--plant", "unflushed-commits", "--kills", "1", "--patience", "3")
+    ((verdict, _),) = drill("--plant", "unflushed-commits", "--kills", "1", "--patience", "1")
     assert verdict == "caught"
