@@ -76,6 +76,10 @@ class Unavailable(Refused):
         super().__init__(Code.UNAVAILABLE, retry_after=1)
 
 
+class StillRead(Unavailable):
+    """Another program's open transaction keeps old pages in the database's files."""
+
+
 class NotDecided(Exception):
     """A person's decision that was not taken, with the HTTP status that says why."""
 

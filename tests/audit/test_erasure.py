@@ -10,7 +10,7 @@ import pytest
 from agentlog.audit import erasure
 from agentlog.audit.erasure import Eraser
 from agentlog.audit.erasure_plan import Scope
-from agentlog.errors import UserError
+from agentlog.errors import Unavailable, UserError
 from agentlog.log.events.runs import RUN_ACCEPTED, STEP_STREAMED
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, files_holding, team_run
 from tests.support.admin import Admin
@@ -200,3 +200,17 @@ async def test_an_erasure_that_a_reader_holds_up_says_so_and_is_finished_at_the_
         await server.restart()
         await until(lambda: _completed(server))
         assert files_holding(server.location.data_dir, SECRET) == []
+
+
+async def test_an_erasure_that_the_store_fails_under_gets_503_and_can_be_sent_again(serve, monkeypatch):
+    async def fail():
+        raise Unavailable
+
+    server = await serve(offering(), **WITH_TOKENS)
+    scope = {"run": (await (await server.partner()).call("echo", SECRET))["runId"]}
+    with monkeypatch.context() as outage:
+        outage.setattr(erasure, "SCRUB_PAUSE", 0)
+        outage.setattr(server.engine.store, "scrub", fail)
+        assert (await Admin(server).send("POST", "erasures", scope))[0] == 503
+    await Admin(server).post("erasures", scope)
+    assert await _completed(server) and files_holding(server.location.data_dir, SECRET) == []

@@ -12,7 +12,7 @@ from agentlog.audit.holds import holds_lifted
 from agentlog.audit.reasons import recorded_reason
 from agentlog.engine.team.history_file import import_streams, scrub_histories
 from agentlog.engine.team.sessions import erase_session_if_empty
-from agentlog.errors import Unavailable, UserError
+from agentlog.errors import StillRead, Unavailable, UserError
 from agentlog.log.appender import Conflict
 from agentlog.log.event import DAY, AnyEvent, now
 from agentlog.log.events import Actor, Nothing
@@ -223,12 +223,20 @@ class Eraser:
         return run_ids
 
     async def _scrub(self) -> None:
-        for _ in range(SCRUB_TRIES):
+        """A store that is down raises `Unavailable`, so that callers know to send the erasure again."""
+
+        async def scrub() -> None:
+            await self._store.index.purge()
+            await self._store.scrub()
+
+        for _ in range(SCRUB_TRIES - 1):
             with suppress(Unavailable):
-                await self._store.index.purge()
-                return await self._store.scrub()
+                return await scrub()
             await asyncio.sleep(SCRUB_PAUSE)
-        raise UserError(
-            "the text can no longer be read, but the database's files may still hold it: "
-            "close whatever else has a transaction open on the database, and erase again"
-        )
+        try:
+            await scrub()
+        except StillRead:
+            raise UserError(
+                "the text can no longer be read, but the database's files may still hold it: "
+                "close whatever else has a transaction open on the database, and erase again"
+            ) from None

@@ -17,7 +17,7 @@ import aiosqlite
 import filelock
 import orjson
 
-from agentlog.errors import Unavailable, UserError
+from agentlog.errors import StillRead, Unavailable, UserError
 from agentlog.log import sqlite_file
 from agentlog.log.appender import COLUMNS, Append, Conflict
 from agentlog.log.migrations import FORMAT_VERSION, UpgradeCheck
@@ -214,7 +214,7 @@ class SqliteStore(Store):
         async with self._writer_connection() as db:
             ((busy, *_),) = await db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
-            raise Unavailable
+            raise StillRead
 
     async def _run_script(self, statements: str) -> None:
         async with self._writer_connection() as db:
