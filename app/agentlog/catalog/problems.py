@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -64,7 +65,7 @@ def validate(shape: TypeAdapter[T], data: Any, *, strict: bool = False) -> T:
 def _problem(detail: ErrorDetails, shape: TypeAdapter[Any], data: Any) -> Problem:
     path = tuple(_path_in(data, detail["loc"]))
     if detail["type"] == "extra_forbidden":
-        known = _keys_at(shape.json_schema(), detail["loc"][:-1])
+        known = _keys_at(_json_schema(shape), detail["loc"][:-1])
         return Problem(path, "unknown key" + suggestion(str(path[-1]), known))
     if detail["type"] == "union_tag_invalid":
         context = detail["ctx"]
@@ -87,6 +88,12 @@ def _path_in(data: Any, location: Path) -> Iterator[str | int]:
         if isinstance(data, dict) or (isinstance(data, list) and isinstance(part, int)):
             data = data[part]  # type: ignore[index]
     yield from location[-1:]
+
+
+@lru_cache(maxsize=32)
+def _json_schema(shape: TypeAdapter[Any]) -> dict[str, Any]:
+    """Making it takes tens of milliseconds, and each unknown key asks for it."""
+    return shape.json_schema()
 
 
 def _keys_at(schema: dict[str, Any], location: Path) -> list[str]:
