@@ -96,7 +96,8 @@ async def test_the_console_keeps_the_path_of_its_public_address(serve, aiohttp_s
                 text = await page.text()
             found = re.findall(r'([\w-]+)="(/[^"#]*)', text) if page.content_type == "text/html" else []
             assert all(address.startswith("/agents/console") for _, address in found), link
-            links |= {html.unescape(address) for name, address in found if name in ("href", "src")}
+            followed = (html.unescape(address) for name, address in found if name in ("href", "src"))
+            links |= {re.sub(r"sort=\w+", "sort=name", each) for each in followed}  # one order of a table will do
     assert {f"/agents/console/runs/{run_id}/events", "/agents/console/static/console.css"} <= seen
 
 

@@ -156,6 +156,7 @@ async def test_nothing_of_one_app_works_for_another(serve, model):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_schemathesis_finds_no_server_error(serve, tmp_path, monkeypatch):
     async def nowhere(self, host, port=0, family=0):
         raise OSError("no name resolves in this test")

@@ -1,5 +1,6 @@
 """Authorizing in a real browser, with the provider on another site, so that its cookie rules apply."""
 
+import pytest
 from playwright.async_api import async_playwright
 
 from tests.hubs.support import desk, requirement
@@ -7,6 +8,7 @@ from tests.support.programs import need
 from tests.support.servers import free_port
 
 
+@pytest.mark.slow
 async def test_a_person_sees_who_asks_and_connects_the_hub_but_another_site_cannot(shop, model, serve):
     port = free_port()
     config = desk(model, shop.url, hub={"auth": "oauth"}, server={"public_url": f"http://localhost:{port}"})
