@@ -16,7 +16,7 @@ from jsonschema import Draft202012Validator
 from pydantic import TypeAdapter
 from yarl import URL
 
-from agentlog.audit.erasure_list import read_erasure_list
+from agentlog.audit.erasure_list import list_erasures, read_erasure_list
 from agentlog.audit.filters import Filters
 from agentlog.catalog.approval import ApprovalRule
 from agentlog.catalog.config import load_config, parse_config
@@ -268,27 +268,31 @@ def test_any_database_url_is_refused_or_keeps_its_server():
     assert {urlsplit(address.dsn)[1:3] for address in accepted(parse_url, urls, ValueError)} == {("me@db.test", "/log")}
 
 
-EXPECTED = {"all": {"never_calls": ["a"], "max_cost": 1}, "cases": {"one": {"contains": ["x"], "output_schema": {}}}}
-ERASED = {"log": "ab", "erased": ["cd"], "revoked": {"seq": 1, "disabled": [["apps", "a"]], "replaced": []}}
-
-
-@pytest.mark.parametrize(
-    ("name", "document", "read"),
-    [
-        ("expect.yaml", EXPECTED, lambda file: baselines_in([file.parent])),
-        ("erased.json", ERASED, read_erasure_list),
-        ("config.yaml", {"agents": offering()["agents"][:1], "skills": [{"id": "basic"}]}, load_config),
-    ],
-)
-def test_any_file_is_read_or_refused_in_words(tmp_path, name, document, read):
+def fuzz_file(file, document, read):
     def saved(data):
-        (tmp_path / name).write_bytes(data)
-        return read(tmp_path / name)
+        file.write_bytes(data)
+        return read(file)
 
-    (tmp_path / "one.jsonl").touch()
     whole = orjson.dumps(document)
     saved(whole)
     accepted(saved, [*map(orjson.dumps, mutants(document, 200)), *garbled(whole, 200)], UserError)
+
+
+def test_any_config_file_is_read_or_refused_in_words(tmp_path):
+    fuzz_file(tmp_path / "config.yaml", {"agents": offering()["agents"], "skills": [{"id": "basic"}]}, load_config)
+
+
+def test_any_file_of_expectations_is_read_or_refused_in_words(tmp_path):
+    (tmp_path / "one.jsonl").touch()
+    expected = {"all": {"calls": ["a"], "max_cost": 1}, "cases": {"one": {"contains": ["x"], "output_schema": {}}}}
+    fuzz_file(tmp_path / "expect.yaml", expected, lambda file: baselines_in([file.parent]))
+
+
+async def test_any_list_of_erasures_is_read_or_refused_in_words(serve, tmp_path):
+    server = await serve(offering())
+    await server.change("apps", "rival-server", enabled=False)
+    listed = await list_erasures(server.runtime.store)
+    fuzz_file(tmp_path / "erased.json", listed.model_dump(mode="json"), read_erasure_list)
 
 
 def test_a_misspelt_expectation_of_a_case_is_named(tmp_path):
