@@ -25,5 +25,5 @@ async def test_a_person_sees_who_asks_and_connects_the_hub_but_another_site_cann
         assert await page.locator("dd").all_inner_texts() == ["acme-server", "acme", "Point of sale"]
         await page.get_by_role("button", name="Continue").click()
         await page.get_by_role("heading", name="Point of sale is connected").wait_for()
-        assert await page.context.cookies() == []
+        assert [cookie["name"] for cookie in await page.context.cookies()] == ["agentlog-connected"]
     assert (await requirement(partner))["status"] == "ACTIVE"
