@@ -61,7 +61,10 @@ class Background:
 
     def _done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Unavailable):  # no fault of the task's, and the store has logged the cause
+            logger.warning("a background task cannot reach the store")
+        elif error:
             logger.error("a background task failed", exc_info=error)
 
 

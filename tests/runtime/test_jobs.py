@@ -72,3 +72,14 @@ async def test_a_server_signs_again_once_the_damage_that_stopped_it_is_mended(jo
         run_id = (await (await server.partner()).call("echo"))["runId"]
         db.execute(rename, ('"damaged"', '"until"'))
     await until(lambda: is_covered(store, run_id))
+
+
+async def test_a_task_that_fails_has_its_traceback_logged_unless_the_store_is_down(jobs, caplog):
+    async def fail(error):
+        raise error
+
+    jobs.spawn(fail(Unavailable()))
+    jobs.spawn(fail(KeyError()))
+    await until(lambda: not jobs._tasks)
+    logged = [(record.levelname, record.exc_info and record.exc_info[0]) for record in caplog.records]
+    assert logged == [("WARNING", None), ("ERROR", KeyError)]
