@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from agentlog.audit.chain import Report, Tampered, moment
+from agentlog.audit.chain import Findings, Tampered, moment
 from agentlog.audit.checkpoints import is_signed
 from agentlog.audit.handovers import Handovers
 from agentlog.log.event import Row
@@ -28,12 +28,12 @@ class Receipt(NamedTuple):
                 return cls(run, seq, link.lower())
         raise ValueError("it is not a receipt, which has runId, seq and hash")
 
-    def check(self, row: Row | None, report: Report) -> None:
+    def check(self, row: Row | None, findings: Findings) -> None:
         if row is None:
             raise Tampered("the receipt names it, and it is not here", (self.run, self.seq))
         if row.hash.hex() != self.hash:
             raise Tampered("it is not the event that the receipt was given for", (self.run, self.seq))
-        report.proved.append(f"The receipt matches: run {self.run} is, up to event {self.seq}, as its caller saw it.")
+        findings.proved.append(f"The receipt matches: run {self.run} is, up to event {self.seq}, as its caller saw it.")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Anchors:
     receipt: Receipt | None = None
     own_key: str | None = None  # what the master key at hand signs with
 
-    def check_key(self, key: str, report: Report, handovers: Handovers) -> None:
+    def check_key(self, key: str, findings: Findings, handovers: Handovers) -> None:
         """`key` is the one that the evidence is signed with, in which the handovers end."""
         if self.checkpoint and not is_signed(self.checkpoint):
             raise Tampered("the checkpoint that you gave does not match its own signature")
@@ -58,18 +58,18 @@ class Anchors:
                 raise Tampered(f"it is signed with the key {key}, which is not {source}")
         if self.checkpoint:
             handovers.check(self.checkpoint)
-        report.key = key
+        findings.key = key
         if current := [source for source, expected in known.items() if expected == key]:
-            report.proved.append(f"It is signed with {current[0]}.")
+            findings.proved.append(f"It is signed with {current[0]}.")
         elif known:
             source, retired = next(iter(known.items()))
             handover = handovers.retirement_of(retired)
             assert handover
-            report.proved.append(f"It is signed with a successor of {source}, since {moment(handover['at'])}.")
-            report.unproved.append(
+            findings.proved.append(f"It is signed with a successor of {source}, since {moment(handover['at'])}.")
+            findings.unproved.append(
                 "That the handover was not made by someone who stole the old key. Give --public-key, with the new one."
             )
         else:
-            report.unproved.append(
+            findings.unproved.append(
                 "Who signed it: anyone can make a key. Give --public-key, with a key that you got by another route."
             )

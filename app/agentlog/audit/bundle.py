@@ -9,10 +9,10 @@ from pathlib import Path
 import orjson
 
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import MALFORMED, Report, Tampered, counted, moment
+from agentlog.audit.chain import MALFORMED, Findings, Tampered, counted, moment
 from agentlog.audit.checkpoints import Signer, signed_by
 from agentlog.audit.export import BUNDLE, export_lines
-from agentlog.audit.export_file import Export, numbered_lines, read_sealed, report_on, verify_export
+from agentlog.audit.export_file import Export, findings_on, numbered_lines, read_sealed, verify_export
 from agentlog.audit.handovers import Handovers
 from agentlog.log.event import now
 from agentlog.log.events.audit import STREAM_ERASED
@@ -53,18 +53,18 @@ async def bundle_lines(store: Store, keys: Keys, runs: AsyncIterator[RunRow]) ->
     yield orjson.dumps(seal, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def verify_file(path: Path, anchors: Anchors) -> Report:
+def verify_file(path: Path, anchors: Anchors) -> Findings:
     """A bundle, or one export."""
     lines = numbered_lines(path)
     _, first = next(lines, (1, b""))
     if f'"{BUNDLE}"'.encode() not in first:
         return verify_export(path, anchors)
     try:
-        return _report(first, lines, anchors)
+        return _verify_bundle(first, lines, anchors)
     except Tampered as fault:
-        return Report.of(fault)
+        return Findings.of(fault)
     except MALFORMED:
-        return Report("it is cut short, or has a line that belongs to no export")
+        return Findings("it is cut short, or has a line that belongs to no export")
 
 
 def _exports(first: bytes, lines: Iterator[tuple[int, bytes]], key: str) -> Iterator[Export]:
@@ -91,15 +91,15 @@ def _exports(first: bytes, lines: Iterator[tuple[int, bytes]], key: str) -> Iter
     raise Tampered("it is cut short: the bundle has no seal")
 
 
-def _report(first: bytes, lines: Iterator[tuple[int, bytes]], anchors: Anchors) -> Report:
+def _verify_bundle(first: bytes, lines: Iterator[tuple[int, bytes]], anchors: Anchors) -> Findings:
     header = orjson.loads(first)
     if (header["kind"], header["version"]) != (BUNDLE, VERSION):
         raise Tampered(f"it is a bundle of version {header['version']!r}, and this agentlog reads {VERSION}")
-    report, unchecked = Report(), replace(anchors, receipt=None)
+    findings, unchecked = Findings(), replace(anchors, receipt=None)
     receipt, named, handovers = anchors.receipt, None, Handovers()
     exports = runs = unproven = unfinished = erased = vouched = 0
     for export in _exports(first, lines, header["key"]):
-        report.events += report_on(export, unchecked).events
+        findings.events += findings_on(export, unchecked).events
         exports, runs, handovers = exports + 1, runs + len(export.streams), export.handovers
         unproven += len(export.streams) - len(export.proofs)
         vouched += sum(checkpoint == anchors.checkpoint for checkpoint in export.proofs.values())
@@ -108,14 +108,14 @@ def _report(first: bytes, lines: Iterator[tuple[int, bytes]], anchors: Anchors) 
             erased += rows[-1].type == STREAM_ERASED.name
             if receipt and rows[0].stream == receipt.run and receipt.seq <= len(rows):
                 named = rows[receipt.seq - 1]
-    held = f"{counted(report.events, 'event')} of {counted(runs, 'run')}, in {counted(exports, 'export')},"
-    report.proved.append(f"All {held} are as they were sealed at {moment(header['at'])}.")
-    anchors.check_key(header["key"], report, handovers)
+    held = f"{counted(findings.events, 'event')} of {counted(runs, 'run')}, in {counted(exports, 'export')},"
+    findings.proved.append(f"All {held} are as they were sealed at {moment(header['at'])}.")
+    anchors.check_key(header["key"], findings, handovers)
     if receipt:
-        receipt.check(named, report)
+        receipt.check(named, findings)
     if vouched:
-        report.proved.append(f"The checkpoint that you gave holds {counted(vouched, 'run')} of them.")
-    report.unproved.append("That these are all the runs that were asked for.")
+        findings.proved.append(f"The checkpoint that you gave holds {counted(vouched, 'run')} of them.")
+    findings.unproved.append("That these are all the runs that were asked for.")
     for count, doubt in [
         (
             runs - vouched,
@@ -126,5 +126,5 @@ def _report(first: bytes, lines: Iterator[tuple[int, bytes]], anchors: Anchors) 
         (erased, "What was said in {} before the erasure, which is on the record."),
     ]:
         if count:
-            report.unproved.append(doubt.format(counted(count, "run")))
-    return report
+            findings.unproved.append(doubt.format(counted(count, "run")))
+    return findings

@@ -1,4 +1,4 @@
-"""Checking events against their hashes, and the report of a check."""
+"""Checking events against their hashes, and what a check finds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,9 @@ class Tampered(Exception):
 
 
 @dataclass
-class Report:
+class Findings:
+    """The result of a verification: the first problem, or else sentences on what it proves and what it cannot."""
+
     problem: str | None = None
     bad_event: tuple[str, int] | None = None
     events: int = 0
@@ -37,7 +39,7 @@ class Report:
         return self.problem is None
 
     @classmethod
-    def of(cls, fault: Tampered) -> "Report":
+    def of(cls, fault: Tampered) -> "Findings":
         return cls(str(fault), fault.event)
 
 

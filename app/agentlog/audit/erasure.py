@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 
 from agentlog.audit.erasure_forks import leftover_forks
-from agentlog.audit.erasure_plan import UNFINISHED, ErasurePlan, Finder, Scope, plan_erasure, runs_in
+from agentlog.audit.erasure_plan import ErasurePlan, Finder, Scope, plan_erasure, runs_in
 from agentlog.audit.holds import holds_lifted
 from agentlog.audit.reasons import recorded_reason
 from agentlog.engine.team.history_file import import_streams, scrub_histories
@@ -79,7 +79,7 @@ class Eraser:
     async def _erasable(self, runs: AsyncIterator[RunRow]) -> AsyncIterator[RunRow]:
         may_be_held = await has_holds(self._store)
         async for run in runs:
-            if not (run.erased or run.status in UNFINISHED or (may_be_held and await is_held(self._store, run.id))):
+            if not (run.erased or run.is_unfinished or (may_be_held and await is_held(self._store, run.id))):
                 yield run
 
     async def enforce_retention(self, days: float) -> None:
@@ -129,7 +129,7 @@ class Eraser:
         while True:
             async with self._lock:
                 last = await self._store.last(ERASURES)
-                running = [fork.status in UNFINISHED async for fork in leftover_forks(self._store)]
+                running = [fork.is_unfinished async for fork in leftover_forks(self._store)]
                 if not all(running):
                     await self._erase_all(self._finished_leftovers(), LEFTOVERS_ACTOR)
             if any(running):
@@ -170,7 +170,7 @@ class Eraser:
         return count
 
     def _finished_leftovers(self) -> AsyncIterator[RunRow]:
-        return (fork async for fork in leftover_forks(self._store) if fork.status not in UNFINISHED)
+        return (fork async for fork in leftover_forks(self._store) if not fork.is_unfinished)
 
     async def _erase_runs(self, runs: AsyncIterator[RunRow], actor: str) -> int:
         count, batch = 0, []

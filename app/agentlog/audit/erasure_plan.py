@@ -28,7 +28,6 @@ from agentlog.projections.turns import CALL_CHARS, is_remembered
 
 PASSAGES = 200  # so many of a turn's first sentences are looked for in later ones
 SEARCHED_UNITS = 20  # so many of a turn's first words are searched for, to find chats that were sent it as history
-UNFINISHED = ("running", "paused")
 
 
 Finder = Callable[[RunFilter], AsyncIterator[RunRow]]
@@ -81,7 +80,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
         run = await find_run(store, scope.run)
         if not run:
             raise UserError(f"there is no run {scope.run}")
-        if run.status in UNFINISHED:
+        if run.is_unfinished:
             raise UserError(f"run {run.id} is {run.status}: cancel it, or wait for its end")
         if not await is_held(store, run.id):
             plan.conversation, plan.later_turns = run.conversation, await _chats_repeating(store, run, find)
@@ -99,7 +98,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
         if may_be_held and await is_held(store, run.id):
             plan.held.append(run.id)
             return False
-        if run.status in UNFINISHED:
+        if run.is_unfinished:
             plan.unfinished.append(run.id)
         else:
             plan.runs += 1
@@ -114,7 +113,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
         if await count(run) and has_forks:
             sources.add(run.position)
     async for fork in forks_holding(store, lambda run: run.position in sources):
-        if fork.position not in matched and await count(fork) and fork.status not in UNFINISHED:
+        if fork.position not in matched and await count(fork) and not fork.is_unfinished:
             plan.forks.append(fork.id)
     for conversation, numbers in going.items():
         plan.later_turns += await _later_turns(store, await turns(store, conversation), numbers)

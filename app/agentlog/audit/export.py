@@ -13,7 +13,7 @@ from agentlog.audit.tree import path_to
 from agentlog.errors import UserError
 from agentlog.log.event import Row, now
 from agentlog.log.events import Json
-from agentlog.log.evidence import stream_rows, turns
+from agentlog.log.evidence import stream_rows, turns_up_to
 from agentlog.log.keys import Keys
 from agentlog.log.runs import find_run
 from agentlog.log.store import Store
@@ -43,25 +43,24 @@ async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
     yield {"kind": FORMAT, "version": VERSION, "run": run_id, "at": now(), "key": key}
     handovers = (await Handovers.stored(store)).chain
     written: set[str] = set()  # the digests of the definitions that the file has so far
-    for turn in await turns(store, run.conversation):
-        if turn.turn <= run.turn:
-            check_stream(rows := await stream_rows(store, turn.id))
-            needed = await definitions_of(store, rows[0])
-            new = [text.decode() for digest, text in needed.items() if digest not in written]
-            written.update(needed)
-            proof = await _proof(store, rows[-1])
-            # The first verifiers refuse a proof line with another key than the header's, but pass over unknown fields.
-            has_earlier_key = proof is not None and proof["checkpoint"]["key"] != key
-            for row in rows:
-                entry = _event(row) | ({"definitions": new} if new and row.seq == 1 else {})
-                if handovers:
-                    entry["handovers"], handovers = handovers, []
-                if has_earlier_key and row is rows[-1]:
-                    entry["proof"] = proof
-                yield entry
-                await asyncio.sleep(0)
-            if proof and not has_earlier_key:
-                yield {"kind": "proof", **proof}
+    for turn in await turns_up_to(store, run):
+        check_stream(rows := await stream_rows(store, turn.id))
+        needed = await definitions_of(store, rows[0])
+        new = [text.decode() for digest, text in needed.items() if digest not in written]
+        written.update(needed)
+        proof = await _proof(store, rows[-1])
+        # The first verifiers refuse a proof line with another key than the header's, but pass over unknown fields.
+        has_earlier_key = proof is not None and proof["checkpoint"]["key"] != key
+        for row in rows:
+            entry = _event(row) | ({"definitions": new} if new and row.seq == 1 else {})
+            if handovers:
+                entry["handovers"], handovers = handovers, []
+            if has_earlier_key and row is rows[-1]:
+                entry["proof"] = proof
+            yield entry
+            await asyncio.sleep(0)
+        if proof and not has_earlier_key:
+            yield {"kind": "proof", **proof}
 
 
 async def _proof(store: Store, row: Row) -> Json | None:

@@ -10,7 +10,7 @@ import orjson
 
 from agentlog import limits
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import MALFORMED, Report, Tampered, check_stream, counted, moment
+from agentlog.audit.chain import MALFORMED, Findings, Tampered, check_stream, counted, moment
 from agentlog.audit.checkpoints import as_checkpoint, is_signed, signed_by
 from agentlog.audit.decisions import decisions_in
 from agentlog.audit.export import BUNDLE, FORMAT, VERSION, seal_statement
@@ -71,11 +71,11 @@ def read_sealed(lines: Iterator[tuple[int, bytes]]) -> Export:
     raise Tampered(f"it is cut short: it ends at line {number}, with no seal")
 
 
-def verify_export(path: Path, anchors: Anchors) -> Report:
+def verify_export(path: Path, anchors: Anchors) -> Findings:
     try:
-        return report_on(read_export(path), anchors)
+        return findings_on(read_export(path), anchors)
     except Tampered as fault:
-        return Report.of(fault)
+        return Findings.of(fault)
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -187,36 +187,38 @@ def _check_definitions(export: Export) -> None:
             raise Tampered("a definition that it refers to is missing or has been changed", (first.stream, first.seq))
 
 
-def report_on(export: Export, anchors: Anchors) -> Report:
+def findings_on(export: Export, anchors: Anchors) -> Findings:
     streams, rows = export.streams, export.streams[-1]
-    report = Report(events=sum(map(len, streams)))
+    findings = Findings(events=sum(map(len, streams)))
     earlier = f" and {counted(len(streams) - 1, 'earlier turn')}" if len(streams) > 1 else ""
-    report.proved.append(
-        f"All {counted(report.events, 'event')} of run {export.run}{earlier} are as they were sealed at {export.at}."
+    findings.proved.append(
+        f"All {counted(findings.events, 'event')} of run {export.run}{earlier} are as they were sealed at {export.at}."
     )
     if own := export.proofs.get(export.run):
-        report.proved.append(f"The run was in the log by checkpoint {own['number']}, of {moment(own['at'])}.")
-    report.proved += decisions_in(rows)
-    anchors.check_key(export.key, report, export.handovers)
+        findings.proved.append(f"The run was in the log by checkpoint {own['number']}, of {moment(own['at'])}.")
+    findings.proved += decisions_in(rows)
+    anchors.check_key(export.key, findings, export.handovers)
     if receipt := anchors.receipt:
         named = (row for turn in streams for row in turn if (row.stream, row.seq) == (receipt.run, receipt.seq))
-        receipt.check(next(named, None), report)
+        receipt.check(next(named, None), findings)
     kept = anchors.checkpoint
     for checkpoint in export.proofs.values():
         if kept and kept["number"] == checkpoint["number"] and kept != checkpoint:
             raise Tampered(f"the log has been rewritten: its checkpoint {kept['number']} is not the one that you gave")
     if own and own == kept:
-        report.proved.append("That checkpoint is the one that you gave, so the run has not been rewritten since.")
+        findings.proved.append("That checkpoint is the one that you gave, so the run has not been rewritten since.")
     elif receipt and receipt.run == export.run:
         if later := rows[-1].seq - receipt.seq:
-            report.unproved.append(f"That whoever holds the key did not add the last {counted(later, 'event')}.")
+            findings.unproved.append(f"That whoever holds the key did not add the last {counted(later, 'event')}.")
     else:
         hint = f", or --checkpoint with a copy of checkpoint {own['number']} that was kept elsewhere" if own else ""
-        report.unproved.append(f"That whoever holds the key did not write it anew. Give the caller's --receipt{hint}.")
+        findings.unproved.append(
+            f"That whoever holds the key did not write it anew. Give the caller's --receipt{hint}."
+        )
     if missing := len(streams) - len(export.proofs):
-        report.unproved.append(f"No checkpoint had covered the end of {counted(missing, 'run')} in it yet.")
+        findings.unproved.append(f"No checkpoint had covered the end of {counted(missing, 'run')} in it yet.")
     if not any(row.type == RUN_ENDED.name for row in rows):
-        report.unproved.append("How the run ended: it was unfinished when it was exported.")
+        findings.unproved.append("How the run ended: it was unfinished when it was exported.")
     if erased := sum(turn[-1].type == STREAM_ERASED.name for turn in streams):
-        report.unproved.append(f"What was said in {counted(erased, 'erased run')}. The erasure is on the record.")
-    return report
+        findings.unproved.append(f"What was said in {counted(erased, 'erased run')}. The erasure is on the record.")
+    return findings

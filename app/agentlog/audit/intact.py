@@ -5,7 +5,7 @@ import asyncio
 from agentlog.audit.chain import BLANKED, Tampered, check_event, check_stream
 from agentlog.log.definitions import MissingDefinition
 from agentlog.log.event import GENESIS, AnyEvent, Row
-from agentlog.log.evidence import erased_at, stream_rows, turns
+from agentlog.log.evidence import erased_at, stream_rows, turns_up_to
 from agentlog.log.runs import RunRow
 from agentlog.log.store import PAGE, Store
 
@@ -26,10 +26,9 @@ async def intact_start(store: Store, run: RunRow) -> AnyEvent:
 
 async def check_turns(store: Store, run: RunRow) -> None:
     """The run and the turns before it: all that its export, a replay or a fork reads."""
-    for turn in await turns(store, run.conversation):
-        if turn.turn <= run.turn:
-            await intact_events(store, turn)
-            await asyncio.sleep(0)
+    for turn in await turns_up_to(store, run):
+        await intact_events(store, turn)
+        await asyncio.sleep(0)
 
 
 async def _decoded(store: Store, rows: list[Row]) -> list[AnyEvent]:

@@ -10,7 +10,7 @@ from time import monotonic
 
 from agentlog.errors import Unavailable
 from agentlog.log.event import iso, now
-from agentlog.log.events.audit import REFUSALS, REQUESTS_REFUSED, Group, Groups, Total
+from agentlog.log.events.audit import REFUSALS, REQUESTS_REFUSED, RefusalCount, RefusalGroup, RefusalGroups
 from agentlog.log.store import Store
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Refusals:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.totals: Counter[tuple[str, str]] = Counter()  # on this node, by door and reason
-        self._groups: dict[tuple[str, str, str | None], Group] = {}
+        self._groups: dict[tuple[str, str, str | None], RefusalGroup] = {}
         self._noted, self._recording = asyncio.Event(), asyncio.Lock()
 
     def note(self, address: str | None, door: str, reason: str, who: str | None = None) -> None:
@@ -35,7 +35,7 @@ class Refusals:
         if (door, reason, who) not in self._groups and len(self._groups) >= NAMED_GROUPS:
             who = None
         if (group := self._groups.get((door, reason, who))) is None:
-            group = Group(door=door, reason=str(reason), who=who, count=0, since=iso(now()), addresses=[])
+            group = RefusalGroup(door=door, reason=str(reason), who=who, count=0, since=iso(now()), addresses=[])
             self._groups[door, reason, who] = group
         group["count"] += 1
         if address and address not in group["addresses"] and len(group["addresses"]) < GROUP_ADDRESSES:
@@ -48,9 +48,11 @@ class Refusals:
             if not self._groups:
                 return
             taken, self._groups = self._groups, {}
-            total = Total(count=sum(group["count"] for group in taken.values()))
+            total = RefusalCount(count=sum(group["count"] for group in taken.values()))
             try:
-                await self._store.record(REFUSALS, REQUESTS_REFUSED, total, Groups(refusals=list(taken.values())))
+                await self._store.record(
+                    REFUSALS, REQUESTS_REFUSED, total, RefusalGroups(refusals=list(taken.values()))
+                )
             except Unavailable:
                 for key, group in taken.items():
                     group["count"] += self._groups[key]["count"] if key in self._groups else 0

@@ -9,7 +9,7 @@ from agentlog.audit.anchors import Anchors
 from agentlog.audit.chain import (
     BLANKED,
     NOT_BLANKED,
-    Report,
+    Findings,
     Tampered,
     check_event,
     check_stream,
@@ -24,7 +24,7 @@ from agentlog.errors import Unavailable
 from agentlog.log.definitions import definition_stream
 from agentlog.log.event import GENESIS, Row
 from agentlog.log.events.audit import CHECKPOINTS, STREAM_ERASED, Checkpoint
-from agentlog.log.evidence import erased_at, row_at, stream_rows, turns
+from agentlog.log.evidence import erased_at, row_at, stream_rows, turns_up_to
 from agentlog.log.keys import Keys
 from agentlog.log.runs import RunRow
 from agentlog.log.store import Store
@@ -34,40 +34,40 @@ HEADS = 50_000  # streams whose last event is kept in memory; the others' is loo
 LOWEST = -(2**63)
 
 
-async def verify_log(store: Store, anchors: Anchors, progress: Callable[[int], object] = int) -> Report:
+async def verify_log(store: Store, anchors: Anchors, progress: Callable[[int], object] = int) -> Findings:
     """`progress` is told each position that has been reached."""
-    audit = _Audit(store)
+    check = _LogCheck(store)
     try:
-        await audit.read(progress)
-        return await audit.report(anchors)
+        await check.read(progress)
+        return await check.findings(anchors)
     except Tampered as fault:
-        return Report.of(fault)
+        return Findings.of(fault)
     except Unavailable:
-        return Report(f"the store cannot be read past position {max(audit.position, 0)}")
+        return Findings(f"the store cannot be read past position {max(check.position, 0)}")
 
 
-async def verify_conversation(store: Store, keys: Keys, run: RunRow) -> Report:
+async def verify_conversation(store: Store, keys: Keys, run: RunRow) -> Findings:
     """A run and the turns before it, since its requests quote them."""
     checked: set[int] = set()
-    report = await verify_run(store, keys, run.id, checked)
-    earlier = [turn for turn in await turns(store, run.conversation) if turn.turn < run.turn]
-    if not (report.ok and earlier):
-        return report
+    findings = await verify_run(store, keys, run.id, checked)
+    earlier = (await turns_up_to(store, run))[:-1]
+    if not (findings.ok and earlier):
+        return findings
     for turn in earlier:
         await asyncio.sleep(0)
         if problem := (found := await verify_run(store, keys, turn.id, checked)).problem:
-            return Report(f"turn {turn.turn} of its conversation: {problem}", found.bad_event)
-    report.proved.append("The same checks hold for each earlier turn of its conversation.")
-    return report
+            return Findings(f"turn {turn.turn} of its conversation: {problem}", found.bad_event)
+    findings.proved.append("The same checks hold for each earlier turn of its conversation.")
+    return findings
 
 
-async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | None = None) -> Report:
+async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | None = None) -> Findings:
     """One stream's chain, and the newest checkpoint that holds one of its events, unless its number is `checked`."""
     checked = set() if checked is None else checked
     rows, latest = await stream_rows(store, run_id), await find_checkpoint(store)
     if not rows:
-        return Report(f"there is no run {run_id}")
-    report = Report(events=len(rows), proved=[f"Its {counted(len(rows), 'event')} match their hashes."])
+        return Findings(f"there is no run {run_id}")
+    findings = Findings(events=len(rows), proved=[f"Its {counted(len(rows), 'event')} match their hashes."])
     covered = [row for row in rows if latest and row.position <= latest["until"]]
     try:
         check_stream(rows)
@@ -77,14 +77,14 @@ async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | 
                 _check_signature(checkpoint)
                 _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
                 checked.add(checkpoint["number"])
-            report.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
+            findings.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
             (handovers := await Handovers.stored(store)).check(checkpoint)
-            Anchors(own_key=Signer(keys).key).check_key(handovers.latest_key or checkpoint["key"], report, handovers)
+            Anchors(own_key=Signer(keys).key).check_key(handovers.latest_key or checkpoint["key"], findings, handovers)
     except Tampered as fault:
-        return Report.of(fault)
+        return Findings.of(fault)
     if len(covered) < len(rows):
-        report.unproved.append(f"No checkpoint covers its last {counted(len(rows) - len(covered), 'event')} yet.")
-    return report
+        findings.unproved.append(f"No checkpoint covers its last {counted(len(rows) - len(covered), 'event')} yet.")
+    return findings
 
 
 def _check_signature(checkpoint: Checkpoint | None) -> None:
@@ -103,7 +103,7 @@ def _check_range(checkpoint: Checkpoint, hashes: bytes) -> None:
         )
 
 
-class _Audit:
+class _LogCheck:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._heads: dict[str, tuple[int, bytes, bool, int]] = {}  # seq, hash, whether it has text, and its erasure
@@ -187,19 +187,19 @@ class _Audit:
         if handovers.chain and handovers.chain[-1]["checkpoint"] > seq:
             raise Tampered("it is missing, and the signing key was handed over after it", (CHECKPOINTS, seq + 1))
 
-    async def report(self, anchors: Anchors) -> Report:
+    async def findings(self, anchors: Anchors) -> Findings:
         latest, kept = self._latest, anchors.checkpoint
-        report = Report(events=self._events, proved=[f"All {counted(self._events, 'event')} match their hashes."])
+        findings = Findings(events=self._events, proved=[f"All {counted(self._events, 'event')} match their hashes."])
         if self._erased:
-            report.proved.append(
+            findings.proved.append(
                 f"Every blank payload is accounted for, by {counted(self._erased, 'recorded erasure')}."
             )
         if latest:
-            report.proved.append(
+            findings.proved.append(
                 f"Nothing has been changed, removed or added up to checkpoint {latest['number']}, "
                 f"of {moment(latest['at'])}."
             )
-            anchors.check_key(self._handovers.latest_key or latest["key"], report, self._handovers)
+            anchors.check_key(self._handovers.latest_key or latest["key"], findings, self._handovers)
         elif anchors.public_key:
             raise Tampered("it has no checkpoint, so nothing in it is signed with the public key that you gave")
         if kept:
@@ -207,21 +207,21 @@ class _Audit:
                 raise Tampered(f"its end has been cut off: checkpoint {kept['number']}, which you gave, is not in it")
             if await find_checkpoint(self._store, kept["number"]) != kept:
                 raise Tampered(f"it has been rewritten: its checkpoint {kept['number']} is not the one that you gave")
-            report.proved.append(
+            findings.proved.append(
                 f"It holds your checkpoint {kept['number']}, and so all it held at {moment(kept['at'])}."
             )
         if receipt := anchors.receipt:
-            receipt.check(await row_at(self._store, receipt.run, receipt.seq), report)
+            receipt.check(await row_at(self._store, receipt.run, receipt.seq), findings)
         if self._uncovered:
-            report.unproved.append(f"No checkpoint covers the last {counted(self._uncovered, 'event')} yet.")
+            findings.unproved.append(f"No checkpoint covers the last {counted(self._uncovered, 'event')} yet.")
         if self._unsigned_erasures:
             erasures = counted(self._unsigned_erasures, "erasure")
-            report.unproved.append(f"Who made {erasures} among them: anyone who can write to the store could have.")
+            findings.unproved.append(f"Who made {erasures} among them: anyone who can write to the store could have.")
         if not kept:
-            report.unproved.append(
+            findings.unproved.append(
                 "That its end was not cut off, or all of it signed anew by whoever holds the key. "
                 "Give --checkpoint, with one that was kept elsewhere."
             )
         elif latest != kept:
-            report.unproved.append(f"That nothing was cut off or signed anew after checkpoint {kept['number']}.")
-        return report
+            findings.unproved.append(f"That nothing was cut off or signed anew after checkpoint {kept['number']}.")
+        return findings

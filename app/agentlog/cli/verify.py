@@ -13,7 +13,7 @@ import orjson
 from agentlog import limits
 from agentlog.audit.anchors import Anchors, Receipt
 from agentlog.audit.bundle import verify_file
-from agentlog.audit.chain import Report
+from agentlog.audit.chain import Findings
 from agentlog.audit.checkpoints import Signer, as_checkpoint
 from agentlog.audit.verify import verify_log
 from agentlog.cli import display
@@ -50,15 +50,15 @@ async def verify(
         checkpoint=_read_option("--checkpoint", checkpoint, lambda text: as_checkpoint(_json(text))),
         receipt=_read_option("--receipt", receipt, lambda text: Receipt.of(_json(text))),
     )
-    report = verify_file(file, anchors) if file else await _verify_log(location, anchors)
+    findings = verify_file(file, anchors) if file else await _verify_log(location, anchors)
     if as_json:
-        print_json({"ok": report.ok, **asdict(report)})
+        print_json({"ok": findings.ok, **asdict(findings)})
     else:
-        _show_report(str(file or "The log"), report)
-    return int(not report.ok)
+        _show_findings(str(file or "The log"), findings)
+    return int(not findings.ok)
 
 
-async def _verify_log(location: Location, anchors: Anchors) -> Report:
+async def _verify_log(location: Location, anchors: Anchors) -> Findings:
     async with location.open(write=False) as store:
         with progress("Verifying", await store.settled()) as advance:
             unusable = None
@@ -67,20 +67,20 @@ async def _verify_log(location: Location, anchors: Anchors) -> Report:
                     anchors = replace(anchors, own_key=Signer(await load_keys(store, location.data_dir)).key)
                 except (UserError, Refused, RuntimeError, LookupError, TypeError, ValueError) as error:
                     unusable = error  # perhaps because the log's first event was tampered with, which is said first
-            report = await verify_log(store, anchors, advance)
-    return Report(f"it does not fit the key at hand: {unusable}") if report.ok and unusable else report
+            findings = await verify_log(store, anchors, advance)
+    return Findings(f"it does not fit the key at hand: {unusable}") if findings.ok and unusable else findings
 
 
-def _show_report(subject: str, report: Report) -> None:
-    if not report.ok:
+def _show_findings(subject: str, findings: Findings) -> None:
+    if not findings.ok:
         show(plain(f"{subject} does not verify.", f"bold {display.BAD}"))
-        show(bullets(plain("✗", display.BAD), [f"{str(report.problem)[0].upper()}{str(report.problem)[1:]}."]))
+        show(bullets(plain("✗", display.BAD), [f"{str(findings.problem)[0].upper()}{str(findings.problem)[1:]}."]))
         return
-    show(plain(f"{subject} verifies.", f"bold {display.GOOD}"), bullets(plain("✓", display.GOOD), report.proved))
-    if report.unproved:
-        show(heading("Not proved"), bullets(plain("?", display.ODD), report.unproved))
-    if report.key:
-        show(display.hint(f"Public key {report.key}"))
+    show(plain(f"{subject} verifies.", f"bold {display.GOOD}"), bullets(plain("✓", display.GOOD), findings.proved))
+    if findings.unproved:
+        show(heading("Not proved"), bullets(plain("?", display.ODD), findings.unproved))
+    if findings.key:
+        show(display.hint(f"Public key {findings.key}"))
 
 
 def _read_option(option: str, value: str | None, parse: Callable[[str], T]) -> T | None:

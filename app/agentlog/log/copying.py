@@ -8,7 +8,7 @@ from agentlog.log.event import Row
 from agentlog.log.events.audit import KEYS
 from agentlog.log.evidence import last_position
 from agentlog.log.reports import REPORTS
-from agentlog.log.store import PAGE, Rows, Store
+from agentlog.log.store import PAGE, Rows, Store, placeholders
 
 STATEMENT_BYTES = 16 * MIB
 
@@ -58,8 +58,8 @@ async def _copy_table(source: Store, target: Store, table: str) -> None:
 
 
 async def _insert(target: Store, into: str, rows: Rows) -> None:
-    marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
-    await target.execute(f"INSERT INTO {into} VALUES {marks}", *(value for row in rows for value in row))
+    values = ", ".join([f"({placeholders(len(rows[0]))})"] * len(rows))
+    await target.execute(f"INSERT INTO {into} VALUES {values}", *(value for row in rows for value in row))
 
 
 def _identity(rows: list[Row]) -> list[bytes]:

@@ -60,6 +60,12 @@ async def turns(store: Store, conversation: str) -> list[RunRow]:
     return [RunRow(*row) for row in await store.query(sql, conversation)]
 
 
+async def turns_up_to(store: Store, run: RunRow) -> list[RunRow]:
+    """The run, after the turns before it: all that its requests can quote."""
+    sql = f"{SELECT_RUNS} WHERE conversation = ? AND turn <= ? ORDER BY turn"
+    return [RunRow(*row) for row in await store.query(sql, run.conversation, run.turn)]
+
+
 async def kept_forks(store: Store) -> list[RunRow]:
     """The forks that are not erased, oldest first."""
     sql = f"{SELECT_RUNS} WHERE owner = ? AND erased = 0 ORDER BY started_at"

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
-from agentlog.log.store import PAGE, SELECT_ROWS, Store
+from agentlog.log.store import PAGE, SELECT_ROWS, Store, placeholders
 
 
 class Owed(NamedTuple):
@@ -22,15 +22,11 @@ class Happening(NamedTuple):
     first_envelope: str  # of its stream's first event
 
 
-def _marks(values: Collection[object]) -> str:
-    return ", ".join("?" * len(values))
-
-
 async def happenings(store: Store, types: Collection[str], after: int, until: int) -> list[Happening]:
     first = "(SELECT envelope FROM events WHERE stream = event.stream AND seq = 1)"
     sql = f"""
         SELECT position, type, envelope, {first} FROM events AS event
-        WHERE position > ? AND position <= ? AND type IN ({_marks(types)}) ORDER BY position"""
+        WHERE position > ? AND position <= ? AND type IN ({placeholders(len(types))}) ORDER BY position"""
     return [Happening(*row) for row in await store.query(sql, after, until, *types)] if types else []
 
 
@@ -57,13 +53,13 @@ async def notices_due(store: Store, receiver: str, at: int, most: int) -> list[O
 
 
 async def count_attempt(store: Store, positions: Collection[int], next_due: int) -> None:
-    sql = f"UPDATE notices SET attempts = attempts + 1, due = ? WHERE position IN ({_marks(positions)})"
+    sql = f"UPDATE notices SET attempts = attempts + 1, due = ? WHERE position IN ({placeholders(len(positions))})"
     await store.execute(sql, next_due, *positions)
 
 
 async def remove_notices(store: Store, positions: Collection[int]) -> None:
     if positions:
-        await store.execute(f"DELETE FROM notices WHERE position IN ({_marks(positions)})", *positions)
+        await store.execute(f"DELETE FROM notices WHERE position IN ({placeholders(len(positions))})", *positions)
 
 
 async def remove_receiver(store: Store, receiver: str) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.origin import Origin
-from agentlog.log.store import PAGE, SELECT_ROWS, Store
+from agentlog.log.store import PAGE, SELECT_ENVELOPES, SELECT_ROWS, Store, placeholders
 from agentlog.log.upcasting import upcast
 
 
@@ -29,12 +29,16 @@ class RunRow(NamedTuple):
     cost: float
     erased: int
 
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status in ("running", "paused")
+
 
 STATUSES = ("running", "paused", "completed", "failed", "cancelled")
 RUN_COLUMNS = ", ".join(RunRow._fields)
 SELECT_RUNS = f"SELECT {RUN_COLUMNS} FROM runs"
 # The index on `status` leaves out completed runs, and the planner uses it only if the query excludes them too.
-UNFINISHED = "status IN ('running', 'paused') AND status <> 'completed'"
+_UNFINISHED = "status IN ('running', 'paused') AND status <> 'completed'"
 
 
 async def find_run(store: Store, run_id: str) -> RunRow | None:
@@ -44,8 +48,8 @@ async def find_run(store: Store, run_id: str) -> RunRow | None:
 
 async def origins(store: Store, run_ids: Sequence[str]) -> dict[str, Origin]:
     """Of those that exist, among at most a page of runs."""
-    select, marks = SELECT_ROWS.replace("payload", "NULL"), ", ".join("?" * len(run_ids))
-    rows = await store.lookup(f"{select} WHERE stream IN ({marks}) AND seq = 1 AND type = 'run.accepted'", *run_ids)
+    sql = f"{SELECT_ENVELOPES} WHERE stream IN ({placeholders(len(run_ids))}) AND seq = 1 AND type = 'run.accepted'"
+    rows = await store.lookup(sql, *run_ids)
     return {event.stream: Origin.of(event.envelope) for event in (upcast(Row(*row)) for row in rows)}
 
 
@@ -101,15 +105,15 @@ async def events_at(store: Store, places: Sequence[tuple[str, int]]) -> list[Any
 
 async def unfinished_calls(store: Store, call: str) -> set[str]:
     """The unfinished runs that were started, or joined, by the MCP request with this digest."""
-    runs = {run_id for (run_id,) in await store.query(f"SELECT id FROM runs WHERE {UNFINISHED} AND call = ?", call)}
+    runs = {run_id for (run_id,) in await store.query(f"SELECT id FROM runs WHERE {_UNFINISHED} AND call = ?", call)}
     async for delivery in store.events(f"delivery/{call}"):
-        if (run := await find_run(store, delivery.envelope["run"])) and run.status in ("running", "paused"):
+        if (run := await find_run(store, delivery.envelope["run"])) and run.is_unfinished:
             runs.add(run.id)
     return runs
 
 
 async def unfinished_runs(store: Store) -> list[RunRow]:
-    return [RunRow(*row) for row in await store.query(f"{SELECT_RUNS} WHERE {UNFINISHED}")]
+    return [RunRow(*row) for row in await store.query(f"{SELECT_RUNS} WHERE {_UNFINISHED}")]
 
 
 async def ended_between(store: Store, after: int, until: int) -> list[str]:
@@ -120,6 +124,5 @@ async def ended_between(store: Store, after: int, until: int) -> list[str]:
 
 async def halts(store: Store, run_id: str, after: int) -> list[AnyEvent]:
     """The run's pauses and its end after this `seq`, without their payloads, however long the run has talked."""
-    select = SELECT_ROWS.replace("payload", "NULL")
-    sql = f"{select} WHERE stream = ? AND seq > ? AND type IN ('run.paused', 'run.ended') ORDER BY seq"
+    sql = f"{SELECT_ENVELOPES} WHERE stream = ? AND seq > ? AND type IN ('run.paused', 'run.ended') ORDER BY seq"
     return await store.decode(Row(*row) for row in await store.query(sql, run_id, after))

@@ -18,7 +18,7 @@ from agentlog.log.origin import FORK_OWNER
 from agentlog.log.phrases import Match
 from agentlog.log.reports import PARTICIPANTS
 from agentlog.log.runs import RUN_COLUMNS, RunRow, find_run, prefix_range, runs_with_prefix
-from agentlog.log.store import Store
+from agentlog.log.store import Store, placeholders
 from agentlog.log.teams import newest_stream
 from agentlog.log.versions import version_events, with_skill
 
@@ -264,7 +264,7 @@ def _ended_between(since: int, until: int) -> list[_Condition]:
 
 
 def _by_ids(run_ids: list[str]) -> list[_Condition]:
-    sql = f"position IN (SELECT position FROM events WHERE seq = 1 AND stream IN ({', '.join('?' * len(run_ids))}))"
+    sql = f"position IN (SELECT position FROM events WHERE seq = 1 AND stream IN ({placeholders(len(run_ids))}))"
     return [_Condition(sql, run_ids, narrow=True)] if run_ids else []
 
 
@@ -309,7 +309,7 @@ async def _by_subject(store: Store, keys: Keys, subject: str, owner: str | None)
     digests = await subject_digests(store, keys, subject, None if owner == FORK_OWNER else owner)
     if not digests or store.format == 1:
         return []
-    return [_Condition(f"subject IN ({', '.join('?' * len(digests))})", digests, narrow=True)]
+    return [_Condition(f"subject IN ({placeholders(len(digests))})", digests, narrow=True)]
 
 
 async def _by_prefix(store: Store, prefix: str) -> list[_Condition]:

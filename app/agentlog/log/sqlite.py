@@ -196,9 +196,6 @@ class SqliteStore(Store):
         ((joined,),) = await self.query(f"SELECT group_concat(hex(hash), '') FROM ({SELECT_HASHES})", after, until)
         return bytes.fromhex(joined or "")
 
-    async def settled(self) -> int:
-        return int((await self.lookup("SELECT coalesce(max(position), 0) FROM events"))[0][0])
-
     async def adopt(self) -> list[str]:
         sql = "SELECT id FROM runs WHERE status = 'running' AND status <> 'completed' ORDER BY started_at"
         return [run_id for (run_id,) in await self.query(sql)]

@@ -34,9 +34,15 @@ PAGE = 256
 PROBE_SECONDS = 1.0
 PROBE = "INSERT INTO reports VALUES ('probe', ?) ON CONFLICT (name) DO UPDATE SET position = excluded.position"
 SELECT_ROWS = f"SELECT position, {', '.join(COLUMNS)} FROM events"
+SELECT_ENVELOPES = SELECT_ROWS.replace("payload", "NULL")  # rows that read as if they were erased
 SELECT_HASHES = "SELECT hash FROM events WHERE position > ? AND position <= ? ORDER BY position"
 
 Rows = Sequence[Sequence[Any]]
+
+
+def placeholders(count: int) -> str:
+    """The inside of `IN (...)` or `VALUES (...)`. With no values it is `NULL`, since PostgreSQL has no empty list."""
+    return ", ".join("?" * count) or "NULL"
 
 
 class InvalidWrite(ValueError):
@@ -99,9 +105,12 @@ class Store(ABC):
         If the position is not `after`, do nothing.
         """
 
-    @abstractmethod
     async def settled(self) -> int:
-        """The highest position at or below which no further event can appear."""
+        """The highest position at or below which no further event can appear.
+
+        That is the last one, since writers take turns on every backend, and so commit in the order of positions.
+        """
+        return int((await self.lookup("SELECT coalesce(max(position), 0) FROM events"))[0][0])
 
     @abstractmethod
     async def adopt(self) -> list[str]:

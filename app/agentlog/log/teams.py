@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.events.sessions import SESSION_STREAMS
 from agentlog.log.reports import HEALTH
-from agentlog.log.store import PAGE, SELECT_ROWS, Store
+from agentlog.log.store import PAGE, SELECT_ROWS, Store, placeholders
 
 
 class SessionRow(NamedTuple):
@@ -31,10 +31,6 @@ class Health(NamedTuple):
 # A session is not idle while one of its runs is at work.
 _IDLE = """last_active < ? AND NOT EXISTS (
     SELECT 1 FROM runs WHERE conversation = sessions.conversation AND (finished_at IS NULL OR finished_at >= ?))"""
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values)) or "NULL"
 
 
 async def newest_stream(store: Store, prefix: str) -> str | None:
@@ -93,7 +89,7 @@ async def count_runs(store: Store) -> int:
 
 
 async def health_of(store: Store, agent_ids: Sequence[str]) -> dict[str, Health]:
-    sql = f"SELECT agent, {', '.join(Health._fields)} FROM health WHERE agent IN ({_marks(agent_ids)})"
+    sql = f"SELECT agent, {', '.join(Health._fields)} FROM health WHERE agent IN ({placeholders(len(agent_ids))})"
     stored, recent = await store.follower.read(HEALTH, sql, *agent_ids)
     wanted = set(agent_ids)
     return {agent: Health(*counts) for agent, *counts in HEALTH.merged(stored + recent) if agent in wanted}
@@ -109,5 +105,5 @@ async def outline(store: Store, run_id: str, *, replies: bool) -> list[AnyEvent]
 
 async def are_erased(store: Store, streams: Sequence[str]) -> dict[str, bool]:
     """Whether each stream is erased. One that does not exist is left out."""
-    sql = f"SELECT stream, payload IS NULL FROM events WHERE stream IN ({_marks(streams)}) AND seq = 1"
+    sql = f"SELECT stream, payload IS NULL FROM events WHERE stream IN ({placeholders(len(streams))}) AND seq = 1"
     return {stream: bool(erased) for stream, erased in await store.query(sql, *streams)}

@@ -7,7 +7,7 @@ import orjson
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.evidence import WINDOW
 from agentlog.log.reports import DECISIONS
-from agentlog.log.store import SELECT_ROWS, Store
+from agentlog.log.store import SELECT_ENVELOPES, SELECT_ROWS, Store
 
 
 class TrailFilter(NamedTuple):
@@ -61,6 +61,6 @@ async def newest_decisions(store: Store, mark: int, only: TrailFilter, limit: in
         if is_in_range and only.run in (None, run) and only.actor in (None, actor):
             positions.append(position)
     listed = ", ".join(map(str, sorted(positions)[-limit:])) or "NULL"
-    select = SELECT_ROWS.replace("payload", "NULL")
-    rows = [Row(*row) for row in await store.query(f"{select} WHERE position IN ({listed}) ORDER BY position DESC")]
+    sql = f"{SELECT_ENVELOPES} WHERE position IN ({listed}) ORDER BY position DESC"
+    rows = [Row(*row) for row in await store.query(sql)]
     return [Found(row.position, event) for row, event in zip(rows, await store.decode(rows), strict=True)]

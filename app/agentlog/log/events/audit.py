@@ -100,11 +100,11 @@ ERASURE_COMPLETED = EventType[Erasure, Nothing]("erasure.completed")
 
 READS = "reads"  # a stream: who was shown the content of runs that they did not start
 
-Access = Literal["show", "follow", "search", "export", "fork", "continue"]
+ReadAction = Literal["show", "follow", "search", "export", "fork", "continue"]
 
 
 class Reading(Actor):
-    action: Access
+    action: ReadAction
     run_ids: list[str]
 
 
@@ -113,7 +113,7 @@ RUNS_READ = EventType[Reading, Nothing]("runs.read")
 REFUSALS = "refusals"  # a stream: refused authentications and authorisations, in sums
 
 
-class Group(TypedDict):
+class RefusalGroup(TypedDict):
     door: str
     reason: str
     who: str | None
@@ -122,12 +122,12 @@ class Group(TypedDict):
     addresses: list[str]  # the first few
 
 
-class Total(TypedDict):
+class RefusalCount(TypedDict):
     count: int
 
 
-class Groups(TypedDict):
-    refusals: list[Group]
+class RefusalGroups(TypedDict):
+    refusals: list[RefusalGroup]
 
 
-REQUESTS_REFUSED = EventType[Total, Groups]("requests.refused")
+REQUESTS_REFUSED = EventType[RefusalCount, RefusalGroups]("requests.refused")

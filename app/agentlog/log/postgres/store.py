@@ -21,13 +21,13 @@ from agentlog.log.postgres.pages import Pages
 from agentlog.log.postgres.setup import prepare
 from agentlog.log.quotas import Quota, QuotaUse
 from agentlog.log.reports import Report
-from agentlog.log.store import PAGE, Rows, Store
+from agentlog.log.store import PAGE, Rows, Store, placeholders
 
 READERS = 4  # connections for lookups, and as many again for other queries
 SWEEP_SECONDS = 60.0
 UNLIMITED = 2**62
 
-_APPEND = numbered(f"SELECT owner, day, today, running FROM append({', '.join('?' * (7 + len(COLUMNS)))})")
+_APPEND = numbered(f"SELECT owner, day, today, running FROM append({placeholders(7 + len(COLUMNS))})")
 _LEASE_CHANGES = {RUN_ACCEPTED.name: 1, RUN_RESUMED.name: 1, RUN_PAUSED.name: -1, RUN_ENDED.name: -1}
 
 
@@ -106,7 +106,7 @@ class PostgresStore(Store):
         return batch
 
     async def insert_with_secrets(self, event: Sequence[Any], secrets: Mapping[str, bytes], after: int) -> None:
-        sql = numbered(f"SELECT append_with_secrets({', '.join('?' * (4 + len(COLUMNS)))})")
+        sql = numbered(f"SELECT append_with_secrets({placeholders(4 + len(COLUMNS))})")
         await self._write_with(sql, self._node.id, after, list(secrets), list(secrets.values()), *event)
 
     async def advance_report(self, report: Report, after: int, until: int, rows: str) -> None:
@@ -117,10 +117,6 @@ class PostgresStore(Store):
             SELECT {columns} FROM json_populate_recordset(NULL::{report.table}, parse_json($4))
             WHERE EXISTS (SELECT FROM moved) {report.on_conflict}"""
         await self._write_with(sql, report.table, after, until, rows)
-
-    async def settled(self) -> int:
-        """Writers take turns, so no event ever commits behind one that shows."""
-        return int((await self.lookup("SELECT coalesce(max(position), 0) FROM events"))[0][0])
 
     async def adopt(self) -> list[str]:
         self._node.serving = True
