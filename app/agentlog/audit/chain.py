@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from agentlog.log.definitions import Definitions, MissingDefinition
 from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest
 from agentlog.log.events.audit import STREAM_ERASED
+from agentlog.log.evidence import stream_rows
 from agentlog.log.store import Store
 from agentlog.log.upcasting import decode
 
 SALT = 16
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+MISSING = "it is missing, with the rest of its run"
 BLANKED = "its payload is blank, but no erasure is on the record"
 NOT_BLANKED = "it records an erasure, but an earlier payload is still there"
 
@@ -93,3 +95,11 @@ def check_stream(rows: Sequence[Row]) -> None:
     for row in rows:
         if (row.payload is None) != (erased and row.seq < seq):
             raise Tampered(NOT_BLANKED, (row.stream, seq)) if row.payload else Tampered(BLANKED, (row.stream, row.seq))
+
+
+async def checked_rows(store: Store, run_id: str) -> list[Row]:
+    """The events of a run that the table `runs` lists. Raises `Tampered` as `check_stream` does, or if it has none."""
+    if not (rows := await stream_rows(store, run_id)):
+        raise Tampered(MISSING, (run_id, 1))
+    check_stream(rows)
+    return rows

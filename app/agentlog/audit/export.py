@@ -6,14 +6,14 @@ from hashlib import sha256
 
 import orjson
 
-from agentlog.audit.chain import check_stream, definitions_of
+from agentlog.audit.chain import checked_rows, definitions_of
 from agentlog.audit.checkpoints import Signer, covering
 from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import path_to
 from agentlog.errors import UserError
 from agentlog.log.event import Row, now
 from agentlog.log.events import Json
-from agentlog.log.evidence import stream_rows, turns_up_to
+from agentlog.log.evidence import turns_up_to
 from agentlog.log.keys import Keys
 from agentlog.log.runs import find_run
 from agentlog.log.store import Store
@@ -44,7 +44,7 @@ async def _entries(store: Store, key: str, run_id: str) -> AsyncIterator[Json]:
     handovers = (await Handovers.stored(store)).chain
     written: set[str] = set()  # the digests of the definitions that the file has so far
     for turn in await turns_up_to(store, run):
-        check_stream(rows := await stream_rows(store, turn.id))
+        rows = await checked_rows(store, turn.id)
         needed = await definitions_of(store, rows[0])
         new = [text.decode() for digest, text in needed.items() if digest not in written]
         written.update(needed)

@@ -2,22 +2,22 @@
 
 import asyncio
 
-from agentlog.audit.chain import BLANKED, Tampered, check_event, check_stream
+from agentlog.audit.chain import BLANKED, MISSING, Tampered, check_event, checked_rows
 from agentlog.log.definitions import MissingDefinition
 from agentlog.log.event import GENESIS, AnyEvent, Row
-from agentlog.log.evidence import erased_at, stream_rows, turns_up_to
+from agentlog.log.evidence import erased_at, turns_up_to
 from agentlog.log.runs import RunRow
 from agentlog.log.store import PAGE, Store
 
 
 async def intact_events(store: Store, run: RunRow) -> list[AnyEvent]:
-    check_stream(rows := await stream_rows(store, run.id))
-    return await _decoded(store, rows)
+    return await _decoded(store, await checked_rows(store, run.id))
 
 
 async def intact_start(store: Store, run: RunRow) -> AnyEvent:
     """The run's first event, which is all that a list needs."""
-    (row,) = await store.rows(run.id, limit=1)
+    if not (row := next(iter(await store.rows(run.id, limit=1)), None)):
+        raise Tampered(MISSING, (run.id, 1))
     check_event(row, 0, GENESIS)
     if row.payload is None and not await erased_at(store, run.id):
         raise Tampered(BLANKED, (run.id, 1))

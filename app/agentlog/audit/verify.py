@@ -17,13 +17,14 @@ from agentlog.audit.chain import (
     definitions_of,
     moment,
 )
-from agentlog.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoint, is_signed, link_to
+from agentlog.audit.checkpoints import Signer, as_checkpoint, covering, find_checkpoint, is_signed, link_to, statement
 from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import HASH, root_of
 from agentlog.errors import Unavailable
 from agentlog.log.definitions import definition_stream
 from agentlog.log.event import GENESIS, Row
 from agentlog.log.events.audit import CHECKPOINTS, STREAM_ERASED, Checkpoint
+from agentlog.log.events.runs import RUN_ENDED
 from agentlog.log.evidence import erased_at, row_at, stream_rows, turns_up_to
 from agentlog.log.keys import Keys
 from agentlog.log.runs import RunRow
@@ -48,7 +49,7 @@ async def verify_log(store: Store, anchors: Anchors, progress: Callable[[int], o
 
 async def verify_conversation(store: Store, keys: Keys, run: RunRow) -> Findings:
     """A run and the turns before it, since its requests quote them."""
-    checked: set[int] = set()
+    checked: set[bytes] = set()
     findings = await verify_run(store, keys, run.id, checked)
     earlier = (await turns_up_to(store, run))[:-1]
     if not (findings.ok and earlier):
@@ -57,12 +58,16 @@ async def verify_conversation(store: Store, keys: Keys, run: RunRow) -> Findings
         await asyncio.sleep(0)
         if problem := (found := await verify_run(store, keys, turn.id, checked)).problem:
             return Findings(f"turn {turn.turn} of its conversation: {problem}", found.bad_event)
+        findings.unproved += [f"Turn {turn.turn}: {doubt}" for doubt in found.unproved]
     findings.proved.append("The same checks hold for each earlier turn of its conversation.")
     return findings
 
 
-async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | None = None) -> Findings:
-    """One stream's chain, and the newest checkpoint that holds one of its events, unless its number is `checked`."""
+async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[bytes] | None = None) -> Findings:
+    """One stream's chain, and the newest checkpoint that holds one of its events.
+
+    `checked` has the statements of the checkpoints that need no second check, and gains this one's.
+    """
     checked = set() if checked is None else checked
     rows, latest = await stream_rows(store, run_id), await find_checkpoint(store)
     if not rows:
@@ -73,10 +78,12 @@ async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | 
         check_stream(rows)
         await definitions_of(store, rows[0])
         if covered and (checkpoint := await covering(store, covered[-1].position)):
-            if checkpoint["number"] not in checked:
+            if covered[-1].position <= checkpoint["after"]:  # it was found by way of checkpoints that are unchecked
+                raise Tampered(f"checkpoint {checkpoint['number']} does not hold it", (run_id, covered[-1].seq))
+            if statement(checkpoint) not in checked:
                 _check_signature(checkpoint)
                 _check_range(checkpoint, await store.hashes(checkpoint["after"], checkpoint["until"]))
-                checked.add(checkpoint["number"])
+                checked.add(statement(checkpoint))
             findings.proved.append(f"Checkpoint {checkpoint['number']}, of {moment(checkpoint['at'])}, covers it.")
             (handovers := await Handovers.stored(store)).check(checkpoint)
             Anchors(own_key=Signer(keys).key).check_key(handovers.latest_key or checkpoint["key"], findings, handovers)
@@ -84,6 +91,8 @@ async def verify_run(store: Store, keys: Keys, run_id: str, checked: set[int] | 
         return Findings.of(fault)
     if len(covered) < len(rows):
         findings.unproved.append(f"No checkpoint covers its last {counted(len(rows) - len(covered), 'event')} yet.")
+    if not any(row.type == RUN_ENDED.name for row in rows):
+        findings.unproved.append("How the run ended: it is unfinished, or its end has been cut off.")
     return findings
 
 
