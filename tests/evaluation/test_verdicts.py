@@ -197,6 +197,22 @@ async def test_a_killed_check_resumes_and_a_terminated_one_leaves_nothing(
         )
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+async def test_a_check_in_the_background_of_a_script_ends_at_a_signal_and_leaves_nothing(
+    serve, model, hub, tmp_path, name
+):
+    shop = await recorded_desk(serve, model, hub, [20])
+    (file := tmp_path / "new.yaml").write_text(yaml.safe_dump(shop.config("Apologise.")))
+    (temporary := tmp_path / "tmp").mkdir()
+    model.script.append([asyncio.Event()])
+    line = [sys.executable, "-m", "agentlog", "eval", "--config", file, *location_flags(shop.server.location)]
+    ignoring_ctrl_c = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]  # as a shell does for `command &`
+    process = await asyncio.create_subprocess_exec(*ignoring_ctrl_c, *line, env=environment(TMPDIR=str(temporary)))
+    await until(lambda: model.requests, 30)
+    process.send_signal(signal.Signals[name])
+    assert (await process.wait(), list(temporary.iterdir())) == (1, [])
+
+
 async def test_a_recorded_write_is_not_sent_when_the_config_calls_it_a_read(serve, model, hub, evaluate):
     shop = await recorded_desk(serve, model, hub, [1])
     config = shop.config("Be careless.")

@@ -13,7 +13,7 @@ from rich.text import Text
 from agentlog.audit.chain import counted
 from agentlog.audit.comparison import compare
 from agentlog.cli.display import diff_lines, duration, facts, hint, money, plain, progress, show, status
-from agentlog.cli.options import config_option, json_option, server_options, with_location
+from agentlog.cli.options import config_option, json_option, server_options, unwind_on_termination, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
 from agentlog.cli.trace import render_trace
@@ -170,6 +170,7 @@ async def fork(
         except FilesNotSent:
             from agentlog.runtime.scratch import fork_to_file
 
+            unwind_on_termination()
             record, file = await fork_to_file(location, parent, Changes(**changes), config)
             name = str(file)
             click.echo(f"A server holds the log, so the fork is in {file}. Erasure does not reach that file.", err=True)

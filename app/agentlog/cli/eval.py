@@ -2,9 +2,8 @@
 
 import math
 import shlex
-import signal
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -17,7 +16,7 @@ from rich.text import Text
 from agentlog import limits
 from agentlog.audit.chain import counted
 from agentlog.cli.display import diff_lines, facts, hint, money, plain, progress, show, status
-from agentlog.cli.options import config_option, json_option, with_location
+from agentlog.cli.options import config_option, json_option, unwind_on_termination, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
 from agentlog.errors import UserError
@@ -96,8 +95,7 @@ async def eval(
         click.echo(f"{output} will hold customers' words, and erasure does not reach it.", err=True)
     options = Options(jobs=jobs, live_reads=live_reads, max_cost=max_cost, judge=judge, accept=accept, output=output)
 
-    with suppress(ValueError):  # only the main thread has signals
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # so that the scratch log is deleted
+    unwind_on_termination()  # the scratch log holds customers' words
     async with AsyncExitStack() as stack:
         served = None if files else await stack.enter_async_context(open_queries(location))
         run_ids = [run.id async for run in served.each(await checked_filter(served, filters))] if served else []

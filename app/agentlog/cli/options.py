@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
 from pathlib import Path
@@ -45,6 +46,22 @@ def on_interrupt(cancel: Callable[[], Awaitable[object]]) -> None:
     signal.signal(signal.SIGINT, interrupt)
 
 
+def unwind_on_termination() -> None:
+    """Have SIGTERM and SIGHUP end the command as Ctrl-C does, so that it deletes its temporary files."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        return
+
+    def terminate(*_: object) -> None:
+        assert task
+        if not (loop.is_closed() or task.cancelling()):  # a second signal must not cut the cleaning up short
+            loop.call_soon_threadsafe(task.cancel)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
+            signal.signal(number, terminate)
+
+
 def with_location(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
     """Make an async function a command's body. It is given a `location`, and returns the exit status."""
 
@@ -65,7 +82,10 @@ def with_location(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Ca
         if any(isinstance(value, str) and _UNDECODED.search(value) for value in options.values()):
             raise UserError("arguments and options must be UTF-8 text")
         with asyncio.Runner(loop_factory=_new_loop) as runner:
-            sys.exit(runner.run(command(location=Location(data_dir, database_url), **options)))
+            try:
+                sys.exit(runner.run(command(location=Location(data_dir, database_url), **options)))
+            except asyncio.CancelledError:  # by `unwind_on_termination`
+                raise KeyboardInterrupt from None
 
     return run
 
