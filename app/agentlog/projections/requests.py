@@ -1,11 +1,9 @@
 """The exact request of a step, from the record alone. Addresses and keys are no part of a request."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from agentlog.log import format1
-from agentlog.log.event import Event
 from agentlog.log.events import Json
-from agentlog.log.events.runs import Intent, Request
 from agentlog.log.references import expand
 from agentlog.projections.memory import answered, recollect
 from agentlog.projections.record import Attempt, Record
@@ -16,7 +14,7 @@ def exact_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
     """What an attempt sent. It has the recorded digest, unless an earlier turn that it quoted has been erased since."""
     started = attempt.started
     if "recipe" not in started.payload:
-        return _Requests(record, turns)[started.seq]
+        return _expanded_request(record, started.seq, turns)
 
     def last(step: str) -> tuple[Any, Any]:
         final = record.steps[step][-1]
@@ -26,23 +24,31 @@ def exact_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
     return recipes.request(started.envelope["kind"], started.payload["recipe"])
 
 
-class _Requests(dict[int, Json]):
-    """A run's requests, by the `seq` of each `step.started`. One is expanded when it is first asked for."""
+class _NotExpandedYet(Exception):
+    def __init__(self, seq: int) -> None:
+        self.seq = seq
 
-    def __init__(self, record: Record, turns: Turns) -> None:
-        self._record, self._turns = record, turns
-        self._started: dict[int, Event[Intent, Request]] = {
-            attempt.started.seq: attempt.started for attempts in record.steps.values() for attempt in attempts
-        }
 
-    def __missing__(self, seq: int) -> Json:
-        accepted, payload = self._record.accepted, self._started[seq].payload
-        recorded = payload.get("memory")
-        sources = {
-            "setup": accepted.payload["setup"],
-            "events": self._record.payloads(),
-            "requests": self,
-            **(recollect(self._turns, recorded) if recorded else {}),
-        }
-        self[seq] = expand(payload["request"], sources)
-        return self[seq]
+class _Expanded(dict[int, Json]):
+    """Requests, by the `seq` of each `step.started`."""
+
+    def __missing__(self, seq: int) -> NoReturn:
+        raise _NotExpandedYet(seq)
+
+
+def _expanded_request(record: Record, seq: int, turns: Turns) -> Json:
+    """A request may extend an earlier one. This does not recurse, since users' code makes chains of thousands."""
+    started = {each.started.seq: each.started for attempts in record.steps.values() for each in attempts}
+    expanded, wanted = _Expanded(), [seq]
+    sources = {"setup": record.accepted.payload["setup"], "events": record.payloads(), "requests": expanded}
+    while wanted:
+        payload = started[wanted[-1]].payload
+        remembered = recollect(turns, payload["memory"]) if payload.get("memory") else {}
+        try:
+            expanded[wanted[-1]] = expand(payload["request"], sources | remembered)
+            wanted.pop()
+        except _NotExpandedYet as missing:
+            if missing.seq >= wanted[-1]:
+                raise ValueError("a request refers to one that is not earlier") from None
+            wanted.append(missing.seq)
+    return expanded[seq]
