@@ -42,15 +42,28 @@ class Quotations:
         elif isinstance(text, Joined):
             for piece in text.pieces:
                 yield from self._pieces(piece)
+        elif self._passages and len(text) >= len(self._passages[-1]):
+            yield from _cut_at(self._passages, text)
         else:
-            pieces = [text]
-            for passage in [each for each in self._passages if each in text]:
-                pieces = [part for piece in pieces for part in _cut_at(passage, piece)]
-            yield from pieces
+            yield text
 
 
-def _cut_at(passage: str, text: str) -> list[str]:
-    if isinstance(text, Remembered) or passage not in text:
-        return [text]
-    pieces = [piece for between in text.split(passage) for piece in (passage, between)]
-    return list(filter(None, pieces[1:]))
+def _cut_at(passages: list[str], text: str) -> list[str]:
+    """The text in pieces, with each passage that it holds as one. Where two overlap, the first in the list wins."""
+    found: dict[int, str] = {}  # by where it starts
+    is_taken = bytearray(len(text))
+    for passage in passages:
+        start = text.find(passage)
+        while start >= 0:
+            end = start + len(passage)
+            if (last_taken := is_taken.rfind(1, start, end)) < 0:
+                found[start], is_taken[start:end] = passage, b"\1" * len(passage)
+            else:
+                free = is_taken.find(0, last_taken)
+                end = free if free >= 0 else len(text)
+            start = text.find(passage, end)
+    pieces, position = [], 0
+    for start, passage in sorted(found.items()):
+        pieces += [text[position:start], passage]
+        position = start + len(passage)
+    return list(filter(None, [*pieces, text[position:]]))
