@@ -6,17 +6,8 @@ from agentlog.catalog.entries import Budget
 from agentlog.log.events.runs import Usage
 from agentlog.projections.record import Record
 
-FREE_KINDS = (
-    "approval",
-    "cache",
-    "sleep",
-    "tool",
-    "tools",
-    "clock",
-    "function",
-    "group",
-    "request",
-)  # steps that are no call to an agent
+# The kinds of step that are no call to an agent, and so do not count towards `max_calls`.
+FREE_KINDS = ("approval", "cache", "sleep", "tool", "tools", "clock", "function", "group", "request")
 
 
 def priced(usage: Usage, price: Price | None) -> Usage:
@@ -36,8 +27,8 @@ class Spending:
     def __init__(self, budget: Budget, record: Record) -> None:
         self.budget = budget
         self.metered = budget.max_tokens is not None or budget.max_cost is not None
-        self.tokens = self.chars = 0
-        self.cost = 0.0
+        self.tokens, self.cost = 0, 0.0
+        self.chars = record.reply_chars if record.steps else 0
         self._calls: set[str] = set()  # by step, so that a retry is no new call
         self._in_flight: dict[str, Usage] = {}
         for name, attempts in record.steps.items():

@@ -52,14 +52,13 @@ class Run:
 
     async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:
         """`answering` says that this reply will be the run's answer, so that partners may watch it arrive."""
-        answering &= not self.prefix
         if (chars := sum(map(len, message))) > limits.PROMPT_CHARS:
             return Outcome(error=f"the message would be longer than {limits.PROMPT_CHARS} characters")
         if agent.models:
             chars += self.memory.size(agent.id)
         await self.journal.reserve(chars)
         try:
-            outcome = await self.asker.ask(self, self.prefix + step, agent, message, answering)
+            outcome = await self.asker.ask(self, self.prefix + step, agent, message, answering and not self.prefix)
         finally:
             self.journal.release(chars)
         if outcome.error is not None:
@@ -93,7 +92,7 @@ class Run:
         finally:
             shown.update({agent.name: outcomes[agent.name].shown for agent in agents if agent.name in outcomes})
         replies = {name: reply for name, reply in shown.items() if isinstance(reply, str)}
-        if concluding and not replies and not self.prefix:
+        if concluding and not replies:
             self.cut = next((outcomes[agent.name] for agent in agents if outcomes[agent.name].cut), None)
         return replies
 

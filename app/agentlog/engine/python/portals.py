@@ -24,6 +24,12 @@ def wait_for(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T
         return asyncio.run_coroutine_threadsafe(work, loop).result()
     import greenback
 
+    if not greenback.has_portal():
+        work.close()
+        raise RuntimeError(
+            "this task cannot wait for a step that is a plain function, which must be defined before the run starts: "
+            "define it when the agent's module is imported, or make it `async`"
+        )
     return greenback.await_(work)
 
 

@@ -1,5 +1,6 @@
 """`agentlog.Run`: what a python agent's function is given."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -67,6 +68,11 @@ class Run:
 
     def say(self, text: str) -> None:
         """Stream the next part of the answer to the caller. If the function returns nothing, this is the answer."""
+        if enclosing := enclosing_step.get():
+            raise RuntimeError(
+                f"run.say cannot be called inside step {enclosing.name}: a step that has finished is not called again "
+                "after a pause or a crash, so the answer would then lack these words"
+            )
         self._workflow.say(text)
 
     async def ask(self, name: str, message: str) -> str:
@@ -86,11 +92,14 @@ class Run:
                 rounds=[],
                 notes=[],
                 failures=[],
+                cut=None,
             )
             try:
-                return Outcome("".join(await STRATEGIES[setup.strategy](inner)))
+                answer = await STRATEGIES[setup.strategy](inner)
             except NoAnswer as error:
                 return Outcome(error=str(error))
+            # If the last reply was cut, a strategy settles for an earlier one, which is not the team's answer.
+            return Outcome(error=inner.cut.error) if inner.cut else Outcome("".join(answer))
 
         return await self._nested("ask", {"name": name, "message": message}, ask)
 
@@ -150,4 +159,7 @@ class Run:
     async def _take(self, label: str, step: Step) -> Outcome:
         if enclosing := enclosing_step.get():
             raise RuntimeError(f"run.{label} is a step of its own, so it cannot be called inside step {enclosing.name}")
+        # These steps may end without waiting for anything. Code that loops over them would then hold up every other
+        # run, and its own timeout too.
+        await asyncio.sleep(0)
         return await self._workflow.take(label, step)

@@ -1,7 +1,11 @@
-"""Sets among a step's arguments. JSON lists their items in the order of their hashes, which each process picks anew."""
+"""Sets and iterators among a step's arguments, which both become lists in JSON.
+
+A set's items come in the order of their hashes, which each process picks anew, so they are sorted. An iterator is used
+up by being recorded, and the step would get an empty one, so it is refused.
+"""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -9,7 +13,7 @@ from pydantic import RootModel
 
 
 def stable_json(text: bytes, value: Any) -> Any:
-    """`text` is `value` as JSON. The result is the same in every process."""
+    """`text` is `value` as JSON. The result is the same in every process. Raises `TypeError` for an iterator."""
     return _with_sorted_sets(orjson.loads(text), value) if b"[" in text else orjson.loads(text)
 
 
@@ -20,6 +24,8 @@ def _with_sorted_sets(dumped: Any, value: Any) -> Any:
     if isinstance(value, RootModel):
         return _with_sorted_sets(dumped, value.root)
     if isinstance(dumped, list):
+        if isinstance(value, Iterator):
+            raise TypeError(f"a step cannot take a {type(value).__name__}, which can be read only once: pass a list")
         if not (isinstance(value, list | tuple | deque | set | frozenset) and len(value) == len(dumped)):
             return dumped
         items = list(map(_with_sorted_sets, dumped, value))

@@ -180,9 +180,13 @@ class Workflow:
         if self._is_ending:
             await self._hang()
         step.name, step.agent = self._names.next(label, step.digest), self.agent
-        if self._was_given_up(step):
+        steps = self.journal.record.steps
+        if step.name not in steps:
+            if len(steps) >= limits.RUN_STEPS:
+                self.journal.stop(Code.BUDGET_EXCEEDED, f"the run has taken {limits.RUN_STEPS} steps")
+        elif self._was_given_up(step):
             self.journal.pass_over(step.name)
-        elif (attempts := self.journal.record.steps.get(step.name)) and attempts[-1].reason == "waiting":
+        elif steps[step.name][-1].reason == "waiting":
             self._were_waiting.append(step.name)
         try:
             if self._order.due:
