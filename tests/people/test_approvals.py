@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from agentlog.engine.strategies import STRATEGIES
 from agentlog.hubs.arguments import ArgumentChecker
 from agentlog.log.event import DAY, now
 from agentlog.log.location import Location
+from agentlog.projections.record import Record
 from agentlog.web.console.form_values import filled, submitted
 from tests.audit.support import cli, files_holding
 from tests.clients.stateless import Stateless
@@ -342,3 +344,17 @@ async def test_a_person_who_is_revoked_while_their_decision_is_on_the_way_does_n
     async with server.http.post(url, data=slow_body(), headers=headers) as response:
         assert response.status == 401
     assert await waiting(server) == [approval]
+
+
+async def test_a_node_that_has_lost_a_run_and_not_noticed_yet_does_not_deny_its_approval(hub, model, serve):
+    model.script += [refunds(5000), "Done."]
+    server = await serve(guarded_desk(model, hub))
+    (approval,) = await start_and_leave(server)
+    run_id, journals = approval["run_id"], server.engine.driver.journals
+    await until(lambda: run_id not in journals)
+    journals[run_id] = SimpleNamespace(record=Record((await server.events(run_id))[0]))  # as it was before a pause
+    status, _ = await decide(server, approval)
+    del journals[run_id]
+    assert status == 503
+    assert (await decide(server, approval))[0] == 200
+    assert ((await result(server))["answer"], refunded(hub)) == ("Done.", [5000])

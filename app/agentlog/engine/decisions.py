@@ -37,6 +37,8 @@ class Decisions:
         while True:
             record = await self._load(run_id)
             if journal := self._driver.journals.get(run_id):
+                if _is_requested(record, request) and not _is_requested(journal.record, request):
+                    raise Unavailable  # another node has taken the run over, and this one has yet to notice
                 record = journal.record
             attempt = _undecided(record, request, actor)
             decision = Decision(step=attempt.started.envelope["step"], request=request, decision=ruling, actor=actor)
@@ -125,6 +127,11 @@ class Decisions:
         except TimeoutError:
             raise Unavailable from None
         return attempt.decided is not None and attempt.decided.envelope.get("relayed") == relayed.seq
+
+
+def _is_requested(record: Record, request: int) -> bool:
+    attempt = record.approval(request)
+    return bool(attempt and attempt.requested)
 
 
 def _undecided(record: Record, request: int, actor: str) -> Attempt:
