@@ -1,7 +1,7 @@
 -- The agentlog store, on SQLite. `events` is the record. Every other table but `secrets`, `notices` and `marks` is
 -- derived from it, and `agentlog rebuild` makes it again.
--- Triggers keep `runs`, `quotas`, `sessions` and `approvals` in the commit,
--- since the engine depends on them. The follower keeps the reports afterwards: see app/agentlog/log/reports.py.
+-- Triggers keep `runs`, `quotas`, `sessions`, `approvals` and `holds` in the commit, since the engine depends on them.
+-- The follower keeps the reports afterwards: see app/agentlog/log/reports.py.
 -- Times are microseconds since 1970, UTC. The event types are in app/agentlog/log/events/.
 
 PRAGMA application_id = 0x616C6F67;  -- "alog"
@@ -149,6 +149,9 @@ CREATE TABLE conversations (
     caller TEXT, conversation TEXT, latest INTEGER NOT NULL, PRIMARY KEY (caller, conversation)
 ) WITHOUT ROWID;
 CREATE INDEX conversations_by_time ON conversations (caller, latest);
+
+-- The operator's callers who have started runs as each app.
+CREATE TABLE callers (app TEXT, caller TEXT, runs INTEGER NOT NULL, PRIMARY KEY (app, caller)) WITHOUT ROWID;
 
 -- The search index is in the tables `words_N`, which are made as the log grows: see app/agentlog/log/sqlite_index.py.
 

@@ -120,3 +120,13 @@ async def test_a_command_does_not_give_another_files_agents_the_catalogs_hubs(se
     file.write_text(json.dumps(desk(model, f"{hub.url}/trial")))
     status, _, errors = await server.command("run", "Refund it.", "--app", "acme-server", "--config", file)
     assert (status, hub.calls) == (2, []) and "leave out --config" in errors
+
+
+async def test_its_idempotency_key_finds_it_though_the_caller_has_no_run_of_their_own(server, model):
+    run_id = (await run(server, headers={"Idempotency-Key": "order-7"})).body["meta"]["run_id"]
+    store = server.runtime.store
+    for step in (store.flush, store.rebuild):
+        await step()
+        for app, wanted in [("", [run_id]), ("&app=acme-server", [run_id]), ("&app=rival-server", [])]:
+            found = await Api(server, "ann-token").get(f"/runs?request_id=order-7{app}")
+            assert [each["run_id"] for each in found["runs"]] == wanted

@@ -110,6 +110,7 @@ async def test_only_an_operators_completed_run_is_a_success(store):
 async def test_a_commit_from_a_position_that_has_moved_changes_nothing(store, monkeypatch):
     commits, advance = [], store.advance_report
     monkeypatch.setattr(store, "advance_report", lambda *commit: commits.append(commit) or advance(*commit))
+    accept(store, "as an app", origin="operator", owner="operator:a", on_behalf="app")
     await perform(store, range(2))
     await store.follower.catch_up(*REPORTS)
     assert len(commits) == len(REPORTS)

@@ -44,6 +44,7 @@ def history(rng):
         if kind == "run.accepted":
             facts |= {"owner": rng.choice(["a", "operator:b"]), "strategy": rng.choice(["solo", "relay"]), "turn": 1}
             facts |= some(company="c", agent=rng.choice("xy"), call="k", subject="s", session=f"session/{n % 3}")
+            facts |= some(origin="operator", on_behalf="a")
         elif kind == "run.ended":
             status = rng.choice(["completed", "failed", "cancelled"])
             facts |= {"status": status, "ms": ms, "tokens": n, "cost": n / 4} | some(code="CODE")

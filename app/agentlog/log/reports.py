@@ -203,4 +203,22 @@ CONVERSATIONS = Report(
     fold=_turns_in_sessions,
 )
 
-REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING, PARTICIPANTS, DECISIONS, CONVERSATIONS)
+
+def _runs_as_apps(accepted: Iterable[Values]) -> Iterator[Values]:
+    for (envelope,) in accepted:
+        facts = orjson.loads(envelope)
+        if facts.get("origin") == "operator" and "on_behalf" in facts:
+            yield facts["on_behalf"], facts["owner"], 1
+
+
+# The table `runs` lists such a run under the app, but its id is a digest of the caller's name.
+CALLERS = Report(
+    table="callers",
+    key=("app", "caller"),
+    measures={"runs": sum},
+    reads=("event.envelope",),
+    source="events AS event WHERE event.type = 'run.accepted' AND event.envelope LIKE '%on_behalf%'",
+    fold=_runs_as_apps,
+)
+
+REPORTS = (TALLIES, HEALTH, SUCCESSES, SPENDING, PARTICIPANTS, DECISIONS, CONVERSATIONS, CALLERS)

@@ -16,7 +16,7 @@ from agentlog.log.event import HOUR
 from agentlog.log.keys import Keys
 from agentlog.log.origin import FORK_OWNER
 from agentlog.log.phrases import Match
-from agentlog.log.reports import PARTICIPANTS
+from agentlog.log.reports import CALLERS, PARTICIPANTS
 from agentlog.log.runs import RUN_COLUMNS, RunRow, find_run, prefix_range, runs_with_prefix
 from agentlog.log.store import Store, placeholders
 from agentlog.log.teams import newest_stream
@@ -181,7 +181,7 @@ async def _pages_by_index(
 
 
 async def owners(store: Store) -> list[str]:
-    """Everyone who has started a run."""
+    """Each app or caller under which a run is listed."""
     return [owner for (owner,) in await store.query("SELECT owner FROM quotas")]
 
 
@@ -319,10 +319,18 @@ async def _by_prefix(store: Store, prefix: str) -> list[_Condition]:
     return [_Condition("id >= ? AND id < ?", prefix_range(prefix.lower()))]
 
 
+async def _callers_as(store: Store, app: str | None) -> list[str]:
+    """Who has started runs as this app, or as any. Nobody could in format 1."""
+    if store.format == 1:
+        return []
+    stored, recent = await store.follower.read(CALLERS, "SELECT app, caller FROM callers")
+    return [caller for its_app, caller, *_ in stored + recent if app in (None, its_app)]
+
+
 async def _by_request(store: Store, keys: Keys, request_id: str, owner: str | None) -> list[_Condition]:
     """A run's id is a keyed digest of its owner and its requestId, so this finds erased runs too."""
     run_ids = []
-    for candidate in [owner] if owner else await owners(store):
+    for candidate in {*([owner] if owner else await owners(store)), *await _callers_as(store, owner)}:
         for generation in count():
             run = await find_run(store, keys.run_id(candidate, request_id.strip(), generation))
             if run is None:

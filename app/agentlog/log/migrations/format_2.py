@@ -49,6 +49,7 @@ SQLITE = [
     """CREATE TABLE conversations (
         caller TEXT, conversation TEXT, latest INTEGER NOT NULL, PRIMARY KEY (caller, conversation)
     ) WITHOUT ROWID""",
+    "CREATE TABLE callers (app TEXT, caller TEXT, runs INTEGER NOT NULL, PRIMARY KEY (app, caller)) WITHOUT ROWID",
     *_BOTH,
 ]
 
@@ -85,6 +86,9 @@ POSTGRES = [
     """CREATE TABLE conversations (
         caller text COLLATE "C", conversation text COLLATE "C", latest bigint NOT NULL,
         PRIMARY KEY (caller, conversation)
+    )""",
+    """CREATE TABLE callers (
+        app text COLLATE "C", caller text COLLATE "C", runs bigint NOT NULL, PRIMARY KEY (app, caller)
     )""",
     'CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL)',
     "ALTER TABLE words ALTER tokens SET STATISTICS 0",

@@ -126,6 +126,10 @@ CREATE TABLE conversations (
 );
 CREATE INDEX conversations_by_time ON conversations (caller, latest);
 
+CREATE TABLE callers (
+    app text COLLATE "C", caller text COLLATE "C", runs bigint NOT NULL, PRIMARY KEY (app, caller)
+);
+
 -- The search index: the tokens of the run at each position.
 CREATE TABLE words (run bigint PRIMARY KEY, tokens text[] COLLATE "C" NOT NULL);
 ALTER TABLE words ALTER tokens SET STATISTICS 0;
