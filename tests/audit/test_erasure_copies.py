@@ -16,7 +16,7 @@ from tests.support.admin import Admin
 from tests.support.logs import all_rows
 from tests.support.servers import offering
 from tests.support.waiting import until
-from tests.team.support import Api
+from tests.team.support import Api, refusing
 
 SECRET = "My card number is 4111-1111"
 
@@ -353,3 +353,17 @@ async def test_no_erased_word_is_left_after_a_random_mix(serve, model, location,
         await until(mix.holds_only_what_is_kept)
     assert {bool(run.erased) for run in await server.runs()} == {True, False}
     assert (await cli(server, "verify")).status == 0
+
+
+async def test_a_history_given_to_a_turn_that_failed_is_erased_from_the_forks_of_later_turns(serve, model):
+    server = await serve(offering(model.agent()), **WITH_TOKENS)
+    model.script, model.default = [refusing], "Noted."
+    said = [("user", SECRET), ("assistant", "Noted."), ("user", "And now?")]
+    chat = {"model": "bot", "messages": [{"role": role, "content": text} for role, text in said]}
+    await Api(server, "acme-server:acme-server-secret").send("POST", "/v1/chat/completions", chat)
+    (first,) = await server.runs()
+    second = await (await server.partner()).call("bot", conversationId=first.conversation)
+    await Api(server, "admin-token").result(copy := await fork(server, second["runId"]))
+    assert first.status == "failed" and SECRET in str((await server.record(copy)).accepted.payload)
+    assert (await Admin(server).post("erasures", {"run": first.id}))["forks"] == [copy]
+    assert await is_gone(server.location)

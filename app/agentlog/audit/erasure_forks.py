@@ -47,6 +47,7 @@ async def _holds_copy(store: Store, fork: RunRow, selected: Selector) -> bool:
 async def _copied(store: Store, fork: RunRow, accepted: AnyEvent, turn: RunRow) -> bool:
     """A fork lists the turns that it copied. If it is erased or of format 1, the order of events has to tell."""
     if accepted.content and "memory" not in accepted.content:
-        return turn.turn in copied_turns(accepted.payload)
+        # A history that a chat completion was given is stored in turn 1, and its turns are numbered up to 0.
+        return any(max(number, 1) == turn.turn for number in copied_turns(accepted.payload))
     remembered = any(is_remembered(halt.envelope) for halt in await halts(store, turn.id, 0) if RUN_ENDED.matches(halt))
     return remembered and (not turn.erased or await last_position(store, turn.id) > fork.position)
