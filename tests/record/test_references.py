@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from agentlog import limits
 from agentlog.audit.checkpoints import Signer
+from agentlog.log.definitions import Definitions, definition_digest
 from agentlog.log.references import DIRECTIVES, Packer, expand, joined, remembered
 from tests.audit import independent
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding
@@ -47,6 +48,8 @@ def test_references_that_stand_for_too_much_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "EXPANDED_BYTES", 10_000)
     with pytest.raises(ValueError, match="expand to over"):
         expand({"$text": [1] * 101}, {"events": {1: {"text": "x" * 100}}})
+    with pytest.raises(ValueError, match="expand to over"):
+        expand({"$each": [0, 101], "as": ["x" * 100]}, {"memory": [{}] * 101})
 
 
 @pytest.mark.parametrize("encoding", ["today's", "another"])
@@ -154,3 +157,16 @@ async def test_a_changed_definition_is_found_by_the_run_that_refers_to_it(serve,
     file.write_bytes(sealed(lines, Signer(server.engine.keys)))  # by the key's holder
     ran = await cli(None, "verify", file)
     assert ran.status == 1 and "a definition that it refers to is missing or has been changed" in ran.out
+
+
+async def test_setups_that_name_each_other_in_a_file_cannot_multiply():
+    setup, texts = {"agents": [], "skills": [], "prompts": {}}, {}
+    for _ in range(60):
+        texts[digest := definition_digest(setup)] = orjson.dumps(setup)
+        setup = setup | {"uses": {"a": digest, "b": digest}}
+
+    async def fetch(digest):
+        return texts.pop(digest)
+
+    await Definitions(fetch).resolve(setup)
+    assert len(texts) == 59

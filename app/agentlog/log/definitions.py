@@ -53,9 +53,13 @@ class Definitions:
 
     async def resolve(self, stored: Json | str) -> Json:
         """A recorded setup, whole. Raises `MissingDefinition`."""
+        setup = await self._with_parts(stored)
+        if "uses" in setup:  # one level, which lists all that the run can reach
+            setup["uses"] = {name: await self._with_parts(used) for name, used in setup["uses"].items()}
+        return setup
+
+    async def _with_parts(self, stored: Json | str) -> Json:
         setup = await self._whole(stored)
-        if "uses" in setup:
-            setup = setup | {"uses": {name: await self.resolve(used) for name, used in setup["uses"].items()}}
         return setup | {
             "agents": [await self._whole(agent) for agent in setup["agents"]],
             "skills": [await self._whole(skill) for skill in setup["skills"]],

@@ -30,14 +30,17 @@ def expand(value: Any, sources: Mapping[str, Any]) -> Any:
     """`sources` are where a path can begin. Raises `ValueError` if the result would be larger than any real one."""
     room = limits.EXPANDED_BYTES
 
-    def at(path: Sequence[str | int], item: Any) -> Any:
+    def spend(size: int) -> None:
         nonlocal room
+        room -= size
+        if room < 0:
+            raise ValueError(f"its references expand to over {limits.EXPANDED_BYTES} bytes")
+
+    def at(path: Sequence[str | int], item: Any) -> Any:
         found = item if path[0] == "item" else sources[str(path[0])]
         for key in path[1:]:
             found = found[key]
-        room -= len(found) if isinstance(found, str) else len(orjson.dumps(found))
-        if room < 0:
-            raise ValueError(f"its references expand to over {limits.EXPANDED_BYTES} bytes")
+        spend(len(found) if isinstance(found, str) else len(orjson.dumps(found)))
         return found
 
     def whole(node: Any, item: Any = None) -> Any:
@@ -56,6 +59,7 @@ def expand(value: Any, sources: Mapping[str, Any]) -> Any:
                 return [each for one in lists for each in whole(one, item)]
             case {"$each": [start, stop], "as": shapes} if item is None:
                 items = at(("memory",), None)[start:stop]
+                spend(len(items) * max(len(orjson.dumps(shape)) for shape in shapes))
                 return [whole(shapes[n % len(shapes)], each) for n, each in enumerate(items)]
             case {"$json": text}:
                 return orjson.loads(whole(text, item))
