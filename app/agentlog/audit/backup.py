@@ -8,6 +8,7 @@ from agentlog.errors import UserError
 from agentlog.log.copying import copy_log
 from agentlog.log.events import Nothing
 from agentlog.log.events.audit import BACKUP_TAKEN, LOG
+from agentlog.log.keys import sync_folder
 from agentlog.log.location import Location
 from agentlog.log.sqlite import FILE_NAME
 from agentlog.log.store import Store
@@ -25,6 +26,7 @@ async def back_up(store: Store, folder: Path, progress: Callable[[int], object] 
                 await copy.record(LOG, BACKUP_TAKEN, Nothing(), Nothing())
                 await copy.scrub()  # this empties the WAL, so that the one file holds everything
             Path(draft, FILE_NAME).rename(folder / FILE_NAME)
+        sync_folder(folder)
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     return position
