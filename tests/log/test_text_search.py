@@ -199,3 +199,14 @@ def test_a_bad_filter_is_refused_by_name(name, value):
 
 def test_the_filter_knows_every_strategy():
     assert set(filters.STRATEGIES) == set(STRATEGIES)
+
+
+async def test_long_texts_are_indexed_a_few_at_a_time(store, monkeypatch):
+    monkeypatch.setattr(text_index, "PAGE_BYTES", 1000)
+    monkeypatch.setattr(text_index, "COMMIT_SECONDS", 0)
+    for n in range(3):
+        await end(start(store, f"run{n}", f"word{n} " * 200)).durable()
+    assert await store.index._advance(await store.settled())
+    assert [len(await proposed(store, f"word{n}")) for n in range(3)] == [1, 0, 0]
+    await store.index.catch_up()
+    assert [len(await proposed(store, f"word{n}")) for n in range(3)] == [1, 1, 1]

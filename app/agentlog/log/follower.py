@@ -115,10 +115,9 @@ class Follower:
         rows: list[Values] = []
         for start in range(after, until, PAGE):
             folded = report.fold(await self._store.query_many(report.reads, source, start, min(until, start + PAGE)))
-            if report.measures:
-                rows = report.merged([*rows, *folded])
-            else:
-                rows += folded
+            rows += report.merged(folded) if report.measures else folded
+        if report.measures and until - after > PAGE:  # once, since a report may have a key for nearly every run
+            rows = report.merged(rows)
         return [(number, *row) for number, row in enumerate(rows, last_number + 1)] if report.numbered else rows
 
 

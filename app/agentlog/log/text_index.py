@@ -12,6 +12,7 @@ from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
 from agentlog.errors import Unavailable
+from agentlog.limits import KIB
 from agentlog.log.contents import COLUMNS, WANTED, Contents, contents_of
 from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.reports import EVENTS_OF_RUNS
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 NAME = "words"  # in the table `reports`
 ERASED = "run_erased"  # the mark; no word, seam or facet has this form
 PAGE = 256  # positions that are read in one turn of the event loop
+PAGE_BYTES = 256 * KIB  # a page ends early, with the event that brings its payloads to this size
 STRIDE = 8 * PAGE  # positions that one commit covers at most
 PAGE_RUNS = 32  # runs that are read in one turn
 COMMIT_TOKENS = 50_000  # a commit is made once it has this many, so that appends do not wait long for it
@@ -112,7 +114,7 @@ class TextIndex(ABC):
             while until < min(settled, position + STRIDE) and sum(map(len, documents.values())) < COMMIT_TOKENS:
                 if documents and monotonic() > deadline:  # with none yet, stopping could pass for being current
                     break
-                after, until = until, min(settled, until + PAGE)
+                after, until = until, await self._end_of_page(until, min(settled, until + PAGE))
                 await self._fold(documents, after, until)
                 await asyncio.sleep(0)
             if not documents and until - position < PAGE:  # reading these few again costs less than a commit
@@ -121,6 +123,16 @@ class TextIndex(ABC):
                 await self._store.execute("INSERT INTO reports VALUES (?, 0) ON CONFLICT DO NOTHING", NAME)
             await self._add(documents, position, until)
             return until < settled or await self.position() < settled  # another node may have stored less first
+
+    async def _end_of_page(self, after: int, until: int) -> int:
+        """Neither database reads a payload to tell its length."""
+        sql = "SELECT position, length(payload) FROM events WHERE position > ? AND position <= ? ORDER BY position"
+        total = 0
+        for position, size in await self._store.lookup(sql, after, until):
+            total += size or 0
+            if total >= PAGE_BYTES:
+                return int(position)
+        return until
 
     async def _fold(self, documents: Documents, after: int, until: int) -> None:
         sql = f"""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import orjson
 
 from agentlog.log.event import AnyEvent, Row
-from agentlog.log.evidence import WINDOW
+from agentlog.log.events.catalog import CATALOG
+from agentlog.log.evidence import WINDOW, row_at
 from agentlog.log.reports import DECISIONS
 from agentlog.log.store import SELECT_ENVELOPES, SELECT_ROWS, Store
 
@@ -17,6 +18,10 @@ class TrailFilter(NamedTuple):
     run: str | None
     since: int
     until: int  # exclusive
+
+    @property
+    def names_entry(self) -> bool:
+        return bool(self.kind or self.id)
 
     @property
     def texts(self) -> list[str]:
@@ -33,14 +38,20 @@ class Found(NamedTuple):
 
 async def newest_events(store: Store, stream: str, mark: int, only: TrailFilter, limit: int) -> list[Found]:
     """Those that pass the filter, from the one whose `seq` is `mark` back."""
+    if only.names_entry and stream != CATALOG:
+        return []
     holds_texts = " AND replace(envelope, ?, '') <> envelope" * len(only.texts)
     sql = f"""
         {SELECT_ROWS} WHERE stream = ? AND seq <= ? AND seq > ? AND at >= ? AND at < ?{holds_texts}
         ORDER BY seq DESC LIMIT ?"""
     newest = await store.last(stream)
     last = min(mark, newest.seq) if newest else 0
+    run_start = await row_at(store, only.run, 1) if only.run else None
     rows: list[Row] = []
     while last > 0 and len(rows) < limit:
+        top = await row_at(store, stream, last)
+        if run_start and top and top.position < run_start.position:
+            break  # no event before a run's start can name it
         bounds = last, last - WINDOW, only.since, only.until
         rows += (Row(*row) for row in await store.query(sql, stream, *bounds, *only.texts, limit - len(rows)))
         last -= WINDOW
@@ -49,7 +60,7 @@ async def newest_events(store: Store, stream: str, mark: int, only: TrailFilter,
 
 async def newest_decisions(store: Store, mark: int, only: TrailFilter, limit: int) -> list[Found]:
     """People's decisions on any run, from the position `mark` back. Their reasons are content, and are left out."""
-    if only.id:
+    if only.names_entry:
         return []
     equal = {name: value for name, value in (("run", only.run), ("actor", only.actor)) if value}
     where = "".join(f" AND {name} = ?" for name in equal)
