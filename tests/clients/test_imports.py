@@ -20,5 +20,5 @@ def test_the_client_imports_nothing_of_the_server_and_no_other_library():
     shared = {name for name in beyond_python if not name.startswith("agentlog.client")}
     assert shared == {
         "agentlog",
-        *(f"agentlog.{n}" for n in ("errors", "event_stream", "limits", "protocol", "proxies")),
+        *(f"agentlog.{n}" for n in ("errors", "event_stream", "limits", "protocol", "proxies", "retry_after")),
     }

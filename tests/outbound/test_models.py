@@ -1,6 +1,7 @@
 """Chat completions as providers really send them."""
 
 import asyncio
+import time
 
 import orjson
 import pytest
@@ -189,3 +190,17 @@ async def test_a_connection_is_kept_if_its_body_ends_after_the_last_event(aiohtt
     await asyncio.sleep(0.1)
     await complete(http, url, {}, {}, Decoder())
     assert (peers[0] == peers[1]) == ends
+
+
+@pytest.mark.parametrize("form", ["%a, %d %b %Y %H:%M:%S GMT", "%a %b %d %H:%M:%S %Y"])
+async def test_a_date_in_retry_after_is_in_gmt_wherever_the_server_is(reply_to, form, monkeypatch):
+    date = time.strftime(form, time.gmtime(time.time() + 600))
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "CST-8")
+            time.tzset()
+            with pytest.raises(CallFailed) as failed:
+                await reply_to(web.Response(status=503, headers={"Retry-After": date}))
+    finally:
+        time.tzset()
+    assert 500 < failed.value.wait <= 600

@@ -5,8 +5,6 @@ import itertools
 import ssl
 from base64 import b64encode
 from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 import aiohttp
 import orjson
@@ -29,6 +27,7 @@ from agentlog.protocol import (
     wrap_header,
 )
 from agentlog.proxies import proxy_for
+from agentlog.retry_after import retry_after
 
 JSON, STREAM = "application/json", "text/event-stream"
 CLIENT = {"name": "agentlog-client", "version": __version__}
@@ -127,7 +126,7 @@ class Connection:
                 self.session = None
             raise TryAgain(code)
         if response.status in _TRANSIENT_STATUSES:
-            raise TryAgain(code, _retry_after_seconds(response.headers.get("Retry-After", "")))
+            raise TryAgain(code, retry_after(response.headers) or 0)
         raise Rejected(code, str(error.get("description") or response.reason))
 
 
@@ -145,12 +144,3 @@ def result_of(reply: Json) -> Json:
     if isinstance(error := reply.get("error"), dict):
         raise Rejected(f"RPC_{error.get('code')}", str(error.get("message")))
     raise Rejected("INVALID_RESPONSE", "The server's reply is not MCP.")
-
-
-def _retry_after_seconds(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    try:
-        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
-        return 0

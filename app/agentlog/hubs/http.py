@@ -22,8 +22,8 @@ from agentlog.catalog.entries import Hub
 from agentlog.hubs.repair import repaired, repaired_line
 from agentlog.hubs.streams import Inbox, Outbox
 from agentlog.outbound.guard import PrivateAddress
-from agentlog.outbound.http import Http
-from agentlog.outbound.models import retry_after
+from agentlog.outbound.http import Http, release_when_ended
+from agentlog.retry_after import retry_after
 
 _AIOHTTP_HEADERS = ("host", "connection", "accept-encoding", "content-length")  # aiohttp writes these itself
 _STALE_HEADERS = (b"content-encoding", b"content-length")  # once the body is decoded and repaired
@@ -140,7 +140,7 @@ class _Transport(httpx2.AsyncBaseTransport):
             raise httpx2.ConnectError(str(error)) from None
         except (aiohttp.ClientError, ValueError) as error:
             raise httpx2.ReadError(f"the connection failed: {type(error).__name__}") from None
-        exchange.status, exchange.wait = response.status, retry_after(response.headers.get("Retry-After", ""))
+        exchange.status, exchange.wait = response.status, retry_after(response.headers)
         headers = httpx2.Headers([header for header in response.raw_headers if header[0].lower() not in _STALE_HEADERS])
         if response.content_type in ("text/plain", "application/octet-stream") and response.status == 200:
             headers["Content-Type"] = "application/json"  # what a server sends when nobody set the type
@@ -173,11 +173,5 @@ class _Body(httpx2.AsyncByteStream):
             raise httpx2.ReadError(f"the connection failed: {type(error).__name__}") from None
 
     async def aclose(self) -> None:
-        """The SDK stops reading at the result. Read on briefly to the stream's end, so the connection is reused."""
-        try:
-            if not self._response.content.is_eof():
-                with suppress(TimeoutError, aiohttp.ClientError):
-                    async with asyncio.timeout(0.1):
-                        await self._response.content.readany()
-        finally:
-            self._response.release()
+        """The SDK stops reading at the result. It also closes a response to cancel its call, so the wait is short."""
+        release_when_ended(self._response, 0.1)

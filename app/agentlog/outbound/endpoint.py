@@ -7,7 +7,7 @@ from agentlog import limits
 from agentlog.catalog.agents import HttpAgent
 from agentlog.outbound.calls import CallFacts, CallFailed, Reply, quoted
 from agentlog.outbound.charsets import codec_for, decoded
-from agentlog.outbound.models import read_up_to
+from agentlog.outbound.http import read_up_to
 
 _LOST_BY_A_GATEWAY = (502, 504)
 

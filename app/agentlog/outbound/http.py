@@ -1,4 +1,4 @@
-"""The pooled HTTP clients."""
+"""The pooled HTTP clients, and reading and releasing their responses."""
 
 import asyncio
 import socket
@@ -82,16 +82,23 @@ class Http:
             await session.close()
 
 
-def release_when_ended(response: aiohttp.ClientResponse) -> None:
+async def read_up_to(response: aiohttp.ClientResponse, most: int) -> bytes:
+    body = bytearray()
+    while len(body) < most and (chunk := await response.content.read(most - len(body))):
+        body += chunk
+    return bytes(body)
+
+
+def release_when_ended(response: aiohttp.ClientResponse, seconds: float = LINGER_SECONDS) -> None:
     """For a response whose last useful byte has been read, and whose body may end a packet later.
 
     Releasing it before then would close the connection, and the next call would pay for a handshake. aiohttp returns
-    the connection to its pool by itself at the body's end, so nobody needs to wait for that.
+    the connection to its pool by itself at the body's end, so nobody needs to wait for that. After `seconds` it is closed.
     """
     if response.content.is_eof():
         response.release()
     else:
-        response.content.on_eof(asyncio.get_running_loop().call_later(LINGER_SECONDS, response.release).cancel)
+        response.content.on_eof(asyncio.get_running_loop().call_later(seconds, response.release).cancel)
 
 
 def _not_connected(request: aiohttp.ClientRequest, why: str) -> aiohttp.ClientConnectorError:

@@ -1,8 +1,6 @@
 """One streamed call to a model, in any protocol. Retrying is the journal's business."""
 
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 
 import aiohttp
 import orjson
@@ -11,9 +9,10 @@ from agentlog import limits
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, quoted
 from agentlog.outbound.decoding import Completion, Decoder
-from agentlog.outbound.http import release_when_ended
+from agentlog.outbound.http import read_up_to, release_when_ended
 from agentlog.outbound.model_errors import classified
 from agentlog.outbound.paced_reads import PacedReads
+from agentlog.retry_after import retry_after
 
 _ERROR_BYTES = 64 * limits.KIB
 
@@ -49,27 +48,11 @@ async def _read_reply(response: aiohttp.ClientResponse, decoder: Decoder) -> Non
         pacing.after(chunk)
 
 
-async def read_up_to(response: aiohttp.ClientResponse, most: int) -> bytes:
-    body = bytearray()
-    while len(body) < most and (chunk := await response.content.read(most - len(body))):
-        body += chunk
-    return bytes(body)
-
-
-def retry_after(header: str) -> float | None:
-    """Seconds, from either form of the header."""
-    try:
-        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return None
-    return max(0, seconds)
-
-
 def _refusal(response: aiohttp.ClientResponse, text: str) -> CallFailed:
     milliseconds = response.headers.get("retry-after-ms", "")
     if milliseconds.replace(".", "", 1).isdecimal():
         wait: float | None = float(milliseconds) / 1000
     else:
-        wait = retry_after(response.headers.get("Retry-After", ""))
+        wait = retry_after(response.headers)
     detail = f"the model answered HTTP {response.status}: {quoted(text) or response.reason}"
     return classified(detail, text, response.status, wait)

@@ -8,7 +8,7 @@ import aiohttp
 
 from agentlog import limits
 from agentlog.outbound.calls import CallFailed
-from agentlog.outbound.models import retry_after
+from agentlog.retry_after import retry_after
 
 PREFIX = "whsec_"
 
@@ -47,6 +47,6 @@ async def send_notice(session: aiohttp.ClientSession, url: str, secret: str, not
     try:
         async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=timeout) as response:
             if not 200 <= response.status < 300:
-                raise Declined(response.status, retry_after(response.headers.get("Retry-After", "")))
+                raise Declined(response.status, retry_after(response.headers))
     except (aiohttp.ClientError, TimeoutError) as error:
         raise CallFailed(f"the connection failed: {type(error).__name__}") from None
