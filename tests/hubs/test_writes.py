@@ -176,7 +176,7 @@ async def test_idle_sessions_are_closed(hub, model, serve, monkeypatch):
     await one_call(server, model, look())
     assert hub.sessions
     monkeypatch.setattr(limits, "HUB_IDLE_SECONDS", 0)
-    await server.engine.hubs.client.close_idle()
+    server.engine.hubs.client.close_idle()
     await until(lambda: not hub.sessions)
 
 

@@ -14,7 +14,7 @@ class Agent(NamedTuple):
 
 
 class Progress(NamedTuple):
-    status: str  # `accepted`, `answering` or `recovered`
+    status: str  # `accepted`, `answering`, `waiting` or `recovered`
     text: str = ""
     offset: int = 0  # where the text belongs in the answer; 0 again means that the answer starts over
 

@@ -14,7 +14,7 @@ from agentlog.errors import Code
 from agentlog.log.event import DAY
 from agentlog.log.events.runs import Usage, Wait
 from agentlog.log.references import Packer
-from agentlog.outbound.calls import CallFailed, Deaf
+from agentlog.outbound.calls import CallFailed, NullListener
 from agentlog.projections.quotations import Quotations
 from agentlog.projections.record import Attempt, Record
 
@@ -140,7 +140,7 @@ class ReplayJournal(Journal):
         if not (step.nests and attempts and self.matches(step, attempts[-1])):
             return await super().step(step)
         try:
-            reply = await step.act(step.asks, Deaf())
+            reply = await step.act(step.asks, NullListener())
         except CallFailed as error:
             replayed = Outcome(error=str(error))
         else:

@@ -159,7 +159,7 @@ class HubAccess:
                 self._start_pinning(requests)
                 self._retry_rejected(requests)
                 self.client.close_outdated(self._catalog.hubs)
-                await self.client.close_idle()
+                self.client.close_idle()
                 with suppress(Unavailable):  # the store is down, and the next round tries again
                     await self.grants.record_lapses()
         finally:

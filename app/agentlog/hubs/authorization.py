@@ -34,7 +34,7 @@ START_PATH = "/openapi/v1/mcp/authorization/start"
 CALLBACK_PATH = "/openapi/v1/mcp/authorization/callback"
 
 
-class Spent(Exception):
+class InvalidTrip(Exception):
     """The ticket or the state is unknown, used, expired or another browser's."""
 
 
@@ -50,7 +50,7 @@ class Tickets:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._keys = catalog, catalog.keys
 
-    def standing(self, app_id: str, hub_id: str) -> str | None:
+    def basis(self, app_id: str, hub_id: str) -> str | None:
         """A digest of the state that a ticket depends on, or None if the app may not authorize at the hub.
 
         Completing an authorization changes it, so a ticket works only once.
@@ -69,7 +69,7 @@ class Tickets:
         """None for a ticket that is forged, used or expired."""
         await self._catalog.catch_up()
         parts = ticket.split("~")
-        if len(parts) != 4 or not ticket.isascii() or not self.standing(parts[0], parts[1]):
+        if len(parts) != 4 or not ticket.isascii() or not self.basis(parts[0], parts[1]):
             return None
         app_id, hub_id, expires, _ = parts
         if not compare_digest(ticket, self._signed(app_id, hub_id, expires)) or int(expires) * SECOND < now():
@@ -77,7 +77,7 @@ class Tickets:
         return self._catalog.apps[app_id], self._catalog.hubs[hub_id]
 
     def _signed(self, app_id: str, hub_id: str, expires: str) -> str:
-        signature = self._keys.sign("ticket", f"{self.standing(app_id, hub_id)} {expires}")
+        signature = self._keys.sign("ticket", f"{self.basis(app_id, hub_id)} {expires}")
         return f"{app_id}~{hub_id}~{expires}~{signature}"
 
 
@@ -96,7 +96,7 @@ class Authorization:
 
     async def start(self, app: App, hub: Hub) -> Redirect:
         """For the holder of a valid ticket. Raises `CallFailed`."""
-        trip = Trip(app=app.id, hub=hub.id, standing=self.tickets.standing(app.id, hub.id) or "")
+        trip = Trip(app=app.id, hub=hub.id, standing=self.tickets.basis(app.id, hub.id) or "")
         flow, scopes = await self._flow(hub), self._catalog.grants.get(app.id, hub.id).scopes
         request = await flow.start(f"{app.name or app.id} (agentlog)", scopes)
         await self._store.record(
@@ -107,28 +107,28 @@ class Authorization:
         return Redirect(request.url, request.state, base64.urlsafe_b64encode(sealed).decode().rstrip("="))
 
     async def finish(self, hub_id: str, state: str, cookie: str, query: str) -> tuple[App, Hub]:
-        """Exchange the code for a grant. Raises `Spent` or `CallFailed`."""
+        """Exchange the code for a grant. Raises `InvalidTrip` or `CallFailed`."""
         secrets = self._decrypt_cookie(state, cookie)
         await self._catalog.catch_up()
         started = await self._store.last(self._stream(state))
         if not (started and AUTHORIZATION_STARTED.matches(started) and started.envelope["hub"] == hub_id):
-            raise Spent
-        app_id, standing = started.envelope["app"], started.envelope["standing"]
+            raise InvalidTrip
+        app_id, basis = started.envelope["app"], started.envelope["standing"]
 
         def ticket_is_valid() -> bool:
-            return self.tickets.standing(app_id, hub_id) == standing
+            return self.tickets.basis(app_id, hub_id) == basis
 
         hub, appender = self._catalog.hubs[hub_id], self._store.appender(started.stream, started)
         if not ticket_is_valid():
-            raise Spent
+            raise InvalidTrip
         appender.append(AUTHORIZATION_RETURNED, Nothing(), Nothing())
         try:
             await appender.durable()
         except Conflict:
-            raise Spent from None
+            raise InvalidTrip from None
         access = await (await self._flow(hub)).finish(started.payload["pending"], secrets, state, query)
         if not await self._grants.give(app_id, hub_id, access, still_valid=ticket_is_valid):
-            raise Spent
+            raise InvalidTrip
         return self._catalog.apps[app_id], hub
 
     def receipt(self, app: App, hub: Hub, state: str) -> str:
@@ -148,7 +148,7 @@ class Authorization:
         return self._catalog.apps[app_id], self._catalog.hubs[hub_id]
 
     def _signed_receipt(self, app_id: str, hub_id: str, trip: str) -> str:
-        signature = self._keys.sign("receipt of a trip", f"{self.tickets.standing(app_id, hub_id)} {trip}")
+        signature = self._keys.sign("receipt of a trip", f"{self.tickets.basis(app_id, hub_id)} {trip}")
         return f"{app_id}~{hub_id}~{trip}~{signature}"
 
     def _stream(self, state: str) -> str:
@@ -159,7 +159,7 @@ class Authorization:
             sealed = base64.urlsafe_b64decode(cookie + "==")
             return dict(orjson.loads(self._cipher.decrypt(sealed[:12], sealed[12:], state.encode())))
         except (ValueError, InvalidTag):
-            raise Spent from None
+            raise InvalidTrip from None
 
     async def _flow(self, hub: Hub) -> "Flow":
         await load_sdk()

@@ -81,7 +81,8 @@ class _PooledSession:
             await load_sdk()
             from agentlog.hubs.session import open_session
 
-            async with open_session(http, self.link, self._tools_changed, self._hung_up) as self._session:
+            async with open_session(http, self.link, self._tools_changed, self._hung_up) as session:
+                self._session = session
                 self._opened.set()
                 await self._closing.wait()
         except CallFailed as error:
@@ -119,7 +120,7 @@ class HubClient:
         async with self._using(link) as pooled:
             return await (await pooled.session()).call(name, arguments, meta)
 
-    async def close_idle(self) -> None:
+    def close_idle(self) -> None:
         """Programs are left running, since they may hold state."""
         for pooled in list(self._current.values()):
             if not (pooled.users or pooled.link.hub.command) and monotonic() - pooled.used_at > limits.HUB_IDLE_SECONDS:

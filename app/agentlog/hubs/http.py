@@ -40,6 +40,10 @@ class Exchange:
     had_session: bool = False
     wait: float | None = None  # from `Retry-After`
 
+    def includes(self, request: httpx2.Request) -> bool:
+        """The request itself counts, also after a redirect, but not what the SDK sends to resume or cancel it."""
+        return request.method == "POST" and (self.is_handshake or self.status in (None, 307, 308))
+
 
 current_exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
 
@@ -122,10 +126,8 @@ class _Transport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, exchange = URL(str(request.url), encoded=True), current_exchange.get()
-        if not (
-            exchange and request.method == "POST" and (exchange.is_handshake or exchange.status in (None, 307, 308))
-        ):
-            exchange = Exchange()  # only the request itself counts, and not what resumes or cancels it
+        if exchange is None or not exchange.includes(request):
+            exchange = Exchange()  # which nobody reads
         exchange.had_session |= "mcp-session-id" in request.headers
         try:
             response = await self._http.session(is_trusted(self._hub, url), writes=True).request(

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from time import monotonic
 
 from mcp.client._transport import TransportStreams
@@ -32,7 +32,7 @@ class _Output(asyncio.SubprocessProtocol):
         self._hub_id, self._inbox, self._stop = hub_id, inbox, stop
         self._unfinished = {1: bytearray(), 2: bytearray()}  # the last line so far, by file descriptor
         self._minute, self._logged = monotonic(), 0
-        self.last_words = ""  # the end of what was logged
+        self.log_tail = ""  # the end of what was logged
         self.has_ended = False
         self.exited = asyncio.Event()
 
@@ -65,7 +65,8 @@ class _Output(asyncio.SubprocessProtocol):
     def _take(self, fd: int) -> None:
         line = bytes(self._unfinished[fd]).strip()
         self._unfinished[fd].clear()
-        if not line or (fd == 1 and self.has_ended and not self.exited.is_set()):
+        is_cut_off = fd == 1 and self.has_ended and not self.exited.is_set()  # by a message that was too large
+        if not line or is_cut_off:
             return
         if fd == 2:
             self._log(line.decode(errors="replace"))
@@ -81,7 +82,7 @@ class _Output(asyncio.SubprocessProtocol):
         self._logged += 1
         if self._logged < limits.HUB_LOG_LINES:
             logger.warning("hub %s: %s", self._hub_id, line := quoted(line))
-            self.last_words = f"{self.last_words}\n{line}"[-QUOTED_CHARS:]
+            self.log_tail = f"{self.log_tail}\n{line}"[-QUOTED_CHARS:]
         elif self._logged == limits.HUB_LOG_LINES:
             logger.warning("hub %s prints too much: the rest of this minute is left out", self._hub_id)
 
@@ -95,15 +96,15 @@ class Program:
         self.has_ended = False  # by itself
 
     @property
-    def last_words(self) -> str:
-        return self._output.last_words.strip() if self._output else ""
+    def log_tail(self) -> str:
+        return self._output.log_tail.strip() if self._output else ""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[TransportStreams]:
         """Raises `CallFailed` if it cannot be started."""
         pipe, inbox = asyncio.subprocess.PIPE, Inbox(self._on_end)
         with inbox.stream:
-            guard = await asyncio.create_subprocess_exec(
+            watcher = await asyncio.create_subprocess_exec(
                 sys.executable,
                 "-IS",
                 watchdog.__file__,
@@ -111,12 +112,12 @@ class Program:
                 env=inherited_environment(),
                 start_new_session=True,
             )
-            assert guard.stdin
-            process, output = None, _Output(self._hub.id, inbox, guard.stdin.close)
+            assert watcher.stdin
+            process, output = None, _Output(self._hub.id, inbox, watcher.stdin.close)
             try:
                 process, self._output = await self._start(output), output
-                if not guard.stdin.is_closing():
-                    guard.stdin.write(b"%d" % process.get_pid())
+                if not watcher.stdin.is_closing():
+                    watcher.stdin.write(b"%d" % process.get_pid())
                 stdin = process.get_pipe_transport(0)
 
                 async def write(message: bytes) -> None:
@@ -129,11 +130,12 @@ class Program:
                 self.has_ended = output.has_ended
                 if process and (stdin := process.get_pipe_transport(0)):
                     stdin.close()
-                guard.stdin.close()
+                watcher.stdin.close()
                 try:
-                    await guard.wait()
+                    await watcher.wait()
                     if process:
-                        await asyncio.wait([asyncio.create_task(output.exited.wait())], timeout=watchdog.GRACE_SECONDS)
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(output.exited.wait(), watchdog.GRACE_SECONDS)
                 finally:
                     inbox.close()
                     if process:
@@ -150,9 +152,11 @@ class Program:
             cwd = hub.cwd and filled(hub.cwd)
             if not (arguments or shutil.which(command)):  # some editors take the whole line as the command
                 command, *arguments = shlex.split(command)
+            if os.sep not in command:
+                command = shutil.which(command, path=self._env.get("PATH")) or command
             process, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: output,
-                shutil.which(command, path=self._env.get("PATH")) or command if os.sep not in command else command,
+                command,
                 *arguments,
                 cwd=cwd,
                 env=self._env,

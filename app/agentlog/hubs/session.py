@@ -82,7 +82,7 @@ async def _connect_to_program(link: Link, connect: Connect, hung_up: Callable[[]
         return await connect(program.running(), "legacy")
     except Exception as error:
         if program.has_ended:
-            detail = f"the program of hub {link.hub.id!r} ended before it answered: {program.last_words}"
+            detail = f"the program of hub {link.hub.id!r} ended before it answered: {program.log_tail}"
             raise CallFailed(detail.removesuffix(": ")) from None
         if not isinstance(_cause(error), MCPError):
             raise

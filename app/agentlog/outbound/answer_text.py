@@ -20,7 +20,7 @@ _OPENINGS = (*_REASONING, *_CALL_MARKUP)
 _FIRST_CHARS = frozenset(("", *(tag[0] for tag in _OPENINGS)))
 _TAG_CHARS = max(map(len, _OPENINGS))
 _SPACE = re.compile(r"\s*")
-_MOST_SPACE = 1000  # that is kept before an answer; some models write nothing else until they are stopped
+_MOST_SPACE = 1000  # characters of space kept before an answer; some models write only space until they are stopped
 # Some chat templates write the opening tag themselves, so that the reply has only the closing one. An answer that
 # speaks of the tag has it in quotes, or as a word between spaces.
 _CLOSING_ALONE = re.compile(r"""(?<![ `'"])</think>|</think>(?![ `'".,])""")
@@ -66,7 +66,7 @@ class ReasoningFilter:
         self.is_markup = head.startswith(_CALL_MARKUP)
         self._decided = self.is_markup or not any(tag.startswith(head) for tag in _OPENINGS)
         self._held = "" if self._decided else rest
-        return rest if self._decided else "", "".join(reasoning)
+        return (rest if self._decided else ""), "".join(reasoning)
 
     def rest(self) -> tuple[str, str]:
         """What was still held when the text ended."""

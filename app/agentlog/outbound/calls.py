@@ -39,7 +39,7 @@ class Listener(Protocol):
         """True if the rest can wait. It then calls `resume` when it wants more."""
 
 
-class Deaf:
+class NullListener:
     """A listener for when nobody is following."""
 
     def text(self, fragment: str) -> None: ...

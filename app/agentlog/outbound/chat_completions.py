@@ -204,11 +204,11 @@ class Decoder(decoding.Decoder):
         self._text: list[str] = []
         self._strings: dict[str, list[str]] = {}  # a provider's own streamed fields, such as `reasoning_content`
         self._extras: Json = {}  # and its other ones, such as `extra_content`
-        self._name_chars = 0  # of both kinds of field
+        self._name_chars = 0  # in the names of those fields
         self._calls = _Calls()
 
     def _on_done_marker(self) -> None:
-        self.done = self.over = True  # it is enough, and so is a finish reason
+        self.done = self.over = True  # some servers send this and no finish reason
 
     def _text_event(self, data: bytes) -> str:
         piece = _read_text_chunk(data).choices[0].delta.content
@@ -291,8 +291,8 @@ class Decoder(decoding.Decoder):
             if part.get("type") in (None, "text", "output_text"):
                 self._content(text_of(part.get("text")))
             else:  # such as Mistral's `thinking`
-                self._asides.append(arguments_of(part))
-                self._hear_unseen(self._asides[-1])
+                self._reasoning_parts.append(arguments_of(part))
+                self._hear_unseen(self._reasoning_parts[-1])
 
     def _assemble(self) -> tuple[str, list[ToolCall], Json]:
         own: Json = {name: "".join(pieces) for name, pieces in self._strings.items()} | self._extras

@@ -41,7 +41,7 @@ class Completion:
 
 
 class TextEvent(msgspec.Struct, gc=False, kw_only=True):
-    """What no protocol's event of plain text has: any sign of an error."""
+    """The base of each protocol's event of plain text. An event with any sign of an error does not fit it."""
 
     error: None = None
     object: Literal["chat.completion.chunk", None] = None
@@ -56,8 +56,8 @@ class Decoder(ABC):
     """`feed` and `end` raise `CallFailed` if the response reports an error, is malformed or stops halfway."""
 
     def __init__(self, listener: Listener | None = None, starts_in_reasoning: bool = False) -> None:
-        self.done = False  # the model has said that its reply ends here
-        self.over = False  # and nothing else will follow, not even its usage
+        self.done = False  # the model has said that its reply ends here, though its usage may follow
+        self.over = False  # nothing more will follow, so reading can stop
         self.finish_reason: str | None = None
         self.model = ""
         self.usage: Usage | None = None
@@ -72,9 +72,9 @@ class Decoder(ABC):
         self._may_start_in_reasoning = False
         self.had_lone_closing_tag = False
         self._chars = 0
-        self._asides: list[str] = []  # reasoning that came among the parts of the text
-        self._has_halves = False  # some text held half of a surrogate pair
-        self._half = ""  # the first of a pair, which the next fragment may complete
+        self._reasoning_parts: list[str] = []  # reasoning that came among the parts of the text
+        self._has_surrogates = False  # some text held half of a surrogate pair
+        self._high_surrogate = ""  # the last fragment ended with it, and the next may complete the pair
 
     @abstractmethod
     def _event(self, event: Json) -> None:
@@ -82,7 +82,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def _text_event(self, data: bytes) -> str | None:
-        """Take an event that is nothing but the next piece of the answer, and return that piece without hearing it.
+        """Take an event that is nothing but the next piece of the answer, and return that piece to be passed on.
 
         For any other event, change nothing, and return None or raise msgspec's error. Nearly all events are such
         pieces, and msgspec checks their shape without building the rest of them, in a fifth of the time.
@@ -126,7 +126,7 @@ class Decoder(ABC):
             raise malformed() from None
 
     def _take_all(self, events: list[ServerEvent]) -> None:
-        """Pieces of text that arrive together are heard as one."""
+        """Pieces of text that arrive together reach the listener as one."""
         pieces: list[str] = []
         for event in events:
             if self.over:
@@ -155,7 +155,7 @@ class Decoder(ABC):
                 self._on_done_marker()
             if data.strip() in (b"", b"[DONE]"):
                 return
-            event, self._has_halves = json.loads(data.decode(errors="replace")), True
+            event, self._has_surrogates = json.loads(data.decode(errors="replace")), True
         if type(event) is list:  # Gemini wraps an error so
             (event,) = event
         if event.get("error") or "error" in (event.get("object"), event.get("type")):
@@ -176,17 +176,18 @@ class Decoder(ABC):
 
     def _completion(self) -> Completion:
         text, calls, own = self._assemble()
-        if self._has_halves:
+        if self._has_surrogates:
             text, own = _mended(text), _mended(own)
             calls = [ToolCall(*_mended([call.id, call.name, call.arguments, call.own])) for call in calls]
         self.had_lone_closing_tag = bool(lone_closing_tag(text))
         is_cut_in_reasoning = self._may_start_in_reasoning and not (own or ends_an_answer(self.finish_reason))
         text, reasoning = without_reasoning(text, self._starts_in_reasoning or is_cut_in_reasoning)
-        reasoning = _mended("".join(self._asides)) + reasoning
+        reasoning = _mended("".join(self._reasoning_parts)) + reasoning
         if calls or own:
-            orjson.dumps([[[[[[own, [call.own for call in calls]]]]]]])  # raises if too deep to record or send back
+            # Raises if they are too deep to write. The brackets stand for the event or request that will hold them.
+            orjson.dumps([[[[[[own, [call.own for call in calls]]]]]]])
         if self.finish_reason is None:
-            # Only the stream's end says that the model was through, and that is also how a lost connection looks.
+            # With no finish reason, a stream that was cut looks like a whole one, so its calls must parse.
             if any(call.parsed() is None for call in calls):
                 raise unfinished()
         elif not calls and self.finish_reason in ("tool_calls", "tool_use"):
@@ -217,10 +218,10 @@ class Decoder(ABC):
         self._count(len(fragment))
         if self.listener is None:
             return
-        if self._has_halves:
-            fragment, self._half = self._half + fragment, ""
+        if self._has_surrogates:
+            fragment, self._high_surrogate = self._high_surrogate + fragment, ""
             if "\ud800" <= fragment[-1:] <= "\udbff":
-                fragment, self._half = fragment[:-1], fragment[-1]
+                fragment, self._high_surrogate = fragment[:-1], fragment[-1]
             fragment = _mended(fragment)
         answer, reasoning = self._filter.feed(fragment)
         if reasoning:
@@ -233,7 +234,7 @@ class Decoder(ABC):
     def _hear_unseen(self, fragment: str) -> None:
         self._count(len(fragment))
         if self.listener:
-            self.listener.unseen(_mended(fragment) if self._has_halves else fragment)
+            self.listener.unseen(_mended(fragment) if self._has_surrogates else fragment)
 
 
 def check_size(chars: int) -> None:

@@ -29,7 +29,9 @@ class Http:
         self._sessions: dict[tuple[bool, bool], aiohttp.ClientSession] = {}
 
     def session(self, trusted: bool, *, writes: bool = False) -> aiohttp.ClientSession:
-        """A write on a connection that its server is just closing has an unknown outcome, and common servers
+        """The pool for addresses that the config file gives, if `trusted`, or else the guarded one.
+
+        A write on a connection that its server is just closing has an unknown outcome, and common servers
         close theirs after five idle seconds. So the connections for `writes` are given up sooner.
         """
         if (trusted, writes) not in self._sessions:
@@ -93,7 +95,8 @@ def release_when_ended(response: aiohttp.ClientResponse, seconds: float = LINGER
     """For a response whose last useful byte has been read, and whose body may end a packet later.
 
     Releasing it before then would close the connection, and the next call would pay for a handshake. aiohttp returns
-    the connection to its pool by itself at the body's end, so nobody needs to wait for that. After `seconds` it is closed.
+    the connection to its pool by itself at the body's end, so nobody needs to wait for that.
+    If the end has not come after `seconds`, the connection is closed.
     """
     if response.content.is_eof():
         response.release()

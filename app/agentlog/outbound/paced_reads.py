@@ -9,7 +9,7 @@ import aiohttp
 from agentlog import limits
 from agentlog.outbound.calls import Listener
 
-# Its end may be noticed a whole turn late, so a reply that is short, or that arrives in bulk, is read as it comes.
+# Pausing can delay a reply's end by a whole turn, so one that is short, or that arrives in bulk, is read as it comes.
 SHORT_SECONDS = 0.05
 BULK_BYTES_PER_SECOND = 128 * limits.KIB
 
@@ -28,7 +28,8 @@ class PacedReads:
         if not self._listener or seconds < SHORT_SECONDS or self._bytes > seconds * BULK_BYTES_PER_SECOND:
             return
         # Once the body has all arrived, the connection is back in the pool, and the response has none.
-        transport = connection.transport if (connection := self._response.connection) else None
+        connection = self._response.connection
+        transport = connection.transport if connection else None
         if transport and not transport.is_closing() and self._listener.read_later(partial(_resume, transport)):
             transport.pause_reading()
 

@@ -13,7 +13,7 @@ from agentlog import limits
 from agentlog.catalog.entries import App, Hub
 from agentlog.catalog.fields import origin
 from agentlog.errors import Refused
-from agentlog.hubs.authorization import CALLBACK_PATH, START_PATH, Spent
+from agentlog.hubs.authorization import CALLBACK_PATH, START_PATH, InvalidTrip
 from agentlog.outbound.calls import CallFailed
 from agentlog.redaction import redact
 from agentlog.web.service import Route, Service
@@ -133,7 +133,7 @@ class AuthorizationPages:
             app, hub = await self._authorization.finish(
                 hub_id, state, request.cookies.get(cookie, ""), request.rel_url.raw_query_string.replace("?", "%3F")
             )
-        except Spent:
+        except InvalidTrip:
             return await self._spent(request)
         except CallFailed as error:
             response = _failed(400, hub_id, error)

@@ -51,7 +51,7 @@ class RunFeed(ABC):
 
     def __init__(self) -> None:
         self.record: Record
-        self.done = False  # it has seen all that it will show
+        self.done = False  # it needs no more events
         self.seq = 0  # of the last event that it took
 
     def take(self, events: list[AnyEvent]) -> bytes:

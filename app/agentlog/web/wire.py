@@ -60,7 +60,7 @@ async def read_json(request: web.Request) -> Any:
 
 
 def query_of(request: web.Request, repeatable: Collection[str]) -> dict[str, Any]:
-    """Those that are repeatable as lists. Any other is refused if it is repeated, since one value would be lost."""
+    """The query's parameters. A `repeatable` one is a list. Repeating another is refused, as a value would be lost."""
     given = {name: request.query.getall(name) for name in request.query}
     for name, values in given.items():
         if len(values) > 1 and name not in repeatable:

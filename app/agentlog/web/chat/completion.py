@@ -27,7 +27,7 @@ def _run_error(code: Code, about: Json) -> Json:
     return error_body(code, code.description + _WARNINGS.get(about["sideEffects"], ""), agentlog=about)
 
 
-class Completion(RunFeed):
+class CompletionFeed(RunFeed):
     """Until `open`, it keeps its text back, and is done as soon as it has any."""
 
     __slots__ = ("_app", "_chat", "_is_open", "_live", "_runtime", "_sent", "_sent_chars", "_start", "is_over")

@@ -13,7 +13,7 @@ from agentlog.catalog.state import Offer
 from agentlog.errors import Code, Refused
 from agentlog.log.events import Json
 from agentlog.web import sse
-from agentlog.web.chat.completion import Completion
+from agentlog.web.chat.completion import CompletionFeed
 from agentlog.web.chat.errors import BadParameter, error_body, error_response, refusal_response
 from agentlog.web.chat.matching import Matcher
 from agentlog.web.chat.request import parse_request
@@ -59,7 +59,8 @@ class ChatEndpoint:
         run_id = admitted.run_id
         if not admitted.fresh and self._streams.listeners[run_id] >= limits.RETRY_LISTENERS:
             raise Refused(Code.REQUEST_IN_PROGRESS)
-        feed = Completion(runtime, app, chat, admitted.start, live=chat.stream and admitted.fresh and _is_final(offer))
+        live = chat.stream and admitted.fresh and _text_is_final(offer)
+        feed = CompletionFeed(runtime, app, chat, admitted.start, live=live)
         feed.take(admitted.events)
         headers = {"x-request-id": run_id} | ({"agentlog-ignored": ", ".join(chat.ignored)} if chat.ignored else {})
         if chat.stream:
@@ -70,7 +71,7 @@ class ChatEndpoint:
         return await self._streams.whole(request, feed.record, sse.encode(whole), 200, JSON_HEADERS | headers)
 
     async def _stream(
-        self, request: web.Request, feed: Completion, allowed: Callable[[], bool], headers: dict[str, str]
+        self, request: web.Request, feed: CompletionFeed, allowed: Callable[[], bool], headers: dict[str, str]
     ) -> web.StreamResponse:
         """The headers wait for the first text, or a heartbeat: once a client has them, it retries no more."""
         if not feed.done:
@@ -99,7 +100,7 @@ def _as_model(offer: Offer) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "agentlog", "description": description}
 
 
-def _is_final(offer: Offer) -> bool:
+def _text_is_final(offer: Offer) -> bool:
     """Whether text is the answer as soon as it is written. A reply may yet call a tool, or fail its schema."""
     return not (offer.setup.has_tools or any(agent.output_schema for agent in offer.setup.agents))
 

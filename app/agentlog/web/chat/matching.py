@@ -37,7 +37,7 @@ class Matcher:
         if key:
             return await self._submit(fingerprint, key, fingerprint)
         # A retry may overtake its first attempt's commit. So equal requests that see the same newest run claim one
-        # requestId, each with an input of its own: the loser gets a conflict, and a retry then finds the winner.
+        # requestId, each with an identity of its own: the loser gets a conflict, and a retry then finds the winner.
         is_contested = False
         while True:
             equal = await last_with_fingerprint(self._runtime.store, fingerprint, 2 if is_retry else 1)
@@ -54,14 +54,15 @@ class Matcher:
                     raise
                 is_contested = True
 
-    async def _submit(self, fingerprint: str, request_id: str, input: str) -> Admitted:
+    async def _submit(self, fingerprint: str, request_id: str, identity: str) -> Admitted:
+        """`identity` is what another request with this `request_id` must repeat to count as a retry."""
         chat, sides = self._chat, self._chat.sides()
         submission = Submission(
             origin=Origin.partner(self._app.id, self._app.company),
             message=sides[-1],
             setup=self._offer.setup,
             request_id=request_id,
-            input=input,
+            input=identity,
             subject=chat.user,
             labels=chat.labels,
             fingerprint=fingerprint,
@@ -91,8 +92,8 @@ class Matcher:
 
     def _digest(self, messages: list[ChatMessage]) -> str:
         """Clients trim what they send back, so space around a text does not count."""
-        said = [(role, text.strip()) for role, text in messages]
-        whole = orjson.dumps([self._app.id, self._offer.display.id, self._chat.user, said])
+        trimmed = [(role, text.strip()) for role, text in messages]
+        whole = orjson.dumps([self._app.id, self._offer.display.id, self._chat.user, trimmed])
         return self._runtime.keys.digest("chat", whole.decode())
 
 

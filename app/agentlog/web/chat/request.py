@@ -51,13 +51,13 @@ class ChatRequest:
     ignored: list[str]
 
     def sides(self) -> list[str]:
-        """Questions and answers by turns, ending with the new question.
+        """Questions and answers in alternation, ending with the new question.
 
         A caller's system message is part of the question that it stands next to, and has only a user's authority.
         """
         groups = groupby(self.messages, lambda message: message.role == "assistant")
-        said = ["\n\n".join([message.text for message in group]) for _, group in groups]
-        return [NO_QUESTION, *said] if self.messages[0].role == "assistant" else said
+        texts = ["\n\n".join([message.text for message in group]) for _, group in groups]
+        return [NO_QUESTION, *texts] if self.messages[0].role == "assistant" else texts
 
     def before_last_answer(self) -> list[ChatMessage]:
         """The messages of the request that the last answer replied to."""

@@ -51,7 +51,7 @@ class PartnerAuth:
         return app
 
     def _refuse(self, request: web.Request, code: Code, app_id: str | None) -> Refused:
-        self._service.runtime.refusals.note(request.remote, "partner", code, app_id)
+        self._runtime.refusals.note(request.remote, "partner", code, app_id)
         return Refused(code)
 
 

@@ -14,23 +14,23 @@ from agentlog.protocol import SESSION_VERSIONS, STATELESS_VERSION, V1_PATH, V2_P
 from agentlog.web.mcp import rpc
 from agentlog.web.mcp.cursors import Cursor, read_cursor
 from agentlog.web.mcp.delivery import Delivery
-from agentlog.web.mcp.rpc import Message, RpcError, RpcId
+from agentlog.web.mcp.rpc import RpcError, RpcId, RpcMessage
 from agentlog.web.mcp.sessions import McpSession, McpSessions
-from agentlog.web.mcp.stateless import Stateless, is_stateless
+from agentlog.web.mcp.stateless import StatelessEndpoint, is_stateless
 from agentlog.web.mcp.tools import CallRefused, Tools
 from agentlog.web.service import Route, Service
 from agentlog.web.sse import accepts, wants_stream
 from agentlog.web.wire import json_response, read_json
 
 PRIMED_FROM = "2025-11-25"  # older clients crash on an event with no data
-BATCHING = "2025-03-26"
+BATCHING = "2025-03-26"  # the only version that has batches
 _JSON_RANGES = {"application/json", "application/*", "*/*"}
 _STREAM_RANGES = {"text/event-stream", "text/*", "*/*"}
 
 
 def routes(service: Service) -> list[Route]:
     sessions, tools, found = McpSessions(service.runtime), Tools(service), []
-    for path, stateless in ((V1_PATH, None), (V2_PATH, Stateless(service, tools))):
+    for path, stateless in ((V1_PATH, None), (V2_PATH, StatelessEndpoint(service, tools))):
         endpoint = Endpoint(service, sessions, tools, stateless)
         found += [
             Route("POST", path, endpoint.post, "partner", summary="Send an MCP message"),
@@ -41,7 +41,9 @@ def routes(service: Service) -> list[Route]:
 
 
 class Endpoint:
-    def __init__(self, service: Service, sessions: McpSessions, tools: Tools, stateless: Stateless | None) -> None:
+    def __init__(
+        self, service: Service, sessions: McpSessions, tools: Tools, stateless: StatelessEndpoint | None
+    ) -> None:
         self._service, self._runtime, self._streams = service, service.runtime, service.streams
         self._sessions, self._tools, self._stateless = sessions, tools, stateless
 
@@ -106,7 +108,7 @@ class Endpoint:
             raise Refused(Code.UNSUPPORTED_PROTOCOL_VERSION)
         return await self._sessions.of(request, app)
 
-    async def _initialize(self, app: App, message: Message) -> web.Response:
+    async def _initialize(self, app: App, message: RpcMessage) -> web.Response:
         asked = message.params.get("protocolVersion")
         if not isinstance(asked, str):
             raise RpcError(rpc.INVALID_PARAMS, "protocolVersion is required.")
@@ -127,7 +129,7 @@ class Endpoint:
         messages = [rpc.parse_message(data) for data in batch]
         self._service.rates.spend(app, self._runtime.store.nodes, len(messages) - 1)
 
-        async def answer(message: Message) -> Json | None:
+        async def answer(message: RpcMessage) -> Json | None:
             try:
                 return await self._answer(app, session, message)
             except Refused as refusal:
@@ -138,7 +140,7 @@ class Endpoint:
         replies = [reply for reply in await asyncio.gather(*map(answer, messages)) if reply]
         return json_response(replies) if replies else web.Response(status=202)
 
-    async def _answer(self, app: App, session: McpSession, message: Message) -> Json | None:
+    async def _answer(self, app: App, session: McpSession, message: RpcMessage) -> Json | None:
         """The whole reply to a message, or None if it needs none."""
         if message.id is None:
             if message.method == "notifications/cancelled" and rpc.is_id(message.params.get("requestId")):
@@ -156,7 +158,7 @@ class Endpoint:
         raise RpcError(rpc.METHOD_NOT_FOUND, "Method not found.")
 
     async def _call(
-        self, app: App, session: McpSession, message: Message, retry: bytes | None
+        self, app: App, session: McpSession, message: RpcMessage, retry: bytes | None
     ) -> tuple[Delivery, bytes]:
         """Start or join a run. Returns its delivery, and the frames so far."""
         assert message.id is not None
@@ -177,5 +179,5 @@ class Endpoint:
         return self._runtime.keys.digest("call", f"{session.id}{rpc_id!r}")
 
 
-def _reply_to_error(message: Message, error: RpcError | CallRefused) -> Json:
+def _reply_to_error(message: RpcMessage, error: RpcError | CallRefused) -> Json:
     return rpc.failure(message.id, error) if isinstance(error, RpcError) else rpc.success(message.id, error.result)

@@ -33,7 +33,7 @@ class Violation(Refused):
 
 
 @dataclass(slots=True)
-class Message:
+class RpcMessage:
     method: str | None  # None for a response, which this server never asks for
     id: RpcId | None  # None for a notification
     params: Json
@@ -44,18 +44,18 @@ def is_id(value: object) -> bool:
     return type(value) is int or (type(value) is str and len(value.encode()) <= limits.RPC_ID_BYTES)
 
 
-def parse_message(data: Any) -> Message:
+def parse_message(data: Any) -> RpcMessage:
     if not isinstance(data, dict) or data.get("jsonrpc") != "2.0":
         raise Refused(Code.INVALID_REQUEST)
     method, params = data.get("method"), data.get("params")
     if method is None and ("result" in data or "error" in data):
-        return Message(None, None, {})
+        return RpcMessage(None, None, {})
     if not isinstance(method, str) or not isinstance(params, dict | None) or ("id" in data and not is_id(data["id"])):
         raise Refused(Code.INVALID_REQUEST)
-    return Message(method, data.get("id"), params or {})
+    return RpcMessage(method, data.get("id"), params or {})
 
 
-def progress_token(message: Message) -> RpcId | None:
+def progress_token(message: RpcMessage) -> RpcId | None:
     meta = message.params.get("_meta")
     token = meta.get("progressToken") if isinstance(meta, dict) else None
     if token is not None and not is_id(token):

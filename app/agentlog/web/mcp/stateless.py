@@ -14,7 +14,7 @@ from agentlog.protocol import CAPABILITIES, NAMED_BY, SESSION_VERSIONS, STATELES
 from agentlog.web.mcp import rpc
 from agentlog.web.mcp.cursors import Cursor
 from agentlog.web.mcp.delivery import StatelessDelivery
-from agentlog.web.mcp.rpc import Message, RpcError, Violation, complete
+from agentlog.web.mcp.rpc import RpcError, RpcMessage, Violation, complete
 from agentlog.web.mcp.tasks import Tasks
 from agentlog.web.mcp.tools import CallRefused, Tools
 from agentlog.web.service import Service
@@ -30,7 +30,7 @@ DISCOVERY = {
 }
 
 
-def is_stateless(request: web.Request, message: Message) -> bool:
+def is_stateless(request: web.Request, message: RpcMessage) -> bool:
     """Whether a message belongs to 2026-07-28 or later, and not to the era of sessions."""
     header, meta = request.headers.get("MCP-Protocol-Version"), message.params.get("_meta")
     if isinstance(meta, dict) and VERSION in meta:
@@ -40,14 +40,14 @@ def is_stateless(request: web.Request, message: Message) -> bool:
     return message.method == "server/discover" or (header is not None and header not in SESSION_VERSIONS)
 
 
-class Stateless:
+class StatelessEndpoint:
     def __init__(self, service: Service, tools: Tools) -> None:
         self._runtime, self._streams, self._tools = service.runtime, service.streams, tools
         self._tasks = tasks = Tasks(service)
         self._task_methods = {"tasks/get": tasks.get, "tasks/update": tasks.update, "tasks/cancel": tasks.cancel}
 
     async def post(
-        self, request: web.Request, app: App, message: Message, allowed: Callable[[], bool]
+        self, request: web.Request, app: App, message: RpcMessage, allowed: Callable[[], bool]
     ) -> web.StreamResponse:
         try:
             if message.method is None:
@@ -67,7 +67,7 @@ class Stateless:
         return json_response(rpc.success(message.id, result))
 
     async def _call(
-        self, request: web.Request, app: App, message: Message, allowed: Callable[[], bool]
+        self, request: web.Request, app: App, message: RpcMessage, allowed: Callable[[], bool]
     ) -> web.StreamResponse:
         assert message.id is not None
         token, streaming = rpc.progress_token(message), wants_stream(request)
@@ -97,7 +97,7 @@ class Stateless:
         raise RpcError(rpc.METHOD_NOT_FOUND, "Method not found.")
 
 
-def _check(request: web.Request, message: Message) -> bool:
+def _check(request: web.Request, message: RpcMessage) -> bool:
     """Raises `Violation` unless `_meta` is whole and the headers agree. Returns whether the client takes tasks."""
     meta = message.params.get("_meta")
     meta = meta if isinstance(meta, dict) else {}

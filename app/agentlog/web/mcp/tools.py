@@ -102,7 +102,10 @@ class Tools:
         )
 
     async def call(self, app: App, params: Json, call: str | None, *, listens: bool = True) -> Admitted:
-        """Raises `RpcError`, `CallRefused` or, for a transport error, `Refused`."""
+        """Start or join a run. Raises `RpcError`, `CallRefused` or, for a transport error, `Refused`.
+
+        `call` is the digest by which a cancellation finds the run. A caller that `listens` will wait for the result.
+        """
         name = params.get("name")
         if not (isinstance(name, str) and name.startswith(PREFIX)):
             raise RpcError(INVALID_PARAMS, "Unknown tool. Use a name from tools/list.")
@@ -111,12 +114,13 @@ class Tools:
         try:
             request_id, message, conversation = _arguments(params.get("arguments"))
             if offer is None:
-                self._service.runtime.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
+                runtime.refusals.note(None, "partner", Code.AGENT_NOT_AVAILABLE, app.id)
                 raise Refused(Code.AGENT_NOT_AVAILABLE)
-            same = f"{name} {conversation or ''} {unicodedata.normalize('NFC', message.strip())}"
+            # What a retry must repeat. Its digest is on the record, so this form is frozen.
+            identity = f"{name} {conversation or ''} {unicodedata.normalize('NFC', message.strip())}"
             subject, labels = _subject_and_labels(params.get("_meta"))
             if subject or labels:
-                same = orjson.dumps([subject, labels]).decode() + same
+                identity = orjson.dumps([subject, labels]).decode() + identity
             if isinstance(meta := params.get("_meta"), dict):  # MCP's own place for it, which outranks the header
                 note_traceparent(meta.get("traceparent"))
             admitted = await runtime.submit(
@@ -125,7 +129,7 @@ class Tools:
                     message=message,
                     setup=offer.setup,
                     request_id=request_id,
-                    input=same,
+                    input=identity,
                     conversation=conversation,
                     call=call,
                     subject=subject,
@@ -138,16 +142,19 @@ class Tools:
         except Refused as refusal:
             if refusal.http_status:
                 raise
-            known: Json = {"requestId": request_id} if request_id else {}
-            if offer:
-                known["agent"] = public_agent(vars(offer.display))
-                known["authorizationRequirements"] = runtime.hubs.requirements(app, offer.setup.hubs)
-            result = tool_error(refusal.code, known)
-            if isinstance(refusal, InvalidArguments):  # not in `errorDescription`, which never varies
-                result["structuredContent"]["invalidArguments"] = refusal.names
-                result["content"][0]["text"] += f" Unknown, missing or wrong: {', '.join(refusal.names)}."
-            raise CallRefused(result) from None
+            raise CallRefused(self._refusal_result(app, offer, request_id, refusal)) from None
         return admitted
+
+    def _refusal_result(self, app: App, offer: Offer | None, request_id: str | None, refusal: Refused) -> Json:
+        known: Json = {"requestId": request_id} if request_id else {}
+        if offer:
+            known["agent"] = public_agent(vars(offer.display))
+            known["authorizationRequirements"] = self._runtime.hubs.requirements(app, offer.setup.hubs)
+        result = tool_error(refusal.code, known)
+        if isinstance(refusal, InvalidArguments):  # not in `errorDescription`, which never varies
+            result["structuredContent"]["invalidArguments"] = refusal.names
+            result["content"][0]["text"] += f" Unknown, missing or wrong: {', '.join(refusal.names)}."
+        return result
 
 
 def _subject_and_labels(meta: object) -> tuple[str | None, dict[str, str]]:
