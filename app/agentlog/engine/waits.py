@@ -12,23 +12,25 @@ from agentlog.engine.records import load_record
 from agentlog.errors import Code, Refused
 from agentlog.log.appender import Conflict
 from agentlog.log.event import now
-from agentlog.log.store import PAGE, Store
+from agentlog.log.store import Store
 from agentlog.log.waits import due_waits
 from agentlog.projections.record import Record
 
 logger = logging.getLogger(__name__)
 
+WOKEN_AT_ONCE = 32  # they share a commit, but also one pass of the event loop, which all other work waits for
+
+ForkJournal = Callable[[Record], Awaitable[MakeJournal | None]]
+
 
 class Waits:
     def __init__(self, store: Store, driver: Driver, admissions: Admissions, decisions: Decisions) -> None:
         self._store, self._driver, self._admissions, self._decisions = store, driver, admissions, decisions
-        self.fork_journal: Callable[
-            [Record], Awaitable[MakeJournal | None]
-        ]  # forks are a layer up: the runtime sets it
+        self.fork_journal: ForkJournal  # forks are a layer up: the runtime sets it
 
     async def end_due(self) -> None:
         deadline, after = now(), None
-        while page := await due_waits(self._store, deadline, PAGE, after):
+        while page := await due_waits(self._store, deadline, WOKEN_AT_ONCE, after):
             await asyncio.gather(*(self.end(run_id) for _, run_id in page))
             after = page[-1]
 
