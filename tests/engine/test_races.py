@@ -63,7 +63,7 @@ async def test_a_cancellation_that_meets_a_pause_is_not_lost(pausing):
 
 async def test_a_cancellation_from_another_node_that_arrives_after_a_pause_is_not_lost(pausing):
     run_id = (await (await pausing.partner()).call("bot"))["runId"]
-    await pausing.engine.recovery.announce_cancellation(run_id, "enough")
+    await pausing.engine.cancellations.announce(run_id, "enough")
 
     async def cancelled():
         return (await pausing.record(run_id)).status == "cancelled"

@@ -10,6 +10,7 @@ from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.allowances import Allowances
 from agentlog.engine.approvals import Approvals
+from agentlog.engine.cancellations import Cancellations
 from agentlog.engine.capacity import Capacity
 from agentlog.engine.decisions import Decisions
 from agentlog.engine.driver import Driver
@@ -41,8 +42,9 @@ class Engine:
         self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)
         self.decisions = Decisions(store, self.driver)
         self.waits = Waits(store, self.driver, self.admissions, self.decisions)
-        self.recovery = Recovery(store, self.driver)
-        self.submit, self.cancel = self.admissions.submit, self.recovery.cancel
+        self.cancellations = Cancellations(store, self.driver)
+        self.recovery = Recovery(store, self.driver, self.cancellations)
+        self.submit, self.cancel = self.admissions.submit, self.cancellations.cancel
 
     async def drain(self, seconds: float) -> None:
         """Accept no more runs, and give those under way some time to end."""

@@ -7,52 +7,41 @@ from functools import partial
 
 from agentlog import limits
 from agentlog.catalog.setup import Setup
+from agentlog.engine.cancellations import Cancellations
 from agentlog.engine.driver import Driver
 from agentlog.engine.live import LiveJournal
 from agentlog.engine.records import load_record
 from agentlog.engine.run import together
-from agentlog.errors import Code, Refused, Unavailable
-from agentlog.log.appender import Conflict
-from agentlog.log.events import Detail, Nothing
+from agentlog.errors import Code, Unavailable
+from agentlog.log.events import Nothing
 from agentlog.log.events.audit import BACKUP_RESTORED, BACKUP_TAKEN, LOG
-from agentlog.log.events.runs import (
-    CANCELLATION_REQUESTED,
-    CANCELLATIONS,
-    RUN_HANDED_OVER,
-    RUN_RECOVERED,
-    Cancellation,
-    Progress,
-)
-from agentlog.log.runs import find_run, unfinished_runs
+from agentlog.log.events.runs import RUN_HANDED_OVER, RUN_RECOVERED, Progress
+from agentlog.log.runs import unfinished_runs
 from agentlog.log.store import Store
 from agentlog.projections.record import Record
 
 logger = logging.getLogger(__name__)
 
-RECENT_CANCELLATIONS = 1000
 RECOVERED_AT_ONCE = 64  # their reads share a trip to the database, which on a busy node is slow
 
 
 class Recovery:
-    def __init__(self, store: Store, driver: Driver) -> None:
-        self._store, self._driver = store, driver
-        self._cancelled: dict[str, str] = {}  # recent requests, for runs that may yet become this node's
-        self._cancellations_seen = 0
-        self._announcing = asyncio.Lock()
+    def __init__(self, store: Store, driver: Driver, cancellations: Cancellations) -> None:
+        self._store, self._driver, self._cancellations = store, driver, cancellations
         self.adopting = True  # a node that is stopping leaves other nodes' runs to one that will stay
 
     async def at_start(self) -> None:
         marker = await self._store.last(LOG)
         if marker and BACKUP_TAKEN.matches(marker):
             await self.end_restored_runs()
-        last = await self._store.last(CANCELLATIONS)
-        async for event in self._store.events(CANCELLATIONS, max(0, last.seq - RECENT_CANCELLATIONS) if last else 0):
-            self._cancelled[event.envelope["run"]], self._cancellations_seen = event.payload["detail"], event.seq
+        await self._cancellations.load_recent()
         await self.recover()
 
     async def end_restored_runs(self) -> None:
         for run in await unfinished_runs(self._store):
-            await self._close(run.id, Code.OUTCOME_UNKNOWN, "restored from a backup; the original may have gone on")
+            if (record := await load_record(self._store, run.id)) and not record.ended:
+                detail = "restored from a backup; the original may have gone on"
+                await self._driver.close(record, Code.OUTCOME_UNKNOWN, detail)
         await self._store.record(LOG, BACKUP_RESTORED, Nothing(), Nothing())
 
     async def recover(self) -> None:
@@ -89,8 +78,8 @@ class Recovery:
             raise
         journal = driver.journal(record, self._store.appender(run_id, record.last), setup.budget)
         driver.start(journal, setup, partial(self._note_recovery, journal))
-        if run_id in self._cancelled:
-            journal.stop(Code.EXECUTION_CANCELLED, self._cancelled[run_id])
+        if run_id in self._cancellations.recent:
+            journal.stop(Code.EXECUTION_CANCELLED, self._cancellations.recent[run_id])
 
     async def hand_over(self, records: list[Record]) -> None:
         """Note the runs that this server leaves unfinished as it stops."""
@@ -133,54 +122,3 @@ class Recovery:
             await self._store.wait_for_orphans()
             if self.adopting:
                 self._driver.dropped.set()
-
-    async def cancel(self, run_id: str, detail: str, actor: str | None = None) -> None:
-        """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
-        run = await find_run(self._store, run_id)
-        is_stopped = await self._cancel_here(run_id, detail)
-        if not is_stopped or (run and run.status in ("running", "paused")):
-            await self.announce_cancellation(run_id, detail, actor)
-
-    async def announce_cancellation(self, run_id: str, detail: str, actor: str | None = None) -> None:
-        request = Cancellation(run=run_id, actor=actor) if actor else Cancellation(run=run_id)
-        async with self._announcing:  # or each of a burst would be refused once for every other
-            await self._store.record(CANCELLATIONS, CANCELLATION_REQUESTED, request, Detail(detail=detail))
-
-    async def hear_cancellations(self) -> None:
-        async for event in self._store.follow(CANCELLATIONS, self._cancellations_seen):
-            run_id, detail = event.envelope["run"], event.payload["detail"]
-            self._cancelled[run_id] = detail
-            if len(self._cancelled) > RECENT_CANCELLATIONS:
-                del self._cancelled[next(iter(self._cancelled))]
-            try:
-                await self._cancel_here(run_id, detail)  # it may have paused since it was seen running
-            except Unavailable:
-                pass  # a run that the store's failure has dropped is stopped when it is recovered
-            except Exception:
-                logger.exception("the run cannot be cancelled", extra={"run_id": run_id})
-
-    async def _cancel_here(self, run_id: str, detail: str) -> bool:
-        """False if the run is going, and not on this node. Only what is on disk decides."""
-        while True:
-            if journal := self._driver.journals.get(run_id):
-                if not journal.record.paused:
-                    journal.stop(Code.EXECUTION_CANCELLED, detail)
-                try:
-                    await journal.appender.durable()
-                except Unavailable:
-                    raise
-                except (Conflict, Refused):  # the run's start or resumption was refused, and the verdict with it
-                    continue
-                if not journal.record.paused:
-                    return True
-            record = await load_record(self._store, run_id)
-            if not record or record.ended:
-                return True
-            if not record.paused:
-                return False
-            if await self._driver.close(record, Code.EXECUTION_CANCELLED, detail):
-                return True
-
-    async def _close(self, run_id: str, code: Code, detail: str) -> None:
-        if (record := await load_record(self._store, run_id)) and not record.ended:
-            await self._driver.close(record, code, detail)

@@ -30,7 +30,7 @@ def server_jobs(runtime: "Runtime") -> dict[str, Job]:
     jobs: dict[str, Job] = {
         "recovery": recovery.keep_recovering,
         "orphaned runs": recovery.watch_for_orphans,
-        "cancellations": recovery.hear_cancellations,
+        "cancellations": engine.cancellations.follow,
         "waits": every(WAITS_SECONDS, engine.waits.end_due),
         "relayed decisions": engine.decisions.hear_relays,
         "hub upkeep": runtime.hubs.keep_up,
