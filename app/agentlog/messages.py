@@ -117,7 +117,7 @@ class ToolSpec(Struct, frozen=True):
     schema: Json
 
 
-class History(NamedTuple):
+class HistoryDigest(NamedTuple):
     """The remembered messages of a request. They are hashed once, however many requests begin with them."""
 
     messages: int
@@ -133,7 +133,7 @@ class ModelRequest(Struct):
     max_tokens: int | None
     extra: Json  # the agent's `extra_body`
     output_schema: Json | None = None
-    history: History | None = None  # stands for the first of the messages
+    history: HistoryDigest | None = None  # stands for the first of the messages
 
     def identity(self) -> Json:
         """All that makes this the same question as another. Its digest is on the record, so this shape is frozen.

@@ -20,7 +20,7 @@ def fresh_code(monkeypatch):
     monkeypatch.setattr(functions, "_loaded", {})
     monkeypatch.setattr(functions, "_sources", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("agentlog.engine.python.order.LEAST_PATIENCE", 0.5)
+    monkeypatch.setattr("agentlog.engine.python.order.SLACK_SECONDS", 0.5)
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ TWO_BRANCHES = """
 
 
 async def test_neither_a_recovery_nor_a_replay_waits_for_code_to_give_up_what_a_crash_ended(serve, code, monkeypatch):
-    monkeypatch.setattr("agentlog.engine.python.workflow.LEAST_PATIENCE", 3600)
+    monkeypatch.setattr("agentlog.engine.python.workflow.SLACK_SECONDS", 3600)
     agent = code(TWO_BRANCHES)
     server = await serve(agent.config)
     events = await server.events((await (await server.partner()).call("bot"))["runId"])

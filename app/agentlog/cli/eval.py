@@ -25,7 +25,7 @@ from agentlog.runtime.queries import open_queries
 
 if TYPE_CHECKING:
     from agentlog.audit.source import Source
-    from agentlog.evaluation.report import Report
+    from agentlog.evaluation.report import EvalReport
 
 SHOWN_CASES = 20  # of each verdict; later ones get one line each
 SHOWN_LINES = 40
@@ -69,8 +69,8 @@ async def eval(
     Models are called only where a request differs, and tools get their recorded results.
     """
     from agentlog.catalog.config import load_config
-    from agentlog.evaluation.report import Report
-    from agentlog.evaluation.runner import SCRATCH_FOLDER, Options, open_evaluation
+    from agentlog.evaluation.report import EvalReport
+    from agentlog.evaluation.runner import SCRATCH_FOLDER, EvalOptions, open_evaluation
     from agentlog.evaluation.suites import EXPECTATIONS, Baseline, baselines_in, make_folder
 
     if save_suite:
@@ -93,21 +93,23 @@ async def eval(
         for folder in (output, output / SCRATCH_FOLDER):
             make_folder(folder, location.data_dir)
         click.echo(f"{output} will hold customers' words, and erasure does not reach it.", err=True)
-    options = Options(jobs=jobs, live_reads=live_reads, max_cost=max_cost, judge=judge, accept=accept, output=output)
+    options = EvalOptions(
+        jobs=jobs, live_reads=live_reads, max_cost=max_cost, judge=judge, accept=accept, output=output
+    )
 
     unwind_on_termination()  # the scratch log holds customers' words
     async with AsyncExitStack() as stack:
         served = None if files else await stack.enter_async_context(open_queries(location))
         run_ids = [run.id async for run in served.each(await checked_filter(served, filters))] if served else []
         count = len(run_ids or baselines)
-        report = Report(stack.enter_context(TemporaryFile()), count)  # noqa: SIM115
+        report = EvalReport(stack.enter_context(TemporaryFile()), count)  # noqa: SIM115
         async with open_evaluation(config, options, served, partial(_read_file, location)) as evaluation:
             with progress("Evaluating", count) as advance:
                 await evaluation.run(baselines or map(Baseline, run_ids), report, advance)
         return _print_report(report, junit, as_json)
 
 
-def _print_report(report: "Report", junit: Any, as_json: bool) -> int:
+def _print_report(report: "EvalReport", junit: Any, as_json: bool) -> int:
     from agentlog.evaluation.formats import report_json, report_junit
 
     if junit:
@@ -147,7 +149,7 @@ async def _save_suite(location: Location, filters: dict[str, Any], folder: Path,
     return 0
 
 
-def _cases(report: "Report") -> Iterator[Text]:
+def _cases(report: "EvalReport") -> Iterator[Text]:
     from agentlog.evaluation.formats import case_lines
 
     shown = dict.fromkeys(report.counts, 0)
@@ -165,12 +167,12 @@ def _cases(report: "Report") -> Iterator[Text]:
         yield hint("--json has every case in full.\n")
 
 
-def _totals(report: "Report") -> Iterator[Text]:
-    from agentlog.evaluation.cases import Totals
+def _totals(report: "EvalReport") -> Iterator[Text]:
+    from agentlog.evaluation.cases import Side
 
     counts = (Text.assemble(f"{n:,} ", status(verdict)) for verdict, n in report.counts.items() if n)
     judged = accepted = 0
-    before, after = Totals(), Totals()
+    before, after = Side(), Side()
     for case in report.cases():
         judged += bool(case.judgement and case.passed and not case.accepted)
         accepted += case.accepted
@@ -193,6 +195,6 @@ def _totals(report: "Report") -> Iterator[Text]:
         yield plain(f"It {_skipped(report)}.", "dim")
 
 
-def _skipped(report: "Report") -> str:
+def _skipped(report: "EvalReport") -> str:
     reasons = ", ".join(f"{n:,} {why}" for why, n in report.skipped.items())
     return reasons and f"passed over {counted(report.skipped.total(), 'run')}: {reasons}"

@@ -46,7 +46,7 @@ class Driver:
 
     def start(self, journal: LiveJournal, setup: Setup, recovered: Callable[[], object] | None = None) -> None:
         """Drive the run from where its record stands. If its appender is refused, it vanishes without acting."""
-        run_id, journal.allowances = journal.record.id, self._permissions.allowances
+        run_id, journal.monthly_limits = journal.record.id, self._permissions.monthly_limits
         self.journals[run_id], self._store.held[run_id] = journal, journal.appender
         journal.capacity, journal.holding = self.capacity, self.capacity.add_run(journal.record)
         self.tasks[run_id] = task = asyncio.create_task(self._drive(journal, setup, recovered))

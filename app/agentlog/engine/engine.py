@@ -8,12 +8,12 @@ from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admissions
 from agentlog.engine.agents import AgentSteps
-from agentlog.engine.allowances import Allowances
 from agentlog.engine.approvals import Approvals
 from agentlog.engine.cancellations import Cancellations
 from agentlog.engine.capacity import Capacity
 from agentlog.engine.decisions import Decisions
 from agentlog.engine.driver import Driver
+from agentlog.engine.monthly_limits import MonthlyLimits
 from agentlog.engine.permissions import Permissions
 from agentlog.engine.recovery import Recovery
 from agentlog.engine.waits import Waits
@@ -36,7 +36,7 @@ class Engine:
         approvals = Approvals(self.catalog, config.server.approval_seconds)
         client = AgentClient(self.http, self.catalog, config.server.notice_secret_env)
         self.agent_steps = AgentSteps(client, self.hubs.dispatcher, approvals)
-        permissions = Permissions(self.catalog, self.hubs, Allowances(store, self.catalog))
+        permissions = Permissions(self.catalog, self.hubs, MonthlyLimits(store, self.catalog))
         self.capacity = Capacity(store, int(config.server.text_memory_mb * limits.MIB))
         self.driver = Driver(store, permissions, self.agent_steps, self.capacity)
         self.admissions = Admissions(store, keys, self.catalog, permissions, self.driver)

@@ -10,10 +10,10 @@ from time import monotonic
 from typing import Any, Literal, TypeVar, cast
 
 from agentlog.catalog.entries import Budget
-from agentlog.engine.allowances import Allowances
 from agentlog.engine.budget import FREE_KINDS, Spending, priced
 from agentlog.engine.capacity import Capacity, Holding
 from agentlog.engine.journal import Journal
+from agentlog.engine.monthly_limits import MonthlyLimits
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
 from agentlog.engine.streaming import Streaming
 from agentlog.errors import Code, Unavailable
@@ -69,7 +69,7 @@ class LiveJournal(Journal):
         super().__init__(record)
         self.appender = appender
         self.spending = Spending(budget, record)
-        self.allowances: Allowances | None = None  # set by the driver
+        self.monthly_limits: MonthlyLimits | None = None  # set by the driver
         self._forbidden = forbidden
         self._waits: dict[asyncio.Timeout, float] = {}  # what a stop interrupts, and after how long
         self._sent: dict[str, tuple[int, Json]] = {}  # the turns of tool loops: each one's `seq` and body
@@ -167,7 +167,7 @@ class LiveJournal(Journal):
     async def admit(self, step: Step) -> None:
         if limit := self.spending.claim(step.name, step.kind):
             self.stop(Code.BUDGET_EXCEEDED, limit)
-        await self._check_allowance(step)
+        await self._check_monthly_limits(step)
         self._check(step)
 
     def charge(self, step: Step, usage: Usage | None, began: float) -> None:
@@ -191,7 +191,7 @@ class LiveJournal(Journal):
             if step.leaves:
                 await self.appender.durable()
                 if not step.gate:
-                    await self._check_allowance(step)
+                    await self._check_monthly_limits(step)
                 self._check(step)
             work = self._send(step, body, streaming, sending, deadline)
             if deadline:
@@ -249,7 +249,7 @@ class LiveJournal(Journal):
         owner, sending.held_by = self.record.origin.owner, "a place under max_concurrent"
         async with step.gate.place(owner):
             while True:
-                await self._check_allowance(step)  # only now, since others may have used it up during the wait
+                await self._check_monthly_limits(step)  # only now, since others may have used it up during the wait
                 self._check(step)
                 sending.sent = True
                 try:
@@ -271,9 +271,9 @@ class LiveJournal(Journal):
         if self.record.stopped:
             raise Stopped
 
-    async def _check_allowance(self, step: Step) -> None:
-        if self.allowances and step.billed and step.billed[1]:
-            why = await self.allowances.used_up(self.record.origin)
+    async def _check_monthly_limits(self, step: Step) -> None:
+        if self.monthly_limits and step.billed and step.billed[1]:
+            why = await self.monthly_limits.used_up(self.record.origin)
             if why:
                 self.stop(Code.QUOTA_EXCEEDED, why)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.setup import Setup
-from agentlog.engine.allowances import Allowances
+from agentlog.engine.monthly_limits import MonthlyLimits
 from agentlog.errors import Code, Refused
 from agentlog.hubs.access import HubAccess
 from agentlog.log.origin import Origin
@@ -13,8 +13,8 @@ from agentlog.log.quotas import Quota
 
 
 class Permissions:
-    def __init__(self, catalog: Catalog, hubs: HubAccess, allowances: Allowances) -> None:
-        self._catalog, self._hubs, self.allowances = catalog, hubs, allowances
+    def __init__(self, catalog: Catalog, hubs: HubAccess, monthly_limits: MonthlyLimits) -> None:
+        self._catalog, self._hubs, self.monthly_limits = catalog, hubs, monthly_limits
 
     def denial(self, origin: Origin, callees: Sequence[str], agent: AnyAgent | None = None) -> str | None:
         """Why a call to these agents or this team may not go on, with a step by `agent`, if it may not."""
@@ -37,7 +37,7 @@ class Permissions:
         callees = [setup.display.id] if setup.display else [agent.id for agent in setup.agents]
         if self.denial(origin, callees):
             raise Refused(Code.AGENT_NOT_AVAILABLE)
-        if await self.allowances.used_up(origin):
+        if await self.monthly_limits.used_up(origin):
             raise Refused(Code.QUOTA_EXCEEDED)
         if setup.hubs and origin.charged_app:
             app = self._catalog.apps[origin.charged_app]

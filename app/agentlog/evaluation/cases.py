@@ -13,21 +13,21 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
 @dataclass(slots=True)
-class Totals:
-    """Of one side of a case. The answer is left out where the two are the same."""
+class Side:
+    """A case's run before the change, or after it. The answer is left out where the two are the same."""
 
     tokens: int = 0
     cost: float = 0
     answer: str | None = None
 
     @classmethod
-    def of(cls, record: Record, *, with_answer: bool) -> "Totals":
+    def of(cls, record: Record, *, with_answer: bool) -> "Side":
         if not record.ended:
             return cls()
         ending = record.ended.envelope
         return cls(ending["tokens"], ending["cost"], record.answer if with_answer else None)
 
-    def add(self, other: "Totals") -> None:
+    def add(self, other: "Side") -> None:
         self.tokens, self.cost = self.tokens + other.tokens, self.cost + other.cost
 
 
@@ -48,8 +48,8 @@ class Case:
     missing_writes: list[str] = field(default_factory=list)
     extra_writes: list[str] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)  # expectations
-    before: Totals = field(default_factory=Totals)
-    after: Totals = field(default_factory=Totals)
+    before: Side = field(default_factory=Side)
+    after: Side = field(default_factory=Side)
     judgement: Judgement | None = None
     accepted: bool = False
     file: str | None = None  # the export of its new run
@@ -87,8 +87,8 @@ def compared(name: str, before: Source, after: Source, refusal: str | None) -> C
         refusal or failure,
         missing_writes=list(map(str, missing.elements())),
         extra_writes=list(map(str, extra.elements())),
-        before=Totals.of(old, with_answer=old.answer != new.answer),
-        after=Totals.of(new, with_answer=old.answer != new.answer),
+        before=Side.of(old, with_answer=old.answer != new.answer),
+        after=Side.of(new, with_answer=old.answer != new.answer),
     )
 
 

@@ -9,12 +9,12 @@ import orjson
 
 from agentlog.audit.differences import difference
 from agentlog.evaluation.cases import Case
-from agentlog.evaluation.report import Report
+from agentlog.evaluation.report import EvalReport
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def report_json(report: Report) -> Iterator[str]:
+def report_json(report: EvalReport) -> Iterator[str]:
     """One JSON object, in lines: each case has one."""
     spent = {"model_calls": report.model_calls, "cost": report.cost}
     head = orjson.dumps({"counts": report.counts, "skipped": report.skipped, "spent": spent, "cases": []})
@@ -36,7 +36,7 @@ def case_lines(case: Case) -> Iterator[str]:
         yield f"{judged.verdict} (model-labelled, by {judged.judge}): {judged.reason}"
 
 
-def report_junit(report: Report) -> Iterator[bytes]:
+def report_junit(report: EvalReport) -> Iterator[bytes]:
     """An inconclusive case is an error, and any other that did not pass is a failure."""
     errors = report.counts["inconclusive"]
     totals = f'tests="{report.total}" failures="{report.not_passed - errors}" errors="{errors}"'

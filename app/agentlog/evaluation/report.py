@@ -10,7 +10,7 @@ from agentlog.errors import UserError
 from agentlog.evaluation.cases import VERDICTS, Case
 
 
-class Report:
+class EvalReport:
     def __init__(self, scratch_file: IO[bytes], baselines: int) -> None:
         self._file = scratch_file
         self._offsets = array("q", [0]) * baselines

@@ -25,7 +25,7 @@ from agentlog.evaluation.cases import Case, compared, why_no_baseline
 from agentlog.evaluation.journal import CaseJournal, Policy
 from agentlog.evaluation.judge import judgement, question
 from agentlog.evaluation.recorded import Recorded
-from agentlog.evaluation.report import Report
+from agentlog.evaluation.report import EvalReport
 from agentlog.evaluation.suites import Baseline
 from agentlog.log.events.runs import Turn
 from agentlog.log.origin import Origin
@@ -43,7 +43,7 @@ ReadFile = Callable[[str], Awaitable[Source]]  # raises `UserError`
 
 
 @dataclass(kw_only=True)
-class Options:
+class EvalOptions:
     jobs: int
     live_reads: bool = False
     max_cost: float | None = None
@@ -53,7 +53,7 @@ class Options:
 
 
 class Evaluation:
-    def __init__(self, engine: Engine, config: Config, options: Options, served: Queries | None, read: ReadFile):
+    def __init__(self, engine: Engine, config: Config, options: EvalOptions, served: Queries | None, read: ReadFile):
         self._engine, self._config, self._options, self._served, self._read = engine, config, options, served, read
         self._policy = Policy(config, options.live_reads, options.max_cost)
         self._setups: dict[tuple[str, bool], Setup] = {}
@@ -71,7 +71,7 @@ class Evaluation:
             (accepted,) = await store.read(run.id, limit=1)
             self._earlier[accepted.envelope.get("parent")].append(run.id)
 
-    async def run(self, baselines: Iterable[Baseline], report: Report, advance: Callable[[int], object]) -> None:
+    async def run(self, baselines: Iterable[Baseline], report: EvalReport, advance: Callable[[int], object]) -> None:
         waiting = enumerate(baselines)
 
         async def work() -> None:
@@ -216,7 +216,7 @@ def _turns(source: Source, setup: Setup) -> list[Turn]:
 
 @asynccontextmanager
 async def open_evaluation(
-    config: Config, options: Options, served: Queries | None, read: ReadFile
+    config: Config, options: EvalOptions, served: Queries | None, read: ReadFile
 ) -> AsyncIterator[Evaluation]:
     """`served` is the log that the baselines are in, unless they are files."""
     async with open_scratch(config, served, options.output and options.output / SCRATCH_FOLDER) as engine:

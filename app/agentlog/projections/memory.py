@@ -17,7 +17,7 @@ from agentlog.catalog.setup import Setup
 from agentlog.log.events import Json
 from agentlog.log.events.runs import PastCall, Recollection, Turn
 from agentlog.log.references import digest_of, joined, remembered
-from agentlog.messages import History, Message, ToolCall, ToolResult
+from agentlog.messages import HistoryDigest, Message, ToolCall, ToolResult
 from agentlog.projections.turns import CALL_CHARS, Turns
 
 _ERASED = "[erased]"
@@ -30,7 +30,7 @@ class Recalled(NamedTuple):
     recorded: Recollection | None = None  # which they are, for the record
     size: int = 0
     omitted: int = 0  # the newest turn that was left out for lack of room
-    history: History | None = None
+    history: HistoryDigest | None = None
 
 
 class Wording(NamedTuple):
@@ -142,7 +142,7 @@ class Memory:
         ]
         digest = self._digest or sha256(_hashed(said)).hexdigest()
         if not any(_calls_by(turn, caller) for turn in turns):
-            return Recalled(words, recorded, history=History(len(words), digest))
+            return Recalled(words, recorded, history=HistoryDigest(len(words), digest))
         calls = recorded["calls"] = []
         chars = recorded["result_chars"] = min(CALL_CHARS, context.max_chars or CALL_CHARS)
         messages, exchanges = [], []
@@ -153,7 +153,7 @@ class Memory:
                 exchanges.append([turn["turn"], *map(Message.identity, exchange)])
                 calls.append([turn["turn"], call["outcome"]])
             messages.append(answer)
-        return Recalled(messages, recorded, history=History(len(messages), digest_of([digest, exchanges])))
+        return Recalled(messages, recorded, history=HistoryDigest(len(messages), digest_of([digest, exchanges])))
 
     def _ranges(self, turns: list[Turn]) -> list[list[int]]:
         """A range runs on over the turns that nobody remembers, so failures do not make the list grow."""

@@ -59,23 +59,21 @@ def is_write(request: httpx2.Request, body: Any) -> bool:
     return is_hosted or ":" in key or key.startswith("Basic ")  # our keys are `AppID:AppSecret`
 
 
-class Reading(NamedTuple):
-    """What a model's reply comes to."""
-
+class DecodedReply(NamedTuple):
     usage: Usage
     completion: Completion | None = None  # unless it ended early, or with an error
     finish_reason: str | None = None
 
 
-def read_reply(api: ModelApi, request: httpx2.Request, body: bytes) -> Reading:
+def read_reply(api: ModelApi, request: httpx2.Request, body: bytes) -> DecodedReply:
     """A stream has no usage unless its request asks for it, and budgets must hold all the same: it is estimated."""
     estimate = Usage(prompt_tokens=estimate_tokens(request.content.decode()), completion_tokens=0, estimated=True)
     if api == "embeddings":
         with suppress(orjson.JSONDecodeError):
             match orjson.loads(body):
                 case {"usage": {"prompt_tokens": int(tokens)} | {"total_tokens": int(tokens)}} if 0 <= tokens < 2**31:
-                    return Reading(Usage(prompt_tokens=int(tokens), completion_tokens=0))
-        return Reading(estimate)
+                    return DecodedReply(Usage(prompt_tokens=int(tokens), completion_tokens=0))
+        return DecodedReply(estimate)
     decoder, completion = PROTOCOLS[api].Decoder(), None
     with suppress(CallFailed):
         decoder.feed(body)
@@ -83,7 +81,7 @@ def read_reply(api: ModelApi, request: httpx2.Request, body: bytes) -> Reading:
     if completion:
         said = [completion.message.text, *(call.arguments for call in completion.message.calls)]
         estimate["completion_tokens"] = estimate_tokens("".join(said))
-    return Reading(decoder.usage or estimate, completion, decoder.finish_reason)
+    return DecodedReply(decoder.usage or estimate, completion, decoder.finish_reason)
 
 
 class Redactor:

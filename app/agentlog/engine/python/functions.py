@@ -17,9 +17,9 @@ from agentlog import limits
 from agentlog.catalog.functions import is_hosting
 from agentlog.engine.journal import Journal
 from agentlog.engine.python import portals
+from agentlog.engine.python.arguments import stable_json
 from agentlog.engine.python.failures import StepFailed, described, exception_of, may_have_acted, traceback_of
 from agentlog.engine.python.metering import Meter
-from agentlog.engine.python.sets import stable_json
 from agentlog.engine.python.workflow import (
     Enclosing,
     Workflow,

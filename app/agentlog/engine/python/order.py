@@ -8,7 +8,7 @@ from agentlog.projections.record import Attempt, Record
 
 SETTLE_TICKS = 8  # turns of the loop in which code reacts to one result before it is given the next
 POLL_SECONDS = 0.05
-LEAST_PATIENCE = 2.0  # seconds for which a recorded step may fail to be called, beyond twice what it took then
+SLACK_SECONDS = 2.0  # code has this long to make its next recorded call, and twice as long as it took the first time
 
 
 class Strayed(Exception):
@@ -88,7 +88,7 @@ class ResultOrder:
                 idle = 0
             except TimeoutError:
                 idle += POLL_SECONDS
-                if not moved.is_set() and expected not in self._called and idle > self._patience(expected):
+                if not moved.is_set() and expected not in self._called and idle > self._seconds_to_wait_for(expected):
                     raise Strayed(expected) from None
         for _ in range(SETTLE_TICKS):
             await asyncio.sleep(0)
@@ -102,9 +102,9 @@ class ResultOrder:
             self._moved.set()
             self._moved = asyncio.Event()
 
-    def _patience(self, expected: str) -> float:
+    def _seconds_to_wait_for(self, expected: str) -> float:
         """Code may wait on timers of its own between steps. Time that the run spent paused or down does not count."""
         started = self._record.steps[expected][0].started
         marks = (mark.at for mark in self._record.marks if mark.seq < started.seq)
         since = max(self._last_at, self._record.accepted.at, *marks)
-        return LEAST_PATIENCE + 2 * max(0, started.at - since) / SECOND
+        return SLACK_SECONDS + 2 * max(0, started.at - since) / SECOND

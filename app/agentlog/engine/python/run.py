@@ -10,8 +10,8 @@ import orjson
 from pydantic_core import to_json
 
 from agentlog import limits
+from agentlog.engine.python.arguments import stable_json
 from agentlog.engine.python.failures import StepFailed
-from agentlog.engine.python.sets import stable_json
 from agentlog.engine.python.workflow import Workflow, enclosing_step
 from agentlog.engine.run import sleep_step
 from agentlog.engine.steps import NoAnswer, Outcome, Step
@@ -25,9 +25,7 @@ from agentlog.projections.memory import Memory
 SHORT_SLEEP_SECONDS = 5.0  # a longer one pauses the run, which then starts again from its record
 
 
-class Turn(NamedTuple):
-    """An earlier message of the conversation."""
-
+class EarlierMessage(NamedTuple):
     role: str  # `user` or `assistant`
     content: str
 
@@ -55,9 +53,9 @@ class Run:
         self.company_id: str | None = record.origin.company
 
     @property
-    def history(self) -> list[Turn]:
+    def history(self) -> list[EarlierMessage]:
         """The conversation so far, oldest first, without the traffic of tools."""
-        return [Turn(message.role, "".join(message.text)) for message in self._workflow.history()]
+        return [EarlierMessage(message.role, "".join(message.text)) for message in self._workflow.history()]
 
     @property
     def instructions(self) -> str:

@@ -15,7 +15,7 @@ from agentlog import limits
 from agentlog.catalog.agents import PythonAgent
 from agentlog.engine.python.failures import traceback_of
 from agentlog.engine.python.metering import Meter
-from agentlog.engine.python.order import LEAST_PATIENCE, ResultOrder, StepNames, Strayed
+from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
@@ -59,10 +59,10 @@ class Workflow:
         self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
-        self._taken = self._said = 0
+        self._steps_begun = self._spoken_chars = 0
         self._spoken: list[str] = []
-        self._were_waiting: list[str] = []  # steps whose last attempt paused the run
-        self._waiting: list[Step] = []  # for their turn
+        self._paused_before: list[str] = []  # steps whose last attempt paused the run
+        self._queued: list[Step] = []  # steps that wait for their turn in the recorded order
         self._changed = asyncio.Event()
         self._never: asyncio.Future[None] = self.loop.create_future()
         self._is_ending = self._is_closed = self._is_timed_out = False
@@ -103,9 +103,9 @@ class Workflow:
             elif self._is_ending:
                 return
             else:
-                taken = self._taken
+                begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
-                if taken == self._taken:
+                if begun == self._steps_begun:
                     return
 
     async def _give_up_reads(self, task: asyncio.Task[Any]) -> None:
@@ -134,7 +134,7 @@ class Workflow:
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
             raise most_urgent(self.halts)
-        for name in self._were_waiting:  # the code has ended without them, as after a race
+        for name in self._paused_before:  # the code has ended without them, as after a race
             self.journal.pass_over(name)
         data: Json | None = {"notes": self.notes} if self.notes else None
         answer = task.result()
@@ -164,8 +164,8 @@ class Workflow:
         if threading.get_ident() != self._thread:
             self.loop.call_soon_threadsafe(self.say, text)
         elif not (self._is_ending or self._is_closed):
-            self._said += len(text)
-            if self._said > limits.OUTPUT_BYTES:
+            self._spoken_chars += len(text)
+            if self._spoken_chars > limits.OUTPUT_BYTES:
                 raise ValueError(f"an agent says at most {limits.OUTPUT_BYTES} characters")
             self._spoken.append(text)
             self.listener.text(text.encode(errors="replace").decode())
@@ -187,7 +187,7 @@ class Workflow:
         elif self._was_given_up(step):
             self.journal.pass_over(step.name)
         elif steps[step.name][-1].reason == "waiting":
-            self._were_waiting.append(step.name)
+            self._paused_before.append(step.name)
         try:
             if self._order.due:
                 await self._wait_for_turn(step)
@@ -205,25 +205,25 @@ class Workflow:
         return await self._hang()
 
     async def _wait_for_turn(self, step: Step) -> None:
-        self._waiting.append(step)
+        self._queued.append(step)
         try:
             await self._order.wait_for_turn(step.name)
         except Strayed as strayed:
-            new = next((each for each in self._waiting if each.name not in self.journal.record.steps), None)
+            new = next((each for each in self._queued if each.name not in self.journal.record.steps), None)
             self._stop_for_straying(strayed.expected, f"it called {new.name} instead" if new else "it did not")
             if new and not self.journal.acts:  # so that the replay shows the two requests side by side
                 same_label = new.name.rpartition("/")[0] == strayed.expected.rpartition("/")[0]
                 await self.journal.unrecorded(new.renamed(strayed.expected) if same_label else new)
             raise Stopped from None
         finally:
-            self._waiting.remove(step)
+            self._queued.remove(step)
         if self._is_ending or self._is_closed:
             raise Stopped
 
     async def _replay_its_absence(self, step: Step) -> None:
         """For a step that the code gave up, or that came too late, the replay has no result either."""
         if failed := self._was_given_up(step):
-            deadline = self.loop.time() + LEAST_PATIENCE + 2 * failed.envelope["ms"] / 1000
+            deadline = self.loop.time() + SLACK_SECONDS + 2 * failed.envelope["ms"] / 1000
             while self.loop.time() < deadline and self._has_more_to_replay():  # until the code gives it up again
                 await asyncio.sleep(QUIET_SECONDS)
         elif step.name not in self.journal.record.steps and self._replays_a_timeout:
@@ -231,7 +231,7 @@ class Workflow:
 
     def _has_more_to_replay(self) -> bool:
         """Code that was interrupted has no answer to come to, so its record ends with its last call."""
-        return bool(self._order.due or self._waiting) or not (
+        return bool(self._order.due or self._queued) or not (
             self._replays_an_interruption and self._names.are_all_called
         )
 
@@ -241,7 +241,7 @@ class Workflow:
         return attempts[-1].failed if attempts and attempts[-1].reason in ("abandoned", "crash") else None
 
     async def _perform(self, step: Step) -> Outcome:
-        self._under_way[step.name], self._taken = asyncio.current_task(), self._taken + 1
+        self._under_way[step.name], self._steps_begun = asyncio.current_task(), self._steps_begun + 1
         outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
         try:
             return await self.journal.step(step)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # a replay has no catalog
     from agentlog.catalog.catalog import Catalog
 
 
-class Allowances:
+class MonthlyLimits:
     def __init__(self, store: Store, catalog: "Catalog") -> None:
         self._catalog, self._month = catalog, MonthToDate(store)
 
