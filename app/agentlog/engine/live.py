@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from time import monotonic
 from typing import Any, Literal, TypeVar, cast
 
@@ -30,6 +31,7 @@ from agentlog.log.events.runs import (
     Effort,
     Failure,
     Fragment,
+    Intent,
     Reason,
     Request,
     Success,
@@ -46,7 +48,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 WRITE_GRACE = 2.0  # a stop lets a write in flight finish for this long, since its outcome is worth knowing
-LONGEST_WAIT = 60.0
+LONGEST_WAIT = 60.0  # a retry that would have to wait longer than this is not made
 
 Permission = Callable[[Record, Step], str | None]  # says why a step may not be taken now, if it may not
 
@@ -81,8 +83,9 @@ class LiveJournal(Journal):
 
     def stop(self, code: Code, detail: str) -> None:
         """The first verdict holds, except that nothing hides an unknown outcome."""
-        record, held = self.record, self.record.stopped and self.record.stopped.envelope["code"]
-        if record.ended or self.appender.failure or (held and (code != Code.OUTCOME_UNKNOWN or held == code)):
+        if self.record.ended or self.appender.failure:
+            return
+        if self.record.stopped and (code != Code.OUTCOME_UNKNOWN or self.record.stopped.envelope["code"] == code):
             return
         self.append(RUN_STOPPED, Verdict(code=code.value), Detail(detail=detail))
         moment = asyncio.get_running_loop().time()
@@ -94,8 +97,7 @@ class LiveJournal(Journal):
         """Account for the attempts that were under way when the run's last driver vanished."""
         for name, attempts in self.record.steps.items():
             if not (attempts[-1].outcome or attempts[-1].requested):
-                intent = attempts[-1].started.envelope
-                reason: Reason = "lost" if "retry_safe" in intent else "unknown" if "writes" in intent else "crash"
+                reason = _reason_after_a_crash(attempts[-1].started.envelope)
                 self._fail({"step": name, "ms": 0}, reason, "the server stopped during this step")
 
     def abandon(self, name: str) -> None:
@@ -198,22 +200,20 @@ class LiveJournal(Journal):
                 work = self.until_stopped(work, deadline - monotonic(), WRITE_GRACE * step.writes)
             reply = await work
         except (TimeoutError, Stopped):
-            reason, detail = (
-                ("stopped", "the run was stopped")
-                if self.record.stopped
-                else ("timeout", f"timed out after {step.timeout:g} s")
-            )
+            if self.record.stopped:
+                reason, detail = "stopped", "the run was stopped"
+            else:
+                reason, detail = "timeout", f"timed out after {step.timeout:g} s"
             if sending.held_by and not sending.sent:
                 detail += f" while waiting for {sending.held_by}"
             reason = "unknown" if step.writes and sending.sent else reason
         except CallFailed as error:
-            reason, detail = "unknown" if step.writes and error.unknown else "error", str(error)
-            reason, unusable = "incomplete" if isinstance(error, Incomplete) else reason, error.reply
+            reason, detail, unusable = _reason_for(step, error), str(error), error.reply
             if error.too_long:
                 facts["too_long"] = True
                 self.spending.release(step.name)
             delay = error.wait if error.wait is not None else random.uniform(0.25, 0.5) * 2 ** (step.retries - retries)
-            if retries > 0 and delay < min(LONGEST_WAIT, (deadline or 1e18) - monotonic()):
+            if retries > 0 and delay < min(LONGEST_WAIT, (deadline or inf) - monotonic()):
                 reason = step.reason_to_repeat(error) or reason
         except Paused as pause:
             if pause.wait["wait"] == "approval" and not step.nests:  # the attempt stays open until it is decided
@@ -234,6 +234,7 @@ class LiveJournal(Journal):
             streaming.close()
             if streaming.offset:
                 self.release(streaming.offset)
+        # A provider may bill for a request that it began to answer, or that we gave up waiting for.
         paid = unusable or streaming.heard or (sending.sent and reason in ("timeout", "stopped"))
         usage = streaming.usage(unusable.usage if unusable else None) if paid else None
         self._fail(self._effort(step, sending, usage), reason, detail, unusable, **facts)
@@ -255,7 +256,7 @@ class LiveJournal(Journal):
                 try:
                     reply = await step.act(body, streaming)
                 except CallFailed as error:
-                    left = (deadline or 1e18) - monotonic()
+                    left = (deadline or inf) - monotonic()
                     if not error.throttled or step.has_backup or streaming.heard or (error.wait or 0) >= left:
                         raise
                     sending.sent, sending.held_by = False, f"a rate limit to pass: {error}"
@@ -338,3 +339,15 @@ class LiveJournal(Journal):
         self.spending.settle(effort["step"], effort.get("usage"))
         if self.spending.metered and (limit := self.spending.overrun()):
             self.stop(Code.BUDGET_EXCEEDED, limit)
+
+
+def _reason_for(step: Step, error: CallFailed) -> Reason:
+    if isinstance(error, Incomplete):
+        return "incomplete"
+    return "unknown" if step.writes and error.unknown else "error"
+
+
+def _reason_after_a_crash(intent: Intent) -> Reason:
+    if "writes" not in intent:
+        return "crash"
+    return "lost" if "retry_safe" in intent else "unknown"

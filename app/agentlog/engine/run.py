@@ -180,5 +180,5 @@ def most_urgent(errors: Iterable[BaseException]) -> BaseException:
 def _precedence(error: BaseException) -> tuple[int, int]:
     """A fault comes first, then a verdict, then a wait that the caller must hear of, then the shortest wait."""
     if isinstance(error, Paused):
-        return 2 if error.wait["wait"] == "authorization" else 3, error.wait["until"]
-    return int(isinstance(error, Halt)), 0
+        return (2 if error.wait["wait"] == "authorization" else 3), error.wait["until"]
+    return (1 if isinstance(error, Halt) else 0), 0

@@ -79,11 +79,13 @@ class Streaming:
     def usage(self, reported: Usage | None = None) -> Usage | None:
         """What a model's attempt has used: as its provider counted or, failing that, by estimate."""
         step = self._step
-        if step.billed is None or step.kind == "cache" or not (reported or step.model):
+        if step.billed is None or step.kind == "cache":
             return None
         if reported is None:
+            if not step.model:
+                return None
             if self._prompt_tokens is None:
-                asks = step.model.request.in_full() if step.model else step.asks
+                asks = step.model.request.in_full()
                 said = [asks[name] for name in ("system", "messages", "tools")]
                 self._prompt_tokens = estimate_tokens(orjson.dumps(said).decode())
             completion_tokens = (self._output_bytes + 3) // 4

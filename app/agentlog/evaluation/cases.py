@@ -70,6 +70,7 @@ def compared(name: str, before: Source, after: Source, refusal: str | None) -> C
     failure = _failure(new) if is_new_failure else ""
     was, now = _writes(before), _writes(after)
     extra = now - was
+    # A run that could not be finished may only not have come to a write yet.
     missing = Counter[Call]() if refusal and not extra else was - now
     verdict: Verdict
     if extra or (missing and not failure):

@@ -7,18 +7,19 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from agentlog.audit.fork import fork_setup, inherit_subject, with_sealed_keys
 from agentlog.audit.redefinition import concerns, redefined
 from agentlog.audit.replay import replayable
 from agentlog.audit.source import Source
 from agentlog.catalog.config import Config
+from agentlog.catalog.entries import Budget
 from agentlog.catalog.problems import suggestion
 from agentlog.catalog.setup import Setup, make_setup
 from agentlog.engine.admission import Submission
 from agentlog.engine.budget import FREE_KINDS
 from agentlog.engine.engine import Engine
+from agentlog.engine.live import Permission
 from agentlog.engine.records import load_record
 from agentlog.errors import Code, Refused, UserError
 from agentlog.evaluation.cases import Case, compared, why_no_baseline
@@ -27,6 +28,7 @@ from agentlog.evaluation.judge import judgement, question
 from agentlog.evaluation.recorded import Recorded
 from agentlog.evaluation.report import EvalReport
 from agentlog.evaluation.suites import Baseline
+from agentlog.log.appender import Appender
 from agentlog.log.events.runs import Turn
 from agentlog.log.origin import Origin
 from agentlog.log.references import digest_of
@@ -165,8 +167,8 @@ class Evaluation:
     async def _execute(self, submission: Submission, baseline: Record, recorded: Recorded) -> CaseJournal:
         journals: list[CaseJournal] = []
 
-        def make_journal(*parts: Any) -> CaseJournal:
-            journals.append(partial(CaseJournal, baseline=baseline, recorded=recorded, policy=self._policy)(*parts))
+        def make_journal(record: Record, appender: Appender, budget: Budget, forbidden: Permission) -> CaseJournal:
+            journals.append(CaseJournal(record, appender, budget, forbidden, baseline, recorded, self._policy))
             return journals[-1]
 
         submission.journal = make_journal

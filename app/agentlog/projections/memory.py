@@ -59,7 +59,7 @@ def digests_of_words(turns: Iterable[Turn], wording: Wording) -> Iterator[str]:
 
 
 def _hashed(said: list[Json]) -> bytes:
-    """The bytes of a list are those of its parts, end to end."""
+    """Without brackets, so that hashing the turns one by one gives the same digest as hashing them together."""
     return orjson.dumps(said)[1:-1] + b","
 
 
@@ -83,7 +83,9 @@ class Memory:
         kept = [turn for turn in turns.values() if turn and (self.whole_turns or turn["answer"] is not None)]
         self.rooms = kept[-1].get("rooms", {}) if kept and self.whole_turns else {}  # as the last turn left them
         window = setup.context.window
-        self._most = None if window is None else (window if self.whole_turns else window + 1) // 2
+        self._most: int | None = None  # turns; the window counts messages, and only version 1 sends half of a turn
+        if window is not None:
+            self._most = window // 2 if self.whole_turns else (window + 1) // 2
         self.turns = kept if self._most is None else kept[max(0, len(kept) - self._most) :]
         self._recalled: dict[tuple[str | None, int], Recalled] = {}
         self._sizes: dict[str | None, list[int]] = {}

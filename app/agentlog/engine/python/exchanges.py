@@ -37,13 +37,11 @@ def json_body(request: httpx2.Request) -> Any:
 
 def model_api(request: httpx2.Request, body: Any) -> ModelApi | None:
     """The protocol, if this is a call to a model."""
-    return _MODEL_PATHS.get(request.url.path.rpartition("/")[2]) if _asks_a_model(request, body) else None
-
-
-def _asks_a_model(request: httpx2.Request, body: Any) -> bool:
-    """A `model` alone is not enough: other services have one too, and paths such as `/messages`."""
-    is_named = request.method == "POST" and isinstance(body, dict) and "model" in body
-    return is_named and any(name in body for name in ("messages", "input", "prompt"))
+    if not (request.method == "POST" and isinstance(body, dict) and "model" in body):
+        return None
+    # Other services also have a field `model`, and paths such as `/messages`.
+    has_input = any(name in body for name in ("messages", "input", "prompt"))
+    return _MODEL_PATHS.get(request.url.path.rpartition("/")[2]) if has_input else None
 
 
 def is_write(request: httpx2.Request, body: Any) -> bool:

@@ -156,7 +156,7 @@ class RecordedFunction:
         if outcome.error is not None:
             data = recorded_failure(workflow, this)["data"]
             raise raised[0] if raised and data else exception_of(data, outcome.error)
-        if not outcome.data:  # it is text, or a fork was given it as text
+        if not outcome.data:  # the result is text, or a fork was given it as text
             with suppress(ValidationError):
                 return returns.validate_python(outcome.text)
         with suppress(ValidationError):

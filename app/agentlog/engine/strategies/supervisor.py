@@ -13,7 +13,8 @@ from agentlog.log.events import Json
 
 async def supervisor(run: Run) -> Pieces:
     agents, names, leader = run.setup.by_name, run.setup.workers, run.setup.leader
-    workers = [agents[name] for name in names or agents if names or name != leader.name] or [leader]
+    others = [name for name in agents if name != leader.name]
+    workers = [agents[name] for name in names or others] or [leader]
 
     roster = "; ".join(map(_introduction, workers))
     planned = await run.ask("plan", leader, run.render("plan", task=[run.prompt], workers=roster))
