@@ -134,7 +134,8 @@ class Teams:
         """Callers repeat their options, and a setup that is used again has its pinned form ready."""
         if session and session.registered and not request.app:
             return self._new_setup(request, session)
-        key = self.definitions.seq, request.model_dump_json(exclude={"prompt", "session_id"}, exclude_unset=True)
+        options = request.model_dump_json(exclude={"prompt", "session_id", "subject", "labels"}, exclude_unset=True)
+        key = self.definitions.seq, options
         if key not in self._recent:
             if len(self._recent) >= RECENT_SETUPS:
                 self._recent.clear()
