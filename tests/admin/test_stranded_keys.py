@@ -2,8 +2,10 @@
 
 import pytest
 
+from agentlog.catalog.catalog import Catalog
 from agentlog.errors import Unavailable
 from agentlog.log.appender import Appender
+from agentlog.log.vault import Vault
 from agentlog.runtime import jobs
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
@@ -45,3 +47,37 @@ async def test_only_a_key_that_no_event_names_is_dropped(serve, model, monkeypat
     monkeypatch.setattr(jobs, "STRANDED_SECONDS", 0)
     await jobs.drop_stranded_secrets(server.runtime)
     assert await stored() == 1 + recorded
+
+
+async def stored_key(server, name):
+    """As a node that has not read it before would find it."""
+    catalog = server.engine.catalog
+    await catalog.catch_up()
+    return await Vault(catalog.store, catalog.keys).get(catalog.named[name].api_key)
+
+
+async def test_a_key_stays_while_an_entry_of_another_kind_with_the_same_id_has_it(serve, model):
+    hub = {"id": "gateway", "url": model.url, "auth": "bearer", "token": "for-both"}
+    server = await serve(offering(model.agent(id="gateway", api_key="for-both"), hubs=[hub]))
+    await server.change("hubs", "gateway", token="its-own")
+    assert await stored_key(server, "bot") == "for-both"
+
+
+async def test_a_key_stays_if_another_node_names_it_again_before_it_is_dropped(serve, model, monkeypatch):
+    server = await serve(offering(model.agent(id="bot", api_key="first")))
+    own, durable = server.engine.catalog, Appender.durable
+
+    async def undone_at_once(appender):
+        monkeypatch.setattr(Appender, "durable", durable)
+        events = await durable(appender)
+        other = Catalog(own.store, own.keys, own.defaults)
+        await other.change("admin:other", lambda draft: draft.update("agents", "bot", {"api_key": "first"}))
+        return events
+
+    def replace_key(draft):
+        monkeypatch.setattr(Appender, "durable", undone_at_once)
+        draft.update("agents", "bot", {"api_key": "second"})
+
+    await own.change("admin:own", replace_key)
+    assert await stored_key(server, "bot") == "first"
+    assert len(await own.store.query("SELECT name FROM secrets")) == 1

@@ -11,6 +11,7 @@ from agentlog.catalog.sealing import Sealer, app_secret_digest, vault_names
 from agentlog.catalog.state import CatalogState
 from agentlog.log.appender import Conflict
 from agentlog.log.event import AnyEvent, now
+from agentlog.log.events import Json
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.holds import extend_holds
 from agentlog.log.keys import Keys
@@ -87,7 +88,9 @@ class Catalog(CatalogState):
         old = set().union(*(vault_names(self.fields[kind].get(entry_id, {})) for kind, entry_id in draft.changed))
         new = set().union(*(vault_names(draft.fields[kind][entry_id]) for kind, entry_id in draft.changed))
         new_apps = {app.id: app.company for app in draft.entries["apps"].values() if app.id not in self.apps}
-        async with self.vault.changing(CATALOG, old ^ new):
+        if removed := old - new:
+            removed -= _vault_names_in(draft.fields)  # entries of two kinds may have the same id, and the same secret
+        async with self.vault.changing(CATALOG, new - old, removed):
             for kind, entry_id in draft.changed:
                 await draft.sealer.store(draft.fields[kind][entry_id])
             await extend_holds(self.store, self.keys, new_apps)  # first, so that no run of theirs is ever without them
@@ -96,11 +99,13 @@ class Catalog(CatalogState):
             for event in events:
                 self._advance(event)
             self.use_defaults(draft.defaults)
-            for name in old - new:
-                await self.vault.drop(name)
 
     async def secret_names(self) -> set[str]:
         """Those in the vault that the catalog names: its entries' secrets, and the tokens of grants."""
         await self.catch_up()
         tokens = {grant.token for grant in self.grants.all.values() if grant.token}
-        return tokens.union(*(vault_names(fields) for kind in self.fields.values() for fields in kind.values()))
+        return tokens | _vault_names_in(self.fields)
+
+
+def _vault_names_in(entries: dict[str, dict[str, Json]]) -> set[str]:
+    return {name for of_kind in entries.values() for fields in of_kind.values() for name in vault_names(fields)}

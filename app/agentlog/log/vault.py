@@ -34,30 +34,35 @@ class Vault:
         return name
 
     @asynccontextmanager
-    async def changing(self, stream: str, names: Collection[str]) -> AsyncIterator[None]:
-        """Around storing or dropping secrets, and the event of the stream that says so, which is another commit.
+    async def changing(self, stream: str, added: Collection[str], removed: Collection[str] = ()) -> AsyncIterator[None]:
+        """Around storing the `added` secrets, and the event of the stream that names them, which is another commit.
 
-        If the block does not end well, as in a crash, `settle` later drops those that the stream does not name.
+        The `removed` ones are dropped afterwards. If the block does not end well, as in a crash, `settle` later drops
+        those of both that the stream does not name.
         """
         upsert = "INSERT INTO secrets VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        for name in names:
-            await self._store.execute(upsert, _UNSETTLED + name, self.encrypt(_UNSETTLED + name, f"{now()} {stream}"))
+        notes = {name: self.encrypt(_UNSETTLED + name, f"{now()} {stream}") for name in (*added, *removed)}
+        for name, note in notes.items():
+            await self._store.execute(upsert, _UNSETTLED + name, note)
         yield
-        for name in names:
-            await _delete(self._store, _UNSETTLED + name)
+        for name, note in notes.items():
+            await self._finish_change(name, note, drop=name in removed)
 
     async def settle(self, before: int, named_by: Callable[[str], Awaitable[Collection[str]]]) -> None:
         """Finish the changes that began before that time. `named_by` gives the secrets that a stream names."""
-        # Only while the note is as it was read: a change that is tried again writes a new one.
-        delete = "DELETE FROM secrets WHERE name = ? AND EXISTS (SELECT 1 FROM secrets WHERE name = ? AND value = ?)"
         notes = await self._store.query("SELECT name, value FROM secrets WHERE name LIKE ?", f"{_UNSETTLED}%")
         for note, sealed in notes:
             name, (began, stream) = note.removeprefix(_UNSETTLED), self._decrypt(note, sealed).split(" ", 1)
             if int(began) < before:
-                if name not in await named_by(stream):
-                    await self._store.execute(delete, name, note, sealed)
-                    self._known.pop(name, None)
-                await self._store.execute(delete, note, note, sealed)
+                await self._finish_change(name, sealed, drop=name not in await named_by(stream))
+
+    async def _finish_change(self, name: str, note: bytes, *, drop: bool) -> None:
+        """Only while this is still the secret's note: a later change, which may name it again, writes its own."""
+        delete = "DELETE FROM secrets WHERE name = ? AND EXISTS (SELECT 1 FROM secrets WHERE name = ? AND value = ?)"
+        if drop:
+            await self._store.execute(delete, name, _UNSETTLED + name, note)
+            self._known.pop(name, None)
+        await self._store.execute(delete, _UNSETTLED + name, _UNSETTLED + name, note)
 
     async def get(self, name: str) -> str | None:
         if name not in self._known:
