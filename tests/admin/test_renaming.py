@@ -1,14 +1,23 @@
 """Renaming and archiving entries."""
 
+import asyncio
 import copy
 
 import pytest
+import yaml
 
+from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.faults import Diagnosis
 from agentlog.catalog.fields import derived_id
+from agentlog.catalog.problems import Invalid
+from agentlog.catalog.reach import unreachable
+from agentlog.log.store import PAGE
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
+from tests.team.support import Api
 
 BOT = derived_id("bot")
+CODE = {"name": "code", "kind": "python", "function": "asyncio:sleep", "uses": ["bot"]}  # it is never called
 
 
 @pytest.fixture
@@ -58,6 +67,13 @@ async def test_an_old_version_is_restored_under_todays_names(server):
     assert (team["name"], team["agents"], team["judge"]) == ("everyone", ["new", "echo"], "new")
 
 
+async def test_a_restored_team_gets_its_own_members_and_not_whoever_has_their_names_now(server):
+    admin = Admin(server)
+    await admin.patch("agents/bot", {"name": "new"})
+    await admin.post("agents", {"name": "bot"})
+    assert (await admin.post("teams/all/versions/1/restore"))["agents"] == ["new", "echo"]
+
+
 async def test_a_file_that_still_has_the_old_name_means_the_same_agent(server, config):
     await Admin(server).patch("agents/bot", {"name": "new"})
     later = copy.deepcopy(config)
@@ -78,6 +94,93 @@ async def test_names_that_a_file_swaps_are_followed_by_what_was_made_over_http(s
     await server.restart(config("b", "a"))
     catalog = server.engine.catalog
     assert (catalog.companies["own"].agents, catalog.companies["acme"].agents) == (["b"], ["b", "a"])
+
+
+async def test_a_new_entry_of_the_file_does_not_replace_one_that_once_had_its_name(serve, tmp_path):
+    server = await serve(offering(), tokens=TOKENS)
+    await Admin(server).post("agents", {"name": "bot"})
+    await Admin(server).patch("agents/bot", {"name": "support"})
+    with pytest.raises(Invalid, match="bot: its name gives the id of 'support'"):
+        await server.restart(offering({"name": "bot"}))
+    (file := tmp_path / "own.yaml").write_text("agents: [{name: bot}]")
+    assert (await server.command("run", "hi", "--config", file))[0] == 0  # it keeps its definitions to itself
+    await server.start(offering({"name": "bot", "id": "own"}))
+    assert server.engine.catalog.named["support"].id == BOT
+
+
+async def test_a_file_that_takes_up_the_new_name_must_keep_the_id(serve):
+    server = await serve(offering({"name": "bot"}), tokens=TOKENS)
+    await Admin(server).patch("agents/bot", {"name": "new"})
+    with pytest.raises(Invalid, match=f"agents.new: was renamed from 'bot'.* `id: {BOT}`"):
+        await server.restart(offering({"name": "new"}))
+    await server.start(offering({"name": "new", "id": BOT}))
+    assert await titles(server) == {BOT: "new"}
+
+
+async def test_code_that_uses_an_old_name_is_not_given_whoever_has_it_now(serve):
+    server = await serve(offering({"name": "bot"}), tokens=TOKENS)
+    await Admin(server).patch("agents/bot", {"name": "new"})
+    await Admin(server).post("agents", {"name": "bot"})
+    with pytest.raises(Invalid, match="uses: 'bot' has been renamed to 'new'"):
+        await server.restart(offering({"name": "bot"}, CODE))
+
+
+async def test_code_holds_a_name_only_while_a_file_has_it(serve):
+    server = await serve(offering({"name": "bot"}, CODE), tokens=TOKENS)
+    await Admin(server).patch("agents/code", {"enabled": False})
+    assert "'code' uses it" in (await Admin(server).send("PATCH", "agents/bot", {"name": "new"}))[1]["error"]
+    await server.restart(offering({"name": "in-the-file", "id": BOT}))
+    await Admin(server).patch(f"agents/{BOT}", {"name": "new"})
+    assert await titles(server) == {BOT: "new"}
+    assert Diagnosis(server.engine.catalog).faults("agents", derived_id("code")) == []
+
+
+async def test_an_agent_that_partners_reach_through_code_cannot_be_registered_over(serve):
+    config = offering({"name": "bot"}, CODE)
+    for company in config["companies"]:
+        company["agents"] = ["code"]
+    server = await serve(config, tokens=TOKENS)
+    assert (await Api(server, "admin-token").register({"name": "bot", "kind": "echo"})).status == 409
+
+
+async def test_a_circle_through_disabled_code_is_reported_as_a_disabled_member(serve):
+    team = {"name": "all", "agents": ["code"]}
+    server = await serve(offering(CODE | {"uses": ["all"], "enabled": False}, teams=[team]))
+    assert list(unreachable(server.engine.catalog)) == ["no partner can call 'all': agent 'code' is disabled"]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("agents", "bot"), ("teams", "all")])
+async def test_a_replay_under_the_file_sees_a_change_to_what_was_renamed(server, config, tmp_path, kind, name):
+    await Admin(server).patch(f"{kind}/{name}", {"name": "new"})
+    run_id, file = (await (await server.partner()).call(name))["runId"], tmp_path / "changed.yaml"
+    file.write_text(yaml.safe_dump(config))
+    assert (await server.command("replay", run_id, "--config", file))[0] == 0
+    config[kind][0] |= {"system_prompt": "Be rude."} if kind == "agents" else {"rounds": 1}
+    file.write_text(yaml.safe_dump(config))
+    assert "diverged" in (await server.command("replay", run_id, "--config", file))[1]
+
+
+@pytest.mark.parametrize("reading", [Catalog.catch_up, Catalog.keep_current])
+async def test_another_node_never_sees_half_of_a_renaming(serve, reading):
+    config = offering({"name": "bot"})
+    config["companies"][:0] = [{"id": f"c{n}", "agents": ["bot"]} for n in range(2 * PAGE)]
+    server = await serve(config, tokens=TOKENS)
+    own = server.engine.catalog
+    other = Catalog(own.store, own.keys, own.defaults)
+    await other.catch_up()
+    await Admin(server).patch("agents/bot", {"name": "new"})
+    reader = asyncio.create_task(reading(other))
+    try:
+        while other.seq < own.seq:
+            assert BOT in other.offers(other.apps["acme-server"])
+            await asyncio.sleep(0)
+    finally:
+        reader.cancel()
+
+
+async def test_an_archived_agent_keeps_its_name(server):
+    await Admin(server).post("agents/bot/archive")
+    assert (await Admin(server).send("POST", "agents", {"name": "bot", "id": "another"}))[0] == 409
 
 
 @pytest.mark.parametrize("path", [f"agents/{BOT}", f"teams/{derived_id('all')}", "skills/basic", "companies/acme"])

@@ -2,7 +2,8 @@
 
 from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.config import Config
-from agentlog.catalog.entries import SkillVersion
+from agentlog.catalog.entries import SkillVersion, Team
+from agentlog.catalog.renaming import with_names
 from agentlog.catalog.setup import SOLO, Display, Setup, make_setup
 from agentlog.errors import UserError
 from agentlog.projections.record import Record
@@ -10,9 +11,13 @@ from agentlog.projections.record import Record
 
 def concerns(config: Config, record: Record) -> bool:
     """Whether the file defines any agent, team or skill of the run."""
-    names, skills = {each.name for each in (*config.agents, *config.teams)}, {skill.id for skill in config.skills}
+    callees, skills = (*config.agents, *config.teams), {skill.id for skill in config.skills}
+    names, ids = {each.name for each in callees}, {each.id for each in callees}
     return any(
-        any(each["name"] in names for each in (*setup["agents"], *filter(None, [setup.get("display")])))
+        any(
+            each["name"] in names or each["id"] in ids
+            for each in (*setup["agents"], *filter(None, [setup.get("display")]))
+        )
         or any(skill["id"] in skills for skill in setup["skills"])
         for setup in record.setups
     )
@@ -33,9 +38,27 @@ def redefined(config: Config, record: Record, setup: Setup) -> Setup:
     return _redefined(config, record, setup).with_uses(setup_of)
 
 
+def _team_of(config: Config, display: Display) -> Team | None:
+    by_name, by_id = {team.name: team for team in config.teams}, {team.id: team for team in config.teams}
+    return by_name.get(display.name) or by_id.get(display.id)
+
+
+def _with_names_of(config: Config, setup: Setup) -> Setup:
+    """An agent that has been renamed, in the file or over HTTP, is found by its id, and gets the file's name."""
+    in_file = {agent.name for agent in config.agents}
+    unmatched = {agent.id: agent.name for agent in config.agents if agent.name not in setup.by_name}
+    names = {old.name: unmatched[old.id] for old in setup.agents if old.name not in in_file and old.id in unmatched}
+    if not names:
+        return setup
+    options = with_names("teams", {"judge": setup.judge, "order": setup.order, "workers": setup.workers}, names)
+    agents = [agent.model_copy(update={"name": names.get(agent.name, agent.name)}) for agent in setup.agents]
+    return setup.changed(agents=agents, **options)
+
+
 def _redefined(config: Config, record: Record, setup: Setup) -> Setup:
+    setup = _with_names_of(config, setup)
     agents: dict[str, AnyAgent] = setup.by_name | {agent.name: agent for agent in config.agents}
-    team = next((team for team in config.teams if setup.display and team.name == setup.display.name), None)
+    team = setup.display and _team_of(config, setup.display)
     members = [agents[name] for name in (team.agents if team else setup.by_name)]
     for callee in (*members, *([team] if team else [])):
         if not callee.enabled:

@@ -10,13 +10,14 @@ Only what differs between `base` and `incoming` is changed in `current`. So what
 HTTP stays so across a restart. What was disabled or reset stays so whatever files come and go: see `overrides.py`.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from agentlog.catalog.config import Config
 from agentlog.catalog.draft import REMOVED, Draft
 from agentlog.catalog.entries import KINDS
-from agentlog.catalog.problems import Invalid
-from agentlog.catalog.renaming import NAMED_KINDS, callees, new_names, with_names
+from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.renaming import NAMED_KINDS, callees, mistaken_identities, new_names, stale_uses, with_names
 from agentlog.catalog.sealing import ADDRESSES, SIGN_IN_SECRETS, credential_addresses, moved_addresses, written
 from agentlog.catalog.state import patched
 from agentlog.log.events import Json
@@ -41,6 +42,8 @@ def apply_config(draft: Draft, config: Config) -> None:
         kind: {e.id: draft.sealer.seal(written(e), e.id, from_file=True, kind=kind) for e in getattr(config, kind)}
         for kind in KINDS
     }
+    for kind in NAMED_KINDS:
+        _refuse(mistaken_identities(kind, bases.get(kind, {}), in_file[kind], draft.fields[kind]))
     new_bases = {}
     for kind in KINDS:
         before = dict(draft.fields[kind])
@@ -49,6 +52,8 @@ def apply_config(draft: Draft, config: Config) -> None:
             new_bases[kind] = changed
         if kind in NAMED_KINDS:
             draft.follow_new_names(new_names(before, draft.fields[kind]))
+    changed_agents = [fields for fields in new_bases.get("agents", {}).values() if not fields.get(REMOVED)]
+    _refuse(stale_uses(changed_agents, new_names(callees(in_file), callees(draft.fields))))
     if new_bases:
         draft.add(CONFIG_APPLIED, {"actor": draft.actor}, {"entries": new_bases})
 
@@ -57,6 +62,11 @@ def apply_retention(draft: Draft, days: float | None) -> None:
     """The period is on the record, so that it outlasts a start without the file."""
     if days != draft.state.retention_days:
         draft.add(RETENTION_CHANGED, {"actor": draft.actor, "days": days}, {})
+
+
+def _refuse(problems: Iterable[Problem]) -> None:
+    if found := list(problems):
+        raise Invalid(found)
 
 
 def _apply_kind(

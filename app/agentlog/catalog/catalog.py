@@ -9,24 +9,28 @@ from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import App, Coordinator
 from agentlog.catalog.sealing import Sealer, app_secret_digest, vault_names
 from agentlog.catalog.state import CatalogState
+from agentlog.errors import Unavailable
 from agentlog.log.appender import Conflict
 from agentlog.log.event import AnyEvent, now
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.holds import extend_holds
 from agentlog.log.keys import Keys
-from agentlog.log.store import Store
+from agentlog.log.store import PAGE, Store
 from agentlog.log.vault import Vault
 from agentlog.placeholders import is_placeholder
 
 T = TypeVar("T")
 
+RETRY_SECONDS = 0.25  # while the store is unavailable
 
-async def read_catalog(store: Store) -> CatalogState:
-    """The catalog as it stands, for commands that only read. It needs no master key."""
+
+async def read_catalog(store: Store, until: int | None = None) -> CatalogState:
+    """The catalog as it stands, or as it stood after the event with that `seq`. It needs no master key."""
     state = CatalogState(Coordinator())
     async for event in store.events(CATALOG):
-        state.fold(event)
+        if until is None or event.seq <= until:
+            state.fold(event)
     return state
 
 
@@ -70,16 +74,26 @@ class Catalog(CatalogState):
                 return result
 
     async def catch_up(self) -> None:
-        async for event in self.store.events(CATALOG, self.seq):
-            self._advance(event)
+        self._advance([event async for event in self.store.events(CATALOG, self.seq)])
 
     async def keep_current(self) -> None:
-        async for event in self.store.follow(CATALOG, self.seq):
-            self._advance(event)
+        while True:
+            try:
+                events = await self.store.next(CATALOG, self.seq)
+                if len(events) < PAGE:
+                    self._advance(events)
+                else:  # the page may end in the middle of a change
+                    await self.catch_up()
+            except Unavailable:
+                await asyncio.sleep(RETRY_SECONDS)
 
-    def _advance(self, event: AnyEvent) -> None:
-        if event.seq == self.seq + 1:
-            self.fold(event)
+    def _advance(self, events: list[AnyEvent]) -> None:
+        """Give it whole changes only. Halfway through a renaming, companies are not assigned the renamed agent."""
+        seq_before = self.seq
+        for event in events:
+            if event.seq == self.seq + 1:
+                self.fold(event)
+        if self.seq != seq_before:
             for listener in self.listeners:
                 listener()
 
@@ -96,8 +110,7 @@ class Catalog(CatalogState):
             await extend_holds(self.store, self.keys, new_apps)  # first, so that no run of theirs is ever without them
             events = [appender.append(*event) for event in draft.events]
             await appender.durable()
-            for event in events:
-                self._advance(event)
+            self._advance(events)
             self.use_defaults(draft.defaults)
 
     async def secret_names(self) -> set[str]:

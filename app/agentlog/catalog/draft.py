@@ -143,11 +143,13 @@ class Draft:
                 self.update(kind, entry_id, {"enabled": True})
 
     def _require_free_name(self, name: str, entry_id: str | None = None) -> None:
-        """A disabled entry gives its name up to a new one with an id of its own."""
-        namesake = self.state.named.get(name)
-        if namesake and (namesake.enabled or entry_id in (None, namesake.id)):
-            archived = any((kind, namesake.id) in self.state.archived for kind in NAMED_KINDS)
-            raise Taken([Problem(("name",), "is already in use" + (", by an archived entry" if archived else ""))])
+        """An entry that is only disabled gives its name up to a new one with an id of its own."""
+        if not (namesake := self.state.named.get(name)):
+            return
+        if any((kind, namesake.id) in self.state.archived for kind in NAMED_KINDS):
+            raise Taken([Problem(("name",), "is already in use, by an archived entry")])
+        if namesake.enabled or entry_id in (None, namesake.id):
+            raise Taken([Problem(("name",), "is already in use")])
 
     def _free_id(self, entry_id: str) -> str:
         """The id that a name gives stays with its entry when that is renamed."""
@@ -158,7 +160,7 @@ class Draft:
     def _rename(self, kind: str, old: Json, new: Json) -> None:
         self._require_free_name(new["name"])
         for agent in self.entries["agents"].values():
-            if old["name"] in agent.used:
+            if old["name"] in agent.used and self.files_defining("agents", agent.id):
                 raise Invalid([Problem(("name",), f"cannot change while the code of {agent.name!r} uses it")])
         self.put(kind, with_backends_renamed(new, old["name"]))
         self.follow_new_names(new_names(callees(self.state.fields), callees(self.fields)))

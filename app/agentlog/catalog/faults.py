@@ -109,7 +109,8 @@ class Diagnosis:
         return [self._agents[name] for name in callee.agents] if isinstance(callee, Team) else [callee]
 
     def _used_by(self, callee: AnyAgent | Team) -> list[AnyAgent | Team]:
-        return [self.state.named[name] for member in self._members(callee) for name in member.used]
+        """The rules hold only for enabled agents: what those use exists, and leads to no circle."""
+        return [self.state.named[name] for member in self._members(callee) if member.enabled for name in member.used]
 
     def _disabled_parts(self, callee: AnyAgent | Team) -> list[Fault]:
         parts = [each for each in (*self._members(callee), *self._used_by(callee)) if each is not callee]
@@ -128,7 +129,7 @@ class Diagnosis:
             if not faults:
                 yield from self._of_tools(self.state.skills[skill_id], app_id)
         for used in self._used_by(callee):
-            if used.enabled and callee.enabled:  # among enabled ones the rules allow no circle
+            if used.enabled:
                 yield from (fault._replace(fatal=False) for fault in self._of_callee(used, app_id))
 
     def _left_out(self, skill: Skill, app_id: str) -> Iterator[Fault]:

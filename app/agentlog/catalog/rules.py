@@ -67,9 +67,11 @@ def broken_rules(entries: Entries, defaults: Coordinator) -> Iterator[Problem]:
     for agent in entries["agents"].values():
         for n, skill_id in enumerate(agent.skills):
             yield from require_known(("agents", agent.id, "skills", n), skill_id, "skill", entries["skills"])
+        if not agent.enabled:  # it may have left its file, and what it used may have another name by now
+            continue
         for n, name in enumerate(agent.used):
             yield from require_known(("agents", agent.id, "uses", n), name, "agent or team", callees)
-        if agent.used and agent.enabled and agent.name in reached_by(agent.used, callees):
+        if agent.used and agent.name in reached_by(agent.used, callees):
             yield Problem(("agents", agent.id, "uses"), "leads back to this agent, so a call might never end")
     for team in entries["teams"].values():
         if team.id in entries["agents"]:

@@ -11,7 +11,6 @@ from agentlog.catalog.grants import Grants
 from agentlog.catalog.overrides import Overrides
 from agentlog.catalog.pins import Pins
 from agentlog.catalog.problems import Invalid, Problem
-from agentlog.catalog.renaming import NAMED_KINDS
 from agentlog.catalog.rules import by_name, contested_hubs
 from agentlog.catalog.setup import Display, Setup, make_setup
 from agentlog.errors import Code
@@ -80,7 +79,6 @@ class CatalogState:
         self.old_secrets: dict[str, tuple[str, int]] = {}  # by app: the replaced secret's digest, and when it dies
         self.published: dict[str, SkillVersion] = {}
         self.archived: dict[tuple[str, str], bool] = {}  # by kind and id: whether it was enabled until then
-        self.former_names: dict[str, str] = {}  # of agents and teams, each with the id that last had it
         self.pins, self.grants = Pins(), Grants()
         self.applied: dict[str, dict[str, dict[str, Json]]] = {}  # what each file last said: by actor, kind and id
         self.overrides = Overrides()
@@ -112,8 +110,6 @@ class CatalogState:
                 self.replaced[event.seq] = {name: old.get(name) for name in changes}
             if fields.get("enabled", True):
                 self.archived.pop((kind, entry_id), None)
-            if kind in NAMED_KINDS and old and "name" in changes:
-                self.former_names[old["name"]] = entry_id
         elif ENTRY_ARCHIVED.matches(event):
             self.archived[event.envelope["kind"], event.envelope["id"]] = event.envelope["was_enabled"]
         elif ENTRY_UNARCHIVED.matches(event):

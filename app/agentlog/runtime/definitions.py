@@ -14,9 +14,9 @@ from agentlog.catalog.agents import AGENT
 from agentlog.catalog.apply import apply_config, apply_retention
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config
-from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import SkillVersion
 from agentlog.catalog.fields import derived_id
+from agentlog.catalog.problems import Invalid
 from agentlog.catalog.sealing import Sealer, written
 from agentlog.catalog.state import CatalogState
 from agentlog.engine.engine import Engine
@@ -81,8 +81,11 @@ def _claim(catalog: Catalog, location: Location, marker: Path) -> bool:
 
 def _is_applied(engine: Engine, actor: str, config: Config) -> bool:
     """Whether this is the very file that the catalog was last given."""
-    draft = Draft(engine.catalog, Sealer(engine.keys, engine.catalog.vault), actor)
-    apply_config(draft, config)
+    draft = engine.catalog.draft(actor)
+    try:
+        apply_config(draft, config)
+    except Invalid:
+        return False
     return not draft.events
 
 

@@ -5,12 +5,15 @@ import secrets
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from agentlog.audit.versions import Version
+from agentlog.catalog.catalog import read_catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.problems import Invalid, Problem
-from agentlog.catalog.renaming import with_names
+from agentlog.catalog.renaming import callees, new_names, with_names
 from agentlog.catalog.sealing import SIGN_IN_SECRETS, concealed
 from agentlog.log.event import SECOND, now
 from agentlog.log.events import Json
+from agentlog.log.versions import version_events
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.wire import HttpError
 
@@ -107,14 +110,20 @@ class Entries:
         await self._change(actor, lambda draft: draft.unarchive(kind, entry_id))
         return self.one(kind, entry_id)
 
-    async def restore(self, actor: str, kind: str, key: str, definition: Json) -> Json:
+    async def restore(self, actor: str, kind: str, key: str, version: Version) -> Json:
         """Bring back an earlier version's fields. Its secrets are gone, and its name and being enabled stay."""
-        catalog, kept = self._catalog, ("name", "enabled", "stored_secrets")
-        names = {
-            old: catalog.callee(held).name for old, held in catalog.former_names.items() if old not in catalog.named
-        }
-        fields = with_names(kind, {name: value for name, value in definition.items() if name not in kept}, names)
+        kept = ("name", "enabled", "stored_secrets")
+        fields = {name: value for name, value in version.definition.items() if name not in kept}
+        if kind == "teams":
+            fields = with_names(kind, fields, await self._renamed_since(kind, fields["id"], version))
         return await (self.publish(actor, key, fields) if kind == "skills" else self.update(actor, kind, key, fields))
+
+    async def _renamed_since(self, kind: str, entry_id: str, version: Version) -> dict[str, str]:
+        """Today's names of agents and teams, by those that they had when this version of an entry was made."""
+        store = self._runtime.store
+        made = (await version_events(store, entry_id, kind))[version.version - 1]
+        then = await read_catalog(store, until=made.seq)
+        return new_names(callees(then.fields), callees(self._catalog.fields))
 
     async def assign(self, actor: str, company_id: str, name: str) -> None:
         def edit(draft: Draft) -> None:

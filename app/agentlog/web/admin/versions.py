@@ -23,7 +23,7 @@ class Versions:
 
     async def restore(self, request: web.Request, actor: str) -> Json:
         (version,) = await self._named(request, "version")
-        return await self._entries.restore(actor, self._kind, request.match_info["id"], version.definition)
+        return await self._entries.restore(actor, self._kind, request.match_info["id"], version)
 
     async def _all(self, request: web.Request) -> list[Version]:
         return await versions_of(self._store, self._kind, self._entries.find(self._kind, request.match_info["id"]).id)

@@ -145,7 +145,7 @@ async def versions(ctx: PageContext, entries: Entries, kind: str, entry: Json) -
 
 async def restore(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
     every = await versions_of(ctx.service.runtime.store, kind, entry["id"])
-    await entries.restore(ctx.caller.name, kind, entry["id"], _version(every, ctx.form.get("version", "")).definition)
+    await entries.restore(ctx.caller.name, kind, entry["id"], _version(every, ctx.form.get("version", "")))
     return _back(ctx, kind, entry, "restored")
 
 

@@ -12,6 +12,7 @@ from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.draft import Draft, Taken
 from agentlog.catalog.entries import Team
 from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.rules import reached_by
 from agentlog.catalog.state import CatalogState
 from agentlog.engine.team.roster import agent_json, health_by_name
 from agentlog.log.events import Json
@@ -107,7 +108,6 @@ def _put_all(draft: Draft, agents: list[Json]) -> None:
 
 
 def _assigned(catalog: CatalogState) -> set[str]:
-    """The names that companies are assigned, directly or through a team. A withdrawn demo's do not count."""
+    """The names that companies' calls can reach. A withdrawn demo's do not count."""
     companies = (company for company in catalog.companies.values() if company.enabled or company.id != demo.APP_ID)
-    names = {name for company in companies for name in company.agents}
-    return names.union(*(team.agents for team in catalog.teams.values() if team.name in names))
+    return reached_by((name for company in companies for name in company.agents), catalog.named)
