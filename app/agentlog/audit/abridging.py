@@ -27,7 +27,7 @@ KEPT_CONVERSATIONS = 1000
 
 @dataclass
 class _Conversation:
-    """What is kept of one, up to the turn `before`. Of its texts, there are only those of turns that called tools."""
+    """What is kept of the turns before the turn `before`. Text is kept only of those that called tools."""
 
     before: int
     numbers: list[int]  # of the turns that are remembered
@@ -35,6 +35,7 @@ class _Conversation:
     has_rooms: set[int]  # the turns after which a model gets only as much as fits
     erased_at: dict[int, int]
     calling: dict[int, tuple[AnyEvent, AnyEvent]] = field(default_factory=dict)  # each one's start and end
+    # The numbers of those turns, oldest first, by owner, agent and whether the calls were writes.
     by_allowance: defaultdict[tuple[str, str, bool], list[int]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
@@ -76,7 +77,7 @@ class _Conversation:
 
 
 class Abridger:
-    """Give it the newest runs first."""
+    """Gives a run's `Source` with only as much of its conversation as a replay needs. Ask for the newest runs first."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -89,20 +90,23 @@ class Abridger:
         if admission["turn"] <= SHORT_TURNS:
             return None
         # Until a run has taken a step, turns before it may be unfinished, and so missing from what is read for it.
-        is_fit = bool(record.steps) and all(map(_sends_all, setups)) and not _was_too_long(record)
-        wordings = set(map(wording_of, setups)) if is_fit else set()
-        if is_fit and not (known and known.before >= admission["turn"] and wordings <= known.digests.keys()):
+        can_abridge = bool(record.steps) and all(map(_sends_all, setups)) and not _was_too_long(record)
+        wordings = set(map(wording_of, setups)) if can_abridge else set()
+        if can_abridge and not (known and known.before >= admission["turn"] and wordings <= known.digests.keys()):
             known = await _Conversation.read(self._store, record, wordings.union(known.digests if known else ()))
         if not known:
             return None
         self._conversations[admission["conversation"]] = known
         if len(self._conversations) > KEPT_CONVERSATIONS:
             del self._conversations[next(iter(self._conversations))]
-        return await known.source(self._store, record) if is_fit else None
+        return await known.source(self._store, record) if can_abridge else None
 
 
 def _sends_all(setup: Setup) -> bool:
-    """The rule of format 1 is matched by the whole body, and users' code is given the words themselves."""
+    """Whether its requests hold every remembered turn, and are matched by the digest of their words alone.
+
+    A step of format 1 is matched by its whole body, and users' code is given the words themselves.
+    """
     has_code = any(isinstance(agent, PythonAgent) for agent in setup.agents)
     return setup.remembers is None and setup.rules["memory"] > 1 and not has_code
 

@@ -14,7 +14,7 @@ from agentlog.log.sqlite import FILE_NAME
 from agentlog.log.store import Store
 
 
-async def back_up(store: Store, folder: Path, progress: Callable[[int], object] = int) -> int:
+async def back_up(store: Store, folder: Path, progress: Callable[[int], object] = lambda position: None) -> int:
     """Returns the last position copied. No writer is kept waiting, and the file appears whole or not at all."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,7 +7,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 
 from agentlog.audit.erasure_forks import leftover_forks
-from agentlog.audit.erasure_plan import ErasurePlan, Finder, Scope, plan_erasure, runs_in
+from agentlog.audit.erasure_later_turns import Finder
+from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure, runs_in
 from agentlog.audit.holds import holds_lifted
 from agentlog.audit.reasons import recorded_reason
 from agentlog.engine.team.history_file import import_streams, scrub_histories
@@ -160,7 +161,10 @@ class Eraser:
         reason: Reasoned | None = None,
         around: AbstractAsyncContextManager[object] | None = None,
     ) -> int:
-        """Erase these, and then every finished fork that holds a copy of any erased run."""
+        """Erase these, and then every finished fork that holds a copy of any erased run.
+
+        `around` is entered for `runs` alone, so holds that it lifts are back in force for the forks.
+        """
         started = await self._store.record(ERASURES, ERASURE_STARTED, Actor(actor=actor), reason or {})
         await self._erase_streams(list(other_streams), actor)
         async with around or nullcontext():
@@ -218,7 +222,7 @@ class Eraser:
             if len(run_ids) == RUNS_PER_LIST:
                 await self._store.record(ERASURES, ERASURE_LISTED, ErasedRuns(actor=actor, run_ids=run_ids), Nothing())
                 run_ids = []
-            if "/" not in stream:  # a session's, or the like
+            if "/" not in stream:  # only a run's stream has no slash in its name
                 run_ids.append(stream)
         return run_ids
 

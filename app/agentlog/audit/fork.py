@@ -217,14 +217,14 @@ def _local(engine: Engine, config: Config, setup: Setup) -> Setup:
 
     def agent(recorded: AnyAgent) -> AnyAgent:
         if isinstance(recorded, MockAgent | EchoAgent) or recorded.name in in_config:
-            return recorded  # and `redefined` replaces the latter
+            return recorded  # harmless, or else `redefined` replaces it with the config's
         if local := next((a for a in catalog.agents.values() if a.name == recorded.name and a.enabled), None):
             return local
         raise UserError(f"agent {recorded.name!r} is not defined here: give a --config that defines it")
 
     def skill(recorded: SkillVersion) -> SkillVersion:
         if not recorded.tools or any(skill.id == recorded.id for skill in config.skills):
-            return recorded  # likewise
+            return recorded  # harmless or replaced, as with agents
         if local := catalog.published.get(recorded.id):
             return local
         raise UserError(f"skill {recorded.id!r} is not defined here: give a --config that defines it")

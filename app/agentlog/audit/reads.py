@@ -38,7 +38,7 @@ class Reads:
             await self.note(actor, action, [turn.id for turn in await turns_up_to(self._store, run)])
 
     async def note_continuation(self, actor: str, turn: Admission) -> None:
-        """A session's turn may repeat what others said before it. One that runs as an app has no others."""
+        """A session's turn may repeat what others said in it. A session that runs as an app has only one caller."""
         if turn["turn"] > 1 and not Origin.of(turn).app:
             await self.note(
                 actor, "continue", await turns_of_others(self._store, turn["conversation"], actor, turn["turn"])

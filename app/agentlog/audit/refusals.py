@@ -62,6 +62,7 @@ class Refusals:
                 logger.info("refused %d requests; see the audit trail", total["count"])
 
     async def keep_recording(self) -> None:
+        """A token bucket: each event moves `due` on by `REFILL_SECONDS`, and it lags the clock by at most a burst."""
         due = monotonic() - BURST_EVENTS * REFILL_SECONDS
         while True:
             await self._noted.wait()

@@ -35,7 +35,9 @@ HEADS = 50_000  # streams whose last event is kept in memory; the others' is loo
 LOWEST = -(2**63)
 
 
-async def verify_log(store: Store, anchors: Anchors, progress: Callable[[int], object] = int) -> Findings:
+async def verify_log(
+    store: Store, anchors: Anchors, progress: Callable[[int], object] = lambda position: None
+) -> Findings:
     """`progress` is told each position that has been reached."""
     check = _LogCheck(store)
     try:

@@ -195,7 +195,7 @@ class Admissions:
         turn = last.turn + 1 if last else 1
         if (
             last
-            and last.status in ("running", "paused")
+            and last.is_unfinished
             and len(await unfinished_turns(self._store, conversation, turn)) >= limits.QUEUED_TURNS
         ):
             raise Refused(Code.RATE_LIMITED, retry_after=5)

@@ -20,19 +20,19 @@ UNINDEXED = 8192  # positions beyond the index that a search reads, unless it mu
 CANDIDATES = 256  # runs that are proposed at a time
 
 
-class Reach(NamedTuple):
-    """How the log is searched."""
+class Coverage(NamedTuple):
+    """Which part of the log a search leaves to the index."""
 
     read_from: int  # runs with an event after this position are read without asking the index
     lag_seconds: float  # 0 if the index is current, or nearly
 
 
-async def reach_of(store: Store, *, complete: bool) -> Reach:
+async def index_coverage(store: Store, *, complete: bool) -> Coverage:
     indexed, settled = await store.index.position(), await store.settled()
     if settled - indexed <= UNINDEXED:
-        return Reach(indexed, 0)
+        return Coverage(indexed, 0)
     ((at,),) = await store.lookup("SELECT at FROM events WHERE position > ? ORDER BY position LIMIT 1", indexed)
-    return Reach(indexed if complete else settled - UNINDEXED, max(0.1, round((now() - at) / SECOND, 1)))
+    return Coverage(indexed if complete else settled - UNINDEXED, max(0.1, round((now() - at) / SECOND, 1)))
 
 
 class ContentSearch:
@@ -41,9 +41,9 @@ class ContentSearch:
         self._phrase = None if text is None else Phrase(text)
         self.is_empty = text is None and not facets
 
-    async def candidates(self, reach: Reach, before: int) -> AsyncIterator[list[int]]:
+    async def candidates(self, coverage: Coverage, before: int) -> AsyncIterator[list[int]]:
         """The positions, below `before`, of the runs that may match: highest first, in pages."""
-        store, edge = self._store, reach.read_from
+        store, edge = self._store, coverage.read_from
         newer = "runs WHERE position > ? AND position < ? ORDER BY position DESC LIMIT ?"
         while runs := [run for (run,) in await store.query_many(["position"], newer, edge, before, CANDIDATES)]:
             yield runs

@@ -40,13 +40,14 @@ def label_facet(name: str, value: str | None) -> str:
 
 @dataclass(slots=True)
 class Contents:
-    texts: list[tuple[str, str]] = field(default_factory=list)  # each after where it is: see `Match`
+    texts: list[tuple[str, str]] = field(default_factory=list)  # where each is, as in `Match`, and the text
     facets: set[str] = field(default_factory=set)
 
     def tokens(self) -> set[str]:
         return self.facets.union(*(tokens(text) for _, text in self.texts))
 
     async def apply(self, work: Callable[["Contents"], T]) -> T:
+        """`work(self)`, in a thread if the texts are long."""
         if sum(len(text) for _, text in self.texts) > LONG_CHARS:
             return await asyncio.to_thread(work, self)
         return work(self)

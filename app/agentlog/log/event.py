@@ -23,6 +23,11 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def microseconds(moment: datetime) -> int:
+    """As a time on the log. Without a zone, it is taken to be in UTC."""
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)
+
+
 def iso(at: int) -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=at)).isoformat(timespec="milliseconds")
 

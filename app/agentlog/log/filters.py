@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from agentlog import limits
 from agentlog.errors import Code, UserError
-from agentlog.log.event import SECOND
+from agentlog.log.event import microseconds
 from agentlog.log.phrases import units
 from agentlog.log.runs import STATUSES
 from agentlog.log.search import RunFilter
@@ -89,10 +88,6 @@ def _labels(texts: Sequence[str]) -> tuple[tuple[str, str | None], ...]:
     return tuple(map(parse_label, texts))
 
 
-def _moment(time: datetime) -> int:
-    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * SECOND)
-
-
 # Each filter's field of `RunFilter`, and what makes that field's value.
 _FILTERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "q": ("text", _phrase),
@@ -112,6 +107,6 @@ _FILTERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "request_id": ("request_id", _name),
     "called": ("called", _name),
     "parent": ("parent", _run_id),
-    "since": ("since", _moment),
-    "until": ("until", _moment),
+    "since": ("since", microseconds),
+    "until": ("until", microseconds),
 }

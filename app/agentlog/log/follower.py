@@ -26,7 +26,7 @@ REST_SECONDS = 1.0  # between rounds, so that a busy log pays for few commits
 class Follower:
     def __init__(self, store: "Store") -> None:
         self._store = store
-        self._turns = {report.table: asyncio.Lock() for report in REPORTS}
+        self._locks = {report.table: asyncio.Lock() for report in REPORTS}
         self._grown = asyncio.Event()
         self.after_round: list[Callable[[], object]] = []
 
@@ -59,7 +59,7 @@ class Follower:
         """Store the rows of every event that has been committed so far."""
         settled = await self._store.settled()
         for report in reports:
-            async with self._turns[report.table]:
+            async with self._locks[report.table]:
                 while await self._advance(report, settled):
                     pass
 

@@ -8,29 +8,31 @@ from agentlog.log.event import AnyEvent, Row
 from agentlog.log.store import PAGE, SELECT_ROWS, Store, placeholders
 
 
-class Owed(NamedTuple):
+class OwedNotice(NamedTuple):
     position: int  # of the event
     receiver: str
     attempts: int = 0
     due: int = 0
 
 
-class Happening(NamedTuple):
+class EventFacts(NamedTuple):
+    """As much of an event as tells who is owed a notice of it."""
+
     position: int
     type: str
     envelope: str
     first_envelope: str  # of its stream's first event
 
 
-async def happenings(store: Store, types: Collection[str], after: int, until: int) -> list[Happening]:
+async def events_between(store: Store, types: Collection[str], after: int, until: int) -> list[EventFacts]:
     first = "(SELECT envelope FROM events WHERE stream = event.stream AND seq = 1)"
     sql = f"""
         SELECT position, type, envelope, {first} FROM events AS event
         WHERE position > ? AND position <= ? AND type IN ({placeholders(len(types))}) ORDER BY position"""
-    return [Happening(*row) for row in await store.query(sql, after, until, *types)] if types else []
+    return [EventFacts(*row) for row in await store.query(sql, after, until, *types)] if types else []
 
 
-async def add_notices(store: Store, notices: Sequence[Owed]) -> None:
+async def add_notices(store: Store, notices: Sequence[OwedNotice]) -> None:
     for start in range(0, len(notices), PAGE):
         page = notices[start : start + PAGE]
         values = ", ".join(["(?, ?, ?, ?)"] * len(page))
@@ -47,9 +49,9 @@ async def receivers_due(store: Store, at: int) -> list[str]:
     return [receiver for (receiver,) in await store.lookup(sql, at)]
 
 
-async def notices_due(store: Store, receiver: str, at: int, most: int) -> list[Owed]:
+async def notices_due(store: Store, receiver: str, at: int, most: int) -> list[OwedNotice]:
     sql = "SELECT * FROM notices WHERE receiver = ? AND due <= ? ORDER BY due, position LIMIT ?"
-    return [Owed(*row) for row in await store.lookup(sql, receiver, at, most)]
+    return [OwedNotice(*row) for row in await store.lookup(sql, receiver, at, most)]
 
 
 async def count_attempt(store: Store, positions: Collection[int], next_due: int) -> None:

@@ -10,7 +10,7 @@ from itertools import count, product
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
-from agentlog.log.content_search import CANDIDATES, ContentSearch, Reach, reach_of
+from agentlog.log.content_search import CANDIDATES, ContentSearch, Coverage, index_coverage
 from agentlog.log.contents import facet, label_facet
 from agentlog.log.event import HOUR
 from agentlog.log.keys import Keys
@@ -109,8 +109,8 @@ async def find_runs(
     if search.is_empty or any(all(c.narrow for c in group) for group in groups):  # then the index is of no use
         pages, lag_seconds = _pages_by_time(store, groups, before), 0.0
     else:
-        reach = await reach_of(store, complete=complete)
-        pages, lag_seconds = _pages_by_index(store, search, reach, only, groups, before), reach.lag_seconds
+        coverage = await index_coverage(store, complete=complete)
+        pages, lag_seconds = _pages_by_index(store, search, coverage, only, groups, before), coverage.lag_seconds
     runs = []
     matches: dict[str, Match] = {}
     async for page in pages:
@@ -157,12 +157,12 @@ async def _pages_by_time(
 async def _pages_by_index(
     store: Store,
     search: ContentSearch,
-    reach: Reach,
+    coverage: Coverage,
     only: RunFilter,
     groups: list[list[_Condition]],
     before: RunRow | None,
 ) -> AsyncIterator[list[RunRow]]:
-    """In the order of the log, from which that of time differs only as far as the nodes' clocks do."""
+    """Newest first by position, which differs from the order of time only as far as the nodes' clocks do."""
     first, last = 0, LAST
     if (only.since, only.until) != (None, None):
         span = "SELECT min(position + 0), max(position + 0) FROM runs WHERE started_at >= ? AND started_at < ?"
@@ -173,7 +173,7 @@ async def _pages_by_index(
         _Condition(f"({' OR '.join(c.sql for c in group)})", [param for c in group for param in c.params])
         for group in groups
     ]
-    async for positions in search.candidates(reach, min(last + 1, before.position if before else LAST)):
+    async for positions in search.candidates(coverage, min(last + 1, before.position if before else LAST)):
         runs = await _select(store, [_at_positions(positions), *either], len(positions))
         yield sorted(runs, key=lambda run: run.position, reverse=True)
         if positions[-1] <= first:
@@ -254,6 +254,10 @@ def _forked_from(run_id: str) -> _Condition:
     return _Condition(f"owner = ? AND {names_it}", [FORK_OWNER, f'%"parent":"{run_id}"%'], narrow=True)
 
 
+def _started_between(since: int, until: int) -> _Condition:
+    return _Condition("started_at >= ? AND started_at < ?", [since, until])
+
+
 def _ended_between(since: int, until: int) -> list[_Condition]:
     """Most runs end in the hour in which they start, and are found by their start. The others have an index."""
     ended = "finished_at >= ? AND finished_at < ? AND status <> 'paused'"
@@ -273,7 +277,7 @@ def _at_positions(positions: Iterable[int]) -> _Condition:
 
 
 async def _by_agent(store: Store, name: str, callee: HasId | None) -> list[_Condition]:
-    """A fallback takes part through its backends."""
+    """The runs that called it, and those of teams in which it took part. A fallback takes part by its backends."""
     agent_id = callee.id if callee else name
     member_ids = {agent_id, *(backend.id for backend in getattr(callee, "backends", ()))}
     conditions = [_Condition("agent = ?", [agent_id])]
@@ -286,16 +290,21 @@ async def _by_agent(store: Store, name: str, callee: HasId | None) -> list[_Cond
 
 
 async def _by_version(store: Store, name: str, callee: HasId | None, version: int) -> list[_Condition]:
+    """The runs that started while that version was the newest."""
     events = await version_events(store, callee.id if callee else name, "agents", "teams")
-    span = [*(event.at for event in events), LAST][version - 1 : version + 1]
-    return [_Condition("started_at >= ? AND started_at < ?", span)] if len(span) == 2 else []
+    if version > len(events):
+        return []
+    until = events[version].at if version < len(events) else LAST
+    return [_started_between(events[version - 1].at, until)]
 
 
 async def _by_publication(store: Store, skill: str, version: int | None) -> list[_Condition]:
     """This only narrows the runs that are read. It is wide at both ends, since nodes' catalogs and clocks differ."""
-    times = [*(event.at for event in await version_events(store, skill, "skills")), LAST]
-    span = times[version - 1 : version + 1] if version else [times[0], LAST]
-    return [_Condition("started_at >= ? AND started_at < ?", [span[0] - HOUR, span[1] + HOUR])] if span[1:] else []
+    events, first = await version_events(store, skill, "skills"), version or 1
+    if first > len(events):
+        return []
+    until = events[version].at + HOUR if version and version < len(events) else LAST
+    return [_started_between(events[first - 1].at - HOUR, until)]
 
 
 async def subject_digests(store: Store, keys: Keys, subject: str, owner: str | None) -> list[str]:

@@ -22,7 +22,7 @@ _OPTIONS = "tokens, content = '', columnsize = 0, detail = none, tokenize = \"as
 
 
 class SqliteIndex(TextIndex):
-    """One process writes, and in turns, so the position cannot have moved when it adds."""
+    """`_add` need not check the position: only one process writes, and it holds the index's lock."""
 
     def __init__(self, store: Store, run_script: Callable[[str], Awaitable[None]]) -> None:
         super().__init__(store)
@@ -64,7 +64,10 @@ class SqliteIndex(TextIndex):
         return sorted(orjson.loads(runs), reverse=True)
 
     async def _common_words(self, number: int, tokens: set[str]) -> set[str]:
-        """By one full table. FTS5 walks every match of every token, and a phrase's seams all but imply such words."""
+        """The words that many runs in this table have. A query is quicker without them, and nearly as selective.
+
+        FTS5 walks every match of every token, and a phrase's seams all but imply its words.
+        """
         words = [token for token in tokens if "_" not in token]
         sql = f"""
             SELECT value FROM json_each(?) WHERE {COMMON_RUNS} = (SELECT count(*) FROM (

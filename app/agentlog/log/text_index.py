@@ -39,7 +39,7 @@ Documents = dict[int, set[str]]  # tokens, by the position of their run
 class TextIndex(ABC):
     def __init__(self, store: "Store") -> None:
         self._store = store
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.grown = asyncio.Event()
 
     # What a backend provides.
@@ -67,7 +67,10 @@ class TextIndex(ABC):
         return int((await self._store.lookup(sql, NAME))[0][0])
 
     async def keep_current(self) -> None:
-        """For ever. The busier the event loop is while it rests, the less of the time it takes, down to a thirtieth."""
+        """For ever. Calls come first: the busier the event loop was during its last rest, the longer the next one.
+
+        Beside a saturated loop, it works for a thirtieth of the time.
+        """
         busy = 0.0
         while True:
             self.grown.clear()
@@ -90,11 +93,11 @@ class TextIndex(ABC):
     async def purge(self) -> None:
         """Remove the tokens of every run that has been erased so far."""
         await self.catch_up()
-        async with self._turn:
+        async with self._lock:
             await self._drop_marked()
 
     async def rebuild(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._clear()
         await self.catch_up()
 
@@ -107,7 +110,7 @@ class TextIndex(ABC):
 
     async def _advance(self, settled: int) -> bool:
         """Make at most one commit. True if the index may still be short of `settled`."""
-        async with self._turn:
+        async with self._lock:
             position = until = await self.position()
             documents: Documents = {}
             deadline = monotonic() + COMMIT_SECONDS

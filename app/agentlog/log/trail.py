@@ -32,7 +32,7 @@ class TrailFilter(NamedTuple):
 
 
 class Found(NamedTuple):
-    mark: int  # from which a search finds this event first
+    mark: int  # its `seq` or, for a decision, its position: a search from here finds this event first
     event: AnyEvent
 
 

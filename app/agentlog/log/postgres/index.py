@@ -15,7 +15,7 @@ _ADD = """
 _AMONG_RECENT = f"""
     SELECT array_agg(run) FILTER (WHERE tokens @> ?::text[]), min(run)
     FROM (SELECT * FROM words WHERE run < ? ORDER BY run DESC LIMIT {RECENT_RUNS}) AS recent"""
-_AMONG_ALL = "SELECT array_agg(run) FROM words WHERE tokens @> ?::text[] AND run + 0 < ?"  # the sum rules out the key
+_AMONG_ALL = "SELECT array_agg(run) FROM words WHERE tokens @> ?::text[] AND run + 0 < ?"  # `+ 0` forces GIN
 _UNFINISHED_INDEXES = """
     SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = 'words'::regclass AND NOT indisvalid"""
 

@@ -1,5 +1,5 @@
--- Every write is one statement, mostly a call of one of these functions, and so
--- one transaction that never waits for its node. A node that is paused or cut off therefore holds no lock.
+-- Every write is one statement, mostly a call of one of these functions, and so one transaction that never waits for
+-- its node. A node that is paused or cut off therefore holds no lock.
 
 -- Writers take turns, each with all that its node had waiting. The lock is released only once the commit shows, so
 -- positions are in commit order and have no gaps, the rows of `quotas` hold still, and no two nodes can deadlock.

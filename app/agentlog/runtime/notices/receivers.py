@@ -18,7 +18,7 @@ from agentlog.log.events.decisions import APPROVAL_REQUESTED
 from agentlog.log.events.hubs import GRANT_CHANGED, NOTICE_DELIVERED
 from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED
 from agentlog.log.evidence import stream_rows
-from agentlog.log.outbox import Happening, Owed
+from agentlog.log.outbox import EventFacts, OwedNotice
 from agentlog.outbound.webhooks import as_secret
 from agentlog.redaction import conceal
 
@@ -47,13 +47,13 @@ class Receivers:
         types += [GRANT_CHANGED.name] if apps else []
         return types + ([RUN_ENDED.name, RUN_PAUSED.name] if any(app.notify_runs for app in apps) else [])
 
-    def receiver_of(self, happening: Happening) -> str | None:
-        if happening.type in _OPERATORS:
-            return _OPERATORS[happening.type]
-        if happening.type == GRANT_CHANGED.name:
-            app = self._catalog.apps.get(orjson.loads(happening.envelope)["id"])
+    def receiver_of(self, event: EventFacts) -> str | None:
+        if event.type in _OPERATORS:
+            return _OPERATORS[event.type]
+        if event.type == GRANT_CHANGED.name:
+            app = self._catalog.apps.get(orjson.loads(event.envelope)["id"])
             return app.id if app and app.callback_url else None
-        app = self._catalog.apps.get(orjson.loads(happening.first_envelope)["owner"])
+        app = self._catalog.apps.get(orjson.loads(event.first_envelope)["owner"])
         return app.id if app and app.callback_url and app.notify_runs and not self._catalog.barred(app) else None
 
     async def address(self, receiver: str) -> Address | None:
@@ -67,14 +67,14 @@ class Receivers:
         signing = await self._catalog.vault.get(stored) if stored else self.default_secret(app)
         return Address(app.callback_url, app.trusted, signing)
 
-    async def owed_by_format_1(self) -> list[Owed]:
+    async def owed_by_format_1(self) -> list[OwedNotice]:
         """The notices that the first release was still trying. It kept its attempts in the catalog's stream."""
-        owed: dict[int, Owed] = {}
+        owed: dict[int, OwedNotice] = {}
         oldest = now() - sum(limits.NOTICE_WAITS) * SECOND
         for row in await stream_rows(self._catalog.store, CATALOG):
             if row.type == GRANT_CHANGED.name and row.at > oldest:
-                if receiver := self.receiver_of(Happening(row.position, row.type, row.envelope, "")):
-                    owed[row.seq] = Owed(row.position, receiver)
+                if receiver := self.receiver_of(EventFacts(row.position, row.type, row.envelope, "")):
+                    owed[row.seq] = OwedNotice(row.position, receiver)
             elif row.type == NOTICE_DELIVERED.name:
                 owed.pop(orjson.loads(row.envelope)["notice"], None)
         return list(owed.values())

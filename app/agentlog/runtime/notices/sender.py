@@ -14,7 +14,7 @@ from agentlog.errors import Unavailable
 from agentlog.log import outbox
 from agentlog.log.event import SECOND, now
 from agentlog.log.marks import Bookmark, read_mark, set_mark
-from agentlog.log.outbox import Owed
+from agentlog.log.outbox import OwedNotice
 from agentlog.outbound.calls import CallFailed
 from agentlog.outbound.http import Http
 from agentlog.outbound.webhooks import Declined, send_notice
@@ -66,8 +66,8 @@ class Notices:
             if after >= until or not await self._bookmark.is_ours():
                 return
             await self._catalog.catch_up()  # another node may have added a receiver before these events
-            found = await outbox.happenings(self._store, self.receivers.wanted_types(), after, until)
-            owed = [Owed(each.position, to) for each in found if (to := self.receivers.receiver_of(each))]
+            found = await outbox.events_between(self._store, self.receivers.wanted_types(), after, until)
+            owed = [OwedNotice(each.position, to) for each in found if (to := self.receivers.receiver_of(each))]
             await outbox.add_notices(self._store, owed)
             await self._bookmark.move(until)
             if until - after < STRIDE:
@@ -105,7 +105,7 @@ class Notices:
         await outbox.remove_notices(store, {notice.position for notice in due} - again)
         return bool(due)
 
-    async def _attempt(self, notice: Owed, address: Address) -> CallFailed | None:
+    async def _attempt(self, notice: OwedNotice, address: Address) -> CallFailed | None:
         if not address.secret:
             return CallFailed("there is no secret to sign them with")
         event = await outbox.event_at(self._store, notice.position)

@@ -1,6 +1,6 @@
 """The audit trail: the events that say who changed, approved, read, cancelled or erased what, merged by time."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
@@ -9,7 +9,7 @@ from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import validate
 from agentlog.catalog.sealing import SECRETS, concealed
 from agentlog.catalog.state import CatalogState
-from agentlog.log.event import SECOND, AnyEvent, iso
+from agentlog.log.event import AnyEvent, iso, microseconds
 from agentlog.log.events import Json
 from agentlog.log.events.audit import ERASURES, HOLDS, KEYS, READS, REFUSALS
 from agentlog.log.events.catalog import CATALOG, CONFIG_APPLIED
@@ -73,12 +73,9 @@ def _filter(query: TrailQuery, catalog: CatalogState) -> TrailFilter:
     kind, _, key = (query.entry or "").rpartition("/")
     if kind in ("agents", "teams") and key in catalog.named:
         key = catalog.named[key].id
-    since, until = _microseconds(query.since, 0), _microseconds(query.until, LAST)
+    since = microseconds(query.since) if query.since else 0
+    until = microseconds(query.until) if query.until else LAST
     return TrailFilter(query.actor, kind, key, query.run, since, until)
-
-
-def _microseconds(time: datetime | None, default: int) -> int:
-    return default if time is None else round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * SECOND)
 
 
 def trail_entry(event: AnyEvent, catalog: CatalogState) -> Json:

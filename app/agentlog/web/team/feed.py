@@ -53,7 +53,7 @@ async def follow(
     assert last
     if after > last.seq:
         raise HttpError(400, "the cursor must be the id of one of this run's events")
-    if run.status not in ("running", "paused") and not await halts(store, run_id, after):
+    if not run.is_unfinished and not await halts(store, run_id, after):
         return web.Response(status=204)
     await service.runtime.reads.note(caller.name, "follow", [run_id])
     feed = Feed(after)

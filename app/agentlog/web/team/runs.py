@@ -79,7 +79,7 @@ class RunRoutes:
 
     async def result(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         run = await self._visible_run(request, caller)
-        if run.status in ("running", "paused"):
+        if run.is_unfinished:
             return json_response(_links(run.id) | {"status": run.status}, 202, {"Retry-After": "1"})
         await self._service.runtime.reads.note(caller.name, "show", [run.id])
         record = await load_record(self._store, run.id)
