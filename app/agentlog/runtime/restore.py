@@ -12,7 +12,7 @@ from agentlog.audit.holds import repeat_holds
 from agentlog.catalog.revocations import ended_grants, repeat_revocations
 from agentlog.errors import UserError
 from agentlog.log.copying import copy_log
-from agentlog.log.keys import KEY_FILE, load_keys
+from agentlog.log.keys import KEY_FILE, load_keys, sync_folder
 from agentlog.log.location import Location
 from agentlog.log.sqlite import FILE_NAME
 from agentlog.log.store import Store
@@ -47,6 +47,7 @@ async def restore_backup(
                 shutil.copy(folder / KEY_FILE, draft.data_dir)
             repeated = await _restore(backup, draft, later, progress)
             (draft.data_dir / FILE_NAME).rename(folder / FILE_NAME)
+        sync_folder(folder)
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     return repeated
