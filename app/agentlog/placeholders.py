@@ -1,4 +1,4 @@
-"""Text that another program would have replaced with a variable's value. agentlog expands nothing."""
+"""Text that another program would have replaced with a variable's value. It is never taken for a secret."""
 
 import re
 

@@ -20,10 +20,10 @@ from agentlog.audit.erasure_list import list_erasures, read_erasure_list
 from agentlog.audit.filters import Filters
 from agentlog.catalog.approval import ApprovalRule
 from agentlog.catalog.config import load_config, parse_config
+from agentlog.catalog.environment import expand as expand_placeholders
+from agentlog.catalog.environment import required_variables
 from agentlog.catalog.mcp_servers import with_plain_hubs
 from agentlog.catalog.output_schemas import OutputSchema
-from agentlog.catalog.placeholders import expand as expand_placeholders
-from agentlog.catalog.placeholders import required_variables
 from agentlog.catalog.problems import Invalid, validate
 from agentlog.engine.python.credentials import without_credential_fields
 from agentlog.errors import Refused, UserError

@@ -2,7 +2,6 @@
 
 import inspect
 import ipaddress
-import os
 import pathlib
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
@@ -15,6 +14,7 @@ from agentlog.catalog.agents import Agent, ModelAgent, PythonAgent
 from agentlog.catalog.credentials import credential_problems, weakness
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.fields import Definition, Variable, WebAddress, variables_of
 from agentlog.catalog.functions import load_function, tool_shape
 from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
@@ -90,12 +90,12 @@ class Config(Definition):
         yield from self.unset_variables()
         for kind, name in SIGN_IN_SECRETS.items():
             for entry in getattr(self, kind):
-                secret = getattr(entry, name) or os.environ.get(getattr(entry, f"{name}_env") or "", "").strip()
+                secret = getattr(entry, name) or variable_value(getattr(entry, f"{name}_env"))
                 yield from weakness(f"the {name} of {entry.id!r}", secret if entry.enabled else "")
 
     def unset_variables(self) -> Iterator[str]:
         """A warning for each secret that the environment should hold and does not."""
-        if (signing := self.server.notice_secret_env) and not os.environ.get(signing, "").strip():
+        if (signing := self.server.notice_secret_env) and not variable_value(signing):
             yield f"{signing} is not set, and the operator's notices need it"
         agents = [backend for agent in self.agents for backend in agent.answerers]
         for entry in (*agents, *self.hubs, *self.apps, *self.people):
@@ -103,7 +103,7 @@ class Config(Definition):
             if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.headers or entry.base_url):
                 wanted = [entry.provider.key_variable]
             for variable in wanted:
-                if entry.enabled and not os.environ.get(variable, "").strip():
+                if entry.enabled and not variable_value(variable):
                     yield f"{variable} is not set, and {entry.name or entry.id!r} needs it"
 
 

@@ -1,12 +1,12 @@
 """What a change would take away, found before it is recorded."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agentlog.catalog.agents import ModelAgent
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import App
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.faults import Diagnosis
 from agentlog.catalog.fields import origin
 from agentlog.catalog.pins import Pins
@@ -28,7 +28,7 @@ def dropped_secrets(draft: Draft) -> Iterator[str]:
 
 def _secrets(entry: Any) -> set[str]:
     held = {name for name in (*CREDENTIALS, HEADERS) if getattr(entry, name, None)}
-    if isinstance(entry, ModelAgent) and os.environ.get(entry.key_variable or "", "").strip():
+    if isinstance(entry, ModelAgent) and variable_value(entry.key_variable):
         held.add("api_key")
     return held
 

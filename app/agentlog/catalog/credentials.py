@@ -3,11 +3,11 @@
 These are checked where a value is given, and not by its type, so that a stored entry can always be disabled.
 """
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from agentlog import limits
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.problems import Path, Problem
 from agentlog.catalog.sealing import ENV, HEADERS, SECRETS, SIGN_IN_SECRETS
 from agentlog.placeholders import is_placeholder
@@ -53,7 +53,7 @@ def _fault(kind: str, name: str, value: Any) -> str | None:
     if texts and name == SIGN_IN_SECRETS.get(kind):
         return sign_in_fault(texts[0])
     if texts and kind in SIGN_IN_SECRETS and name == f"{SIGN_IN_SECRETS[kind]}_env" and texts[0].isidentifier():
-        held = os.environ.get(texts[0], "").strip()
+        held = variable_value(texts[0])
         if held and (fault := sign_in_fault(held)):
             return f"the value of {texts[0]} {fault}"
     return None

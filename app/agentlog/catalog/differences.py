@@ -1,6 +1,5 @@
 """What applying a config file would change, and where the catalog would still differ from the file."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import orjson
 from agentlog.catalog.config import Config
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import KINDS
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.fields import variables_of
 from agentlog.catalog.sealing import concealed, written
 from agentlog.log.events import Json
@@ -63,7 +63,7 @@ def find_differences(draft: Draft, config: Config) -> Differences:
                 variables = (
                     variable for part in getattr(entry, "answerers", [entry]) for variable in variables_of(part)
                 )
-                unknown = not all(os.environ.get(variable) for variable in variables)
+                unknown = not all(variable_value(variable) for variable in variables)
             elif after.get("enabled", True) and not draft.files_defining(kind, entry_id):
                 found.overrides.append(Difference(kind, name, set_over_http=True))
             if before is None:

@@ -1,12 +1,12 @@
 """Why an entry does not work, traced to the entry that must be mended."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from agentlog.catalog.agents import AnyAgent, ModelAgent
 from agentlog.catalog.entries import NOUNS, App, Company, Hub, Skill, Team
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.pins import HubView
 from agentlog.catalog.renaming import NAMED_KINDS
 from agentlog.catalog.rules import by_name
@@ -159,11 +159,15 @@ class Diagnosis:
     def _of_hub(self, hub: Hub) -> Iterator[Fault]:
         if hub.enabled and not self.state.usable(hub.id):
             yield _fault("hubs", hub, "is one identity for several companies, and is not marked as shared")
-        if hub.auth == "bearer" and not (hub.token or _is_set(hub.token_env)):
+        if hub.auth == "bearer" and not (hub.token or variable_value(hub.token_env)):
             yield _fault("hubs", hub, "has no token" + (f": set {hub.token_env}" if hub.token_env else ""))
-        if hub.auth == "oauth" and hub.client_secret_env and not (hub.client_secret or _is_set(hub.client_secret_env)):
+        if (
+            hub.auth == "oauth"
+            and hub.client_secret_env
+            and not (hub.client_secret or variable_value(hub.client_secret_env))
+        ):
             yield _fault("hubs", hub, f"has no client secret: set {hub.client_secret_env}")
-        unset = [name for name in hub.required_env or () if not _is_set(name)] + _unset_headers(hub)
+        unset = [name for name in hub.required_env or () if not variable_value(name)] + _unset_headers(hub)
         yield from (_fault("hubs", hub, f"lacks a variable: set {name}") for name in unset)
         if hub.id in self.state.grants.rejected:
             yield _fault("hubs", hub, "refuses its token or headers: give it new ones")
@@ -180,7 +184,7 @@ def _of_answerer(agent: AnyAgent, answerer: AnyAgent) -> Iterator[Fault]:
     if not isinstance(answerer, ModelAgent):
         return
     where = "" if answerer is agent else f" for its backend {answerer.model_name}"
-    if answerer.needs_key and (variable := answerer.key_variable) and not _is_set(variable):
+    if answerer.needs_key and (variable := answerer.key_variable) and not variable_value(variable):
         yield _fault("agents", agent, f"has no key{where}: give it one, or set {variable}")
     for variable in _unset_headers(answerer):
         yield _fault("agents", agent, f"lacks a variable{where}: set {variable}")
@@ -202,11 +206,7 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
 
 def _unset_headers(entry: Hub | ModelAgent) -> list[str]:
     variables, stored = entry.headers_env or {}, entry.headers or {}
-    return [name for header, name in variables.items() if not (header in stored or _is_set(name))]
-
-
-def _is_set(variable: str | None) -> bool:
-    return bool(os.environ.get(variable or "", "").strip())
+    return [name for header, name in variables.items() if not (header in stored or variable_value(name))]
 
 
 def _said_of_entry(reason: str) -> str:

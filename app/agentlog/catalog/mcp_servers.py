@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from agentlog.catalog.placeholders import INHERITED, expand, required_variables
+from agentlog.catalog.environment import INHERITED, expand, required_variables
 from agentlog.catalog.problems import Invalid, Path, Problem
 from agentlog.log.events import Json
 

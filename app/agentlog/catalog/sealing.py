@@ -3,9 +3,9 @@
 Secrets become keyed digests, and an address is marked `trusted` only when it comes from the config file.
 """
 
-import os
 from collections.abc import Iterator
 
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.fields import Definition, origin
 from agentlog.catalog.problems import Path, Problem
 from agentlog.log.events import Json
@@ -101,7 +101,7 @@ def vault_names(fields: Json) -> set[str]:
 
 def _header_values(fields: Json, from_file: bool) -> dict[str, str]:
     variables = fields.get(f"{HEADERS}_env") if from_file else None
-    values = {header: os.environ.get(variable, "").strip() for header, variable in (variables or {}).items()}
+    values = {header: variable_value(variable) for header, variable in (variables or {}).items()}
     return {header: value for header, value in values.items() if value} | (fields.get(HEADERS) or {})
 
 
@@ -118,7 +118,7 @@ class Sealer:
         for name in (APP_SECRET, *CREDENTIALS):
             value, variable = fields.get(name), fields.get(f"{name}_env")
             if not value and from_file and variable:
-                value = os.environ.get(variable, "").strip()
+                value = variable_value(variable)
             if not value:
                 continue
             if name == APP_SECRET:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import Hub
+from agentlog.catalog.environment import filled_in
 from agentlog.catalog.grants import Grant
-from agentlog.catalog.placeholders import filled_in
 from agentlog.log.events.catalog import CATALOG, Entry
 from agentlog.log.events.hubs import (
     CREDENTIALS_ACCEPTED,

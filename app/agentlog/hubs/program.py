@@ -17,7 +17,7 @@ from mcp.client._transport import TransportStreams
 
 from agentlog import limits
 from agentlog.catalog.entries import Hub
-from agentlog.catalog.placeholders import expand, inherited_environment
+from agentlog.catalog.environment import expand, inherited_environment
 from agentlog.hubs import watchdog
 from agentlog.hubs.streams import Inbox, Outbox
 from agentlog.outbound.calls import QUOTED_CHARS, CallFailed, quoted

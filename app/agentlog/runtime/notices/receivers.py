@@ -1,6 +1,5 @@
 """Who is told of which events, and where."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from agentlog import limits
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Server
 from agentlog.catalog.entries import App
+from agentlog.catalog.environment import variable_value
 from agentlog.catalog.fields import origin
 from agentlog.log.event import SECOND, now
 from agentlog.log.events.audit import CHECKPOINT_SIGNED
@@ -59,7 +59,7 @@ class Receivers:
     async def address(self, receiver: str) -> Address | None:
         """None if it has been withdrawn."""
         if url := self._operator_url(receiver):
-            secret = os.environ.get(self._server().notice_secret_env or "", "").strip()
+            secret = variable_value(self._server().notice_secret_env)
             return Address(url, True, conceal(secret) if secret else None)
         if not ((app := self._catalog.apps.get(receiver)) and app.callback_url):
             return None

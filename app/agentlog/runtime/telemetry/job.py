@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import orjson
 
+from agentlog.catalog.environment import without_own_variables
 from agentlog.log.location import Location
 from agentlog.log.marks import Bookmark
 from agentlog.log.store import Store
@@ -41,7 +42,7 @@ async def keep_exporting(store: Store, location: Location) -> None:
         *(sys.executable, "-P", "-m", "agentlog.runtime.telemetry.exporter"),
         stdin=pipe,
         stdout=pipe,
-        env={name: value for name, value in os.environ.items() if not name.startswith(("AGENTLOG_", "DS_"))},
+        env=without_own_variables(),
         start_new_session=True,  # Ctrl-C and SIGHUP are for the server; the exporter ends with its input
     )
     assert exporter.stdin and exporter.stdout

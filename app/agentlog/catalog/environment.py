@@ -1,4 +1,4 @@
-"""`${VAR}` in a hub's definition, as editors write it, and the environment that a hub's program starts with."""
+"""Environment variables: reading secrets from them, `${VAR}` in a hub's definition, and what a program inherits."""
 
 import os
 import re
@@ -14,6 +14,16 @@ INHERITED = frozenset(
     "HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER "  # noqa: SIM905
     "APPDATA COMSPEC LOCALAPPDATA PATHEXT PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE".split()
 )
+
+
+def variable_value(name: str | None) -> str:
+    """Without the white space that files leave around a secret. Empty if it is not set."""
+    return os.environ.get(name or "", "").strip()
+
+
+def without_own_variables() -> dict[str, str]:
+    """The environment, less the variables that configure agentlog, which hold its keys and tokens."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(_OWN_PREFIXES)}
 
 
 def inherited_environment() -> dict[str, str]:
