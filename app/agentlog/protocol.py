@@ -1,9 +1,10 @@
-"""The names and versions of MCP that the partner endpoints and the client share."""
+"""The names and versions of MCP, and the paths, that the server shares with its clients."""
 
 import re
 from base64 import b64decode, b64encode
 
 V1_PATH, V2_PATH = "/openapi/v1/agents/mcp", "/openapi/v2/agents/mcp"
+ADMIN_PATH = "/admin/v1"
 SESSION_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 STATELESS_VERSION = "2026-07-28"
 

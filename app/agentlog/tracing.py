@@ -1,4 +1,4 @@
-"""The caller's place in a distributed trace. A door notes it, and admission puts it on the run's record."""
+"""The caller's place in a distributed trace. Each API notes it, and admission puts it on the run's record."""
 
 import re
 from contextvars import ContextVar

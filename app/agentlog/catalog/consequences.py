@@ -36,7 +36,7 @@ def _secrets(entry: Any) -> set[str]:
 def partners_losses(draft: Draft) -> list[Loss]:
     """What works for apps now, and would not."""
     before, after = draft.state, _state_after(draft)
-    now, then = Diagnosis(before), Diagnosis(after)
+    diagnoses = Diagnosis(before), Diagnosis(after)
     losses: dict[str, list[App]] = {}
     by_offers: dict[tuple[int, int], list[str]] = {}  # apps share their offers, and so their losses
     for app in before.apps.values():
@@ -47,22 +47,22 @@ def partners_losses(draft: Draft) -> list[Loss]:
         else:
             key = id(offers), id(after.offers(app))
             if key not in by_offers:
-                by_offers[key] = list(_lost_offers(now, then, app))
+                by_offers[key] = list(_lost_offers(*diagnoses, app))
             lost = [*by_offers[key], *_lost_grants(before, after, app)]
         for what in lost:
             losses.setdefault(what, []).append(app)
     return [Loss(what, apps) for what, apps in losses.items()]
 
 
-def _lost_offers(now: Diagnosis, then: Diagnosis, app: App) -> Iterator[str]:
-    kept = then.state.offers(app)
-    for callee_id, offer in now.state.offers(app).items():
-        old, standing = now.state.callee(callee_id), then.standing(then.state.callee(callee_id))
+def _lost_offers(before: Diagnosis, after: Diagnosis, app: App) -> Iterator[str]:
+    kept = after.state.offers(app)
+    for callee_id, offer in before.state.offers(app).items():
+        old, standing = before.state.callee(callee_id), after.standing(after.state.callee(callee_id))
         if callee_id in kept and standing.works:
-            yield from _lost_parts(now.state, offer, kept[callee_id])
-        elif now.standing(old).works and callee_id in kept and standing.listed:
+            yield from _lost_parts(before.state, offer, kept[callee_id])
+        elif before.standing(old).works and callee_id in kept and standing.listed:
             yield f"would see calls to {old.name!r} fail: {standing.faults[0]}"
-        elif now.standing(old).works:
+        elif before.standing(old).works:
             yield f"would lose {old.name!r}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlog.catalog.agents import BaseAgent
+from agentlog.catalog.backends import with_stored_keys, without_read_only_fields
 from agentlog.catalog.credentials import credential_problems
 from agentlog.catalog.entries import KINDS, SkillVersion
 from agentlog.catalog.fields import Definition, derived_id, restored
@@ -19,8 +20,6 @@ from agentlog.log.events.catalog import ENTRY_ARCHIVED, ENTRY_CHANGED, ENTRY_UNA
 REMOVED = "left"  # on the record, marks an entry that a config file once had and no longer has
 _COMMAND_FIELDS = ("command", "args", "cwd", "encoding", "env")  # all that decides what a `cli` agent or a hub runs
 _UPDATED_BY_FIELD = ("limits", "budget", "context", "price")
-_BACKEND_SECRETS = ("api_key", "headers")
-_BACKEND_VARIABLES = ("api_key_env", "headers_env")
 
 
 class Taken(Invalid):
@@ -37,43 +36,12 @@ def _unknown_keys(definition: Definition, given: Json, path: Path = ()) -> Itera
             yield from _unknown_keys(known[name], value, (*path, name))
 
 
-def _stored_backend(agent: Json, backend: Json) -> Json:
-    """The agent's backend that has this one's id. Empty if there is none."""
-    return next((stored for stored in agent.get("backends", ()) if stored["id"] == backend.get("id")), {})
-
-
-def _without_echoes(agent: Json, backend: Any) -> Any:
-    """A given backend, without the read-only fields that a client copied from the stored one."""
-    if not isinstance(backend, dict):
-        return backend
-    stored = _stored_backend(agent, backend)
-    echoes = {"stored_secrets", *(name for name in _BACKEND_VARIABLES if backend.get(name) == stored.get(name))}
-    return {name: value for name, value in backend.items() if name not in echoes}
-
-
 def _without_stored_function(skill: Json, tool: Any) -> Any:
     """A given tool, without its `function` if the skill has that very tool already: keeping it names no new code."""
     stored = [(each.get("function"), each["name"]) for each in skill.get("tools", ())]
     if isinstance(tool, dict) and (tool.get("function"), tool.get("name")) in stored:
         return tool | {"function": None}
     return tool
-
-
-def _with_stored_keys(agent: Json, given_backends: list[Json], sealed_backends: list[Json]) -> Iterator[Json]:
-    """The sealed backends, each with its stored key and trust where an agent would keep them after such a change.
-
-    Raises `Invalid` for one whose `stored_secrets` shows that it expects a key that it cannot keep.
-    """
-    for n, (backend, sealed) in enumerate(zip(given_backends, sealed_backends, strict=True)):
-        stored, given = _stored_backend(agent, backend), _without_echoes(agent, backend)
-        inheritable = (*_BACKEND_SECRETS, *_BACKEND_VARIABLES, "trusted")
-        inherited = {name: stored[name] for name in inheritable if name in stored and name not in given}
-        fields = without_stale_secrets(stored, sealed | inherited, given) | sealed
-        expected = backend.get("stored_secrets")
-        for name in _BACKEND_SECRETS:
-            if isinstance(expected, list) and name in expected and name not in fields and name not in given:
-                raise Invalid([Problem(("backends", n, name), "cannot follow this change: give it again, or null")])
-        yield fields
 
 
 class Draft:
@@ -109,21 +77,21 @@ class Draft:
         old = self.fields[kind][entry_id]
         backends = given.get("backends")
         if isinstance(backends, list):
-            given = given | {"backends": [_without_echoes(old, backend) for backend in backends]}
+            given = given | {"backends": [without_read_only_fields(old, backend) for backend in backends]}
         new = self._validate_update(kind, old, given, strict=strict)
         unsealed = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
         new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False, kind=kind)
         if backends:
-            new["backends"] = list(_with_stored_keys(old, backends, new["backends"]))
+            new["backends"] = list(with_stored_keys(old, backends, new["backends"]))
         if kind in NAMED_KINDS and new["name"] != old["name"]:
             self._rename(kind, old, new)
         else:
             self.put(kind, new)
-        if (
-            given.get("enabled") is old.get("enabled") is False
-            and (kind, entry_id) not in self.state.overrides.disabled
-        ):
-            envelope = {"actor": self.actor, "kind": kind, "id": entry_id}  # until now, only its file had disabled it
+        only_its_file_disabled_it = (
+            old.get("enabled") is False and (kind, entry_id) not in self.state.overrides.disabled
+        )
+        if given.get("enabled") is False and only_its_file_disabled_it:  # recorded, so that no file enables it again
+            envelope = {"actor": self.actor, "kind": kind, "id": entry_id}
             self.add(ENTRY_CHANGED, envelope, {"fields": {"enabled": False}})
         if kind == "skills" and new.get("published") and not old.get("published"):
             self.publish(entry_id)

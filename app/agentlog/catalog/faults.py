@@ -92,10 +92,10 @@ class Diagnosis:
             if offer.setup.strategy == "supervisor":  # nobody stands in for the leader
                 faults = _distinct([*faults, *_of_agent(offer.setup.leader)])
             return Standing(not offer.drifted, faults)
-        is_explained = self._skills_of(callee) if offer == NO_SKILL else self._disabled_parts(callee)
-        return Standing(
-            False, faults if is_explained else [_fault(kind_of(callee), callee, _said_of_entry(offer)), *faults]
-        )
+        has_deeper_cause = self._skills_of(callee) if offer == NO_SKILL else self._disabled_parts(callee)
+        if not has_deeper_cause:
+            faults.insert(0, _fault(kind_of(callee), callee, _as_problem(offer)))
+        return Standing(False, faults)
 
     @cached_property
     def _assigned(self) -> set[str]:
@@ -209,7 +209,8 @@ def _unset_headers(entry: Hub | ModelAgent) -> list[str]:
     return [name for header, name in variables.items() if not (header in stored or variable_value(name))]
 
 
-def _said_of_entry(reason: str) -> str:
+def _as_problem(reason: str) -> str:
+    """Why there is no offer, as the rest of a sentence that begins with the entry."""
     return reason.removeprefix("it ") if reason.startswith("it ") else f"cannot be set up: {reason}"
 
 

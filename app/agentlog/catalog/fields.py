@@ -62,11 +62,15 @@ def _nested_in(cls: type[Definition]) -> dict[str, Any]:
 
 def variables_of(entry: Definition) -> list[str]:
     """The environment variables that the entry takes secrets from."""
-    named = [value for field, value in entry if field.endswith("_env") and value]
-    groups = (
-        value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else value for value in named
-    )
-    return [variable for group in groups for variable in group]
+    variables: list[str] = []
+    for field, value in entry:
+        if not (field.endswith("_env") and value):
+            continue
+        if isinstance(value, str):
+            variables.append(value)
+        else:
+            variables += value.values() if isinstance(value, dict) else value
+    return variables
 
 
 def derived_id(name: str) -> str:

@@ -220,7 +220,8 @@ class CatalogState:
     ) -> Offer:
         """The same object for every app, until one of the definitions that it is made from changes."""
         variant, sources = (callee.id, drifted, *(skill.id for skill in skills)), (callee, *members, *skills)
-        made = None if any(member.used for member in members) else self._made.get(variant)  # it has further sources
+        # What a member uses is not among the sources, so such an offer is always made again.
+        made = None if any(member.used for member in members) else self._made.get(variant)
         if made is None or len(made[0]) != len(sources) or not all(map(is_, made[0], sources)):
             display = Display(id=callee.id, name=callee.name, description=callee.description, icon_url=callee.icon_url)
             options = callee if isinstance(callee, Team) else None

@@ -47,11 +47,10 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return (
-            getattr(import_module(f"agentlog.cli.{COMMANDS[name]}"), name.replace("-", "_"))
-            if name in COMMANDS
-            else None
-        )
+        if name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"agentlog.cli.{COMMANDS[name]}"), name.replace("-", "_"))
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -6,10 +6,9 @@ import orjson
 from agentlog.cli.display import GOOD, facts, hint, indented, plain, show
 from agentlog.cli.options import json_option, with_location
 from agentlog.cli.output import print_json
-from agentlog.errors import UserError
 from agentlog.log.events import Json
 from agentlog.log.location import Location
-from agentlog.runtime.operations import Target
+from agentlog.runtime.operations import running_server
 from agentlog.runtime.remote import RemoteOperations
 
 
@@ -33,9 +32,7 @@ async def approvals(
     """List the calls that are waiting for a person, or approve or reject one. It asks a running server."""
     if decision and not approval_id:
         raise click.UsageError(f"Say which one to {decision}: `agentlog approvals` lists their ids.")
-    if not (url or location.server_url()):
-        raise UserError(f"no server is running on {location.data_dir}: start it, or give --url")
-    async with RemoteOperations(Target(location, url, token or (None if url else location.admin_token()))) as server:
+    async with RemoteOperations(running_server(location, url, token)) as server:
         if decision and approval_id:
             shown = [answer := await server.decide(approval_id, decision, reason)]
         else:

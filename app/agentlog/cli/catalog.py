@@ -10,7 +10,7 @@ from agentlog.catalog.differences import Differences
 from agentlog.catalog.entries import KINDS
 from agentlog.catalog.problems import Invalid
 from agentlog.catalog.reach import state_of, unreachable
-from agentlog.cli.options import config_option, json_option, with_location
+from agentlog.cli.options import config_option, json_option, required_config_option, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.engine.team.roster import agent_json, health_by_name
 from agentlog.errors import UserError
@@ -62,9 +62,7 @@ def _print_table(columns: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> N
 
 
 @click.command()
-@click.option(
-    "--config", "config_file", required=True, type=click.Path(path_type=Path), help="A YAML or JSON config file."
-)
+@required_config_option
 @click.option("--diff", is_flag=True, help="Also show what it would change in the catalog, and what is overridden.")
 @json_option
 @with_location

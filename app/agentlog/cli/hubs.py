@@ -12,7 +12,7 @@ import click
 from agentlog.catalog.config import Config, load_config
 from agentlog.catalog.entries import Hub
 from agentlog.catalog.pins import Shape, hinted_risk
-from agentlog.cli.options import json_option, with_location
+from agentlog.cli.options import json_option, required_config_option, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.errors import UserError
 from agentlog.log.events import Json
@@ -22,9 +22,7 @@ DESCRIPTION_CHARS = 70
 
 
 @click.command()
-@click.option(
-    "--config", "config_file", required=True, type=click.Path(path_type=Path), help="A YAML or JSON config file."
-)
+@required_config_option
 @json_option
 @with_location
 async def hubs(location: Location, config_file: Path, as_json: bool) -> int:

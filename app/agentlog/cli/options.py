@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,9 +18,10 @@ from agentlog.log.location import Location
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-config_option = click.option(
-    "--config", "config_file", type=click.Path(path_type=Path), help="A YAML or JSON config file."
+_config = partial(
+    click.option, "--config", "config_file", type=click.Path(path_type=Path), help="A YAML or JSON config file."
 )
+config_option, required_config_option = _config(), _config(required=True)
 
 _UNDECODED = re.compile("[\ud800-\udfff]")
 

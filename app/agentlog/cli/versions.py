@@ -3,9 +3,11 @@
 from dataclasses import asdict
 
 import click
+from rich.console import RenderableType
+from rich.table import Table
 
 from agentlog.audit.differences import outline
-from agentlog.audit.versions import compared, numbered, versions_of
+from agentlog.audit.versions import Version, compared, numbered, versions_of
 from agentlog.catalog.problems import suggestion
 from agentlog.catalog.state import CatalogState
 from agentlog.cli.display import diff_lines, plain, show, table
@@ -13,7 +15,7 @@ from agentlog.cli.options import json_option, server_options, with_location
 from agentlog.cli.output import print_json
 from agentlog.errors import UserError
 from agentlog.log.location import Location
-from agentlog.runtime.operations import Target
+from agentlog.runtime.operations import running_server
 from agentlog.runtime.queries import open_queries
 
 
@@ -43,33 +45,40 @@ async def versions(
     async with open_queries(location) as queries:
         kind, entry_id = _find(await queries.catalog(), name, skill)
         found = await versions_of(queries.store, kind, entry_id)
+
+    def report(data: object, text: RenderableType) -> None:
+        if as_json:
+            print_json(data)
+        else:
+            show(text)
+
     if a is None:
-        rows = table()
-        for column in ("VERSION", "MADE (UTC)", "BY", "CHANGED"):
-            rows.add_column(column)
-        for each in found:
-            cells = each.version, each.at[:19].replace("T", " "), each.actor, ", ".join(each.changed)
-            rows.add_row(*map(plain, cells))
-        print_json({"versions": list(map(asdict, found))}) if as_json else show(rows)
+        report({"versions": list(map(asdict, found))}, _table(found))
         return 0
     first = numbered(found, a)
     if b is not None:
         lines = compared(first, numbered(found, b))
-        print_json({"diff": lines}) if as_json else show(
-            diff_lines(lines, "") if lines else plain("They are the same.")
-        )
+        report({"diff": lines}, diff_lines(lines, "") if lines else plain("They are the same."))
         return int(bool(lines))
     if not restore:
-        print_json(asdict(first)) if as_json else show(plain("\n".join(outline(first.definition))))
+        report(asdict(first), plain("\n".join(outline(first.definition))))
         return 0
-    if not (url or location.server_url()):
-        raise UserError(f"no server is running on {location.data_dir}: start it, or give --url")
     from agentlog.runtime.remote import RemoteOperations
 
-    async with RemoteOperations(Target(location, url, token or (None if url else location.admin_token()))) as server:
+    async with RemoteOperations(running_server(location, url, token)) as server:
         entry = await server.restore_version(kind, entry_id, a)
-    print_json(entry) if as_json else show(plain(f"Restored version {a} of {name}."))
+    report(entry, plain(f"Restored version {a} of {name}."))
     return 0
+
+
+def _table(found: list[Version]) -> Table:
+    rows = table()
+    for column in ("VERSION", "MADE (UTC)", "BY", "CHANGED"):
+        rows.add_column(column)
+    for each in found:
+        cells = each.version, each.at[:19].replace("T", " "), each.actor, ", ".join(each.changed)
+        rows.add_row(*map(plain, cells))
+    return rows
 
 
 def _find(catalog: CatalogState, name: str, is_skill: bool) -> tuple[str, str]:

@@ -74,6 +74,15 @@ class Target:
     token: str | None = field(default=None, repr=False)  # by default, the admin token that it left there
 
 
+def running_server(location: Location, url: str | None, token: str | None) -> Target:
+    """For what only a server does. The folder's admin token is not sent to a `url`, which may be anyone's."""
+    if url:
+        return Target(location, url, token)
+    if not location.server_url():
+        raise UserError(f"no server is running on {location.data_dir}: start it, or give --url")
+    return Target(location, None, token or location.admin_token())
+
+
 @asynccontextmanager
 async def open_operations(
     target: Target, purpose: "Purpose" = "maintain", config: "Config | None" = None, *, demo: bool = False

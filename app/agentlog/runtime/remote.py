@@ -18,6 +18,7 @@ from agentlog.errors import UserError
 from agentlog.event_stream import EventStreamParser
 from agentlog.log.events import Json
 from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED
+from agentlog.protocol import ADMIN_PATH
 from agentlog.proxies import proxy_for
 from agentlog.runtime.operations import FilesNotSent, Target
 
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from agentlog.engine.team.runs import RunRequest
 
 RECONNECTIONS = 30  # a second apart
-ADMIN_API = "/admin/v1"
 
 
 class Accepted(NamedTuple):
@@ -90,20 +90,20 @@ class RemoteOperations:
     async def fork(self, source: "Source", changes: "Changes") -> str:
         if source.foreign:
             raise FilesNotSent
-        answer = await self._require(f"{ADMIN_API}/runs/{source.record.id}/forks", changes.model_dump())
+        answer = await self._require(f"{ADMIN_PATH}/runs/{source.record.id}/forks", changes.model_dump())
         return str(answer["run_id"])
 
     async def approvals(self) -> AsyncIterator[Json]:
         """All that are waiting. Like deciding, this is only ever asked of a server, which knows who is asking."""
-        path: str | None = f"{ADMIN_API}/approvals"
+        path: str | None = f"{ADMIN_PATH}/approvals"
         while path:
             page = await self._as_person("GET", path)
             for approval in page["approvals"]:
                 yield approval
-            path = page["next"] and f"{ADMIN_API}/approvals?cursor={page['next']}"
+            path = page["next"] and f"{ADMIN_PATH}/approvals?cursor={page['next']}"
 
     async def decide(self, approval_id: str, decision: str, reason: str) -> Json:
-        path = f"{ADMIN_API}/approvals/{quote(approval_id, safe='')}"
+        path = f"{ADMIN_PATH}/approvals/{quote(approval_id, safe='')}"
         return await self._as_person("POST", path, {"decision": decision, "reason": reason})
 
     async def _as_person(self, method: str, path: str, body: Json | None = None) -> Json:
@@ -115,18 +115,18 @@ class RemoteOperations:
         return answer
 
     async def erase(self, scope: Scope) -> ErasurePlan:
-        answer = await self._require(f"{ADMIN_API}/erasures", scope.model_dump(mode="json", exclude_none=True))
+        answer = await self._require(f"{ADMIN_PATH}/erasures", scope.model_dump(mode="json", exclude_none=True))
         return TypeAdapter(ErasurePlan).validate_python(answer)
 
     async def hold(self, request: "HoldRequest", *, release: bool = False) -> list[Json]:
-        answer = await self._require(f"{ADMIN_API}/holds{'/release' * release}", request.model_dump(exclude_none=True))
+        answer = await self._require(f"{ADMIN_PATH}/holds{'/release' * release}", request.model_dump(exclude_none=True))
         return list(answer["holds"])
 
     async def restore_version(self, kind: str, entry_id: str, version: int) -> Json:
-        return await self._require(f"{ADMIN_API}/{kind}/{quote(entry_id, safe='')}/versions/{version}/restore")
+        return await self._require(f"{ADMIN_PATH}/{kind}/{quote(entry_id, safe='')}/versions/{version}/restore")
 
     async def rebuild(self) -> None:
-        await self._require(f"{ADMIN_API}/rebuild")
+        await self._require(f"{ADMIN_PATH}/rebuild")
 
     async def sign(self, stream: str | None = None) -> None:
         """A server signs unasked, so this only waits for it, and needs no token."""

@@ -19,39 +19,48 @@ from agentlog.audit.intact import check_turns
 from agentlog.audit.source import Source
 from agentlog.catalog.problems import validate
 from agentlog.errors import Unavailable, UserError
-from agentlog.log.runs import RunRow, find_run
+from agentlog.log.runs import RunRow
 from agentlog.log.search import RunFilter
+from agentlog.protocol import ADMIN_PATH
 from agentlog.web.service import Route, Service
+from agentlog.web.team.feed import existing_run
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError, json_response, query_of, read_json
 
 T = TypeVar("T")
 
-PREFIX = "/admin/v1"
 _SCOPE, _CHANGES = TypeAdapter(Scope), TypeAdapter(Changes)
 _FILTERS, _HOLD = TypeAdapter(Filters), TypeAdapter(HoldRequest)
 
 
 def routes(service: Service) -> list[Route]:
     evidence = Evidence(service)
-    table: list[tuple[Any, ...]] = [
-        ("GET", "checkpoints/{number}", evidence.checkpoint, Role.readonly, "A checkpoint, by number or `latest`"),
-        ("GET", "runs/{id}/export", evidence.export, Role.operator, "A run with its proof, as JSON Lines"),
-        ("POST", "runs/{id}/forks", evidence.fork, Role.admin, "Fork a run from one of its steps", Changes),
-        ("POST", "erasures/preview", evidence.preview, Role.admin, "What an erasure would do", Scope),
-        ("POST", "erasures", evidence.erase, Role.admin, "Erase a run, or those that match the filters", Scope),
-        ("GET", "export", evidence.export_many, Role.operator, "Runs that match, with proof", None, Filters),
-        ("GET", "holds", evidence.holds, Role.operator, "The legal holds in force"),
-        ("POST", "holds", partial(evidence.hold, release=False), Role.admin, "Keep runs from erasure", HoldRequest),
-        ("POST", "holds/release", partial(evidence.hold, release=True), Role.admin, "Release a hold", HoldRequest),
-        ("POST", "rebuild", evidence.rebuild, Role.admin, "Make the derived tables again from the log"),
+    hold, release = partial(evidence.hold, release=False), partial(evidence.hold, release=True)
+    return [
+        _route(
+            "GET", "checkpoints/{number}", evidence.checkpoint, Role.readonly, "A checkpoint, by number or `latest`"
+        ),
+        _route("GET", "runs/{id}/export", evidence.export, Role.operator, "A run with its proof, as JSON Lines"),
+        _route("POST", "runs/{id}/forks", evidence.fork, Role.admin, "Fork a run from one of its steps", Changes),
+        _route("POST", "erasures/preview", evidence.preview, Role.admin, "What an erasure would do", Scope),
+        _route("POST", "erasures", evidence.erase, Role.admin, "Erase a run, or those that match the filters", Scope),
+        _route("GET", "export", evidence.export_many, Role.operator, "Runs that match, with proof", query=Filters),
+        _route("GET", "holds", evidence.holds, Role.operator, "The legal holds in force"),
+        _route("POST", "holds", hold, Role.admin, "Keep runs from erasure", HoldRequest),
+        _route("POST", "holds/release", release, Role.admin, "Release a hold", HoldRequest),
+        _route("POST", "rebuild", evidence.rebuild, Role.admin, "Make the derived tables again from the log"),
     ]
-    return [Route(row[0], f"{PREFIX}/{row[1]}", row[2], "admin", *row[3:]) for row in table]
+
+
+def _route(
+    method: str, path: str, handler: Any, role: Role, summary: str, body: Any = None, query: Any = None
+) -> Route:
+    return Route(method, f"{ADMIN_PATH}/{path}", handler, "admin", role, summary, body, query)
 
 
 async def send_export(service: Service, request: web.Request, caller: Caller, run_id: str) -> web.StreamResponse:
     try:
-        await check_turns(service.runtime.store, await _require_run(service, run_id))
+        await check_turns(service.runtime.store, await existing_run(service.runtime.store, run_id))
     except Tampered as fault:
         raise HttpError(409, f"the record does not verify, so it cannot be exported: {fault}") from None
     await service.runtime.reads.note_with_earlier_turns(caller.name, "export", run_id)
@@ -76,12 +85,6 @@ async def _send_lines(request: web.Request, name: str, lines: AsyncIterator[byte
         if request.transport:
             request.transport.close()
     return response
-
-
-async def _require_run(service: Service, run_id: str) -> RunRow:
-    if not (run := await find_run(service.runtime.store, run_id)):
-        raise HttpError(404, "run not found")
-    return run
 
 
 async def _mistakes_as_400(work: Coroutine[Any, Any, T]) -> T:
@@ -133,7 +136,7 @@ class Evidence:
 
     async def fork(self, request: web.Request, caller: Caller) -> web.Response:
         run_id, changes = request.match_info["id"], validate(_CHANGES, await read_json(request))
-        await _require_run(self._service, run_id)
+        await existing_run(self._store, run_id)
         await self._service.runtime.reads.note_with_earlier_turns(caller.name, "fork", run_id)
         source = await Source.stored(self._store, run_id)
         fork_id = await _mistakes_as_400(self._service.operations(caller.name).fork(source, changes))

@@ -33,7 +33,7 @@ class Guesses:
         self._wrong: dict[int, None] = {}
 
     async def check(
-        self, request: web.Request, door: str, target: str, secret: str, identify: Callable[[], T | None]
+        self, request: web.Request, api: str, target: str, secret: str, identify: Callable[[], T | None]
     ) -> T | None:
         """Whom `identify` finds for the secret. Raises `Refused` instead, while there are too many guesses."""
         holder = identify()
@@ -45,7 +45,7 @@ class Guesses:
         if self._is_spent(allowance):
             await asyncio.sleep(limits.GUESS_SECONDS)
             if self._is_spent(allowance):
-                self._refusals.note(request.remote, door, Code.RATE_LIMITED)
+                self._refusals.note(request.remote, api, Code.RATE_LIMITED)
                 raise Refused(Code.RATE_LIMITED, retry_after=1)
             holder = identify()  # it may have been revoked meanwhile
         if holder is None:

@@ -9,7 +9,7 @@ from agentlog import __version__
 from agentlog.catalog.entries import KINDS
 from agentlog.catalog.sealing import SECRETS
 from agentlog.log.events import Json
-from agentlog.web.admin import ROOT
+from agentlog.protocol import ADMIN_PATH
 from agentlog.web.service import Route
 
 _SCHEMAS = "#/components/schemas/"
@@ -28,7 +28,7 @@ def openapi_document(routes: list[Route]) -> Json:
     for n, route in enumerate(routes):
         path = re.sub(r":[^}]*}", "}", route.path)
         operation = paths.setdefault(path, {})[route.method.lower()] = _operation(route, path)
-        if answer := answers.get((route.method, path.removeprefix(f"{ROOT}/"))):
+        if answer := answers.get((route.method, path.removeprefix(f"{ADMIN_PATH}/"))):
             success = operation["responses"].pop("2XX") | {"content": {"application/json": {"schema": answer[1]}}}
             operation["responses"][answer[0]] = success
         if route.body:

@@ -12,7 +12,7 @@ from agentlog.catalog.problems import validate
 from agentlog.errors import UserError
 from agentlog.log.spending import DIMENSIONS, UsageQuery, UsageRow
 from agentlog.projections.usage import usage_csv, usage_json
-from agentlog.web.admin import ROOT
+from agentlog.protocol import ADMIN_PATH
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError, json_response, query_of
@@ -35,7 +35,9 @@ USAGE_REQUEST = TypeAdapter(UsageRequest)
 def routes(service: Service) -> list[Route]:
     summary = "Calls to models, with their tokens and cost"
     return [
-        Route("GET", f"{ROOT}/usage", partial(_usage, service), "admin", Role.operator, summary, query=UsageRequest)
+        Route(
+            "GET", f"{ADMIN_PATH}/usage", partial(_usage, service), "admin", Role.operator, summary, query=UsageRequest
+        )
     ]
 
 

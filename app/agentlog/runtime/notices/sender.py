@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 MARK = "notices"
 ROUND_SECONDS = 1.0
 STRIDE = 8192  # positions that are read at once
-GONE = 2**62  # as the end of a receiver's hold: it answered 410
+GONE = 2**62  # as the end of a receiver's backoff: it answered 410
 
 
 class Notices:
@@ -84,11 +84,11 @@ class Notices:
     async def _send_some(self, receiver: str) -> bool:
         """False if there is nothing more to send now. An attempt is counted first, so a crash cannot make a flood."""
         store, address = self._store, await self.receivers.address(receiver)
-        held_until = address and await read_mark(store, self._hold(receiver, address))
-        if address is None or held_until == GONE:
+        silent_until = address and await read_mark(store, self._backoff_mark(receiver, address))
+        if address is None or silent_until == GONE:
             await outbox.remove_receiver(store, receiver)
             return False
-        if now() < (held_until or 0):
+        if now() < (silent_until or 0):
             return False
         due, waits = await outbox.notices_due(store, receiver, now(), limits.NOTICES_AT_ONCE), limits.NOTICE_WAITS
         for attempts, alike in groupby(due, lambda notice: min(notice.attempts, len(waits) - 1)):
@@ -101,7 +101,7 @@ class Notices:
             logger.warning(
                 "%d notices did not reach %s, and %d are given up: %s", len(failed), receiver, lost, failed[0][1]
             )
-            await self._heed(receiver, address, [failure for _, failure in failed if isinstance(failure, Declined)])
+            await self._back_off(receiver, address, [failure for _, failure in failed if isinstance(failure, Declined)])
         await outbox.remove_notices(store, {notice.position for notice in due} - again)
         return bool(due)
 
@@ -116,14 +116,14 @@ class Notices:
             return failure
         return None
 
-    async def _heed(self, receiver: str, address: Address, answers: list[Declined]) -> None:
+    async def _back_off(self, receiver: str, address: Address, answers: list[Declined]) -> None:
         if any(answer.status == 410 for answer in answers):
             logger.warning("%s answered 410, and gets no more notices until its address or secret changes", receiver)
-            await set_mark(self._store, self._hold(receiver, address), GONE)
+            await set_mark(self._store, self._backoff_mark(receiver, address), GONE)
         elif wait := max((answer.wait or 0 for answer in answers), default=0):
             until = now() + int(min(wait, limits.NOTICE_HOLD_SECONDS) * SECOND)
-            await set_mark(self._store, self._hold(receiver, address), until)
+            await set_mark(self._store, self._backoff_mark(receiver, address), until)
 
-    def _hold(self, receiver: str, address: Address) -> str:
+    def _backoff_mark(self, receiver: str, address: Address) -> str:
         """The name of the mark that says until when this address is sent nothing."""
         return f"{MARK}/hold/" + self._catalog.keys.digest("notice", f"{receiver} {address.url} {address.secret}")

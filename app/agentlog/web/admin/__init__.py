@@ -14,6 +14,7 @@ from agentlog.catalog.fields import Definition
 from agentlog.catalog.problems import Invalid, validate
 from agentlog.log.events import Json
 from agentlog.log.versions import VERSIONED
+from agentlog.protocol import ADMIN_PATH
 from agentlog.web.admin.decisions import decision_routes
 from agentlog.web.admin.entries import Entries
 from agentlog.web.admin.trail import TrailQuery, read_trail, trail_entry
@@ -22,7 +23,6 @@ from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError, json_response, read_json
 
-ROOT = "/admin/v1"
 Action = Callable[[web.Request, str], Awaitable[Json]]
 
 
@@ -99,7 +99,7 @@ def routes(service: Service) -> list[Route]:
             _route("GET", f"{path}/{{version}}/diff/{{other}}", versions.compare, "Compare two versions"),
             _route("POST", f"{path}/{{version}}/restore", versions.restore, "Make a version the newest again"),
         ]
-    return table + decision_routes(service, ROOT)
+    return table + decision_routes(service)
 
 
 def _route(method: str, path: str, action: Action, summary: str, status: int = 200) -> Route:
@@ -110,4 +110,6 @@ def _route(method: str, path: str, action: Action, summary: str, status: int = 2
             problems = [problem._asdict() for problem in error.problems]
             raise HttpError(409 if isinstance(error, Taken) else 400, str(error), problems=problems) from None
 
-    return Route(method, f"{ROOT}/{path}", handle, "admin", Role.operator if method == "GET" else Role.admin, summary)
+    return Route(
+        method, f"{ADMIN_PATH}/{path}", handle, "admin", Role.operator if method == "GET" else Role.admin, summary
+    )

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from agentlog.catalog.problems import validate
 from agentlog.log.events import Json
 from agentlog.projections.decisions import parse_id
+from agentlog.protocol import ADMIN_PATH
 from agentlog.web.admin.inbox import ApprovalDecision, ApprovalsQuery, DoubtsQuery, Inbox, OutcomeReview
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Caller, Role
@@ -20,20 +21,21 @@ DECISION, REVIEW = TypeAdapter(ApprovalDecision), TypeAdapter(OutcomeReview)
 Action = Callable[[web.Request, Inbox], Awaitable[Json]]
 
 
-def decision_routes(service: Service, root: str) -> list[Route]:
+def decision_routes(service: Service) -> list[Route]:
     async def handle(action: Action, request: web.Request, caller: Caller) -> web.Response:
         body = await action(request, Inbox(service, caller, request.remote, "admin"))
         return json_response(body, headers={"Cache-Control": "no-store"})
 
-    table: list[tuple[Any, ...]] = [
-        ("GET", "approvals", _approvals, "The approvals that are waiting, oldest first", None, APPROVALS),
-        ("GET", "approvals/{id}", _approval, "One approval, waiting or decided"),
-        ("POST", "approvals/{id}", _decide, "Approve or reject, as a person who did not start the run", DECISION),
-        ("GET", "unknown-outcomes", _doubts, "The writes that await a review, oldest first", None, DOUBTS),
-        ("POST", "unknown-outcomes/{id}", _review, "Say, as a person, whether the write happened", REVIEW),
-    ]
+    def route(method: str, path: str, action: Action, summary: str, **shapes: Any) -> Route:
+        return Route(method, f"{ADMIN_PATH}/{path}", partial(handle, action), "admin", Role.operator, summary, **shapes)
+
+    deciding = "Approve or reject, as a person who did not start the run"
     return [
-        Route(row[0], f"{root}/{row[1]}", partial(handle, row[2]), "admin", Role.operator, *row[3:]) for row in table
+        route("GET", "approvals", _approvals, "The approvals that are waiting, oldest first", query=APPROVALS),
+        route("GET", "approvals/{id}", _approval, "One approval, waiting or decided"),
+        route("POST", "approvals/{id}", _decide, deciding, body=DECISION),
+        route("GET", "unknown-outcomes", _doubts, "The writes that await a review, oldest first", query=DOUBTS),
+        route("POST", "unknown-outcomes/{id}", _review, "Say, as a person, whether the write happened", body=REVIEW),
     ]
 
 
