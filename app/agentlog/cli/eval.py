@@ -19,6 +19,7 @@ from agentlog.cli.display import diff_lines, facts, hint, money, plain, progress
 from agentlog.cli.options import config_option, json_option, unwind_on_termination, with_location
 from agentlog.cli.output import print_json, printable
 from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
+from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.runtime.queries import open_queries
@@ -97,6 +98,7 @@ async def eval(
         jobs=jobs, live_reads=live_reads, max_cost=max_cost, judge=judge, accept=accept, output=output
     )
 
+    log_to_stderr("error")  # the engine warns of each case that fails, which the report says better
     unwind_on_termination()  # the scratch log holds customers' words
     async with AsyncExitStack() as stack:
         served = None if files else await stack.enter_async_context(open_queries(location))
