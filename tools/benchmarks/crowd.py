@@ -13,10 +13,10 @@ from tools.benchmarks.processes import Process
 
 
 def two_apps(model: Process) -> dict[str, object]:
-    """`bench` and `rival` may call `echo`, and `steady`, which says as many words as it is asked for, 40 a second."""
+    """`bench` and `rival` may call `echo`, and `steady` and `clock` of `model.py`."""
     steady = {"name": "steady", "id": "steady", "kind": "openai", "base_url": f"{model.url}/v1", "model": "steady"}
     apps = [{"id": app, "company": "bench", "secret": f"{app}-secret-for-timing"} for app in ("bench", "rival")]
-    return offering(ECHO, steady, apps=apps)
+    return offering(ECHO, steady, steady | {"name": "clock", "id": "clock", "model": "clock"}, apps=apps)
 
 
 def client() -> aiohttp.ClientSession:

@@ -17,9 +17,9 @@ HEADERS = {"Content-Type": "text/event-stream"}
 
 
 def event(delta: dict[str, str], finish: str | None = None, **more: object) -> bytes:
-    choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    chunk = {"id": "1", "object": "chat.completion.chunk", "created": 0, "model": "stub", "choices": [choice], **more}
-    return b"data: %b\n\n" % orjson.dumps(chunk)
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    chunk = {"id": f"chatcmpl-{'1' * 16}", "object": "chat.completion.chunk", "created": 1800000000, "model": "stub"}
+    return b"data: %b\n\n" % orjson.dumps({**chunk, "choices": [choice], **more})
 
 
 END = event({}, "stop", usage={"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}) + b"data: [DONE]\n\n"

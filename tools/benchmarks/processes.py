@@ -2,13 +2,16 @@
 
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,8 +30,18 @@ class Process:
         return sum(file.stat().st_size for file in self.data_dir.rglob("*") if file.is_file()) / 1024
 
     def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        """With its children, since npm's `restate-server` is a wrapper."""
+        parent = psutil.Process(self.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(recursive=True)))
+
+    def wait_for_index(self) -> None:
+        """If it is agentlog, until its search index has every run that has ended, so that this work is counted."""
+        sql = """SELECT coalesce((SELECT position FROM reports WHERE name = 'words'), 0) >= (
+            SELECT position FROM events WHERE type = 'step.finished' ORDER BY position DESC LIMIT 1)"""
+        if (file := self.data_dir / "events.db").exists():
+            with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as db:
+                while not db.execute(sql).fetchall()[0][0]:
+                    time.sleep(0.1)
 
 
 def free_port() -> int:

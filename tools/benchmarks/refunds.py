@@ -16,7 +16,7 @@ from tools.benchmarks.shop import ANSWER, TOOLS
 
 QUESTION = "Refund order 42."
 PACED, UNPACED = "3-10", "3-0"  # see `shop`
-START_SECONDS = 3  # callers start over this long, so that their runs are not in step
+START_SECONDS = 2  # callers start over this long, so that their runs are not in step
 
 
 def config_for(shop: Process, *models: str, tools: int = 2, api: str = "chat_completions") -> object:
@@ -55,10 +55,15 @@ def _fresh_key() -> str:
 
 def cpu_ms(processes: list[Process], warm_up: Requests, calls: Requests, callers: int) -> float:
     """For one run, with this many at once. The warm-up also lets an earlier load's unfinished runs end."""
+
+    def cpu_seconds() -> float:
+        processes[0].wait_for_index()
+        return sum(process.cpu_seconds() for process in processes)
+
     uvloop.run(take_runs(warm_up, 40, 1))
-    before = sum(process.cpu_seconds() for process in processes)
-    runs = uvloop.run(take_runs(calls, callers, max(2, 160 // callers)))
-    return (sum(process.cpu_seconds() for process in processes) - before) * 1000 / runs
+    before = cpu_seconds()
+    runs = uvloop.run(take_runs(calls, callers, 4))
+    return (cpu_seconds() - before) * 1000 / runs
 
 
 async def take_runs(calls: Requests, callers: int, each: int) -> int:

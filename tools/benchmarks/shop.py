@@ -16,7 +16,8 @@ from tools.benchmarks.model import HEADERS
 from tools.benchmarks.replies import APIS
 
 WORDS = 300
-ANSWER = "".join(f"word{n} " for n in range(WORDS))
+ANSWER = "".join(f"w{n} " for n in range(WORDS))
+RESULT = "order 42: " + "in stock; " * 90
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
 REPORT_SCHEMA = {
     "type": "object",
@@ -26,7 +27,7 @@ TOOLS = [
     *({"name": n, "description": f"Use this to {n} an order.", "inputSchema": SCHEMA} for n in ("look", "refund")),
     *({"name": f"report{n}", "description": f"Report {n}. " * 20, "inputSchema": REPORT_SCHEMA} for n in range(38)),
 ]
-LONG_TURNS, LONG_BYTES = 10, 100_000  # each request of a long run must be this large
+LONG_TURNS, LONG_BYTES = 10, 128_000  # each request of a long run has this much history, tools and instructions
 
 
 @cache
@@ -42,13 +43,14 @@ async def complete(request: web.Request) -> web.StreamResponse:
     turns, pause_ms = map(int, orjson.loads(body)["model"].split("-"))
     if turns == LONG_TURNS and len(body) < LONG_BYTES:
         raise web.HTTPBadRequest(text="the history is missing")
-    chunks = _turn(path, turns - 1 - body.count(APIS[path].result_mark))
-    if not pause_ms:
-        return web.Response(body=b"".join(chunks), headers=HEADERS)
+    results = body.count(APIS[path].result_mark)
+    if body.count(RESULT.encode()) != results:
+        raise web.HTTPBadRequest(text="a tool call failed")
     response = web.StreamResponse(headers=HEADERS)
     await response.prepare(request)
-    for chunk in chunks:
-        await asyncio.sleep(pause_ms / 1000)
+    for chunk in _turn(path, turns - 1 - results):
+        if pause_ms:
+            await asyncio.sleep(pause_ms / 1000)
         await response.write(chunk)
     return response
 
@@ -60,8 +62,8 @@ async def hub(request: web.Request) -> web.Response:
             answer = {"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}}
         case {"method": "tools/list"}:
             answer = {"result": {"tools": TOOLS[: int(request.match_info["tools"])]}}
-        case {"method": "tools/call", "params": call}:
-            answer = {"result": {"content": [{"type": "text", "text": f"{call['name']} {call['arguments']}: done"}]}}
+        case {"method": "tools/call", "params": {"name": "look" | "refund", "arguments": {"order": "42"}}}:
+            answer = {"result": {"content": [{"type": "text", "text": RESULT}]}}
         case {"id": _}:
             answer = {"error": {"code": -32601, "message": "Method not found"}}
         case _:

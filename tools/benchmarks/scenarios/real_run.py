@@ -23,6 +23,7 @@ def run(bench: Bench) -> None:
                 cpu[name], rates[name] = measure(bench, processes, partial(peer_call, processes[0], shop))
         with bench.agentlog(config) as server:
             runs = uvloop.run(take_runs(mcp_call(server, PACED), 200, 2))
+            server.wait_for_index()
     for crowd, ours in our_cpu.items():
         bench.compare_cpu(f"CPU for a real run, {crowd} at once", ours, {name: cpu[name][crowd] for name in cpu})
     best = max(rates, key=lambda name: rates[name].per_second)
