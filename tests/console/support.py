@@ -2,6 +2,8 @@
 
 import html
 import re
+import sqlite3
+from contextlib import closing
 from typing import NamedTuple
 
 
@@ -64,3 +66,20 @@ class Visitor:
         url, headers = f"{self.server.url}/console{path}", {"Cookie": self.cookie, **(headers or {})}
         async with self.server.http.request(method, url, data=form, headers=headers, allow_redirects=False) as response:
             return Answer(response.status, response.headers, await response.text())
+
+
+async def alter(server, change):
+    """Change the database behind the server's back."""
+    await server.stop()
+    with closing(sqlite3.connect(server.location.data_dir / "events.db")) as db, db:
+        db.executescript("DROP TRIGGER payloads_change_only_by_erasure; DROP TRIGGER envelopes_never_change")
+        change(db)
+    await server.restart()
+
+
+def setting(columns, run_id, seq):
+    return lambda db: db.execute(f"UPDATE events SET {columns} WHERE stream = ? AND seq = ?", (run_id, seq))
+
+
+def replacing(old, new, run_id, seq):
+    return setting(f"payload = CAST(replace(payload, '{old}', '{new}') AS BLOB)", run_id, seq)

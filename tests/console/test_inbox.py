@@ -6,9 +6,9 @@ import pytest
 from playwright.async_api import expect
 
 from agentlog.web.console import inbox
-from tests.console.support import Visitor, press, sign_in
+from tests.console.support import Visitor, alter, press, replacing, sign_in
 from tests.hubs.support import DROP
-from tests.people.support import guarded_desk, refunded, refunds, waiting
+from tests.people.support import as_person, decide, guarded_desk, refunded, refunds, waiting
 from tests.support.admin import TOKENS
 
 
@@ -74,3 +74,25 @@ async def test_an_unknown_outcome_is_reviewed_once(server, model, hub):
     again = await olga.post(path, {"happened": "true"})
     assert (again.status, "It did not take effect" in again.text) == (409, True)
     assert [review.envelope["happened"] for review in (await server.record(run_id)).reviews.values()] == [False]
+
+
+@pytest.mark.sqlite_only
+async def test_a_call_that_has_been_altered_is_not_shown_or_decided_and_the_others_are(server, model, hub):
+    model.script += [refunds(9000), refunds(600)]
+    partner = await server.partner()
+    async with partner.start("bot"):
+        (altered,) = await waiting(server)
+    async with partner.start("bot"):
+        _, sound = await waiting(server, 2)
+    await alter(server, replacing("9000", "1234", *altered["id"].split(".")))
+    olga = await Visitor(server).sign_in("olga-own-token")
+    page = (await olga.get("/inbox")).text
+    assert re.search("has been altered.*amount 600", page) and "amount 1234" not in page
+    assert (await olga.get(f"/inbox/approvals/{altered['id']}")).status == 409
+    assert (await decide(server, altered))[0] == 409
+    assert not (await server.record(altered["run_id"])).approvals[0].decided
+    assert [each["id"] for each in (await as_person(server, "olga").get("approvals"))["approvals"]] == [
+        None,
+        sound["id"],
+    ]
+    assert "does not verify" in (await server.command("approvals", "--token", "olga-own-token"))[1]

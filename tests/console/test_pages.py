@@ -1,8 +1,6 @@
 """What the pages say, and what their forms do."""
 
 import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -10,7 +8,7 @@ from aiohttp import web
 from agentlog.catalog.fields import derived_id
 from agentlog.log.event import DAY, now
 from agentlog.web.console import search
-from tests.console.support import Visitor
+from tests.console.support import Visitor, alter, setting
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 
@@ -106,11 +104,7 @@ async def test_an_export_from_the_console_verifies(server, visitor, runs, tmp_pa
 
 @pytest.mark.sqlite_only
 async def test_a_run_that_was_altered_does_not_verify(server, visitor, runs):
-    await server.stop()
-    with closing(sqlite3.connect(server.location.data_dir / "events.db")) as db, db:
-        db.execute("DROP TRIGGER payloads_change_only_by_erasure")
-        db.execute("UPDATE events SET payload = ? WHERE stream = ? AND seq = 3", (b'{"text":"forged"}', runs[2]))
-    await server.restart()
+    await alter(server, setting("""payload = CAST('{"text":"forged"}' AS BLOB)""", runs[2], 3))
     assert "Does not verify" in (await visitor.get(f"/runs/{runs[2]}/proof")).text
 
 

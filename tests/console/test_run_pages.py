@@ -2,8 +2,6 @@
 
 import html
 import re
-import sqlite3
-from contextlib import closing
 
 import aiohttp
 import pytest
@@ -16,7 +14,7 @@ from agentlog.log.store import SELECT_ROWS
 from agentlog.messages import Message, ModelRequest, ToolCall, ToolResult, ToolSpec
 from agentlog.outbound.protocols import PROTOCOLS
 from agentlog.projections.transcript import transcript_of
-from tests.console.support import Visitor
+from tests.console.support import Visitor, alter, replacing, setting
 from tests.hubs.support import desk, look, text
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
@@ -197,18 +195,6 @@ async def test_a_chat_completion_shows_the_history_that_it_came_with(serve):
     assert ("A chat completion" in page, "Request ID" in page) == (True, False)
 
 
-async def alter(server, change):
-    await server.stop()
-    with closing(sqlite3.connect(server.location.data_dir / "events.db")) as db, db:
-        db.executescript("DROP TRIGGER payloads_change_only_by_erasure; DROP TRIGGER envelopes_never_change")
-        change(db)
-    await server.restart()
-
-
-def setting(columns, run_id, seq):
-    return lambda db: db.execute(f"UPDATE events SET {columns} WHERE stream = ? AND seq = ?", (run_id, seq))
-
-
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("columns", "seq"),
@@ -230,7 +216,7 @@ async def test_a_blanked_payload_is_named_on_every_tab_and_in_the_list(serve, co
 async def test_an_altered_turn_is_not_shown_in_the_next_nor_exported_nor_forked(serve, model):
     server = await serve(offering(model.agent()), tokens=TOKENS)
     first, second = await converse(server, "bot", "pay 10", "and then?")
-    await alter(server, setting("payload = CAST(replace(payload, 'pay 10', 'pay 99') AS BLOB)", first, 1))
+    await alter(server, replacing("pay 10", "pay 99", first, 1))
     visitor = await Visitor(server).sign_in()
     pages = {tab: await visitor.get(f"/runs/{second}{tab}") for tab in (*TABS, "/export")}
     assert not [tab for tab, page in pages.items() if "pay 99" in page.text or "Verifies" in page.text]
@@ -244,6 +230,19 @@ async def test_an_altered_turn_is_not_shown_in_the_next_nor_exported_nor_forked(
     async with server.http.get(f"{server.url}/admin/v1/export?company=acme", headers=admin) as bundle:
         with pytest.raises(aiohttp.ClientPayloadError):
             await bundle.read()
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("columns", ["payload = CAST(replace(payload, '10', '99') AS BLOB)", "payload = NULL"])
+async def test_neither_the_admin_api_nor_the_command_forks_an_altered_run(serve, columns):
+    server = await serve(offering(PARROT), tokens=TOKENS)
+    (run_id,) = await converse(server, "parrot", "pay 10")
+    await alter(server, setting(columns, run_id, 1))
+    status, answer = await Admin(server).send("POST", f"runs/{run_id}/forks", {"at": "answer"})
+    assert (status, "does not verify: event 1" in answer["error"]) == (409, True)
+    await server.stop()
+    status, _, errors = await server.command("fork", run_id, "--at", "answer")
+    assert (status, "does not verify: event 1" in errors, len(await server.runs())) == (1, True, 1)
 
 
 @pytest.mark.sqlite_only

@@ -6,7 +6,7 @@ from agentlog.audit.chain import BLANKED, MISSING, Tampered, check_event, checke
 from agentlog.log.definitions import MissingDefinition
 from agentlog.log.event import GENESIS, AnyEvent, Row
 from agentlog.log.evidence import erased_at, turns_up_to
-from agentlog.log.runs import RunRow
+from agentlog.log.runs import RunRow, find_run
 from agentlog.log.store import PAGE, Store
 
 
@@ -29,6 +29,12 @@ async def check_turns(store: Store, run: RunRow) -> None:
     for turn in await turns_up_to(store, run):
         await intact_events(store, turn)
         await asyncio.sleep(0)
+
+
+async def check_run(store: Store, run_id: str) -> None:
+    """As `check_turns`, if the log has that run."""
+    if run := await find_run(store, run_id):
+        await check_turns(store, run)
 
 
 async def _decoded(store: Store, rows: list[Row]) -> list[AnyEvent]:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from agentlog.audit.chain import MALFORMED
+from agentlog.audit.intact import check_run
 from agentlog.catalog.setup import Setup
 from agentlog.engine.records import load_memory, load_record
 from agentlog.errors import UserError
 from agentlog.log.definitions import Definitions
-from agentlog.log.event import Row
+from agentlog.log.event import Erased, Row
 from agentlog.log.evidence import turns
 from agentlog.log.store import Store
 from agentlog.log.upcasting import decode
@@ -24,9 +26,14 @@ class Source:
 
     @classmethod
     async def stored(cls, store: Store, run_id: str) -> "Source":
-        if not (record := await load_record(store, run_id)):
-            raise UserError(f"there is no run {run_id}")
-        return await cls.of(store, record)
+        """Raises `Tampered` if it cannot be read because it has been altered."""
+        try:
+            if not (record := await load_record(store, run_id)):
+                raise UserError(f"there is no run {run_id}")
+            return await cls.of(store, record)
+        except (Erased, *MALFORMED):
+            await check_run(store, run_id)
+            raise
 
     @classmethod
     async def of(cls, store: Store, record: Record, setups: Sequence[Setup | None] = (None,)) -> "Source":

@@ -53,6 +53,9 @@ async def approvals(
 
 def _show_approval(approval: Json) -> None:
     """The arguments are shown whole, since they are what is approved."""
+    if "altered" in approval:
+        show(plain(f"Run {approval['run_id']} does not verify: {approval['altered']}", "bold"), "")
+        return
     what = f"{approval['tool']} at {approval['hub']}" if approval["hub"] else approval["tool"] or approval["step"]
     expiry = approval["status"] == "waiting" and f"expires {approval['expires_at'][:19].replace('T', ' ')} UTC"
     fork = approval["forked_from"] and f"in a fork of run {approval['forked_from']}"

@@ -43,18 +43,20 @@ def is_file(source: str) -> bool:
 @asynccontextmanager
 async def open_source(location: Location, source: str) -> AsyncIterator["Source"]:
     """A run of the log, or an export. An export must verify, and needs no data folder."""
+    from agentlog.audit.chain import MALFORMED, Tampered
     from agentlog.audit.source import Source
 
     if not is_file(source):
-        async with location.open(write=False) as store:
-            stored = await Source.stored(store, await resolve_run(store, source))
         try:
+            async with location.open(write=False) as store:
+                stored = await Source.stored(store, run_id := await resolve_run(store, source))
             yield stored
         except Erased:
-            raise UserError(f"run {stored.record.id} has been erased") from None
+            raise UserError(f"run {run_id} has been erased") from None
+        except Tampered as fault:
+            raise click.ClickException(printable(f"the run does not verify: {fault}")) from None
         return
 
-    from agentlog.audit.chain import MALFORMED, Tampered
     from agentlog.audit.export_file import read_export
     from agentlog.log.upcasting import UnknownEvent
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
+from agentlog.audit.chain import Tampered
 from agentlog.catalog.problems import Invalid
 from agentlog.errors import Code, NotDecided, Refused
 from agentlog.tracing import note_traceparent
@@ -43,7 +44,7 @@ class Auth:
             except web.HTTPException:
                 raise
             except Exception as error:
-                failure = _as_http_error(error)
+                failure = as_http_error(error)
                 return json_response(failure.body, failure.status, failure.headers)
 
         return handle
@@ -60,11 +61,13 @@ class Auth:
         return caller
 
 
-def _as_http_error(error: Exception) -> HttpError:
+def as_http_error(error: Exception) -> HttpError:
     if isinstance(error, HttpError):
         return error
     if isinstance(error, Invalid):
         return HttpError(400, str(error))
+    if isinstance(error, Tampered):
+        return HttpError(409, f"the record does not verify: {error}")
     if isinstance(error, NotDecided):
         return HttpError(error.http_status, str(error))
     if isinstance(error, BadJson):

@@ -1,19 +1,24 @@
 """What awaits a person. The admin API and the console both list and decide it through this."""
 
+from itertools import groupby
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
 from agentlog import limits
+from agentlog.audit.chain import Tampered
+from agentlog.audit.intact import check_run, intact_events
 from agentlog.catalog.fields import Definition
-from agentlog.engine.records import load_quoted_turns, load_record
+from agentlog.engine.records import load_quoted_turns
 from agentlog.errors import NotDecided
 from agentlog.log.decisions import ApprovalRow, open_approvals, runs_in_doubt
 from agentlog.log.event import now
 from agentlog.log.events import Json
 from agentlog.log.events.decisions import Ruling
+from agentlog.log.runs import find_run
 from agentlog.projections.decisions import approval_json, doubt_json
 from agentlog.projections.record import Record
+from agentlog.projections.turns import Turns
 from agentlog.web.service import Service
 from agentlog.web.tokens import Caller
 from agentlog.web.wire import HttpError
@@ -49,8 +54,16 @@ class Listed(NamedTuple):
     next: str | None  # the cursor of the next page
 
 
+def _altered(run_id: str, fault: Tampered) -> Json:
+    """What a list has in place of the items of a run that does not match its hashes."""
+    return {"id": None, "run_id": run_id, "altered": str(fault)}
+
+
 class Inbox:
-    """As one caller sees it. Whatever a method returns has been recorded as read."""
+    """As one caller sees it. Whatever a method returns has been recorded as read.
+
+    Nobody is shown, or decides on, what has been altered: a method for one item raises `Tampered`.
+    """
 
     def __init__(self, service: Service, caller: Caller, address: str | None, api: str) -> None:
         self._service, self._store = service, service.runtime.store
@@ -63,10 +76,13 @@ class Inbox:
             after = ApprovalRow(int(at), run_id, int(seq))
         rows = await open_approvals(self._store, now(), query.limit + 1, after, app=query.app, run=query.run)
         page = rows[: query.limit]
-        listed = []
-        for run_id in dict.fromkeys(row.run for row in page):  # one record at a time, since each may be large
-            record = await self._record(run_id)
-            listed += [await self._approval(record, row.request) for row in page if row.run == run_id]
+        listed: list[Json] = []
+        for run_id, of_run in groupby(page, lambda row: row.run):  # one record at a time, since each may be large
+            try:
+                record = await self._record(run_id)
+                listed += [await self._approval(record, row.request) for row in of_run]
+            except Tampered as fault:
+                listed.append(_altered(run_id, fault))
         await self._note_read(listed)
         return Listed(listed, ".".join(map(str, page[-1])) if len(rows) > len(page) else None)
 
@@ -75,6 +91,7 @@ class Inbox:
 
     async def decide(self, run_id: str, seq: int, given: ApprovalDecision) -> Json:
         ruling: Ruling = "approved" if given.decision == "approve" else "rejected"
+        await self._require_intact(run_id)
         self._require_person()
         try:
             record = await self._service.operations(self._caller.name).decide(run_id, seq, ruling, given.reason)
@@ -88,8 +105,11 @@ class Inbox:
         runs = await runs_in_doubt(self._store, query.limit + 1, int(query.cursor or 0))
         page, listed = runs[: query.limit], []
         for _, run_id in page:
-            record = await self._record(run_id)
-            listed += [await self._doubt(record, seq) for seq in record.doubts if seq not in record.reviews]
+            try:
+                record = await self._record(run_id)
+                listed += [await self._doubt(record, seq) for seq in record.doubts if seq not in record.reviews]
+            except Tampered as fault:
+                listed.append(_altered(run_id, fault))
         await self._note_read(listed)
         return Listed(listed, str(page[-1][0]) if len(runs) > len(page) else None)
 
@@ -97,6 +117,7 @@ class Inbox:
         return await self._shown(await self._doubt(await self._record(run_id), seq))
 
     async def review(self, run_id: str, seq: int, given: OutcomeReview) -> Json:
+        await self._require_intact(run_id)
         self._require_person()
         record = await self._service.operations(self._caller.name).review(run_id, seq, given.happened, given.reason)
         return await self._shown(await self._doubt(record, seq))
@@ -113,19 +134,27 @@ class Inbox:
         self._service.runtime.refusals.note(self._address, self._api, reason, self._caller.name)
 
     async def _record(self, run_id: str) -> Record:
-        if not (record := await load_record(self._store, run_id)):
+        if not (run := await find_run(self._store, run_id)):
             raise HttpError(404, "not found")
-        return record
+        return Record.of(await intact_events(self._store, run))
+
+    async def _quoted_turns(self, record: Record) -> Turns:
+        if turns := await load_quoted_turns(self._store, record):
+            await check_run(self._store, record.id)
+        return turns
+
+    async def _require_intact(self, run_id: str) -> None:
+        await self._quoted_turns(await self._record(run_id))
 
     async def _approval(self, record: Record, seq: int) -> Json:
         if not (attempt := record.approval(seq)):
             raise HttpError(404, "not found")
-        return approval_json(record, attempt, await load_quoted_turns(self._store, record))
+        return approval_json(record, attempt, await self._quoted_turns(record))
 
     async def _doubt(self, record: Record, seq: int) -> Json:
         if seq not in record.doubts:
             raise HttpError(404, "not found")
-        return doubt_json(record, seq, await load_quoted_turns(self._store, record))
+        return doubt_json(record, seq, await self._quoted_turns(record))
 
     async def _shown(self, item: Json) -> Json:
         await self._note_read([item])

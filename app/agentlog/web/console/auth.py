@@ -1,7 +1,6 @@
 """The console's authentication: sign-in, roles and CSRF checks, and errors as pages."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -11,18 +10,16 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 from multidict import MultiDict
 
-from agentlog.catalog.problems import Invalid
 from agentlog.errors import Code, Refused
-from agentlog.web.auth import require_role
+from agentlog.web.auth import as_http_error, require_role
 from agentlog.web.console.context import HEADERS, ROOT, PageContext
+from agentlog.web.console.formats import sentence
 from agentlog.web.console.once import SentForms
 from agentlog.web.console.sign_in import COOKIE, SESSION_SECONDS, SignIns
 from agentlog.web.guessing import TOKENS
 from agentlog.web.service import Route, Service
 from agentlog.web.tokens import Role
 from agentlog.web.wire import HttpError, read_body
-
-logger = logging.getLogger(__name__)
 
 FORM_FIELDS = 10_000
 Handler = Callable[[PageContext], Awaitable[web.StreamResponse]]
@@ -122,14 +119,10 @@ async def _read_form(request: web.Request) -> MultiDict[str]:
 
 
 def _explained(error: Exception) -> tuple[int, str]:
-    if isinstance(error, Refused):
-        return error.http_status or 400, error.code.description
-    if isinstance(error, HttpError):
-        if role := error.body.get("required_role"):
-            return 403, f"This needs the role {role}. Sign in with a token that has it."
-        text = str(error.body["error"])
-        return error.status, f"{text[0].upper()}{text[1:]}."
-    if isinstance(error, Invalid):
-        return 400, str(error)
-    logger.error("a console page failed", exc_info=error)
-    return 500, "Something went wrong. The server's log has the details."
+    """The status and the words that the APIs have for it, as a sentence."""
+    failure = as_http_error(error)
+    if role := failure.body.get("required_role"):
+        return 403, f"This needs the role {role}. Sign in with a token that has it."
+    if failure.status == 500:
+        return 500, "Something went wrong. The server's log has the details."
+    return failure.status, sentence(str(failure.body["error"]))

@@ -52,10 +52,8 @@ def _lines(text: str) -> str:
 
 
 async def _start(ctx: PageContext, parent: RunRow, changes: Changes) -> str:
-    store = ctx.service.runtime.store
-    await check_turns(store, parent)
     await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "fork", parent.id)
-    return await ctx.operations.fork(await Source.stored(store, parent.id), changes)
+    return await ctx.operations.fork(await Source.stored(ctx.service.runtime.store, parent.id), changes)
 
 
 async def comparison(ctx: PageContext, row: RunRow) -> web.Response:

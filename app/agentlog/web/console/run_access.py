@@ -55,10 +55,7 @@ def _folded(events: list[AnyEvent]) -> tuple[Record, RunView]:
 
 
 async def visible_run(ctx: PageContext, run_id: str | None = None) -> RunView:
-    try:
-        return (await read_run(ctx, await visible_row(ctx, run_id)))[1]
-    except Tampered as fault:
-        raise HttpError(409, f"this run does not verify, so it is not shown: {fault}") from None
+    return (await read_run(ctx, await visible_row(ctx, run_id)))[1]
 
 
 def run_context(ctx: PageContext, run: RunView) -> Json:
