@@ -98,7 +98,9 @@ async def test_the_console_keeps_the_path_of_its_public_address(serve, aiohttp_s
             assert all(address.startswith("/agents/console") for _, address in found), link
             followed = (html.unescape(address) for name, address in found if name in ("href", "src"))
             links |= {re.sub(r"sort=\w+", "sort=name", each) for each in followed}  # one order of a table will do
-    assert {f"/agents/console/runs/{run_id}/events", "/agents/console/static/console.css"} <= seen
+    assert {f"/agents/console/runs/{run_id}/events", "/agents/console/static/console.css"} <= {
+        link.partition("?")[0] for link in seen
+    }
 
 
 def test_no_template_has_a_link_without_the_prefix():

@@ -32,9 +32,14 @@ class Answer(NamedTuple):
     def text(self):
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.html)).split())
 
+    @property
+    def runs(self):
+        """The ids in its list of runs."""
+        return re.findall(r'<tr id="run-(\w+)"', self.html)
+
     def link(self, label):
         """The path under the console to which the link with this label leads."""
-        return html.unescape(re.search(rf'href="/console([^"]*)">{label}<', self.html)[1])
+        return html.unescape(re.search(rf'href="/console([^"]*)"[^>]*>{label} ?<', self.html)[1])
 
     def value(self, name):
         return html.unescape(re.search(rf'name="{name}"[^>]* value="([^"]*)"', self.html)[1])
@@ -66,6 +71,16 @@ class Visitor:
         url, headers = f"{self.server.url}/console{path}", {"Cookie": self.cookie, **(headers or {})}
         async with self.server.http.request(method, url, data=form, headers=headers, allow_redirects=False) as response:
             return Answer(response.status, response.headers, await response.text())
+
+
+async def team_run(server, prompt="hello", **fields):
+    """The id of a run of the team API, once it has ended."""
+    event, user = (
+        {"type": "run", "prompt": prompt, "agents": ["echo"], **fields},
+        {"Authorization": "Bearer user-token"},
+    )
+    async with server.http.post(f"{server.url}/run", json=event, headers=user) as response:
+        return (await response.json())["meta"]["run_id"]
 
 
 async def alter(server, change):

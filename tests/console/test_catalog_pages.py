@@ -207,7 +207,7 @@ async def test_versions_are_compared_and_restored(start, model):
         await visitor.post(BOT, await form_of(visitor, BOT, system_prompt=prompt))
     text = (await visitor.get(f"{BOT}/versions?from=1&to=3")).text
     assert re.search(r"version 3 .*?-system_prompt: Be brief. \+system_prompt: Be rude.*Version 3 Current", text)
-    assert re.search(r"Version 2 system_prompt admin:.*?-system_prompt: Be brief. \+system_prompt: Be kind.", text)
+    assert re.search(r"Version 2 system_prompt Admin .*?-system_prompt: Be brief. \+system_prompt: Be kind.", text)
     await visitor.confirm(f"{BOT}/restore", {"version": "1"})
     await (await visitor.server.partner()).call("bot")
     assert model.requests[0]["messages"][0]["content"] == "Be brief."

@@ -13,12 +13,10 @@ from agentlog.catalog.fields import derived_id
 from agentlog.log.event import DAY, HOUR, now
 from agentlog.web.console import overview, search
 from agentlog.web.console.days import day_of
-from tests.console.support import Visitor, press, sign_in
+from tests.console.support import Visitor, press, sign_in, team_run
 from tests.support.admin import TOKENS
 from tests.support.servers import offering
 from tests.support.waiting import until
-
-USER = {"Authorization": "Bearer user-token"}
 
 
 @pytest.fixture
@@ -28,25 +26,6 @@ async def server(serve, model):
     config["apps"][0]["name"] = "收银台"
     config["apps"].append({"id": "idle", "company": "acme", "secret": "idle-secret"})
     return await serve(config, tokens=TOKENS)
-
-
-@pytest.fixture
-async def visitor(server):
-    return await Visitor(server).sign_in()
-
-
-async def team_run(server, prompt, **fields):
-    event = {"type": "run", "prompt": prompt, "agents": ["echo"], **fields}
-    async with server.http.post(f"{server.url}/run", json=event, headers=USER) as response:
-        return (await response.json())["meta"]["run_id"]
-
-
-def listed(answer):
-    return re.findall(r'<tr id="run-(\w+)"', answer.html)
-
-
-def link(answer, words):
-    return html.unescape(re.search(rf'href="/console([^"]*)"[^>]*>{words}', answer.html)[1])
 
 
 async def test_runs_are_found_by_phrase_subject_label_and_session_a_page_at_a_time(server, visitor, monkeypatch):
@@ -61,15 +40,15 @@ async def test_runs_are_found_by_phrase_subject_label_and_session_a_page_at_a_ti
         "session_id=s": [two, one],
         "session_id=s&text=order": [one],
     }.items():
-        assert listed(await visitor.get(f"/runs?{query}")) == found, query
+        assert (await visitor.get(f"/runs?{query}")).runs == found, query
     assert "<mark>退款</mark>" in (await visitor.get("/runs?text=退款")).html
 
     monkeypatch.setattr(search, "PAGE_RUNS", 1)
     page = await visitor.get("/runs?label=lang=zh&label=plan=pro")
-    older = await visitor.get(link(page, "Older"))
-    assert (listed(page), listed(older), "Older" in older.text) == ([two], [one], False)
-    without_plan = await visitor.get(link(page, "Label plan=pro"))
-    assert listed(await visitor.get(link(without_plan, "Older"))) == [other]
+    older = await visitor.get(page.link("Older"))
+    assert (page.runs, older.runs, "Older" in older.text) == ([two], [one], False)
+    without_plan = await visitor.get(page.link("Label plan=pro"))
+    assert (await visitor.get(without_plan.link("Older"))).runs == [other]
 
 
 async def test_a_day_is_taken_whole_and_shortcuts_name_days(server, visitor, monkeypatch):
@@ -81,8 +60,8 @@ async def test_a_day_is_taken_whole_and_shortcuts_name_days(server, visitor, mon
             runs.insert(0, await team_run(server, "hi"))
     page = await visitor.get("/runs")
     for label, found in {"Today": runs[:1], "Yesterday": runs[1:3], "7 days": runs}.items():
-        assert listed(await visitor.get(link(page, label))) == found, label
-    assert listed(await visitor.get(f"/runs?until={day_of(midnight - 1)}")) == runs[1:]
+        assert (await visitor.get(page.link(label))).runs == found, label
+    assert (await visitor.get(f"/runs?until={day_of(midnight - 1)}")).runs == runs[1:]
     for query in ("until=9999-12-31", "since=2027-13-01", "parent=%25", "label=="):
         page = await visitor.get(f"/runs?{query}")
         assert (page.status, 'class="problem"' in page.html) == (400, True), query
@@ -103,7 +82,7 @@ async def test_every_figure_leads_to_exactly_the_runs_that_it_counts(server, vis
             await until(lambda: model.open)
     for query, count in {"": 1, "app=acme-server": 1, "app=rival-server": 0, f"agent={derived_id('echo')}": 0}.items():
         page = await visitor.get(f"?{query}")
-        assert len(listed(await visitor.get(link(page, f"{count} under way now")))) == count, query
+        assert len((await visitor.get(page.link(f"{count} under way now"))).runs) == count, query
     release.set()
 
     async def all_ended():
@@ -118,7 +97,7 @@ async def test_every_figure_leads_to_exactly_the_runs_that_it_counts(server, vis
             figures += re.findall(r'href="/console([^"]*)">(\d+)<', row)
         assert len(figures) >= 5
         for address, count in figures:
-            assert len(listed(await visitor.get(html.unescape(address)))) == int(count), address
+            assert len((await visitor.get(html.unescape(address))).runs) == int(count), address
     assert re.search("By agent .* Forks 1 0 .* Team API 1 0 ", (await visitor.get("")).text)
     assert "/console/runs" not in (await (await Visitor(server).sign_in("readonly-token")).get("")).html
 
@@ -131,14 +110,14 @@ async def test_all_apps_are_listed_by_name_and_sorted_by_any_column(server, visi
     def names(page):
         return re.findall(r'<td class="clip"><a [^>]*>([^<]*)', page.html)
 
-    page = await visitor.get(link(await visitor.get(""), "All apps"))
+    page = await visitor.get((await visitor.get("")).link("All apps"))
     assert names(page) == ["rival-server", "收银台", "idle"]
-    by_cost = await visitor.get(link(page, "Cost"))
+    by_cost = await visitor.get(page.link("Cost"))
     assert names(by_cost) == ["收银台", "idle", "rival-server"]
-    assert names(await visitor.get(link(by_cost, "Cost"))) == ["idle", "rival-server", "收银台"]
-    assert names(await visitor.get(link(page, "App<"))) == ["idle", "rival-server", "收银台"]
+    assert names(await visitor.get(by_cost.link("Cost"))) == ["idle", "rival-server", "收银台"]
+    assert names(await visitor.get(page.link("App"))) == ["idle", "rival-server", "收银台"]
     monkeypatch.setattr(overview, "PAGE_ROWS", 2)
-    assert names(await visitor.get(link(await visitor.get("/overview/agents"), "Next"))) == ["both"]
+    assert names(await visitor.get((await visitor.get("/overview/agents")).link("Next"))) == ["both"]
 
 
 async def test_usage_downloads_as_csv_in_which_text_stays_text(server, visitor):
@@ -169,3 +148,20 @@ async def test_on_a_phone_a_run_is_found_and_runs_and_steps_are_told_apart(serve
         step = page.locator("#waterfall summary", has_text=f"round/1/{name}")
         await expect(step.locator(".who")).to_be_visible()
         assert await step.locator(".clip").first.evaluate("name => name.scrollWidth <= name.clientWidth")
+
+
+async def test_a_skills_page_leads_to_its_runs_and_the_form_keeps_that_filter(server, visitor):
+    with_skill = (await (await server.partner()).call("echo"))["runId"]
+    await server.change("agents", derived_id("echo"), skills=[])
+    await team_run(server)
+    page = await visitor.get((await visitor.get("/skills/basic/versions")).link("Its runs"))
+    assert (page.runs, 'value="basic" selected' in page.html, page.value("version")) == ([with_skill], True, "1")
+
+
+async def test_a_long_name_cuts_off_no_figure_of_the_overview(server, page):
+    await server.change("apps", "acme-server", name="A shop with a very long name " * 3 + "Ltd")
+    await (await server.partner()).call("=订单")
+    await sign_in(page, server)
+    for width in (1280, 375):
+        await page.set_viewport_size({"width": width, "height": 740})
+        assert await page.locator(".scroll").first.evaluate("box => box.scrollWidth <= box.clientWidth"), width

@@ -75,7 +75,7 @@ async def test_a_given_result_reaches_the_model_and_the_parent_lists_its_forks(s
     assert re.search("tool/1 Differs Parent .* refund 7: done Fork Given refund card expired", page.text)
     assert len(hub.called("refund")) == 1
 
-    assert re.findall(r'<tr id="run-(\w+)"', (await visitor.get(f"/runs/{run_id}")).html) == [fork_id]
+    assert (await visitor.get(f"/runs/{run_id}")).runs == [fork_id]
     assert 'id="forks"' not in (await visitor.get(f"/runs/{fork_id}")).html
     listing = (await visitor.get("/runs")).text
     assert ("bot fork Refund 7 Admin token" in listing, "Team API" in listing) == (True, False)

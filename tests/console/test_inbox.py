@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from agentlog.web.console import inbox
 from tests.console.support import Visitor, alter, press, replacing, sign_in
-from tests.hubs.support import DROP
+from tests.hubs.support import DROP, calls
 from tests.people.support import as_person, decide, guarded_desk, refunded, refunds, waiting
 from tests.support.admin import TOKENS
 
@@ -60,6 +60,14 @@ async def test_only_a_person_decides_and_only_the_first(server, model, hub, monk
         assert re.search("Yours was not recorded.*Rejected by .*olga.*Never paid", late.text)
         assert items(await olga.get("/inbox")) == [second]
     assert refunded(hub) == []
+
+
+async def test_an_argument_cannot_reverse_or_hide_what_the_approver_reads(server, model, visitor):
+    model.script.append(calls(("refund", {"order": "\u202e21\U000e0041", "amount": 500})))
+    async with (await server.partner()).start("bot"):
+        (approval,) = await waiting(server)
+    for path in ("/inbox", f"/inbox/approvals/{approval['id']}"):
+        assert r"order \u202e21\U000e0041" in (await visitor.get(path)).text
 
 
 async def test_an_unknown_outcome_is_reviewed_once(server, model, hub):

@@ -1,11 +1,12 @@
 """Answers as Markdown."""
 
+import re
 import time
 
 import pytest
 
-from agentlog.web.console.markdown import CHARS, markdown
-from tests.console.support import Visitor
+from agentlog.web.console.markdown import CHARS, Allowance, markdown
+from tests.console.support import Visitor, team_run
 from tests.support.admin import TOKENS
 from tests.support.servers import offering
 
@@ -30,11 +31,27 @@ async def test_an_answer_is_formatted_and_its_raw_text_is_at_hand(serve):
     ],
 )
 def test_markup_and_unsafe_links_stay_text(text):
-    assert "<" not in markdown(f"*x* {text}").removeprefix("<p><em>x</em>").removesuffix("</p>\n")
+    assert "<" not in markdown(f"*x* {text}", Allowance()).removeprefix("<p><em>x</em>").removesuffix("</p>\n")
+
+
+def test_bold_text_in_chinese_needs_no_space_beside_it():
+    assert markdown("**金额：**500元，说**“好”**吧", Allowance()) == (
+        "<p><strong>金额：</strong>500元，说<strong>“好”</strong>吧</p>\n"
+    )
+
+
+async def test_a_page_formats_its_newest_answers_and_leaves_the_rest_raw(serve):
+    long = "{msg}\n\n" + "- *a* b\n" * 400
+    server = await serve(offering({"name": "echo", "message_template": long}), tokens=TOKENS)
+    for turn in range(6):
+        last = await team_run(server, f"**turn {turn}** &lt; </markdown>", session_id="s", strategy="broadcast")
+    html = (await (await Visitor(server).sign_in()).get(f"/runs/{last}/conversation")).html
+    formatted = re.findall(r"<strong>turn (\d)</strong> &lt; &lt;/markdown&gt;", html)
+    assert ("5" in formatted, "0" in formatted, html.count("- *a* b")) == (True, False, 6 * 400)
 
 
 def test_an_image_is_only_a_link_that_shows_where_it_leads():
-    html = markdown('![chart](https://elsewhere.test/a.png "harmless")')
+    html = markdown('![chart](https://elsewhere.test/a.png "harmless")', Allowance())
     assert "<img" not in html
     assert 'title="https://elsewhere.test/a.png" rel="noopener noreferrer nofollow"' in html
 
@@ -49,13 +66,15 @@ def test_an_image_is_only_a_link_that_shows_where_it_leads():
         "|a" * 250 + "\n" + "|-" * 250 + "\nx" * 250,
         f"[a]: https://a.test/{'x' * 9000}\n\n" + "[a] " * 2000,
         "*x* " * CHARS,
+        "> " * 18 + "a\n" * 9000,
+        "[a]: https://a.test\n" * 1000,
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_text_that_is_made_to_be_slow_takes_little_time_and_space(text):
-    markdown("*warm*")
+    markdown("*warm*", Allowance())
     began = time.thread_time()
-    html = markdown(text)
+    html = markdown(text, Allowance())
     assert time.thread_time() - began < 0.5
     assert len(html or "") <= 20 * CHARS
     assert html is None or html.striptags()

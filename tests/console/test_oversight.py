@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.console.support import Visitor
-from tests.people.support import PEOPLE, bearer
+from tests.console.support import Visitor, team_run
+from tests.people.support import PEOPLE
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 
@@ -19,12 +19,6 @@ async def server(serve):
 @pytest.fixture
 async def ada(server):
     return await Visitor(server).sign_in("ada-own-token")
-
-
-async def run(server, prompt="hello", **fields):
-    event = {"type": "run", "prompt": prompt, **fields}
-    async with server.http.post(f"{server.url}/run", json=event, headers=bearer("uma")) as response:
-        return (await response.json())["meta"]["run_id"]
 
 
 async def erased(server):
@@ -57,7 +51,7 @@ async def test_a_person_is_added_promoted_given_a_new_token_and_disabled(server,
 
 
 async def test_a_hold_keeps_a_subject_from_erasure_until_it_is_released(server, ada):
-    run_id, hold = await run(server, subject="客户 7"), {"hold": "subject", "target": "客户 7"}
+    run_id, hold = await team_run(server, subject="客户 7"), {"hold": "subject", "target": "客户 7"}
     assert "is required" in (await ada.post("/holds", hold)).text
     assert (await ada.post("/holds", hold | {"reason": "诉讼 12"})).status == 303
     assert re.search("客户 7 .*诉讼 12 .*ada", (await ada.get("/holds")).text)
@@ -69,11 +63,11 @@ async def test_a_hold_keeps_a_subject_from_erasure_until_it_is_released(server, 
 
 
 async def test_erasure_takes_only_as_many_runs_as_its_preview_showed(server, ada):
-    scope, first = {"subject": "客户 7", "reason": "They asked."}, await run(server, subject="客户 7")
-    await run(server, subject="someone else")
+    scope, first = {"subject": "客户 7", "reason": "They asked."}, await team_run(server, subject="客户 7")
+    await team_run(server, subject="someone else")
     preview = await ada.post("/erasure", scope)
     assert re.search(f"1 run to erase.*{first[:8]}", preview.text)
-    second = await run(server, subject="客户 7")
+    second = await team_run(server, subject="客户 7")
     again = await ada.post("/erasure", scope | {"previewed": preview.value("previewed")})
     assert (again.status, "2 runs to erase" in again.text, await erased(server)) == (409, True, set())
     assert "Erased 2 runs" in (await ada.post("/erasure", scope | {"previewed": again.value("previewed")})).text
@@ -82,8 +76,8 @@ async def test_erasure_takes_only_as_many_runs_as_its_preview_showed(server, ada
 
 
 async def test_the_preview_of_one_turn_names_the_later_turns_that_it_affects(server, ada):
-    first = await run(server, "My account number is 12345.", session_id="s")
-    await run(server, "My account number is 12345.", session_id="s")
+    first = await team_run(server, "My account number is 12345.", session_id="s")
+    await team_run(server, "My account number is 12345.", session_id="s")
     form = await ada.get((await ada.get(f"/runs/{first}")).link("Erase"))
     preview = await ada.post("/erasure", {"run": form.value("run")})
     assert "Turn 2 quotes it" in preview.text
@@ -100,13 +94,13 @@ async def test_the_preview_of_one_turn_names_the_later_turns_that_it_affects(ser
     ],
 )
 async def test_an_erasure_that_names_nothing_is_refused(server, ada, scope, problem):
-    await run(server)
+    await team_run(server)
     answer = await ada.post("/erasure", scope)
     assert (answer.status, problem in answer.text, await erased(server)) == (400, True, set())
 
 
 async def test_the_audit_page_has_the_trails_filters_and_its_reads(server, ada):
-    run_id, today = await run(server), datetime.now(UTC).date()
+    run_id, today = await team_run(server), datetime.now(UTC).date()
     await ada.get(f"/runs/{run_id}")
     await Admin(server).patch("agents/echo", {"description": "new words"})
     for query, shown in {

@@ -8,7 +8,7 @@ from aiohttp import web
 from agentlog.catalog.fields import derived_id
 from agentlog.log.event import DAY, now
 from agentlog.web.console import search
-from tests.console.support import Visitor, alter, setting
+from tests.console.support import alter, setting
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 
@@ -20,11 +20,6 @@ async def server(serve, model):
 
 
 @pytest.fixture
-async def visitor(server):
-    return await Visitor(server).sign_in()
-
-
-@pytest.fixture
 async def runs(server, model):
     """Three, oldest first: acme's `bot` completes, its second turn fails, and rival calls `echo`."""
     acme, rival = await server.partner(), await server.partner("rival-server")
@@ -32,10 +27,6 @@ async def runs(server, model):
     first = await acme.call("bot", "first question", "订单 1")
     second = await acme.call("bot", "second question", conversationId=first["conversationId"])
     return [first["runId"], second["runId"], (await rival.call("echo", "hi", "订单 1"))["runId"]]
-
-
-def listed(answer):
-    return re.findall(r'<tr id="run-(\w+)"', answer.html)
 
 
 async def test_the_overview_adds_up_by_app_and_agent(visitor, runs):
@@ -77,13 +68,28 @@ async def test_runs_are_found_by_request_id_app_agent_status_and_time(server, vi
         "since=2020-01-01T00:00": [2, 1, 0],
         "until=2020-01-01T00:00": [],
     }.items():
-        assert listed(await visitor.get(f"/runs?{query}")) == [runs[n] for n in found], query
+        assert (await visitor.get(f"/runs?{query}")).runs == [runs[n] for n in found], query
 
 
 async def test_older_runs_are_a_page_away(visitor, runs, monkeypatch):
     monkeypatch.setattr(search, "PAGE_RUNS", 2)
-    older = re.search(r'href="/console([^"]*)">Older', (await visitor.get("/runs")).html)[1]
-    assert listed(await visitor.get(older)) == runs[:1]
+    older = (await visitor.get("/runs")).link("Older")
+    assert (await visitor.get(older)).runs == runs[:1]
+
+
+async def test_a_page_past_the_end_of_a_list_shows_its_last(visitor):
+    assert "acme-server Enabled" in (await visitor.get("/apps?first=100")).text
+
+
+async def test_cancelling_a_run_that_has_ended_says_so(visitor, runs):
+    onward = (await visitor.post(f"/runs/{runs[0]}/cancel")).headers["Location"]
+    assert "It had ended already" in (await visitor.get(onward.removeprefix("/console"))).text
+
+
+async def test_a_static_file_is_kept_only_under_the_address_that_names_its_version(visitor):
+    current = re.search(r'"/console(/static/console.css[^"]*)', (await visitor.get("")).html)[1]
+    kept = [(await visitor.get(path)).headers["Cache-Control"] for path in (current, f"{current}0")]
+    assert kept == ["max-age=31536000, immutable", "no-store"]
 
 
 async def test_a_runs_pages_show_its_exchange_conversation_proof_and_replay(visitor, runs):

@@ -32,7 +32,5 @@ async def _static(ctx: PageContext) -> web.Response:
     file = static_files().get(ctx.request.match_info["name"])
     if file is None:
         raise HttpError(404, "not found")
-    headers = {"ETag": file.etag, "Cache-Control": "no-cache"}
-    if ctx.request.headers.get("If-None-Match") == file.etag:
-        return web.Response(status=304, headers=headers)
+    headers = {"Cache-Control": "max-age=31536000, immutable" if ctx.param("v") == file.version else "no-store"}
     return web.Response(body=file.body, content_type=file.content_type, charset="utf-8", headers=headers)

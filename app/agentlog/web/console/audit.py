@@ -1,16 +1,16 @@
 """The audit trail's page."""
 
-from datetime import date, timedelta
-
 from aiohttp import web
 
 from agentlog.catalog.entries import NOUNS
-from agentlog.catalog.problems import Invalid, Problem
+from agentlog.catalog.problems import Invalid
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
+from agentlog.log.filters import BadFilter
 from agentlog.web.admin.trail import SOURCES, read_trail, trail_entry
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext, problems_of
+from agentlog.web.console.days import read_span
 from agentlog.web.tokens import PERSON, Role
 
 PAGE_EVENTS = 50
@@ -22,6 +22,8 @@ async def audit(ctx: PageContext) -> web.Response:
     cursor, problems = None, {}
     try:
         events, cursor = await read_trail(ctx.service, _query(ctx))
+    except BadFilter as error:
+        problems = {error.name: error.problem}
     except Invalid as error:
         problems = problems_of(error, FILTERS)
     return ctx.render(
@@ -41,11 +43,7 @@ def _query(ctx: PageContext) -> Json:
     query: Json = {name: ctx.param(name) or None for name in (*FILTERS, "source", "cursor")} | {"limit": PAGE_EVENTS}
     if query["actor"] in ctx.service.runtime.catalog.people:
         query["actor"] = PERSON + query["actor"]
-    if query["until"]:
-        try:
-            query["until"] = date.fromisoformat(query["until"]) + timedelta(days=1)
-        except (ValueError, OverflowError):
-            raise Invalid([Problem(("until",), "must be a day, such as 2027-01-31")]) from None
+    query["since"], query["until"] = read_span(ctx.param("since"), ctx.param("until"))
     return query
 
 

@@ -15,11 +15,11 @@ from agentlog.log.versions import VERSIONED
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.web.admin.entries import Entries
 from agentlog.web.console.auth import Page
+from agentlog.web.console.confirmation import Unconfirmed, require_confirmation
 from agentlog.web.console.context import PageContext
 from agentlog.web.console.entry_page import entry_page, heading, revision
 from agentlog.web.console.form_values import submitted
 from agentlog.web.console.forms import FORMS
-from agentlog.web.console.review import Unconfirmed, review
 from agentlog.web.tokens import Role
 from agentlog.web.wire import HttpError
 
@@ -32,9 +32,8 @@ async def index(kind: str, ctx: PageContext) -> web.Response:
     runtime, wanted, archived = ctx.service.runtime, ctx.param("q").casefold(), bool(ctx.param("archived"))
     found = [e for e in runtime.catalog.listed(kind, archived=archived) if wanted in f"{e.id} {e.name}".casefold()]
     found.sort(key=lambda entry: (not entry.enabled, (entry.name or entry.id).casefold()))
-    paging = {"first": ctx.number("first"), "most": PAGE_ENTRIES}
-    shown = {"entries": found, "archived": archived, "diagnosis": runtime.hubs.diagnosis()}
-    return ctx.render("catalog/list", kind=kind, noun=NOUNS[kind], **shown, **paging)
+    shown = {"entries": ctx.paged(found, PAGE_ENTRIES), "archived": archived, "diagnosis": runtime.hubs.diagnosis()}
+    return ctx.render("catalog/list", kind=kind, noun=NOUNS[kind], **shown)
 
 
 async def blank(kind: str, ctx: PageContext) -> web.Response:
@@ -55,7 +54,7 @@ async def create(kind: str, ctx: PageContext) -> web.Response:
 def _on_entry(kind: str, action: Action) -> Callable[[PageContext], Awaitable[web.Response]]:
     async def handle(ctx: PageContext) -> web.Response:
         always_ask = action in (archive, restore) or (action is switch and ctx.form.get("enabled") != "true")
-        entries = Entries(ctx.service.runtime, review=partial(review, ctx.form, always_ask=always_ask))
+        entries = Entries(ctx.service.runtime, review=partial(require_confirmation, ctx.form, always_ask=always_ask))
         entry = entries.one(kind, ctx.request.match_info["id"])
         try:
             return await action(ctx, entries, kind, entry)
@@ -133,13 +132,13 @@ async def tools(ctx: PageContext, entries: Entries, kind: str, hub: Json) -> web
 
 async def versions(ctx: PageContext, entries: Entries, kind: str, entry: Json) -> web.Response:
     """Newest first, each with its difference from the one before. `from` and `to` name two more to compare."""
-    every, first = await versions_of(ctx.service.runtime.store, kind, entry["id"]), ctx.number("first")
-    pairs = list(zip([None, *every], every, strict=False))[::-1][first : first + PAGE_VERSIONS]
-    rows = [(version, compared(earlier, version)) for earlier, version in pairs]
+    every = await versions_of(ctx.service.runtime.store, kind, entry["id"])
+    pairs = ctx.paged(list(zip([None, *every], every, strict=False))[::-1], PAGE_VERSIONS)
+    rows = [(version, compared(earlier, version)) for earlier, version in pairs.items]
     comparison = None
     if ctx.param("from"):
         comparison = compared(_version(every, ctx.param("from")), _version(every, ctx.param("to")))
-    shown = {"rows": rows, "latest": len(every), "comparison": comparison, "first": first, "most": PAGE_VERSIONS}
+    shown = {"rows": rows, "latest": len(every), "comparison": comparison, "paged": pairs}
     return ctx.render("catalog/versions", **heading(kind, entry), **shown)
 
 

@@ -1,10 +1,9 @@
 """One request of a browser, and the pages that answer it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from secrets import token_urlsafe
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 from aiohttp import web
 from multidict import MultiDict
@@ -13,17 +12,17 @@ from yarl import URL
 from agentlog.catalog.problems import Invalid
 from agentlog.errors import UserError
 from agentlog.runtime.local import LocalOperations
-from agentlog.web.console.formats import FILTERS, caller
+from agentlog.web.console.formats import caller
+from agentlog.web.console.rendering import render
 from agentlog.web.console.sign_in import SignIn
-from agentlog.web.console.static_files import static_files
 from agentlog.web.service import Service
 from agentlog.web.tokens import Caller, Role
 from agentlog.web.wire import HttpError
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
+T = TypeVar("T")
 
 ROOT = "/console"
+NO_AGENT = "-"  # as the filter `called`: the team API's runs that named no single agent or team
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -49,6 +48,7 @@ NOTICES = {
     "reviewed": "Your review is on the record.",
     "held": "The hold is placed.",
     "released": "The hold is released.",
+    "ended": "It had ended already, so there was nothing to cancel.",
     "cancelled": "Cancellation requested. What was already sent is not undone.",
 }
 
@@ -64,22 +64,15 @@ def problems_of(error: UserError | None, fields: Collection[str]) -> dict[str, s
     return problems
 
 
-@cache
-def _templates(root: str) -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+@dataclass
+class Paged(Generic[T]):
+    """One page of a list."""
 
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    templates.filters.update(FILTERS)
-    templates.globals["root"] = root  # every link begins with it
-    templates.globals["static_files"] = list(static_files())
-    return templates
+    items: Sequence[T]
+    first: int  # the place of its first item in the list
+    total: int
+    back: str | None  # the address of the page before
+    onward: str | None
 
 
 @dataclass
@@ -137,18 +130,41 @@ class PageContext:
         query = [*(pair for pair in self.request.query.items() if pair[0] not in changes), *changes.items()]
         return str(URL(self.address, encoded=True).with_query([(name, str(value)) for name, value in query if value]))
 
+    def paged(self, items: Sequence[T], size: int, path: str | None = None) -> Paged[T]:
+        """The page that `first` asks for, or the last if the list has become shorter. `path` is the list's own."""
+        first = min(self.number("first"), max(len(items) - 1, 0) // size * size)
+
+        def address(start: int) -> str:
+            here = self.here(first=start)
+            return here.replace(self.root + self.path, self.root + path, 1) if path else here
+
+        back = address(max(first - size, 0)) if first else None
+        onward = address(first + size) if first + size < len(items) else None
+        return Paged(items[first : first + size], first, len(items), back, onward)
+
     def agent_name(self, agent_id: str | None) -> str:
         catalog = self.service.runtime.catalog
         callee = catalog.agents.get(agent_id or "") or catalog.teams.get(agent_id or "")
         return callee.name if callee else agent_id or "Team API"
 
-    def app_name(self, owner: str) -> str:
+    def caller_name(self, owner: str) -> str:
+        """Of an app, a person, a token or anyone else who starts or changes things."""
         app = self.service.runtime.catalog.apps.get(owner)
         return (app.name or owner) if app else caller(owner)
 
+    def filter_value(self, name: str, value: str) -> str:
+        """What a filter of runs asks for, with a name in place of an id."""
+        if name == "app":
+            return self.caller_name(value)
+        if name == "called":
+            return self.agent_name(None if value == NO_AGENT else value)
+        if name == "company" and (company := self.service.runtime.catalog.companies.get(value)):
+            return company.name or value
+        return value
+
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
         shared = {"ctx": self, "catalog": self.service.runtime.catalog, "notice": NOTICES.get(self.param("done"))}
-        html = _templates(self.root).get_template(f"{template}.html").render(shared | context)
+        html = render(self.root, template, shared | context)
         return web.Response(
             body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
         )

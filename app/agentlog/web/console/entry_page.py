@@ -11,11 +11,11 @@ from agentlog.catalog.entries import NOUNS
 from agentlog.catalog.problems import Invalid
 from agentlog.log.events import Json
 from agentlog.log.versions import VERSIONED
+from agentlog.web.console.confirmation import Unconfirmed
 from agentlog.web.console.context import PageContext
 from agentlog.web.console.form_values import filled, placed, returnable, tool_key
 from agentlog.web.console.forms import sections
 from agentlog.web.console.panels import client_config, panels
-from agentlog.web.console.review import Unconfirmed
 
 
 def heading(kind: str, entry: Json | None) -> dict[str, Any]:

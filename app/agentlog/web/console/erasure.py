@@ -5,7 +5,7 @@ from pydantic import TypeAdapter
 
 from agentlog import limits
 from agentlog.audit.erasure_plan import ErasurePlan, Scope, runs_in
-from agentlog.catalog.problems import Invalid, validate
+from agentlog.catalog.problems import validate
 from agentlog.errors import UserError
 from agentlog.log.events import Json
 from agentlog.log.runs import RunRow
@@ -19,7 +19,7 @@ SAMPLE_RUNS = 5
 _SCOPE = TypeAdapter(Scope)
 
 
-async def form(ctx: PageContext, error: Invalid | UserError | None = None) -> web.Response:
+async def form(ctx: PageContext, error: UserError | None = None) -> web.Response:
     problems = problems_of(error, FIELDS)
     return ctx.render("erasure/form", 400 if error else 200, problems=problems, reason_chars=limits.AUDIT_REASON_CHARS)
 
@@ -37,7 +37,7 @@ async def submit(ctx: PageContext) -> web.Response:
         plan = await ctx.operations.plan_erasure(scope)
         if previewed == str(plan.runs):
             return ctx.render("erasure/done", plan=await ctx.operations.erase(scope))
-    except (Invalid, UserError) as error:
+    except UserError as error:
         return await form(ctx, error)
     shown = {"plan": plan, "given": given, "newest": await _newest(ctx, scope, plan), "changed": bool(previewed)}
     return ctx.render("erasure/preview", 409 if previewed else 200, **shown)

@@ -11,6 +11,7 @@ from agentlog.log.runs import RunRow, find_run
 from agentlog.projections.record import Record
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext
+from agentlog.web.console.formats import with_plain_line_ends
 from agentlog.web.console.run import chosen_step, render_tab, tab
 from agentlog.web.console.run_access import read_run
 from agentlog.web.tokens import Role
@@ -40,15 +41,12 @@ async def fork(ctx: PageContext, row: RunRow) -> web.Response:
 def _changes(ctx: PageContext, step: str, recorded: dict[str, str]) -> Changes:
     """A browser rewrites line ends, which is no edit."""
     form = ctx.form
-    edited = {name: form[name] for name, was in recorded.items() if _lines(form.get(name, was)) != _lines(was)}
+    sent = {name: with_plain_line_ends(form[name]) for name in recorded if name in form}
+    edited = {name: text for name, text in sent.items() if text != with_plain_line_ends(recorded[name])}
     for name, label in (("prompt", "message"), ("model", "model")):
         if name in edited and not edited[name].strip():
             raise UserError(f"the {label} cannot be empty")
     return Changes(at=step, result=form.get("result") or None, allow_writes="allow_writes" in form, **edited)
-
-
-def _lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 async def _start(ctx: PageContext, parent: RunRow, changes: Changes) -> str:
@@ -62,12 +60,11 @@ async def comparison(ctx: PageContext, row: RunRow) -> web.Response:
     if parent_row is None:
         raise HttpError(404, "this run is no fork of a run in this log")
     parent_record, parent = await read_run(ctx, parent_row)
-    names, first, parts = compared_steps(parent_record, record), ctx.number("first"), []
+    names, parts = ctx.paged(compared_steps(parent_record, record), PAGE_PARTS), []
     if not (record.erased or parent_record.erased):
         sides = await _source(ctx, parent_row, parent_record), await _source(ctx, row, record)
-        parts = [compare_step(*sides, name) for name in names[first : first + PAGE_PARTS]]
-    paging = {"first": first, "most": PAGE_PARTS, "total": len(names)}
-    return render_tab(ctx, "compare", row, run, parent=parent, parts=parts, **paging)
+        parts = [compare_step(*sides, name) for name in names.items]
+    return render_tab(ctx, "compare", row, run, parent=parent, parts=parts, names=names)
 
 
 async def _source(ctx: PageContext, row: RunRow, record: Record) -> Source:

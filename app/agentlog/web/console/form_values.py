@@ -10,7 +10,7 @@ from agentlog.catalog.agents import CliAgent, HttpAgent, MockAgent, ModelAgent
 from agentlog.catalog.problems import Invalid, Problem
 from agentlog.catalog.sealing import SECRETS
 from agentlog.log.events import Json
-from agentlog.web.console.formats import pretty
+from agentlog.web.console.formats import pretty, with_plain_line_ends
 from agentlog.web.console.forms import Input, inputs
 
 STORED_RULE = "rule"  # a tool's approval as it is stored, since the form cannot show every rule
@@ -54,21 +54,28 @@ def _filled_tool(tool: Json) -> dict[str, str]:
 def submitted(kind: str, form: MultiDict[str], entry: Json | None) -> Json:
     """The fields of a new entry or, given the entry as it stands, those that change. Raises `Invalid`."""
     variant, fields = form.get("kind") or form.get("auth") or "none", dict[str, Any]()
-    before = filled(kind, entry) if entry and entry.get("kind") == form.get("kind") else None
+    untouched = filled(kind, entry or {})
     for each in inputs(kind, entry):
-        if (each.kinds and variant not in each.kinds) or (entry and each.name == "name" and "name" not in form):
+        is_for_another_variant = each.kinds and variant not in each.kinds
+        keeps_its_name = entry and each.name == "name" and "name" not in form
+        if is_for_another_variant or keeps_its_name:
             continue
         value = _value(each, form, entry or {})
-        if entry and each.widget == "secret" and not value and f"remove:{each.name}" in form:
-            fields[each.name] = None
-        elif value != (before and _value(each, before, entry or {})) or (
-            entry and not before and each.widget != "secret"
-        ):
+        if _is_a_change(each, value, form, entry, untouched):
             group, _, field = each.name.rpartition(".")
             (fields.setdefault(group, {}) if group else fields)[field] = value
     if "price" in fields and not any(text for name, text in form.items() if name.startswith("price.")):
         fields["price"] = None
     return fields
+
+
+def _is_a_change(each: Input, value: Any, form: MultiDict[str], entry: Json | None, untouched: MultiDict[str]) -> bool:
+    if not entry:
+        return value is not None
+    if each.widget == "secret":  # its field is always blank, so removing one takes a box of its own
+        return value is not None or f"remove:{each.name}" in form
+    becomes_another_kind = entry.get("kind") != form.get("kind")
+    return becomes_another_kind or value != _value(each, untouched, entry)
 
 
 def _value(each: Input, form: MultiDict[str], entry: Json) -> Any:
@@ -85,7 +92,7 @@ def _value(each: Input, form: MultiDict[str], entry: Json) -> Any:
         except orjson.JSONDecodeError as error:
             raise Invalid([Problem((each.name,), f"is not JSON, at line {error.lineno}: {error.msg}")]) from None
     if each.widget == "area":
-        return re.sub(r"\r\n?", "\n", text)
+        return with_plain_line_ends(text)
     line = re.sub(r"[\r\n]", "", text).strip()  # as a browser does to a field of one line
     return _words(line, form.getall("agents", [])) if each.widget == "words" else line
 

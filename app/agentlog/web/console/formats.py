@@ -1,4 +1,4 @@
-"""Numbers and times as people read them: the templates' filters."""
+"""Numbers, times and text as people read them: the templates' filters."""
 
 import re
 from collections.abc import Callable
@@ -7,13 +7,15 @@ from typing import Any
 
 import orjson
 
+from agentlog.audit.chain import counted
 from agentlog.log.event import SECOND, iso, now
 from agentlog.log.origin import FORK_OWNER
-from agentlog.web.console.markdown import markdown
-from agentlog.web.tokens import Role
+from agentlog.web.tokens import PERSON, Role
+
+_INVISIBLE = re.compile("[\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 
 
-def count(value: float) -> str:
+def amount(value: float) -> str:
     for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if value >= max(size, 1e4):
             return f"{value / size:,.1f}".removesuffix(".0") + unit
@@ -39,8 +41,7 @@ def utc(at: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromtimestamp(at // SECOND, UTC).strftime(pattern)
 
 
-def moment(text: str) -> int:
-    """The reverse of `iso`."""
+def from_iso(text: str) -> int:
     return round(datetime.fromisoformat(text).timestamp() * SECOND)
 
 
@@ -61,11 +62,11 @@ def caller(name: str) -> str:
     kind, _, rest = name.partition(":")
     if kind in Role.__members__ and name != FORK_OWNER and rest:
         return f"{kind.capitalize()} token {rest[:4]}"
-    return {FORK_OWNER: "Forks", "local:terminal": "Terminal"}.get(name) or name.removeprefix("person:")
+    return {FORK_OWNER: "Forks", "local:terminal": "Terminal"}.get(name) or name.removeprefix(PERSON)
 
 
 def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
 def without_flags(text: str) -> str:
@@ -88,25 +89,16 @@ def compact(value: object) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    "moment": moment,
-    "named": named,
-    "amount": count,
-    **{
-        function.__name__: function
-        for function in (
-            duration,
-            cost,
-            utc,
-            ago,
-            iso,
-            pretty,
-            compact,
-            caller,
-            sentence,
-            without_flags,
-            time_input,
-            markdown,
-        )
-    },
-}
+def visible(text: str) -> str:
+    """With an escape for each character that reorders the text around it, or hides in it."""
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def with_plain_line_ends(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text)
+
+
+_FOR_NUMBERS = (amount, counted, duration, cost)
+_FOR_TIMES = (utc, ago, iso, from_iso, time_input)
+_FOR_TEXT = (pretty, compact, caller, named, sentence, without_flags, visible)
+FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_FOR_NUMBERS, *_FOR_TIMES, *_FOR_TEXT)}

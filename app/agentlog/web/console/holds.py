@@ -5,7 +5,7 @@ from pydantic import TypeAdapter
 
 from agentlog import limits
 from agentlog.audit.holds import HoldRequest, list_holds
-from agentlog.catalog.problems import Invalid, validate
+from agentlog.catalog.problems import validate
 from agentlog.errors import UserError
 from agentlog.web.console.auth import Page
 from agentlog.web.console.context import PageContext, problems_of
@@ -15,13 +15,11 @@ PAGE_HOLDS = 100
 _REQUEST = TypeAdapter(HoldRequest)
 
 
-async def index(ctx: PageContext, error: Invalid | UserError | None = None) -> web.Response:
+async def index(ctx: PageContext, error: UserError | None = None) -> web.Response:
     return ctx.render(
         "holds",
         400 if error else 200,
-        holds=(await list_holds(ctx.service.runtime.store))[::-1],
-        first=ctx.number("first"),
-        most=PAGE_HOLDS,
+        holds=ctx.paged((await list_holds(ctx.service.runtime.store))[::-1], PAGE_HOLDS),
         problems=problems_of(error, ("app", "reason")),
         reason_chars=limits.AUDIT_REASON_CHARS,
     )
@@ -34,7 +32,7 @@ async def change(ctx: PageContext) -> web.Response:
     try:
         request = validate(_REQUEST, asked | {kind: ctx.form.get("target", "").strip()})
         await ctx.operations.hold(request, release=release)
-    except (Invalid, UserError) as error:
+    except UserError as error:
         return await index(ctx, error)
     return ctx.redirect("/holds", done="released" if release else "held")
 

@@ -49,10 +49,10 @@ class Chart(NamedTuple):
 
 
 _MEASURES = {
-    "runs": ("Runs", formats.count),
-    "errors": ("Errors", formats.count),
+    "runs": ("Runs", formats.amount),
+    "errors": ("Errors", formats.amount),
     "mean_ms": ("Mean latency", formats.duration),
-    "tokens": ("Tokens", formats.count),
+    "tokens": ("Tokens", formats.amount),
     "cost": ("Cost", formats.cost),
 }
 
@@ -85,7 +85,7 @@ async def all_totals(ctx: PageContext, by: str) -> web.Response:
     chosen = Selection.of(ctx)
     shared = _shared(chosen, await owners(ctx.service.runtime.store))
     rows = await chosen.table(by, with_idle=True)
-    return ctx.render("totals", **shared, by=by, rows=rows, first=ctx.number("first"), most=PAGE_ROWS)
+    return ctx.render("totals", **shared, by=by, rows=ctx.paged(rows, PAGE_ROWS))
 
 
 def _shared(chosen: Selection, everyone: list[str]) -> Json:

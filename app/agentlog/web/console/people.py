@@ -19,9 +19,7 @@ async def index(ctx: PageContext, issued: Json | None = None, error: Invalid | N
     return ctx.render(
         "people",
         400 if error else 200,
-        people=people,
-        first=ctx.number("first"),
-        most=PAGE_PEOPLE,
+        people=ctx.paged(people, PAGE_PEOPLE, "/people"),
         issued=issued,
         problems=problems_of(error, ("name", "role")),
     )

@@ -69,8 +69,8 @@ def chosen_step(record: Record, run: RunView, seq: int) -> tuple[Attempt, StepVi
 async def steps(ctx: PageContext, row: RunRow) -> web.Response:
     _, run = await read_run(ctx, row)
     page = await ctx.operations.find(RunFilter(parent=row.id), PAGE_FORKS)
-    forks: Json = {"forks": await listed(ctx, page.runs), "more_forks": page.next}
-    return render_tab(ctx, "steps", row, run, **forks, first=ctx.number("first"), most=PAGE_STEPS)
+    forks, shown = await listed(ctx, page.runs), ctx.paged(run.steps, PAGE_STEPS)
+    return render_tab(ctx, "steps", row, run, steps=shown, forks=forks, more_forks=page.next)
 
 
 async def step(ctx: PageContext, row: RunRow) -> web.Response:
@@ -148,9 +148,10 @@ async def export(ctx: PageContext) -> web.StreamResponse:
 async def cancel(ctx: PageContext) -> web.Response:
     row = await visible_row(ctx)
     await ctx.operations.cancel(row.id, f"cancelled in the console by {ctx.caller.name}")
-    if "agent" in ctx.form or not ctx.may("operator"):
-        return ctx.redirect("/playground", run=row.id, agent=ctx.form.get("agent", ""), done="cancelled")
-    return ctx.redirect(f"/runs/{row.id}", done="cancelled")
+    done = "cancelled" if row.status in ("running", "paused") else "ended"
+    if "playground" in ctx.form or not ctx.may("operator"):
+        return ctx.redirect("/playground", run=row.id, done=done)
+    return ctx.redirect(f"/runs/{row.id}", done=done)
 
 
 async def stream(ctx: PageContext) -> web.StreamResponse:

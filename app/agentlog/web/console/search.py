@@ -1,7 +1,7 @@
 """The list of runs, with its search and filters."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
@@ -10,24 +10,28 @@ from agentlog.log.filters import BadFilter, read_filter
 from agentlog.log.runs import STATUSES, find_run
 from agentlog.log.search import LAST, RunFilter, RunPage, owners
 from agentlog.web.console.auth import Page
-from agentlog.web.console.context import PageContext
+from agentlog.web.console.context import NO_AGENT, PageContext
 from agentlog.web.console.days import read_span, shortcuts
 from agentlog.web.console.run_access import listed
 from agentlog.web.tokens import Role
 
 PAGE_RUNS = 50
-NO_AGENT = "-"  # as `called`: the team API's runs that named no single agent or team
 
-# The filters that have a field, for their first value. Any other in the address is shown as a chip, by this label.
-FIELDS = ("text", "q", "app", "agent", "status", "since", "until", "time", "subject", "label", "session_id")
+# The filters that the form has no field for. Those in the address are shown as chips, by these labels.
 CHIPS = {
     **{name: name.capitalize() for name in ("company", "version", "strategy", "tool", "code", "conversation")},
-    "label": "Label",
-    "status": "Or status",
     "request_id": "Request ID",
     "called": "Called",
     "parent": "Forks of",
 }
+REPEATED_CHIPS = {"label": "Label", "status": "Or status"}  # the field of each holds only its first value
+
+
+class Chip(NamedTuple):
+    name: str
+    value: str
+    label: str
+    without: str  # the address without this filter
 
 
 async def search(ctx: PageContext) -> web.Response:
@@ -74,15 +78,16 @@ def _values(ctx: PageContext, name: str) -> list[str]:
     return [value.strip() for value in ctx.request.query.getall(name, ()) if value.strip()]
 
 
-def _chips(ctx: PageContext) -> list[tuple[str, str, str, str]]:
-    """Each filter in the address that the form has no field for: its name, value and label, and the address without."""
-    url, chips = ctx.request.rel_url.without_query_params("before"), []
-    for name, label in CHIPS.items():
-        values = _values(ctx, name)[: None if name in REPEATABLE else 1]
-        for value in values[1:] if name in FIELDS else values:
-            rest = [(key, each) for key, each in url.query.items() if (key, each.strip()) != (name, value)]
-            chips.append((name, value, label, f"{ctx.root}/runs?{url.with_query(rest).raw_query_string}"))
-    return chips
+def _chips(ctx: PageContext) -> list[Chip]:
+    given = [(name, value) for name in CHIPS for value in _values(ctx, name)[:1]]
+    given += [(name, value) for name in REPEATED_CHIPS for value in _values(ctx, name)[1:]]
+    url = ctx.request.rel_url.without_query_params("before")
+
+    def without(name: str, value: str) -> str:
+        rest = [(key, each) for key, each in url.query.items() if (key, each.strip()) != (name, value)]
+        return f"{ctx.root}/runs?{url.with_query(rest).raw_query_string}"
+
+    return [Chip(name, value, (CHIPS | REPEATED_CHIPS)[name], without(name, value)) for name, value in given]
 
 
 PAGES: list[Page] = [("GET", "/runs", search, Role.operator)]

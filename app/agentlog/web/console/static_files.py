@@ -11,7 +11,7 @@ _CONTENT_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/s
 class StaticFile(NamedTuple):
     body: bytes
     content_type: str
-    etag: str
+    version: str  # pages name it in its address, so a browser can keep it for good
 
 
 @cache
@@ -23,4 +23,4 @@ def static_files() -> dict[str, StaticFile]:
 
 def _read(path: Path) -> StaticFile:
     body = path.read_bytes()
-    return StaticFile(body, _CONTENT_TYPES[path.suffix], f'"{sha256(body).hexdigest()[:16]}"')
+    return StaticFile(body, _CONTENT_TYPES[path.suffix], sha256(body).hexdigest()[:16])

@@ -8,8 +8,7 @@ from agentlog.log.event import HOUR, now
 from agentlog.log.origin import FORK_OWNER
 from agentlog.log.totals import Span, Totals, summed, totals_by
 from agentlog.web.console import formats
-from agentlog.web.console.context import PageContext
-from agentlog.web.console.search import NO_AGENT
+from agentlog.web.console.context import NO_AGENT, PageContext
 
 COLUMNS = {"runs": "Runs", "errors": "Errors", "mean_ms": "Latency", "tokens": "Tokens", "cost": "Cost"}
 
@@ -91,7 +90,7 @@ class Selection:
         runtime = self.ctx.service.runtime
         idle = [app.id for app in runtime.catalog.listed("apps") if with_idle and self.span.owner in (None, app.id)]
         totals = dict.fromkeys(idle, Totals()) | dict(await totals_by(runtime.store, self.span, "owner"))
-        return [TableRow(self.ctx.app_name(app), sums, {"app": app}, {"app": app}) for app, sums in totals.items()]
+        return [TableRow(self.ctx.caller_name(app), sums, {"app": app}, {"app": app}) for app, sums in totals.items()]
 
     async def _by_agent(self, with_idle: bool) -> list[TableRow]:
         """Runs that called no agent or team of the catalog are forks, or the team API's."""

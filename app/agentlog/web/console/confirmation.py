@@ -23,7 +23,7 @@ class Unconfirmed(Exception):
         return " ".join(sha256(warning.encode()).hexdigest()[:10] for warning in warnings)
 
 
-def review(form: MultiDict[str], draft: Draft, *, always_ask: bool = False) -> None:
+def require_confirmation(form: MultiDict[str], draft: Draft, *, always_ask: bool = False) -> None:
     """Raises `Unconfirmed`."""
     secrets = [name for name in dropped_secrets(draft) if f"remove:{name}" not in form]
     question = Unconfirmed(secrets, partners_losses(draft))
