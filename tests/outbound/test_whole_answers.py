@@ -171,6 +171,39 @@ async def test_nor_without_that_setting_if_its_name_or_its_last_reply_shows_it(s
     assert (await partner.call("bot"))["partialAnswer"] == "Half of it"
 
 
+@pytest.mark.parametrize("between", [calls(("look", {})), '{"a": 1}'], ids=["a call alone", "json"])
+async def test_a_reply_with_no_prose_does_not_end_the_holding_back(serve, model, between):
+    partner = await (await serve(offering(model.agent(model="qwq", retries=0)))).partner()
+    model.script += [between, ["The secret", 0.05, " policy</think>Yes.", DONE]]
+    await partner.call("bot")
+    sent = await progress_of(partner)
+    assert "Yes." in sent and "secret" not in sent
+
+
+async def test_an_empty_field_for_reasoning_does_not_make_cut_reasoning_an_answer(serve, model):
+    partner = await (await serve(offering(model.agent(model="qwq")))).partner()
+    model.script.append([chunk(reasoning_content=""), chunk("The secret", finish="length")])
+    assert (await partner.call("bot"))["partialAnswer"] == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "answer"),
+    [
+        ("unheard-of", ["Hm", 0.05, "</think>Yes, it is.", DONE], "Yes, it is."),
+        ("qwq", ["Write `</think>` at", 0.05, " the end.", DONE], "Write `</think>` at the end."),
+    ],
+)
+async def test_progress_starts_over_if_it_was_wrong_about_the_reasoning(serve, model, name, reply, answer):
+    partner = await (await serve(offering(model.agent(model=name)))).partner()
+    model.script.append(reply)
+    async with partner.start("bot", token=1) as response:
+        sent = [frame.json for frame in await frames(response) if frame.data]
+    shown = ""
+    for update in (frame["params"] for frame in sent[1:-1]):
+        shown = shown[: update["_meta"]["agentlog/progress"]["offset"]] + update["message"]
+    assert shown == sent[-1]["result"]["structuredContent"]["answer"] == answer
+
+
 @pytest.mark.parametrize(
     "error",
     [

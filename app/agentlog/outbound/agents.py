@@ -41,12 +41,10 @@ class AgentClient:
         if is_expected:
             decoder.hold_back_text()
         completion = await complete(session, url, headers, body, decoder)
-        if decoder.had_lone_closing_tag != is_expected and (decoder.had_lone_closing_tag or completion.is_whole):
-            self._starts_in_reasoning[url, model] = not is_expected
-            if not (is_expected or agent.starts_in_reasoning):
-                logger.warning(
-                    "agent %s wrote reasoning with no <think>: give it starts_in_reasoning: true", agent.name
-                )
+        if decoder.began_in_reasoning is not None:
+            self._starts_in_reasoning[url, model] = decoder.began_in_reasoning
+        if decoder.began_in_reasoning and not (is_expected or agent.starts_in_reasoning):
+            logger.warning("agent %s wrote reasoning with no <think>: give it starts_in_reasoning: true", agent.name)
         return completion
 
     async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:

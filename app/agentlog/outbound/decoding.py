@@ -16,7 +16,7 @@ from agentlog import limits
 from agentlog.event_stream import EventStreamParser, ServerEvent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
-from agentlog.messages import Message, ToolCall, ends_an_answer
+from agentlog.messages import NO_JSON, Message, ToolCall, ends_an_answer, json_in
 from agentlog.outbound.answer_text import ReasoningFilter, lone_closing_tag, without_reasoning
 from agentlog.outbound.calls import CallFailed, Listener
 from agentlog.outbound.model_errors import reported
@@ -34,6 +34,7 @@ class Completion:
     model: str
     usage: Usage | None
     reasoning: str = ""  # that was left in the text, and has been taken out of it
+    replaces_stream: bool = False  # the listener was given text that the answer does not begin with
 
     @property
     def is_whole(self) -> bool:
@@ -70,7 +71,7 @@ class Decoder(ABC):
         self._starts_in_reasoning = starts_in_reasoning
         self._filter = ReasoningFilter(starts_in_reasoning)
         self._may_start_in_reasoning = False
-        self.had_lone_closing_tag = False
+        self.began_in_reasoning: bool | None = None  # with no opening tag; None if the reply does not tell
         self._chars = 0
         self._reasoning_parts: list[str] = []  # reasoning that came among the parts of the text
         self._has_surrogates = False  # some text held half of a surrogate pair
@@ -179,9 +180,7 @@ class Decoder(ABC):
         if self._has_surrogates:
             text, own = _mended(text), _mended(own)
             calls = [ToolCall(*_mended([call.id, call.name, call.arguments, call.own])) for call in calls]
-        self.had_lone_closing_tag = bool(lone_closing_tag(text))
-        is_cut_in_reasoning = self._may_start_in_reasoning and not (own or ends_an_answer(self.finish_reason))
-        text, reasoning = without_reasoning(text, self._starts_in_reasoning or is_cut_in_reasoning)
+        text, reasoning, replaces_stream = self._split(text, has_own_fields=any(own.values()))
         reasoning = _mended("".join(self._reasoning_parts)) + reasoning
         if calls or own:
             # Raises if they are too deep to write. The brackets stand for the event or request that will hold them.
@@ -197,7 +196,26 @@ class Decoder(ABC):
             for n, call in enumerate(calls, 1)
         ]
         message = Message("assistant", (text, *calls), own)
-        return Completion(message, _mended(self.finish_reason), _mended(self.model), self.usage, reasoning)
+        finish_reason, model = _mended(self.finish_reason), _mended(self.model)
+        return Completion(message, finish_reason, model, self.usage, reasoning, replaces_stream)
+
+    def _split(self, text: str, *, has_own_fields: bool) -> tuple[str, str, bool]:
+        """The answer, the reasoning, and whether the text was split elsewhere while it streamed.
+
+        A server that sends fields of its own has put the reasoning there, and not in the text.
+        """
+        is_held_back, is_whole = self._may_start_in_reasoning, ends_an_answer(self.finish_reason)
+        if lone_closing_tag(text):
+            self.began_in_reasoning = True
+        # A reply of only tool calls or JSON tells nothing: a server may have held the model to that form.
+        elif is_held_back and is_whole and (has_own_fields or (text.strip() and json_in(text) is NO_JSON)):
+            self.began_in_reasoning = False
+        is_cut_in_reasoning = is_held_back and not (has_own_fields or is_whole)
+        answer, reasoning = without_reasoning(text, self._starts_in_reasoning or is_cut_in_reasoning)
+        if "</think>" not in text:
+            return answer, reasoning, False
+        streamed, _ = ReasoningFilter(self._starts_in_reasoning or is_held_back).feed(text)
+        return answer, reasoning, not answer.startswith(streamed)
 
     # For subclasses, as output arrives.
 

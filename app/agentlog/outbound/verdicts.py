@@ -16,6 +16,8 @@ def judged(completion: Completion, request: ModelRequest, *, accept_incomplete: 
     )
     if completion.reasoning:
         data["reasoning"] = completion.reasoning
+    if completion.replaces_stream:
+        data["replaces_stream"] = True
     cut = _why_cut(completion, request)
     if (cut or calls) and begins_like_a_call(message.text):
         data["markup"] = message.text

@@ -30,7 +30,7 @@ def progress(event: AnyEvent) -> Progress | None:
     if kind == STEP_FINISHED.name:
         if content is None or (offset := facts.get("streamed")) is None:
             return None
-        if "replaces_stream" in content.get("data", {}):  # a python agent returned other words than it said
+        if "replaces_stream" in content.get("data", {}):  # the reply does not begin with what was streamed
             offset = 0
         rest = content["text"][offset:]
         return Progress("answering", rest, offset) if rest else None
