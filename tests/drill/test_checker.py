@@ -12,6 +12,7 @@ MARK = "zqghijklmnop"
 TAG = f"job1{MARK}"
 A, B, C = Sighting(1, "accepted"), Sighting(3, "text"), Sighting(4, "result")
 REPLIES = ["One thought.", receipt("refund", TAG)]
+RESERVED = receipt("reserve", TAG)
 OUTCOME = Outcome("COMPLETED", "\n\n".join(REPLIES), {})
 REFUND = Write("refund", {"order": TAG, "amount": 500})
 RUN = {"run_id": "r", "prompt": f"See to {TAG}.", "status": "ok", "erased": False}
@@ -64,7 +65,7 @@ def test_sound_evidence_has_no_findings():
         ({"job": {"outcomes": [OUTCOME._replace(answer="One th")]}}, Promise.WHOLE),
         ({"job": {"outcomes": [OUTCOME._replace(answer="")]}}, Promise.WHOLE),
         ({"job": {"writes": [REFUND] * 2}}, Promise.ONE_WRITE),
-        ({"job": {"writes": []}}, Promise.ONE_WRITE),
+        ({"job": {"replies": {RESERVED}, "outcomes": [OUTCOME._replace(answer=RESERVED)]}}, Promise.ONE_WRITE),
         ({"job": {"has_unanswered_write": True}}, Promise.ONE_WRITE),
         ({"job": {"asked": [Write("refund", {"order": TAG, "amount": 5})]}}, Promise.ASKED),
         ({"job": {"unapproved": [REFUND]}}, Promise.APPROVED),

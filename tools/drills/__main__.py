@@ -34,7 +34,8 @@ def main(plant: str | None, **options) -> None:
     if plan.power_cuts and plan.nodes > 1:
         raise click.UsageError("--power-cuts is for one node, on SQLite")
     if plant:
-        sys.exit(not all([_catches(plan, name) for name in (BUGS if plant == "all" else [plant])]))  # noqa: C419
+        missed = [name for name in (BUGS if plant == "all" else [plant]) if not _catches(plan, name)]
+        sys.exit(1 if missed else 0)
     folder, began = Path(tempfile.mkdtemp(prefix="agentlog-drill-")), monotonic()
     evidence = asyncio.run(drill(plan, folder))
     findings = check(evidence)

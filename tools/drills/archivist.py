@@ -40,7 +40,10 @@ class Archivist:
                 return
 
     async def _fork(self, job: Job) -> None:
-        """Without `allow_writes`, so a write that it makes is a second one. No caller would end its pause at a 401."""
+        """A fork has its parent's tag and no `allow_writes`, so a write that it repeats counts as a second arrival.
+
+        Runs of `banker` are not forked: its hub may pause a fork for an authorization, which no client would give.
+        """
         api, run_id = self._rng.choice(self._apis), min(job.run_ids)
         spans = (await api.send("GET", f"/runs/{run_id}"))["span_list"]
         steps = [span["step"] for span in spans if span["kind"] == "openai"]

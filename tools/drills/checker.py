@@ -11,7 +11,7 @@ from tools.drills.evidence import TAG, Evidence, Finding, Job, Promise
 from tools.drills.hubs import receipt
 
 MODELS_TOOLS = ("refund", "reserve", "transfer", "stamp")  # the other writes are made by code
-CODES = {
+CODES = {  # the endings that the drill's faults, budgets and cancellations can cause
     *("COMPLETED", "ANSWER_INCOMPLETE", "BUDGET_EXCEEDED", "CONTEXT_TOO_LONG"),
     *("EXECUTION_CANCELLED", "EXECUTION_FAILED", "OUTCOME_UNKNOWN"),
 }
@@ -56,8 +56,8 @@ def _deliveries(job: Job) -> Iterator[Finding]:
 
 
 def _answers(job: Job) -> Iterator[Finding]:
-    """A broadcast's answer has a paragraph for each reply, and no reply has a blank line."""
-    whole = job.replies | {f"echo echo: {job.request.get('message')}"}
+    """Each paragraph must be one whole reply: a broadcast has one for each member, and no reply has a blank line."""
+    whole = job.replies | {f"echo echo: {job.request.get('message')}"}  # the `echo` agent answers in the server
     for answer in {outcome.answer for outcome in job.outcomes if outcome.code == "COMPLETED"}:
         if not whole.issuperset((answer or "").split("\n\n")):
             yield Finding(Promise.WHOLE, f"{job.tag} was answered {answer!r}")
@@ -70,10 +70,9 @@ def _writes(job: Job) -> Iterator[Finding]:
             yield Finding(Promise.ONE_WRITE, f"{tool} of {job.tag} arrived {times} times")
     if job.outcomes and job.has_unanswered_write and job.code != "OUTCOME_UNKNOWN":
         yield Finding(Promise.ONE_WRITE, f"a write of {job.tag} got no answer, and its run ended {job.code}")
-    said = " ".join(outcome.answer or "" for outcome in job.outcomes)
-    for tool in (*MODELS_TOOLS, "post"):
-        if receipt(tool, job.tag) in said and not arrivals[tool]:
-            yield Finding(Promise.ONE_WRITE, f"{job.tag} reports a {tool} that never arrived")
+    # Only `reserve` gives a receipt without acting, which it does for an idempotency key that it has seen.
+    if not arrivals["reserve"] and any(receipt("reserve", job.tag) in (each.answer or "") for each in job.outcomes):
+        yield Finding(Promise.ONE_WRITE, f"the reserve of {job.tag} had the key of another request's, and was lost")
     for write in job.writes:
         if write.tool in MODELS_TOOLS and write not in job.asked:
             yield Finding(Promise.ASKED, f"{write.tool} arrived with {write.arguments}")
@@ -110,9 +109,10 @@ def leftovers(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _erasures(evidence: Evidence) -> Iterator[Finding]:
-    """A task that was cancelled has no result, and so says the same after its erasure."""
+    """A retry of an erased request is told so, and the search for leftovers finds every request that was kept."""
     for job in evidence.jobs.values():
         code = job.after_erasure and job.after_erasure.code
+        # A task that was cancelled has no result, and so says the same after its erasure.
         if code not in (None, "RESULT_ERASED") and (job.door, code) != ("task", "EXECUTION_CANCELLED"):
             yield Finding(Promise.ERASED, f"{job.tag} was erased, and is still answered {code}")
     kept = {job.mark for job in evidence.jobs.values() if job.outcomes and not job.is_erased}

@@ -26,7 +26,7 @@ class Faults:
         self._jobs, self._rng = evidence.jobs, random.Random(f"{seed} faults")
 
     async def strike(self, kills: int) -> None:
-        """Three kills are enough for every kind of fault."""
+        """Kill and restart nodes. Each other fault has its period, and first comes within three kills."""
         rng, nodes, postgres = self._rng, self._cluster.nodes, self._cluster.postgres
         for kill in range(kills):
             await asyncio.gather(asyncio.sleep(rng.uniform(0.05, 0.6)), self._let_work(rng.choice([0, 0, 3, 6])))
@@ -80,7 +80,7 @@ class Faults:
             await until(lambda: len(self._jobs) >= goal, LONGEST_WAIT_FOR_WORK)
 
     async def _lull(self) -> None:
-        """An erasure rebuilds a part of the search index, which in a large log takes longer than a node lives here."""
+        """Let an erasure finish. In a large log, its work on the search index takes longer than a node lives here."""
         with suppress(TimeoutError):
             await until(lambda: not self._phase.is_erasing, LONGEST_LULL)
 
