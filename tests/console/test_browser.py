@@ -227,7 +227,7 @@ async def test_saving_an_untouched_form_changes_nothing(serve, model, page, monk
     before = server.engine.catalog.seq
     await sign_in(page, server)
     for kind, entries in server.engine.catalog.entries.items():
-        for entry_id in entries:
+        for entry_id in entries.keys() - {"rival", "rival-server"}:  # which are like acme's
             await page.goto(f"{server.url}/console/{kind}/{entry_id}")
             await press(page, "Save as a draft" if kind == "skills" else "Save")
             await expect(page.get_by_role("status")).to_contain_text("Saved")

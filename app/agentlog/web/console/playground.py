@@ -115,7 +115,7 @@ def _message(ctx: PageContext, app_id: str | None) -> Json:
     if not (callee and prompt.strip()):
         raise Invalid([Problem((), "write a message first" if callee else "choose an agent or a team")])
     if (app := catalog.apps.get(app_id or "")) and callee.id not in catalog.offers(app):
-        raise Refused(Code.AGENT_NOT_AVAILABLE)
+        raise Refused(Code.AGENT_NOT_AVAILABLE)  # the team API would call it unknown, and the page has just listed it
     if isinstance(callee, Team):
         return {"prompt": prompt, "team": callee.name, **ctx.fields("strategy")}
     return {"prompt": prompt, "agents": [callee.name], "strategy": "broadcast", "rounds": 1}
