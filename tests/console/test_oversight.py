@@ -116,3 +116,8 @@ async def test_the_audit_page_has_the_trails_filters_and_its_reads(server, ada):
     for field in ("run", "since", "until"):
         answer = await ada.get(f"/audit?{field}=odd")
         assert (answer.status, f'id="{field}-problem"' in answer.html) == (400, True)
+
+
+async def test_the_audit_page_says_what_left_a_list(server, ada):
+    await Admin(server).patch("companies/acme", {"agents": []})
+    assert "Changed company acme agents: -echo" in (await ada.get("/audit")).text

@@ -1,13 +1,14 @@
 """What the pages say, and what their forms do."""
 
 import re
+import shutil
 
 import pytest
 from aiohttp import web
 
 from agentlog.catalog.fields import derived_id
 from agentlog.log.event import DAY, now
-from agentlog.web.console import search
+from agentlog.web.console import rendering, search
 from tests.console.support import alter, setting
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
@@ -90,6 +91,15 @@ async def test_a_static_file_is_kept_only_under_the_address_that_names_its_versi
     current = re.search(r'"/console(/static/console.css[^"]*)', (await visitor.get("")).html)[1]
     kept = [(await visitor.get(path)).headers["Cache-Control"] for path in (current, f"{current}0")]
     assert kept == ["max-age=31536000, immutable", "no-store"]
+
+
+def test_pages_are_made_with_no_folder_for_compiled_templates_or_one_that_goes_away(tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    rendering.render("/one", "parts", {})
+    assert list(temporary.glob("*/agentlog-*"))
+    shutil.rmtree(temporary)
+    assert [rendering.render(root, "inputs", {}).strip() for root in ("/one", "/another")] == ["", ""]
 
 
 async def test_a_runs_pages_show_its_exchange_conversation_proof_and_replay(visitor, runs):

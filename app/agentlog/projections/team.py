@@ -59,9 +59,8 @@ def result(record: Record) -> Json:
     }
 
 
-def _meta(record: Record) -> Json:
-    assert record.ended
-    setup, ending = record.accepted.payload["setup"], record.ended.envelope
+def _usage(record: Record) -> tuple[Json, int]:
+    """The result's `usage`, and the number of calls as a budget counts them."""
     # Steps record the backend that answered, and its usage is reported under the agent that it belongs to.
     agents = [agent for each in record.setups for agent in each["agents"]]
     names = {backend["id"]: agent["name"] for agent in agents for backend in (agent, *agent.get("backends", ()))}
@@ -82,22 +81,28 @@ def _meta(record: Record) -> Json:
                 counts[0] += usage["prompt_tokens"]
                 counts[1] += usage["completion_tokens"]
                 estimated |= "estimated" in usage
+    summed: Json = {
+        "total": token_counts(*map(sum, zip(*tokens.values(), strict=True))),
+        "agents": {name: token_counts(*counts) for name, counts in tokens.items()},
+        "cache_hits": cache_hits,
+    }
+    return summed | ({"estimated": True} if estimated else {}), len(called)
+
+
+def _meta(record: Record) -> Json:
+    assert record.ended
+    setup, ending = record.accepted.payload["setup"], record.ended.envelope
+    usage, calls = _usage(record)
     meta: Json = {
         "elapsed_seconds": round(ending["ms"] / 1000, 5),
-        "agents": list(tokens),
+        "agents": list(usage["agents"]),
         "strategy": setup["strategy"],
         "run_id": record.id,
-        "usage": {
-            "total": token_counts(*map(sum, zip(*tokens.values(), strict=True))),
-            "agents": {name: token_counts(*counts) for name, counts in tokens.items()},
-            "cache_hits": cache_hits,
-        },
+        "usage": usage,
     }
-    if estimated:
-        meta["usage"]["estimated"] = True
     limits = {name: limit for name, limit in (setup.get("budget") or {}).items() if limit is not None}
     if limits:
-        spent = {"calls": len(called), "tokens": ending["tokens"], "cost": ending["cost"]}
+        spent = {"calls": calls, "tokens": ending["tokens"], "cost": ending["cost"]}
         meta["budget"] = {**limits, **spent, "seconds": meta["elapsed_seconds"]}
     if omitted := ending.get("omitted"):
         meta["omitted_turns"] = omitted

@@ -330,14 +330,12 @@ def _oldest_remembered(record: Record) -> int | None:
 
 def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
     started, intent, outcome = attempt.started, attempt.started.envelope, attempt.outcome
-    effort: Any = outcome.envelope if outcome else {}
+    facts: Any = outcome.envelope if outcome else {}
     reply: Any = (outcome and outcome.content) or {}
-    usage = effort.get("usage") or {}
-    if decided := attempt.decided:
-        effort, reply = (
-            {"ms": (decided.at - started.at) / 1000},
-            {"text": decided.content and decided.content["reason"]},
-        )
+    usage = facts.get("usage") or {}
+    if decided := attempt.decided:  # an approval has a decision in place of an outcome
+        facts = {"ms": (decided.at - started.at) / 1000}
+        reply = {"text": decided.content and decided.content["reason"]}
     return StepView(
         name=intent["step"],
         attempt=intent["attempt"],
@@ -347,11 +345,11 @@ def _step_view(attempt: Attempt, start: int, end: int) -> StepView:
         tool=attempt.started.content.get("tool") if attempt.started.content else None,
         writes=intent.get("writes", False),
         status=_step_status(attempt),
-        failure=effort.get("reason"),
+        failure=facts.get("reason"),
         started_at=attempt.began_at,
         offset_ms=(attempt.began_at - start) / 1000,
-        elapsed_ms=0 if "source" in intent else effort.get("ms", (end - started.at) / 1000),
-        recorded_ms=effort.get("ms"),
+        elapsed_ms=0 if "source" in intent else facts.get("ms", (end - started.at) / 1000),
+        recorded_ms=facts.get("ms"),
         prompt_tokens=usage.get("prompt_tokens", 0),
         completion_tokens=usage.get("completion_tokens", 0),
         cached_tokens=usage.get("cached_tokens", 0),

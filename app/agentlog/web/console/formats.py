@@ -12,6 +12,7 @@ from agentlog.log.event import SECOND, iso, now
 from agentlog.log.origin import FORK_OWNER
 from agentlog.web.tokens import PERSON, Role
 
+_BRIEF_CHARS = 60
 _INVISIBLE = re.compile("[\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 
 
@@ -89,6 +90,22 @@ def compact(value: object) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
+def brief(value: object) -> str:
+    """A field's value, for one line of the audit trail."""
+    text = "default" if value is None else compact(value)
+    return text if len(text) <= _BRIEF_CHARS else f"{text[:_BRIEF_CHARS]}…"
+
+
+def changed_to(old: object, new: object) -> str:
+    """Two long lists begin alike, so they are told apart by what came and what went."""
+    if isinstance(old, list | None) and isinstance(new, list | None):  # an empty list is recorded as the default
+        were, are = dict.fromkeys(map(compact, old or ())), dict.fromkeys(map(compact, new or ()))
+        added, removed = [each for each in are if each not in were], [each for each in were if each not in are]
+        if added or removed:
+            return " ".join([*(f"+{brief(each)}" for each in added), *(f"-{brief(each)}" for each in removed)])
+    return f"{brief(old)} → {brief(new)}"
+
+
 def visible(text: str) -> str:
     """With an escape for each character that reorders the text around it, or hides in it."""
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -100,5 +117,5 @@ def with_plain_line_ends(text: str) -> str:
 
 _FOR_NUMBERS = (amount, counted, duration, cost)
 _FOR_TIMES = (utc, ago, iso, from_iso, time_input)
-_FOR_TEXT = (pretty, compact, caller, named, sentence, without_flags, visible)
+_FOR_TEXT = (pretty, compact, brief, changed_to, caller, named, sentence, without_flags, visible)
 FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_FOR_NUMBERS, *_FOR_TIMES, *_FOR_TEXT)}
