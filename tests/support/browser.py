@@ -10,6 +10,16 @@ from playwright.async_api import async_playwright, expect
 from tests.support.programs import need
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+# Without the first line, Chromium makes its address bar as a web page for every test. Naming any feature replaces
+# Playwright's own list, which is the rest.
+UNUSED_FEATURES = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,RenderDocument,"
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,"
+    "LensOverlay,MediaRouter,PaintHolding,ThirdPartyStoragePartitioning,AvoidCorsURLLoaderRestartOnRedirect,"
+    "OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,SkipListAccountsWithoutGaiaCookies"
+)
+FLAGS = [*QUIET, LOOPBACK_ONLY, "--disable-gpu", f"--disable-features={UNUSED_FEATURES}"]
 expect.set_options(timeout=30_000)
 
 
@@ -17,7 +27,7 @@ expect.set_options(timeout=30_000)
 def chromium(tmp_path_factory):
     """The address of the one browser that the tests share. It is a server, because each test has its own event loop."""
     options = tmp_path_factory.mktemp("chromium") / "options.json"
-    options.write_text(json.dumps({"executablePath": need("chromium"), "args": QUIET, "host": "127.0.0.1"}))
+    options.write_text(json.dumps({"executablePath": need("chromium"), "args": FLAGS, "host": "127.0.0.1"}))
     # Not `python -m playwright`, which passes no signal on to this program.
     command = [*compute_driver_executable(), "launch-server", "--browser", "chromium", "--config", options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
