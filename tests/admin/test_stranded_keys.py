@@ -68,6 +68,8 @@ async def test_a_key_stays_if_another_node_names_it_again_before_it_is_dropped(s
     own, durable = server.engine.catalog, Appender.durable
 
     async def undone_at_once(appender):
+        if appender.stream != "catalog":
+            return await durable(appender)
         monkeypatch.setattr(Appender, "durable", durable)
         events = await durable(appender)
         other = Catalog(own.store, own.keys, own.defaults)
@@ -79,5 +81,6 @@ async def test_a_key_stays_if_another_node_names_it_again_before_it_is_dropped(s
         draft.update("agents", "bot", {"api_key": "second"})
 
     await own.change("admin:own", replace_key)
+    await own.catch_up()
     assert await stored_key(server, "bot") == "first"
     assert len(await own.store.query("SELECT name FROM secrets")) == 1

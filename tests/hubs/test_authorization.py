@@ -230,7 +230,7 @@ async def secrets_stored(server):
 
 
 async def test_an_expired_grant_is_never_refreshed(shop, model, server, monkeypatch):
-    monkeypatch.setattr("fastmcp.server.auth.providers.in_memory.DEFAULT_ACCESS_TOKEN_EXPIRY_SECONDS", 1)
+    monkeypatch.setattr("fastmcp.server.auth.providers.in_memory.DEFAULT_ACCESS_TOKEN_EXPIRY_SECONDS", 3)
     monkeypatch.setattr("agentlog.hubs.access.UPKEEP_SECONDS", 0.05)
     await authorize(await link(server))
     await until(lambda: server.engine.catalog.grants.get("acme-server", "pos").recorded == "REAUTH_REQUIRED")

@@ -51,6 +51,7 @@ async def restore(
         *(f"{change}." for change in revoked),
         "Repeat any other change that was made to the catalog after the backup, such as a skill's new version.",
         f"To serve it: agentlog serve --data-dir {shlex.quote(str(location.data_dir))}",
+        "If you use a config file, give the current one with --config.",
     ]
     done = f"Restored {events:,} events to {location.data_dir}, and erased {counted(erased, 'run')} again."
     show(plain(done, f"bold {GOOD}"), bullets(plain("•", "dim"), advice))
