@@ -88,6 +88,8 @@ def run(bench: Bench) -> None:
         "a subject": "/runs?subject=customer-7",
     }
     with bench.agentlog(offering(), *TOKEN, data_dir=data_dir) as server:
+        while orjson.loads(get(server, "/admin/v1/checkpoints/latest"))["until"] < 4 * runs:
+            pass  # the log was written with no server, so this one first signs all of it
         for name, path in searches.items():
             assert orjson.loads(get(server, path))["runs"], name
             ms = 1000 * median_seconds(lambda p=path: get(server, p), 21)
