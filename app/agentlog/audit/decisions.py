@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agentlog.audit.chain import MALFORMED, Tampered, moment
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
-from agentlog.projections.view import in_words
+from agentlog.projections.decisions import in_words
 
 
 def decisions_in(rows: Sequence[Row]) -> Iterator[str]:

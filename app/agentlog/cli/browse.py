@@ -24,7 +24,7 @@ from agentlog.log.phrases import Match
 from agentlog.log.runs import find_run
 from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
-from agentlog.projections.view import RunSummary, lag_json, match_json, summary_json
+from agentlog.projections.summary import RunSummary, lag_json, match_json, summary_json
 from agentlog.runtime.queries import open_queries
 
 WIDE = 110  # a terminal with this many columns also gets the year, the caller and the tokens

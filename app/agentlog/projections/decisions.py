@@ -65,3 +65,14 @@ def _who_decided(event: AnyEvent | None) -> Json:
         "decided_at": event and iso(event.at),
         "reason": event and event.content and event.content["reason"],
     }
+
+
+def in_words(event: AnyEvent) -> str:
+    """A decision or a review, from its envelope alone."""
+    facts = event.envelope
+    subject = f"step {facts['step']}" if "step" in facts else "what the run may have done"
+    if "happened" in facts:
+        return f"{subject} {'took' if facts['happened'] else 'did not take'} effect, says {facts['actor']}"
+    if "actor" in facts:
+        return f"{subject} was {facts['decision']} by {facts['actor']}"
+    return f"{subject} expired" if facts["decision"] == "expired" else f"{subject} was withdrawn"

@@ -2,7 +2,8 @@
 
 from agentlog.log.event import iso
 from agentlog.log.events import Json
-from agentlog.projections.view import RunOutline, RunView, StepView
+from agentlog.projections.summary import RunOutline
+from agentlog.projections.view import RunView, StepView
 
 _STATUSES = {"completed": "ok", "failed": "error", "cancelled": "error"}
 

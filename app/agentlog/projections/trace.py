@@ -4,8 +4,9 @@ from agentlog.log.events import Json
 from agentlog.log.references import digest_of
 from agentlog.projections.record import Attempt, Record
 from agentlog.projections.requests import exact_request
+from agentlog.projections.summary import summary_json
 from agentlog.projections.turns import Turns
-from agentlog.projections.view import RunView, StepView, summary_json
+from agentlog.projections.view import RunView, StepView
 
 
 def trace_json(run: RunView) -> Json:

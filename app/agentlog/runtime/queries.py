@@ -12,7 +12,7 @@ from agentlog.log.runs import RunRow
 from agentlog.log.search import HasId, RunFilter, RunPage, each_run, find_runs, owners
 from agentlog.log.spending import UsageQuery, UsageRow, usage_by
 from agentlog.log.store import Store
-from agentlog.projections.view import RunSummary, run_summary
+from agentlog.projections.summary import RunSummary, run_summary
 
 if TYPE_CHECKING:
     from agentlog.audit.erasure_plan import ErasurePlan, Scope

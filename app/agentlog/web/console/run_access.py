@@ -10,7 +10,8 @@ from agentlog.log.runs import RunRow, find_run, origins
 from agentlog.log.search import RunFilter
 from agentlog.log.store import Store
 from agentlog.projections.record import Record
-from agentlog.projections.view import RunSummary, RunView, run_summary, run_view, streamed_texts
+from agentlog.projections.summary import RunSummary, run_summary
+from agentlog.projections.view import RunView, run_view, streamed_texts
 from agentlog.web.console.context import PageContext
 from agentlog.web.wire import HttpError
 

@@ -8,8 +8,9 @@ from agentlog.log.runs import find_run
 from agentlog.log.teams import outline
 from agentlog.projections.record import Record
 from agentlog.projections.spans import run_detail, run_entry
+from agentlog.projections.summary import lag_json, match_json, run_outline
 from agentlog.projections.team import result
-from agentlog.projections.view import lag_json, match_json, run_outline, run_view
+from agentlog.projections.view import run_view
 from agentlog.web.service import Service
 from agentlog.web.team.feed import existing_run
 from agentlog.web.team.requests import Listing, RunsQuery
