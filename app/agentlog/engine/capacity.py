@@ -126,8 +126,7 @@ class Capacity:
             holding.chars += chars
             holding.use.chars += chars
             self.chars += chars
-            if self._waiting:
-                self._review_soon()
+            self._review_soon()
 
     @contextmanager
     def sending(self, owner: str, chars: int) -> Iterator[None]:

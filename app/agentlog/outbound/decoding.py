@@ -86,7 +86,7 @@ class Decoder(ABC):
         """Take an event that is nothing but the next piece of the answer, and return that piece to be passed on.
 
         For any other event, change nothing, and return None or raise msgspec's error. Nearly all events are such
-        pieces, and msgspec checks their shape without building the rest of them, in a fifth of the time.
+        pieces, and msgspec checks their shape without building the rest of them, in about a third of the time.
         """
 
     @abstractmethod

@@ -39,7 +39,7 @@ class Delivery(RunFeed):
         if event.type == STEP_STARTED.name:  # partners see nothing of it
             return b""
         shown, record = self.start.seq, self.record
-        self.done = bool(record.ended or (record.paused and record.needs_caller and event.seq >= shown))
+        self.done = bool(record.ended or (record.needs_caller and event.seq >= shown))
         if not self._streaming or event.seq <= shown:
             return b""
         if self.done:
