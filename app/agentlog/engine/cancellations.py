@@ -33,7 +33,7 @@ class Cancellations:
         """Ask for a run to stop, wherever it is. When this returns, the request is on disk."""
         run = await find_run(self._store, run_id)
         is_stopped = await self._cancel_here(run_id, detail)
-        if not is_stopped or (run and run.status in ("running", "paused")):
+        if not is_stopped or (run and run.is_unfinished):
             await self.announce(run_id, detail, actor)
 
     async def announce(self, run_id: str, detail: str, actor: str | None = None) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import Hub
-from agentlog.catalog.environment import filled_in
+from agentlog.catalog.environment import filled_in, variable_value
 from agentlog.catalog.grants import Grant
 from agentlog.log.events.catalog import CATALOG, Entry
 from agentlog.log.events.hubs import (
@@ -50,7 +50,7 @@ class Link:
         """What to blank out of results. Other headers and variables, such as a folder or a version, may be data."""
         hub = self.hub
         named = [*self.headers.items(), *self.env.items(), ("token", self.token or "")]
-        named += [(name, os.environ.get(name, "").strip()) for name in hub.required_env or ()]
+        named += [(name, variable_value(name)) for name in hub.required_env or ()]
         for word in filter(None, (hub.command, *(hub.args or ()), hub.cwd)):
             named += filled_in(word, ChainMap(dict(self.env), os.environ))
         values = [value for name, value in named if _SECRET_NAME.search(name) or _HAS_PASSWORD.search(value)]
@@ -86,7 +86,7 @@ class HubGrants:
         if not catalog.usable(hub_id):
             raise CallFailed(f"hub {hub_id!r} is unknown, disabled, or not shared between companies")
         hub = catalog.hubs[hub_id]
-        if unset := [name for name in hub.required_env or () if not os.environ.get(name, "").strip()]:
+        if unset := [name for name in hub.required_env or () if not variable_value(name)]:
             raise CallFailed(f"hub {hub_id!r} lacks a variable: set {unset[0]}")
         headers = await open_headers(catalog.vault, hub.headers, hub.headers_env, f"hub {hub_id!r}")
         link = Link(app_id, hub, await self._token(app_id, hub), headers, await self._environment(hub))

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from agentlog.audit.chain import counted
-from agentlog.log.event import SECOND, iso, now
+from agentlog.log.event import SECOND, iso, microseconds, now
 from agentlog.log.origin import FORK_OWNER
 from agentlog.web.tokens import PERSON, Role
 
@@ -43,7 +43,7 @@ def utc(at: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def from_iso(text: str) -> int:
-    return round(datetime.fromisoformat(text).timestamp() * SECOND)
+    return microseconds(datetime.fromisoformat(text))
 
 
 def named(entries: dict[str, Any]) -> list[tuple[str, str]]:

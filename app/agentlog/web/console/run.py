@@ -148,7 +148,7 @@ async def export(ctx: PageContext) -> web.StreamResponse:
 async def cancel(ctx: PageContext) -> web.Response:
     row = await visible_row(ctx)
     await ctx.operations.cancel(row.id, f"cancelled in the console by {ctx.caller.name}")
-    done = "cancelled" if row.status in ("running", "paused") else "ended"
+    done = "cancelled" if row.is_unfinished else "ended"
     if "playground" in ctx.form or not ctx.may("operator"):
         return ctx.redirect("/playground", run=row.id, done=done)
     return ctx.redirect(f"/runs/{row.id}", done=done)
