@@ -1,15 +1,19 @@
 """Reading server-sent events from bytes that arrive in any pieces."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from itertools import repeat
+
+from msgspec import Struct
+
+# Nearly all events are one line of data, perhaps after a name. A chunk of those is split with no Python code for each.
+_PLAIN_EVENT = re.compile(rb"^(?:event: (.*)\n)?data: (.*)\n\n", re.MULTILINE)
 
 
-@dataclass(slots=True)
-class ServerEvent:
+class ServerEvent(Struct, gc=False):
     data: bytes
     id: str | None  # the latest that the stream has given
-    name: str | None = None
+    name: bytes | None = None
 
 
 class EventStreamParser:
@@ -21,7 +25,7 @@ class EventStreamParser:
         self._partial_line = bytearray()
         self._data: list[bytes] = []
         self._id: str | None = None
-        self._name: str | None = None
+        self._name: bytes | None = None
         self._event_bytes = 0
         self._after_cr = False  # a CR LF may be split between two chunks
 
@@ -29,20 +33,19 @@ class EventStreamParser:
         """Raises `ValueError` if one event is larger than allowed."""
         if self._after_cr and chunk.startswith(b"\n"):
             chunk, self._after_cr = chunk[1:], False
+        if b"\r" in chunk or len(chunk) > self._max_event_bytes:
+            return self._read_lines(chunk)
         events: list[ServerEvent] = []
-        if b"\r" not in chunk and len(chunk) <= self._max_event_bytes:
-            *blocks, chunk = chunk.split(b"\n\n")
-            for block in blocks:  # nearly all are one line of data, perhaps after a name, and need no more work
-                head, marker, data = block.partition(b"data: ")
-                name = _name_in(head) if 0 < len(head) < 100 else None
-                if marker and (name or not head) and not self._event_bytes and b"\n" not in data:
-                    events.append(ServerEvent(data, self._id, name))
-                    self._after_cr = False
-                else:
-                    events += self._read_lines(block + b"\n\n")
-        if chunk:
-            events += self._read_lines(chunk)
-        return events
+        if self._event_bytes:  # finish the event that the last chunk began
+            end, blank_line, chunk = chunk.partition(b"\n\n")
+            events = self._read_lines(end + blank_line)
+        *parts, rest = _PLAIN_EVENT.split(chunk)  # for each such event: what came before it, its name and its data
+        if any(parts[::3]):
+            return events + self._read_lines(chunk)
+        if parts:
+            events += map(ServerEvent, parts[2::3], repeat(self._id), parts[1::3])
+            self._after_cr = False
+        return events + self._read_lines(rest) if rest else events
 
     def _read_lines(self, chunk: bytes) -> list[ServerEvent]:
         events = []
@@ -62,7 +65,7 @@ class EventStreamParser:
             if self._data:
                 events.append(ServerEvent(b"\n".join(self._data), self._id, self._name))
             elif self._name and self._on_stray:
-                self._on_stray(self._name.encode())
+                self._on_stray(self._name)
             self._data, self._name, self._event_bytes = [], None, 0
         return events
 
@@ -74,13 +77,6 @@ class EventStreamParser:
         elif name == b"id":
             self._id = value.decode(errors="replace")
         elif name == b"event":
-            self._name = value.decode(errors="replace")
+            self._name = value
         elif self._on_stray and name not in (b"", b"retry"):
             self._on_stray(line)
-
-
-@lru_cache(maxsize=64)
-def _name_in(head: bytes) -> str | None:
-    """The event's name, if these bytes are the one line that gives it."""
-    is_one_line = head.find(b"\n") == len(head) - 1
-    return head[7:-1].decode(errors="replace") if is_one_line and head.startswith(b"event: ") else None

@@ -23,6 +23,7 @@ from agentlog.log.follower import Follower
 from agentlog.log.migrations import FORMAT_VERSION
 from agentlog.log.quotas import QuotaUse
 from agentlog.log.reports import REPORTS, Report
+from agentlog.log.subscriptions import CanWait, Subscriptions
 from agentlog.log.upcasting import decode
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Store(ABC):
         self._queued_at = 0.0  # when the first append in the queue was made
         self._oldest_at: float | None = None  # the same for the batch that is being committed
         self._failed_at: float | None = None  # when the last write failed, unless one has succeeded since
-        self._subscribers: dict[str, set[asyncio.Future[list[AnyEvent] | None]]] = {}
+        self._subscribers = Subscriptions()
         self.held: dict[str, Appender] = {}  # streams that only this process appends to for now
 
     # What a backend provides. Each raises `Unavailable` when the database fails.
@@ -292,32 +293,22 @@ class Store(ABC):
 
     # Following
 
-    async def next(self, stream: str, after: int, deadline: float | None = None) -> list[AnyEvent]:
-        """The next page of a stream, waiting for it if need be. A reader that is not waiting here costs nothing.
+    async def next(self, stream: str, after: int, can_wait: CanWait | None = None) -> list[AnyEvent]:
+        """The next events of a stream, waiting for some if need be. A reader that is not waiting here costs nothing.
 
-        The page is empty once the event loop's clock has reached the `deadline`.
+        Events that `can_wait` may be kept back until one comes that cannot, which spares the reader a waking.
         """
-        loop = asyncio.get_running_loop()
         while True:
-            woken: asyncio.Future[list[AnyEvent] | None] = loop.create_future()
-            alarm = None if deadline is None else loop.call_at(deadline, _wake, woken, None)
-            subscribers = self._subscribers.setdefault(stream, set())
-            subscribers.add(woken)  # before the read, so that no commit falls between the two
+            subscription = self._subscribers.open(stream, after, can_wait)  # before the read, so no commit is missed
             try:
                 appender = self.held.get(stream)
                 if not (appender and appender.committed <= after) and (page := await self.read(stream, after)):
                     await asyncio.sleep(0)  # a long replay takes turns with everyone else
                     return page
-                if (committed := await woken) is None:
-                    return []
-                if committed and committed[0].seq == after + 1:
+                if committed := await subscription.woken:
                     return committed
             finally:
-                if alarm:
-                    alarm.cancel()
-                subscribers.discard(woken)
-                if not subscribers and self._subscribers.get(stream) is subscribers:
-                    del self._subscribers[stream]
+                self._subscribers.close(stream, subscription)
 
     async def follow(self, stream: str, after: int) -> AsyncIterator[AnyEvent]:
         """Every later event of a stream, for ever, outlasting any failure of the database."""
@@ -333,10 +324,5 @@ class Store(ABC):
 
     def wake(self, stream: str, events: list[AnyEvent] | None = None) -> None:
         """Hand a stream's subscribers its newly committed events or, without any, make them read again."""
-        for subscriber in self._subscribers.pop(stream, ()):
-            _wake(subscriber, events or [])
-
-
-def _wake(subscriber: asyncio.Future[list[AnyEvent] | None], events: list[AnyEvent] | None) -> None:
-    if not subscriber.done():
-        subscriber.set_result(events)
+        for subscription in self._subscribers.get(stream, ()):
+            subscription.hear(events or [])

@@ -133,7 +133,7 @@ class Decoder(ABC):
             if self.over:
                 break
             try:
-                piece = None if self.done or event.name == "error" else self._text_event(event.data)
+                piece = None if self.done or event.name == b"error" else self._text_event(event.data)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 piece = None
             if piece is not None:
@@ -146,8 +146,8 @@ class Decoder(ABC):
         if pieces:
             self._hear_text("".join(pieces))
 
-    def _take(self, data: bytes, name: str | None) -> None:
-        if name == "error":
+    def _take(self, data: bytes, name: bytes | None) -> None:
+        if name == b"error":
             raise reported(self._error_in(data))
         try:
             event = orjson.loads(data)

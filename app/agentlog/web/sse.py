@@ -15,9 +15,9 @@ from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.event import AnyEvent
 from agentlog.projections.record import Record
 from agentlog.runtime.runtime import Runtime
+from agentlog.web.heartbeat import HEARTBEAT, Heartbeat
 
 HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-HEARTBEAT = b": keep-alive\n\n"
 SLICE_BYTES = 256 * limits.KIB
 # JSON allows these raw, and some clients split lines on them.
 _SEPARATORS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\u2028\u2029\u0085"]
@@ -72,6 +72,10 @@ class RunFeed(ABC):
     def show(self, event: AnyEvent) -> bytes:
         """The frame, if any, for the event that the record has just taken. After the last, set `done`."""
 
+    @abstractmethod
+    def can_wait(self, event: AnyEvent) -> bool:
+        """True only if `show` will have no frame for this event, and will not be done after it."""
+
 
 class Streams:
     def __init__(self, runtime: Runtime) -> None:
@@ -86,10 +90,6 @@ class Streams:
         """A field, to go inside a frame."""
         return b"retry: %d\n" % (self._runtime.config.server.sse_retry_seconds * 1000)
 
-    @property
-    def _heartbeat(self) -> float:
-        return self._runtime.config.server.heartbeat_seconds
-
     async def respond(
         self,
         request: web.Request,
@@ -102,21 +102,24 @@ class Streams:
         """Send `first`, then the feed's frames until it is done, the client leaves, or it is no longer `allowed`."""
         if feed.done:
             return await self.whole(request, feed.record, first, 200, headers)
-        response, loop = web.StreamResponse(headers=headers), asyncio.get_running_loop()
+        response = web.StreamResponse(headers=headers)
+        heartbeat = Heartbeat(response, self._runtime.config.server.heartbeat_seconds)
         with self._listening(stream, allowed):
             try:
                 await response.prepare(request)
-                frames, quiet_until = first or HEARTBEAT, 0.0
-                while True:
+                frames = first or HEARTBEAT
+                while not feed.done:
                     if frames:
+                        heartbeat.hold()
                         await self._write(response, feed.record, frames)
-                        quiet_until = loop.time() + self._heartbeat
-                    if feed.done:
-                        break
-                    events = await self._store.next(stream, feed.seq, quiet_until)
-                    frames = feed.take(events) if events else HEARTBEAT
+                        heartbeat.start()
+                    frames = feed.take(await self._store.next(stream, feed.seq, feed.can_wait))
+                heartbeat.hold()
+                await self._write(response, feed.record, frames, is_last=True)
             except (ConnectionError, Unavailable):
                 pass  # the client resumes from its cursor
+            finally:
+                heartbeat.stop()
         return response
 
     async def whole(
@@ -132,10 +135,10 @@ class Streams:
             await self._write(response, record, body)
         return response
 
-    async def _write(self, response: web.StreamResponse, record: Record, data: bytes) -> None:
+    async def _write(self, response: web.StreamResponse, record: Record, data: bytes, is_last: bool = False) -> None:
         """Much data goes out in slices, so that it is not copied whole, and counts as held until the client has it."""
         if len(data) <= SLICE_BYTES:
-            await response.write(data)
+            await (response.write_eof(data) if is_last else response.write(data))  # the end shares its packet
             return
         with self._capacity.sending(record.origin.owner, len(data) + record.reply_chars):
             for start in range(0, len(data), SLICE_BYTES):
@@ -146,7 +149,7 @@ class Streams:
         if not feed.done:
             with self._listening(stream, allowed):
                 while not feed.done:
-                    feed.take(await self._store.next(stream, feed.seq))
+                    feed.take(await self._store.next(stream, feed.seq, feed.can_wait))
 
     @contextmanager
     def _listening(self, stream: str, allowed: Callable[[], bool]) -> Iterator[None]:

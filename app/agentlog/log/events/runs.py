@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from agentlog.log.event import EventType
+from agentlog.log.event import AnyEvent, EventType
 from agentlog.log.events import Detail, Json, Nothing, OfRun
 
 # Text is stored once. A number among the parts stands for the `text` of the run's event with that `seq`.
@@ -248,3 +248,8 @@ class Progress(TypedDict):
 
 # Streams `handover/{run}`: a server that was told to stop left the run unfinished, so its recovery follows no crash.
 RUN_HANDED_OVER = EventType[Progress, Nothing]("handover.made")
+
+
+def is_about_a_step(event: AnyEvent) -> bool:
+    """Such an event neither pauses its run nor ends it."""
+    return event.type.startswith("step.")

@@ -4,6 +4,7 @@ from agentlog.catalog.entries import App
 from agentlog.errors import Code
 from agentlog.log.event import SECOND, AnyEvent
 from agentlog.log.events import Json
+from agentlog.log.events.runs import is_about_a_step
 from agentlog.projections.partner import progress
 from agentlog.runtime.runtime import Runtime
 from agentlog.web.chat.errors import error_body
@@ -50,6 +51,9 @@ class CompletionFeed(RunFeed):
         if self.is_over:
             return self._last_frames()
         return self._delta({"content": text}) if text else b""
+
+    def can_wait(self, event: AnyEvent) -> bool:
+        return is_about_a_step(event) and not (self._live and progress(event))
 
     def _next_text(self, event: AnyEvent) -> str | None:
         update = progress(event) if self._live else None

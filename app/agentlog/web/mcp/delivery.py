@@ -4,7 +4,7 @@ from agentlog import limits
 from agentlog.catalog.entries import App
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
-from agentlog.log.events.runs import STEP_STARTED
+from agentlog.log.events.runs import STEP_STARTED, is_about_a_step
 from agentlog.projections.partner import Progress, awaits_approval, progress, shortened, tool_result
 from agentlog.projections.record import Record
 from agentlog.runtime.runtime import Runtime
@@ -47,6 +47,10 @@ class Delivery(RunFeed):
         if self.start.progress_token is not None and (update := progress(event)):
             return self._frame(event.seq, encode(self._notification(event.seq, update)))
         return WAITING if awaits_approval(event) else b""
+
+    def can_wait(self, event: AnyEvent) -> bool:
+        wants_progress = self._streaming and self.start.progress_token is not None
+        return is_about_a_step(event) and not (wants_progress and progress(event))
 
     def result(self) -> Json:
         return result_for(self._runtime, self._app, self.record)

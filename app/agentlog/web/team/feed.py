@@ -5,11 +5,13 @@ from functools import partial
 from aiohttp import web
 
 from agentlog.log.event import AnyEvent
+from agentlog.log.events.runs import is_about_a_step
 from agentlog.log.runs import RunRow, find_run, halts
 from agentlog.log.store import Store
 from agentlog.projections.team import public_event
+from agentlog.web.heartbeat import HEARTBEAT
 from agentlog.web.service import Service
-from agentlog.web.sse import HEADERS, HEARTBEAT, RunFeed, encode
+from agentlog.web.sse import HEADERS, RunFeed, encode
 from agentlog.web.tokens import Caller
 from agentlog.web.wire import HttpError
 
@@ -29,6 +31,9 @@ class Feed(RunFeed):
             return b""
         data = encode(public_event(self.record, event))
         return b"id: %d\nevent: %b\ndata: %b\n\n" % (event.seq, event.type.encode(), data)
+
+    def can_wait(self, event: AnyEvent) -> bool:
+        return self._after is None and is_about_a_step(event)
 
 
 async def existing_run(store: Store, run_id: str) -> RunRow:
