@@ -7,10 +7,11 @@ and the store claims the quota in the same commit.
 import asyncio
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from time import monotonic
 from typing import cast
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from agentlog import limits
 from agentlog.catalog.catalog import Catalog
@@ -37,8 +38,7 @@ from agentlog.tracing import caller_trace
 MakeJournal = Callable[[Record, Appender, Budget, Permission], LiveJournal]
 
 
-@dataclass(slots=True, kw_only=True)
-class Submission:
+class Submission(Struct, kw_only=True):
     origin: Origin
     message: str
     setup: Setup
@@ -57,8 +57,7 @@ class Submission:
     journal: MakeJournal = LiveJournal
 
 
-@dataclass(slots=True)
-class Admitted:
+class Admitted(Struct):
     events: list[AnyEvent]  # the run's first committed events; follow it from the last of them
     fresh: bool = True  # False for a retry
     start: int = 0  # a new delivery shows what comes after this `seq`, which is past any earlier pause

@@ -13,6 +13,8 @@ from itertools import islice
 from time import monotonic
 from typing import Literal
 
+from msgspec import Struct
+
 from agentlog import limits
 from agentlog.engine.pacing import Pacer
 from agentlog.errors import Code, Refused, Unavailable
@@ -40,8 +42,7 @@ class Use:
     burst_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-@dataclass(slots=True, eq=False)
-class Holding:
+class Holding(Struct, eq=False):
     """The text that one run, or one response on its way out, keeps in memory."""
 
     use: Use
@@ -126,7 +127,8 @@ class Capacity:
             holding.chars += chars
             holding.use.chars += chars
             self.chars += chars
-            self._review_soon()
+            if self._waiting:
+                self._review_soon()
 
     @contextmanager
     def sending(self, owner: str, chars: int) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Running a strategy over a journal, to its conclusion. Live runs, recovery, replay and forks all come here."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from agentlog.catalog.setup import Setup
 from agentlog.engine.agents import AgentSteps
@@ -15,8 +15,7 @@ from agentlog.projections.record import Record
 from agentlog.projections.turns import Turns
 
 
-@dataclass(slots=True)
-class Conclusion:
+class Conclusion(Struct):
     code: Code | None  # None: there is an answer
     result: Result
     memory: Memory | None = None

@@ -5,9 +5,10 @@ A `fallback` is not here, since it only stands for its backends.
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from agentlog import limits
 from agentlog.catalog.agents import (
@@ -38,8 +39,7 @@ if TYPE_CHECKING:
     from agentlog.outbound.agents import AgentClient
 
 
-@dataclass(slots=True)
-class Question:
+class Question(Struct):
     run: Run
     step: str
     holder: AnyAgent  # the agent that was asked: the one that answers, or the fallback that it is a backend of

@@ -5,10 +5,11 @@ import logging
 import random
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
 from math import inf
 from time import monotonic
 from typing import Any, Literal, TypeVar, cast
+
+from msgspec import Struct
 
 from agentlog.catalog.entries import Budget
 from agentlog.engine.budget import FREE_KINDS, Spending, priced
@@ -53,8 +54,7 @@ LONGEST_WAIT = 60.0  # a retry that would have to wait longer than this is not m
 Permission = Callable[[Record, Step], str | None]  # says why a step may not be taken now, if it may not
 
 
-@dataclass(slots=True)
-class Sending:
+class Sending(Struct):
     """How far an attempt has come."""
 
     began: float

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
@@ -32,22 +33,21 @@ class Asker(Protocol):
     async def ask(self, run: "Run", step: str, agent: AnyAgent, message: Pieces, answering: bool) -> Outcome: ...
 
 
-@dataclass(slots=True)
-class Run:
+class Run(Struct):
     journal: Journal
     asker: Asker
     setup: Setup
     prompt: str
     memory: Memory  # the conversation so far
-    rounds: list[Json] = field(default_factory=list)  # recorded with the result, also when there is no answer
-    notes: list[str] = field(default_factory=list)  # likewise: what was odd, and how it was handled
-    remarks: set[str] = field(default_factory=set)  # notes from branches, which may be parallel and so have no order
+    rounds: list[Json] = []  # recorded with the result, also when there is no answer
+    notes: list[str] = []  # likewise: what was odd, and how it was handled
+    remarks: set[str] = set()  # notes from branches, which may be parallel and so have no order
     cut: Outcome | None = None  # the reply that was to be the answer, if it was not whole
-    incomplete: set[str] = field(default_factory=set)  # the replies that were accepted although they are not whole
-    structured: set[str] = field(default_factory=set)  # and those that fit their agent's `output_schema`
-    failures: list[Outcome] = field(default_factory=list)  # of the questions that got no reply
-    locks: dict[str, asyncio.Lock] = field(default_factory=dict)  # for steps that several branches share
-    uses: dict[str, Setup] = field(default_factory=dict)  # what its python agents may ask
+    incomplete: set[str] = set()  # the replies that were accepted although they are not whole
+    structured: set[str] = set()  # and those that fit their agent's `output_schema`
+    failures: list[Outcome] = []  # of the questions that got no reply
+    locks: dict[str, asyncio.Lock] = {}  # for steps that several branches share
+    uses: dict[str, Setup] = {}  # what its python agents may ask
     prefix: str = ""  # of its steps' names, if a python agent asked for it
 
     async def ask(self, step: str, agent: AnyAgent, message: Pieces, *, answering: bool = False) -> Outcome:

@@ -1,8 +1,10 @@
 """A step, and the ways in which one ends."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from agentlog.catalog.agents import AnyAgent, Price
 from agentlog.engine.gates import Gate
@@ -17,16 +19,14 @@ from agentlog.projections.record import Attempt
 Act = Callable[[Json, Listener], Coroutine[Any, Any, Reply]]  # it is given the step's `body()`
 
 
-@dataclass(slots=True)
-class ModelCall:
+class ModelCall(Struct):
     """What a step has in addition when it asks a model."""
 
     request: ModelRequest
     encode: Callable[[ModelRequest], Json]
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     name: str  # its place in the run; never a counter, and never text from a user or a model
     kind: str
     asks: Json  # in no provider's terms
@@ -48,7 +48,7 @@ class Step:
     after: str | None = None  # an earlier step whose request this one may repeat and extend
     is_extended: bool = False  # a later step may come `after` it
     billed: tuple[str, Price | None] | None = None  # the model that it is paid to, and its price
-    digest: str = field(init=False)  # of what it asks
+    digest: str = ""  # of what it asks; it is set here
 
     def __post_init__(self) -> None:
         self.digest = digest_of(self.asks)
@@ -88,8 +88,7 @@ class Step:
         return intent
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     text: str = ""
     data: Json | None = None
     error: str | None = None  # the step failed, and the run may go on without it

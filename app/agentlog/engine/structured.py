@@ -4,7 +4,8 @@ Whether an answer fits is decided when it arrives, and is recorded with it, so a
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from agentlog.catalog.agents import AnyAgent
 from agentlog.engine.run import Run

@@ -7,9 +7,11 @@ that is refused is a step too, so a replay needs no validator, and a call that h
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from agentlog import limits
 from agentlog.catalog.agents import AnyAgent
@@ -29,24 +31,21 @@ if TYPE_CHECKING:
     from agentlog.hubs.dispatch import Dispatcher
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
+class Tool(Struct, frozen=True):
     hub: str
     name: str
     shape: Shape
 
 
-@dataclass(slots=True)
-class Transcript:
+class Transcript(Struct):
     """What a tool loop adds to a model's request."""
 
     tools: list[ToolSpec]
-    turns: list[Message] = field(default_factory=list)
+    turns: list[Message] = []
     last_step: str | None = None  # the one that gave the latest reply
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     """An outcome, and the step and the agent or backend that it came from."""
 
     outcome: Outcome

@@ -151,7 +151,7 @@ class Evaluation:
                 self._setups.clear()
             self._setups[key] = setup
         submission = Submission(
-            origin=Origin.fork(record.id, origin.app, COMMAND_ACTOR)._replace(company=origin.company),
+            origin=Origin.fork(record.id, origin.app, COMMAND_ACTOR, origin.company),
             message=record.accepted.payload["text"],
             setup=setup,
             turns=_turns(source, setup),

@@ -1,15 +1,15 @@
 """What a tool loop asks the dispatcher to call. A replay needs this, and none of the hub client."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentlog.catalog.entries import SkillVersion
 from agentlog.catalog.pins import Shape
 from agentlog.outbound.calls import CallFailed
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(Struct, frozen=True):
     """A tool, with all that the run relies on when it calls it."""
 
     hub: str
@@ -21,8 +21,7 @@ class Target:
     shapes: Mapping[str, Shape]  # of all the agent's tools at its hub
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(Struct, frozen=True):
     """The run on whose behalf a hub is called."""
 
     app: str  # whose grants and session it uses

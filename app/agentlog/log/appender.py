@@ -1,40 +1,39 @@
 """The one writer of a stream."""
 
 import asyncio
+import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from itertools import chain, repeat
 from os import urandom
-from struct import iter_unpack
 from typing import Any
 
 import orjson
+from msgspec import Struct
 
 from agentlog.log.event import GENESIS, AnyEvent, E, Event, EventType, P, event_hash, now, payload_digest
 from agentlog.log.quotas import Quota
 
 COLUMNS = ("stream", "seq", "type", "version", "at", "envelope", "digest", "hash", "salt", "payload")
+_SALTS = struct.Struct("16s" * 256)
 
 
 def salts() -> Iterator[bytes]:
     """Drawn many at a time, since each call to the system lets go of the GIL."""
-    while True:
-        for (salt,) in iter_unpack("16s", urandom(4096)):
-            yield salt
+    return chain.from_iterable(map(_SALTS.unpack, map(urandom, repeat(_SALTS.size))))
 
 
 class Conflict(Exception):
     """Someone else appended first: the `seq`, or the turn of a conversation, was taken."""
 
 
-@dataclass(slots=True)
-class Append:
+class Append(Struct):
     """What one appender contributes to one commit. It is stored whole or not at all."""
 
     appender: "Appender"
     quota: Quota | None = None  # claimed together with the events
-    events: list[AnyEvent] = field(default_factory=list)
-    values: list[Any] = field(default_factory=list)  # the `COLUMNS` of each event, end to end
-    waiters: list[asyncio.Future[list[AnyEvent]]] = field(default_factory=list)
+    events: list[AnyEvent] = []
+    values: list[Any] = []  # the `COLUMNS` of each event, end to end
+    waiters: list[asyncio.Future[list[AnyEvent]]] = []
 
 
 class Appender:

@@ -1,13 +1,15 @@
 """Where a run came from."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from agentlog.log.events.runs import Admission, OriginFacts
 
 FORK_OWNER = "operator:fork"
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """A `partner` is an app. An `operator` is the team API, the console or the terminal."""
 
     kind: Literal["partner", "operator", "fork"]
@@ -26,8 +28,8 @@ class Origin(NamedTuple):
         return cls("operator", caller, app, company)
 
     @classmethod
-    def fork(cls, parent: str, app: str | None, actor: str | None = None) -> "Origin":
-        return cls("fork", FORK_OWNER, app, parent=parent, forked_by=actor)
+    def fork(cls, parent: str, app: str | None, actor: str | None = None, company: str | None = None) -> "Origin":
+        return cls("fork", FORK_OWNER, app, company, parent, actor)
 
     @classmethod
     def of(cls, admission: Admission) -> "Origin":

@@ -118,9 +118,11 @@ class Packer:
         self._strings: dict[str, Path] = {}
         self._objects: dict[int, Path] = {}  # by `id`, which holds because the record keeps them alive
         self._remembers = False  # the request at hand may hold remembered messages
-        self._unindexed: list[tuple[object, Path]] = []  # most runs never need these looked at
-        for name in ("agents", "skills", "uses"):
-            self._unindexed.append((setup.get(name, ()), ("setup", name)))
+        self._unindexed: list[tuple[object, Path]] = [  # most runs never need these looked at
+            (setup.get("agents", ()), ("setup", "agents")),
+            (setup.get("skills", ()), ("setup", "skills")),
+            (setup.get("uses", ()), ("setup", "uses")),
+        ]
 
     def add(self, seq: int, payload: Mapping[str, Any]) -> None:
         self._seqs.setdefault(payload["text"], seq)
@@ -164,9 +166,12 @@ class Packer:
         if isinstance(value, Parsed):
             refers = isinstance(value.text, Remembered) or len(value.text) > SHORT_VALUE
             return {"$json": self._pack_text(value.text)} if refers else self._pack(dict(value))
-        if path := self._objects.get(id(value)):
+        if self._objects and (path := self._objects.get(id(value))):
             return {"$at": path}
-        packed = {key: self._pack_text(v) if isinstance(v, str) else self._pack(v) for key, v in value.items()}
+        packed = {  # short texts are most of the values, and need no call
+            key: item if type(item) is str and len(item) <= SHORT_TEXT else self._pack(item)
+            for key, item in value.items()
+        }
         return packed if DIRECTIVES.isdisjoint(value) else {"$object": packed}
 
     def _pack_text(self, text: str) -> Any:

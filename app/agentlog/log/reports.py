@@ -100,7 +100,7 @@ HEALTH = Report(
         ("calls", "errors", "timeouts", "ms", "prompt_tokens", "completion_tokens", "cache_hits"), sum
     ),
     reads=("event.type", "event.envelope"),
-    source="events AS event WHERE event.type IN ('step.finished', 'step.failed')",
+    source="events AS event WHERE event.type IN ('step.finished', 'step.failed') AND event.envelope LIKE '%agent_id%'",
     fold=_count_calls,
 )
 

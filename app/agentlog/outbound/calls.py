@@ -1,8 +1,9 @@
 """What every call to something else has in common: how it reports progress, success and failure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
@@ -11,8 +12,7 @@ from agentlog.redaction import redact
 QUOTED_CHARS = 2000
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     text: str
     data: Json | None = None
     usage: Usage | None = None

@@ -5,12 +5,12 @@ It needs no connection and no agent. It says what the model sent; whether that w
 
 import json
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 import msgspec
 import orjson
+from msgspec import Struct
 
 from agentlog import limits
 from agentlog.event_stream import EventStreamParser, ServerEvent
@@ -27,8 +27,7 @@ _COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
 
-@dataclass(slots=True)
-class Completion:
+class Completion(Struct):
     message: Message
     finish_reason: str | None  # in the provider's own words
     model: str

@@ -1,9 +1,10 @@
 """A run's events, folded. The journal, results and traces all read a run through this."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from agentlog.errors import Code
 from agentlog.log.event import AnyEvent, Event
@@ -51,8 +52,7 @@ from agentlog.log.upcasting import UnknownEvent
 SideEffects = Literal["none", "possible", "made"]
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     """One try at a step. With neither outcome it is under way, or was when its server died."""
 
     started: Event[Intent, Request]

@@ -39,7 +39,7 @@ class Allowance:
 
 def call_places(record: Record) -> list[CallPlace]:
     """The tool calls of a run that later turns can remember, oldest first."""
-    if len(record.steps) < 2:
+    if len(record.steps) < 2 or not any(each[0].started.envelope["kind"] == "tool" for each in record.steps.values()):
         return []
     allowance = Allowance()
     return [place for place in reversed(list(_places(record))) if allowance.admits(place)][::-1]

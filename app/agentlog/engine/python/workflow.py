@@ -8,8 +8,9 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
 from typing import Any, NoReturn
+
+from msgspec import Struct
 
 from agentlog import limits
 from agentlog.catalog.agents import PythonAgent
@@ -34,8 +35,7 @@ class OutsideRun(RuntimeError):
     """A step was called inside agentlog, and belongs to no run that is under way."""
 
 
-@dataclass(slots=True)
-class Enclosing:
+class Enclosing(Struct):
     """The step whose own code is running. What that code calls belongs to it, and is not recorded."""
 
     record: Record

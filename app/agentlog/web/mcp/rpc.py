@@ -1,9 +1,9 @@
 """JSON-RPC messages."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import web
+from msgspec import Struct
 
 from agentlog import __version__, limits
 from agentlog.errors import Code, Refused
@@ -32,8 +32,7 @@ class Violation(Refused):
         self.error = {"code": number, "message": message, "data": {"code": code, **(data or {})}}
 
 
-@dataclass(slots=True)
-class RpcMessage:
+class RpcMessage(Struct):
     method: str | None  # None for a response, which this server never asks for
     id: RpcId | None  # None for a notification
     params: Json
