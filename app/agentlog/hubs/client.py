@@ -59,6 +59,9 @@ class _PooledSession:
             raise self._session
         return self._session
 
+    def serves(self, link: Link) -> bool:
+        return self.link == link and not self.task.done()
+
     def listed_since(self, since: int) -> bool:
         return self.listed_at >= max(since, self.changed_at, now() - limits.LISTING_SECONDS * SECOND)
 
@@ -107,6 +110,9 @@ class HubClient:
 
     async def list_tools(self, link: Link, since: int) -> dict[str, Shape]:
         """The hub's tools as of `since` or later, and at most a minute ago."""
+        current = self._current.get(_key(link.app, link.hub))
+        if current and current.serves(link) and current.listed_since(since):
+            return current.tools
         try:
             async with self._using(link) as pooled, pooled.listing_lock:
                 if not pooled.listed_since(since):
@@ -164,7 +170,7 @@ class HubClient:
     def _acquire(self, link: Link) -> _PooledSession:
         key = _key(link.app, link.hub)
         if old := self._current.get(key):
-            if old.link == link and not old.task.done():
+            if old.serves(link):
                 return old
             self._retire(old)
         pooled = self._current[key] = _PooledSession(self._http, link, self._retire)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 PAGE = 4096  # positions that are folded in one turn of the event loop
 STRIDE = 16 * PAGE  # positions that one commit covers at most
+WORTH_A_ROUND = 2048  # positions; a reader of a report folds this many in a few milliseconds
 REST_SECONDS = 1.0  # between rounds, so that a busy log pays for few commits
 
 
@@ -44,10 +45,17 @@ class Follower:
             await self._keep_reports_current()
 
     async def _keep_reports_current(self) -> None:
+        """A log that grows slowly is left until it has `WORTH_A_ROUND` new events, or is quiet."""
+        seen = stored = 0
         while True:
             self._grown.clear()
             try:
-                await self.catch_up(*REPORTS)
+                before, seen = seen, await self._store.settled()
+                if seen == before or seen - stored >= WORTH_A_ROUND:
+                    await self.catch_up(*REPORTS)
+                    stored = seen
+                else:
+                    self._grown.set()
             except Unavailable:
                 self._grown.set()
             for listener in self.after_round:

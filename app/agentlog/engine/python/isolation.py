@@ -29,10 +29,11 @@ def watch() -> None:
     sys.addaudithook(_hear)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _LEAVING or not (workflow := current_workflow.get()) or enclosing_step.get():
+def _hear(event: str, arguments: tuple[Any, ...], leaving: dict[str, str] = _LEAVING) -> None:
+    """`leaving` is bound here because the hook is still called while the interpreter clears this module."""
+    if event not in leaving or not (workflow := current_workflow.get()) or enclosing_step.get():
         return
-    note = f"the code of {workflow.agent.name!r} {_LEAVING[event]} outside any step"
+    note = f"the code of {workflow.agent.name!r} {leaving[event]} outside any step"
     if workflow.journal.is_offline:
         workflow.refuse(note)
         raise OutsideStep(f"{note}, which a replay refuses")
