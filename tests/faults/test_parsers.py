@@ -34,7 +34,8 @@ def test_a_cursor_reads_back_exactly_and_no_edit_of_it_reads_at_all(seq, rpc_id,
         read_cursor(KEYS, "app", edited)
 
 
-PIECES = st.sampled_from([b"data:", b"data: x", b"id: 1", b"retry: 5", b"\n", b"\r", b"\r\n", b":", b"\xe2\x80\xa8"])
+FIELDS = [b"data:", b"data: x", b"data: x\n\n", b"event: e\n", b"event: \n", b"id: 1", b"retry: 5", b":"]
+PIECES = st.sampled_from([*FIELDS, b"\n", b"\n\n", b"\r", b"\r\n", b"\xe2\x80\xa8"])
 
 
 @settings(max_examples=300)
@@ -43,6 +44,8 @@ def test_an_event_stream_reads_the_same_however_it_is_cut(wire, cuts):
     parser, bounds = EventStreamParser(10_000), [0, *sorted(cuts), None]
     in_pieces = [event for n in range(len(cuts) + 1) for event in parser.feed(wire[bounds[n] : bounds[n + 1]])]
     assert in_pieces == EventStreamParser(10_000).feed(wire)
+    parser = EventStreamParser(10_000)  # single bytes never take the shortcut for plain events
+    assert in_pieces == [event for byte in wire for event in parser.feed(bytes([byte]))]
 
 
 class Deaf:

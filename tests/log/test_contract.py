@@ -15,6 +15,7 @@ from agentlog.log.quotas import Quota
 from agentlog.log.runs import find_run, last_turn, runs_with_prefix, unfinished_runs
 from agentlog.log.search import RunFilter, find_runs
 from agentlog.log.store import PAGE, InvalidWrite
+from agentlog.log.subscriptions import MOST_HELD
 from agentlog.log.vault import Vault
 from agentlog.log.waits import due_waits
 from tests.support.logs import NOTED, accept, all_rows, end, is_chain, note
@@ -104,6 +105,33 @@ async def test_a_follower_gets_every_event_once_from_any_cursor(store):
             await appender.durable()
     assert await asyncio.gather(*followers) == [list(range(after + 1, total + 1)) for after in (0, 3, PAGE + 1)]
     assert await follow(0) == list(range(1, total + 1))
+
+
+async def test_events_that_can_wait_come_with_the_first_that_cannot_or_once_there_are_many(store):
+    appender = store.held["s"] = store.appender("s")
+
+    async def following(texts):
+        reader = asyncio.create_task(store.next("s", appender.seq, lambda event: event.payload["text"] == "later"))
+        await asyncio.sleep(0)
+        for text in texts:
+            assert not reader.done()
+            note(appender, text)
+            await appender.durable()
+            await asyncio.sleep(0)
+        return [event.payload["text"] for event in await reader]
+
+    for texts in (["later", "later", "now"], ["now"], ["later"] * MOST_HELD):
+        assert await following(texts) == texts
+
+
+async def test_a_burst_is_spread_over_commits_in_its_order_and_a_flush_covers_all_of_it(store):
+    for flushes in (False, True):
+        appenders = [store.appender(f"{flushes}/{n}") for n in range(200)]
+        events = list(map(note, appenders))
+        await (store.flush() if flushes else outcomes(appenders))
+        assert [appender.committed for appender in appenders] == [1] * 200
+        assert [row.event() for row in (await all_rows(store))[-200:]] == events
+    assert store.lag == 0
 
 
 async def test_a_quota_is_claimed_with_the_run_and_freed_by_its_pause_or_end(store):

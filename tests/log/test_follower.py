@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from contextlib import asynccontextmanager
+from itertools import count
 
 import pytest
 
@@ -158,8 +159,21 @@ async def test_an_idle_follower_asks_the_store_nothing_until_a_commit(store, sma
         await asyncio.sleep(20 * follower.REST_SECONDS)
         assert len(rounds) == 1
         await perform(store, [0])
-        await until(lambda: len(rounds) > 1)
-        assert await stored_runs(store) == 1
+        await until(lambda: stored_runs(store))
+        assert len(rounds) > 1
+
+
+async def test_a_log_that_never_falls_quiet_has_its_reports_stored_all_the_same(store, small_steps, monkeypatch):
+    monkeypatch.setattr(follower, "WORTH_A_ROUND", 20)
+    settled, numbers = store.settled, count()
+
+    async def growing():
+        await perform(store, [next(numbers)])
+        return await settled()
+
+    monkeypatch.setattr(store, "settled", growing)
+    async with following(store):
+        await until(lambda: stored_runs(store))
 
 
 async def test_a_reader_far_behind_stores_what_it_folds_and_a_rebuild_mends_a_report(store, small_steps):

@@ -190,6 +190,30 @@ async def test_a_silent_model_is_covered_by_heartbeats_that_are_not_stored(serve
     assert len(await server.events(result["structuredContent"]["runId"])) <= 5
 
 
+async def test_heartbeats_go_on_while_a_read_of_the_store_is_stalled(serve, model, monkeypatch):
+    server = await serve(offering(model.agent(), server={"heartbeat_seconds": 0.05}))
+    partner, release, store = await server.partner(), model.hold(""), server.engine.store
+    read, is_stalled, recovered = store.read, asyncio.Event(), asyncio.Event()
+
+    async def stalled_read(*arguments, **options):
+        is_stalled.set()
+        await recovered.wait()
+        return await read(*arguments, **options)
+
+    async with partner.start("bot") as response:
+        await until(lambda: model.requests)
+        monkeypatch.setattr(store, "read", stalled_read)
+        for run_id in store.held:
+            store.held[run_id].committed += 1  # as if a commit had passed the reader by, so that it must read
+            store.wake(run_id)
+        await is_stalled.wait()
+        for _ in range(10):
+            await frame_where(response, lambda frame: frame.comment)
+        recovered.set()
+        release.set()
+        assert "structuredContent" in await result_of(response)
+
+
 async def test_awkward_text_arriving_a_byte_at_a_time_makes_an_exact_round_trip(serve, model):
     partner, text = await (await serve(offering(model.agent()))).partner(), "a\u2028b\u2029c\u0085d\r\n\r\n😀汉 "
     wire = b"data: %b\r\n\r\n" % orjson.dumps(chunk(text)) + DONE
