@@ -10,6 +10,7 @@ import yaml
 
 from agentlog.catalog.config import parse_config
 from agentlog.catalog.problems import Invalid
+from agentlog.errors import UserError
 from agentlog.log.event import HOUR, now
 from tests.audit.support import WITH_TOKENS, cli, export, files_holding
 from tests.hubs.support import calls, desk, text
@@ -388,3 +389,20 @@ async def test_a_turn_that_passes_its_history_on_is_evaluated_forked_and_exporte
     await Admin(server).send("POST", f"runs/{talk.runs[-1]}/forks", {"at": "answer/ask/1/answer"})
     await until(lambda: len(model.requests) == 4)
     assert model.requests[3] == model.requests[2]
+
+
+@pytest.mark.parametrize("is_a_tool", [False, True])
+async def test_a_start_without_the_code_is_refused_while_a_run_is_unfinished(serve, code, model, is_a_tool):
+    agent = code(FUNCTION_TOOL, model.agent("host", skills=["desk"]), skills=LOOKING if is_a_tool else [{"id": "desk"}],
+                 bot={"enabled": not is_a_tool})  # fmt: skip
+    config = agent.config | {"server": {"drain_seconds": 0}}
+    server, release = await serve(config), model.hold()
+    api = Api(server, server.location.admin_token())
+    run_id = await api.start(agents=["host"])
+    await until(lambda: model.open)
+    with pytest.raises(UserError, match=f":{'look' if is_a_tool else 'handle'} would fail"):
+        await server.restart(None)
+    release.set()
+    await server.start(config)
+    assert (await ended(server, run_id)).status == "completed"
+    await server.restart(None)

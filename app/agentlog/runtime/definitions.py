@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from agentlog.catalog import demo as demo_catalog
-from agentlog.catalog.agents import AGENT
+from agentlog.catalog.agents import AGENT, PythonAgent
 from agentlog.catalog.apply import apply_config, apply_retention
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.config import Config
@@ -20,8 +20,10 @@ from agentlog.catalog.problems import Invalid
 from agentlog.catalog.sealing import Sealer, written
 from agentlog.catalog.state import CatalogState
 from agentlog.engine.engine import Engine
+from agentlog.errors import UserError
 from agentlog.log.events.catalog import CONFIG_ACTOR, FORK_ACTOR
 from agentlog.log.location import Location
+from agentlog.log.runs import unfinished_runs
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,11 @@ async def configure(
     await catalog.catch_up()
     demo_config = demo_catalog.demo_config(engine.keys) if demo else None
     if purpose == "serve":
+        if not config and (function := _some_function(catalog)) and await unfinished_runs(engine.store):
+            raise UserError(
+                f"there are unfinished runs, and any that needs the function {function} would fail: "
+                "give the --config that names it"
+            )
         marker.unlink(missing_ok=True)
         await _apply(catalog, config, demo_config)
         if config:
@@ -52,6 +59,14 @@ async def configure(
     elif purpose == "fork" and config and set(catalog.applied) <= {FORK_ACTOR} and _claim(catalog, location, marker):
         await catalog.change(FORK_ACTOR, partial(apply_config, config=config))  # hubs are found only in the catalog
     return catalog
+
+
+def _some_function(catalog: Catalog) -> str | None:
+    """One of the users' functions that the catalog needs, which only a config file can load."""
+    agents = (agent.function for agent in catalog.agents.values() if isinstance(agent, PythonAgent) and agent.enabled)
+    skills = filter(None, map(catalog.in_force, catalog.skills))
+    tools = (tool.function for skill in skills for tool in skill.tools if tool.function)
+    return next(agents, None) or next(tools, None)
 
 
 async def _apply(catalog: Catalog, config: Config | None, demo_config: Config | None) -> None:
