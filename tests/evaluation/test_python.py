@@ -72,3 +72,29 @@ async def test_its_steps_are_tools_and_only_a_new_request_reaches_its_model(spaw
     assert status == 1, err
     assert {orders[case["run_id"]]: case["verdict"] for case in orjson.loads(out)["cases"]} == EXPECTED
     assert (len(model.requests), (tmp_path / "calls").read_text()) == (1, calls)
+
+
+WITH_IDS = """
+import agentlog
+
+@agentlog.step
+async def refund(reference: str) -> None: ...
+
+async def handle(run):
+    await refund(f"{run.id} {run.conversation_id} {run.request_id}")
+    return "first"
+"""
+
+
+async def test_a_call_that_holds_the_runs_ids_matches_also_once_its_case_is_accepted(spawn, tmp_path):
+    module, config, suite = tmp_path / "with_ids.py", tmp_path / "desk.yaml", tmp_path / "suite"
+    module.write_text(WITH_IDS)
+    config.write_text(yaml.safe_dump(offering({"name": "bot", "kind": "python", "function": "with_ids:handle"})))
+    server = await spawn(None, "--config", config)
+    await (await server.partner()).call("bot")
+    await server.command("eval", "--save-suite", suite)
+    module.write_text(WITH_IDS.replace("first", "the second"))
+
+    for flags, verdict in ((["--accept"], "answer_changed"), ([], "same")):
+        _, out, err = await server.command("eval", "--config", config, suite, "--json", *flags)
+        assert [case["verdict"] for case in orjson.loads(out)["cases"]] == [verdict], err

@@ -54,6 +54,7 @@ class Submission(Struct, kw_only=True):
     inherits: AnyEvent | None = None  # the start of a fork's parent, whose subject and labels it takes
     turns: list[Turn] | None = None  # a fork's copy of what its parent remembered, or a history that was given
     fork: Json | None = None  # what a fork needs in order to go on after a wait
+    original: Json | None = None  # see `RunInput`
     journal: MakeJournal = LiveJournal
 
 
@@ -164,6 +165,8 @@ class Admissions:
             given["turns"] = submission.turns
         if submission.fork:
             given["fork"] = submission.fork
+        if submission.original:
+            given["original"] = submission.original
         appender, quota = self._store.appender(run_id), self._permissions.quota(origin, new=True)
         record = Record(appender.append(RUN_ACCEPTED, admission, given, quota, {**given, "setup": stored_setup}))
         self._driver.start(submission.journal(record, appender, setup.budget, self._driver.forbidden), setup)

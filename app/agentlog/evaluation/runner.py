@@ -155,6 +155,7 @@ class Evaluation:
             message=record.accepted.payload["text"],
             setup=setup,
             turns=_turns(source, setup),
+            original=record.ids_for_code,
         )
         inherit_subject(submission, source)
         return submission

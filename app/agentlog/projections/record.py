@@ -254,6 +254,16 @@ class Record:
         attempts = self.steps.get(step)
         return bool(attempts and not attempts[-1].finished and any(a.reason == "lost" for a in attempts))
 
+    @property
+    def ids_for_code(self) -> Json:
+        """What users' code is shown. A case of `eval` has the recorded run's, so that calls which hold one match."""
+        given, conversation = self.accepted.payload, self.accepted.envelope["conversation"]
+        return given.get("original") or {
+            "run": self.id,
+            "conversation": conversation,
+            "request": given.get("request_id"),
+        }
+
     def idempotency_key(self, step: str) -> str:
         """The same on every attempt. Runs in flight during an upgrade rely on this formula, so it must not change."""
         return sha256(f"{self.id}/{step}".encode()).hexdigest()[:32]

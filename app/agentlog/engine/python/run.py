@@ -46,9 +46,10 @@ class Run:
         self._workflow, self._tools = workflow, tools
         record = workflow.journal.record
         self.message = message
-        self.id: str = record.id
-        self.conversation_id: str = record.accepted.envelope["conversation"]
-        self.request_id: str | None = record.accepted.payload.get("request_id")
+        ids = record.ids_for_code
+        self.id: str = ids["run"]
+        self.conversation_id: str = ids["conversation"]
+        self.request_id: str | None = ids["request"]
         self.subject: str | None = record.accepted.payload.get("subject")
         self.app_id: str | None = record.origin.app
         self.company_id: str | None = record.origin.company

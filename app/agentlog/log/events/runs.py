@@ -76,6 +76,7 @@ class RunInput(TypedDict):
     turns: NotRequired[list[Turn]]  # a fork's copy of what its parent remembered, or a history that was given
     memory: NotRequired[list[Json]]  # what a fork of format 1 has in place of `turns`
     fork: NotRequired[Json]  # what a fork needs in order to go on after a wait: see `audit.fork`
+    original: NotRequired[Json]  # in a case of `eval`: the ids of the recorded run, which users' code is shown
 
 
 class Verdict(TypedDict):
