@@ -399,3 +399,34 @@ async def test_what_leaves_outside_a_step_is_noted_live_and_refused_in_a_replay(
         assert status == 1 and note in out
     await partner.call("bot", "block")
     assert re.search(r"blocked for 0.5 s, in dawdle \(.*agent_\d+\.py:\d+\)", server.log_file.read_text())
+
+
+async def test_a_step_gets_copies_so_a_run_and_its_replay_see_the_same_arguments(serve, code):
+    agent = code("""
+        import dataclasses, threading, pydantic
+
+        class Basket(pydantic.BaseModel):
+            items: list[str]
+            _lock = pydantic.PrivateAttr(default_factory=threading.Lock)
+
+        @dataclasses.dataclass(frozen=True)
+        class Shop:
+            tags: set[str]
+
+            @step
+            async def fill(self, basket: Basket, *, others: dict) -> int:
+                calls.append(self)
+                basket.items.append("x")
+                others["shops"][0].tags.add("x")
+                return len(basket.items)
+
+        shop = Shop(set())
+
+        async def handle(run):
+            basket, others = Basket(items=["a"]), {"shops": [Shop({"b"})]}
+            return f"{await shop.fill(basket, others=others)} {basket.items} {others['shops'][0].tags}"
+    """)
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot")
+    assert result["answer"] == "2 ['a'] {'b'}" and agent.module().calls[0] is agent.module().shop
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"

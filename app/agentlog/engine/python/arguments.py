@@ -1,15 +1,41 @@
-"""Sets and iterators among a step's arguments, which both become lists in JSON.
+"""A step's arguments, made to behave the same in a live run and in its recovery.
 
 A set's items come in the order of their hashes, which each process picks anew, so they are sorted. An iterator is used
 up by being recorded, and the step would get an empty one, so it is refused.
 """
 
+import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
 
 import orjson
-from pydantic import RootModel
+from pydantic import BaseModel, RootModel
+
+
+def copied(value: Any) -> Any:
+    """What a step gets, since a change that it made in place would be missing after a recovery.
+
+    Unlike `deepcopy`, this shares whatever is not data, such as a client in a model's private attribute.
+    """
+    if type(value) in (list, tuple):
+        return type(value)(map(copied, value))
+    if isinstance(value, dict):
+        duplicate = copy(value)
+        for key, item in value.items():
+            duplicate[key] = copied(item)
+        return duplicate
+    if isinstance(value, BaseModel):
+        names = list(vars(value))
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        return copy(value) if isinstance(value, list | set | deque | bytearray) else value
+    instance = copy(value)
+    for name in names:
+        object.__setattr__(instance, name, copied(getattr(value, name)))  # it may be frozen
+    return instance
 
 
 def stable_json(text: bytes, value: Any) -> Any:

@@ -17,7 +17,7 @@ from agentlog import limits
 from agentlog.catalog.functions import is_hosting
 from agentlog.engine.journal import Journal
 from agentlog.engine.python import portals
-from agentlog.engine.python.arguments import stable_json
+from agentlog.engine.python.arguments import copied, stable_json
 from agentlog.engine.python.failures import StepFailed, described, exception_of, may_have_acted, traceback_of
 from agentlog.engine.python.metering import Meter
 from agentlog.engine.python.workflow import (
@@ -139,11 +139,14 @@ class RecordedFunction:
 
     async def call(self, workflow: Workflow, args: tuple[Any, ...], kwargs: Json) -> Any:
         raised: list[Exception] = []
+        own = 1 if "self" in self._signature.parameters else 0  # a method gets its own object, and not a copy
         returns = self._returns  # before the step, so that a bad annotation does not lose a write's result
 
         async def act(body: Json, listener: Listener) -> Reply:
             try:
-                return await self.perform(args, kwargs, Meter(workflow.journal, this))
+                return await self.perform(
+                    args[:own] + copied(args[own:]), copied(kwargs), Meter(workflow.journal, this)
+                )
             except CallFailed as failure:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
                 raise
