@@ -364,3 +364,35 @@ async def test_a_model_call_inside_a_skills_function_counts_for_the_agent_that_c
     result = await Api(server, "admin-token").run("Go.", agents=["desk"], app="acme-server")
     assert (result["final"], result["meta"]["usage"]["agents"]["desk"]["total_tokens"]) == ("Done.", 60)
     assert (await replayed(server, result["meta"]["run_id"]))["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    ("last_line", "error"),
+    [
+        ("return token", "EXECUTION_FAILED"),
+        ("await client.post('/use', headers={'Authorization': token})", "EXECUTION_FAILED"),
+        ("await client.post('/use', data={'voucher': token})", "EXECUTION_FAILED"),
+        ("await use(token)", "EXECUTION_FAILED"),
+        ("await client.post('/use', json={'password': 'a real one'})", None),
+    ],
+)
+async def test_a_value_that_the_record_lacks_is_never_sent_or_answered(serve, code, api, monkeypatch, last_line, error):
+    monkeypatch.setattr("agentlog.engine.python.run.SHORT_SLEEP_SECONDS", 0)
+    agent = code(f"""
+        @step
+        async def use(token: str) -> None:
+            calls.append(token)
+
+        async def handle(run):
+            client = agentlog.http_client(base_url=run.message)
+            token = (await client.post("/issue")).json()["access_token"]
+            await client.get("/orders", headers={{"Authorization": token}})
+            await run.sleep(0.3)
+            {last_line}
+            return "done"
+    """)
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot", api.url)
+    assert (result.get("errorCode"), agent.module().calls) == (error, [])
+    assert [path for _, path in api.received] == ["/issue", "/orders", *([] if error else ["/use"])]
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"

@@ -145,9 +145,11 @@ def recorded_response(
         "headers": [h for h in headers if not _CREDENTIAL_HEADER.search(h[0])],
     }
     try:
-        return redactor.text(body.decode(), is_model=is_model), data
+        whole = body.decode()
     except UnicodeError:
         return b64encode(body).decode(), data | {"base64": True}
+    text = redactor.text(whole, is_model=is_model)
+    return text, data if text == whole else data | {"redacted": True}
 
 
 def restored_response(text: str, data: Json | None) -> httpx2.Response:

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import httpx2
 
@@ -107,7 +108,7 @@ class _Exchange(httpx2.AsyncByteStream):
             earlier, workflow.last_model_call = workflow.last_model_call, step
             step.after, step.is_extended = earlier.name if earlier else None, True
         self._failure = partial(recorded_failure, workflow, step)
-        self._outcome = asyncio.ensure_future(workflow.take(step.kind, step))
+        self._outcome = asyncio.ensure_future(workflow.take(step.kind, step, self._sent))
         self._outcome.add_done_callback(lambda _: self._progress.set())
         try:
             await self._progress.wait()
@@ -116,12 +117,20 @@ class _Exchange(httpx2.AsyncByteStream):
             raise
         if self._response is None:
             self._response = self._restored()
+            if not self._response.is_error and "redacted" in (self._outcome.result().data or {}):
+                workflow.was_given_redacted = True
         elif not self._passed:
             outcome = self._settled()
             if self._response.is_error:  # it may quote the key, and libraries put it into their exceptions
                 self._body[:] = exchanges.restored_response(outcome.text, outcome.data).content
         return httpx2.Response(
             self._response.status_code, headers=exchanges.passed_headers(self._response), stream=self
+        )
+
+    def _sent(self) -> bytes:
+        request = self._request
+        return unquote_to_bytes(
+            b" ".join([request.url.raw_path, *(value for _, value in request.headers.raw), request.content])
         )
 
     def _restored(self) -> httpx2.Response:

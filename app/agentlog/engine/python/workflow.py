@@ -10,10 +10,12 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, NoReturn
 
+import orjson
 from msgspec import Struct
 
 from agentlog import limits
 from agentlog.catalog.agents import PythonAgent
+from agentlog.engine.python.credentials import REDACTED
 from agentlog.engine.python.failures import traceback_of
 from agentlog.engine.python.metering import Meter
 from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed
@@ -29,6 +31,10 @@ from agentlog.projections.record import Record
 
 QUIET_SECONDS = 0.01  # before a pause, other branches have this long to begin their next steps
 CLEAN_UP_SECONDS = 1.0
+_LOST_VALUE = (
+    f"holds {REDACTED}, where a response had what looked like a credential, which is not recorded. "
+    "Make that request inside a step, and use the value there or return it"
+)
 
 
 class OutsideRun(RuntimeError):
@@ -56,6 +62,7 @@ class Workflow:
         self.notes: list[str] = []
         self.halts: list[Halt] = []
         self.last_model_call: Step | None = None
+        self.was_given_redacted = False  # a response from the record lacks a value that the live one had
         self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
@@ -148,6 +155,8 @@ class Workflow:
             )
         if len(encoded := answer.encode(errors="replace")) > limits.OUTPUT_BYTES:
             raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes", reply=Reply("", data))
+        if self.was_given_redacted and REDACTED in answer:
+            raise CallFailed(f"the answer {_LOST_VALUE}", reply=Reply("", data))
         if not answer.startswith("".join(self._spoken)):
             note = f"the answer of {self.agent.name!r} does not begin with what it streamed, and replaces it"
             data = {"notes": [*self.notes, note], "replaces_stream": True}
@@ -173,8 +182,11 @@ class Workflow:
     def refuse(self, note: str) -> None:
         self.journal.refusal = self.journal.refusal or note
 
-    async def take(self, label: str, step: Step) -> Outcome:
-        """Name the step, and give its outcome. If the run cannot go on, this never returns."""
+    async def take(self, label: str, step: Step, sends: Callable[[], bytes] | None = None) -> Outcome:
+        """Name the step, and give its outcome. If the run cannot go on, this never returns.
+
+        `sends` gives what would leave the process, if that is not what the step records.
+        """
         if self._is_closed:
             raise OutsideRun(f"{label} was called after its run had ended or paused")
         if self._is_ending:
@@ -193,6 +205,8 @@ class Workflow:
                 await self._wait_for_turn(step)
             if not self.journal.acts:
                 await self._replay_its_absence(step)
+            elif self.was_given_redacted:
+                self._refuse_redacted(step, sends() if sends else orjson.dumps(step.asks))
             return await self._perform(step)
         except Halt as halt:
             self.halts.append(halt)
@@ -203,6 +217,12 @@ class Workflow:
             self._order.leave(step.name)
             del step.act  # one that reads its step's name is a cycle, which would keep the run in memory
         return await self._hang()
+
+    def _refuse_redacted(self, step: Step, sent: bytes) -> None:
+        is_reusing = self.journal.precedent is not self.journal.record  # a fork or a case, which may send nothing
+        if REDACTED.encode() in sent and not (is_reusing or self.journal.recorded(step)):
+            self.journal.stop(Code.EXECUTION_FAILED, f"step {step.name} {_LOST_VALUE}")
+            raise Stopped
 
     async def _wait_for_turn(self, step: Step) -> None:
         self._queued.append(step)
