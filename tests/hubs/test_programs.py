@@ -157,6 +157,11 @@ async def test_only_the_config_file_says_what_runs(config, serve):
         ({"env": {"K": "Bearer $TOKEN"}}, "write ${NAME}"),
         ({"env": {"K": "key=${secrets.KEY}"}}, "write ${NAME}"),
         ({"args": ["${workspaceFolder}"]}, "only an editor"),
+        ({"args": ["postgresql://shop:hunter2@db/shop"]}, "mcpServers.pos.args: holds a key or a password"),
+        ({"args": ["--api-key", "0123456789abcdef"]}, "holds a key"),
+        ({"args": ["--access-token=0123456789abcdef"]}, "holds a key"),
+        ({"args": ["run", "-e", "GITHUB_TOKEN=0123456789abcdef", "image"]}, "holds a key"),
+        ({"args": ["--header", "Authorization: Bearer 0123456789abcdef"]}, "holds a key"),
         ({"env": {"K": "${AGENTLOG_KEY}"}}, "AGENTLOG_KEY is the server's own"),
         ({"url": "https://a.example/mcp?key=${HOME}"}, "addresses go on the record"),
     ],
@@ -165,6 +170,12 @@ def test_a_wrong_entry_is_refused_where_it_was_written(config, fields, problem):
     with pytest.raises(Invalid) as refusal:
         parse_config(config(**fields))
     assert problem in str(refusal.value)
+
+
+def test_arguments_that_only_name_a_secret_are_taken():
+    args = ["-e", "GITHUB_TOKEN", "ghcr.io/github/github-mcp-server", "--key", "/etc/hub/key.pem", "--token=${HOME}"]
+    args += ["postgresql://shop:${HOME}@db/shop", "--no-token", "--read-only", "--max-token", "4096"]
+    assert parse_config({"mcpServers": {"pos": {"command": "docker", "args": args}}}).hubs[0].args == args
 
 
 def test_the_editors_dialects_are_understood():

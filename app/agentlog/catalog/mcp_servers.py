@@ -16,6 +16,13 @@ _IGNORED = (
     "type", "transport", "transportType", "description", "autoApprove", "alwaysAllow", "trust",
     "tools", "disabledTools", "includeTools", "excludeTools",
 )  # fmt: skip
+_SECRET_NAME = r"(?:(?:api|access)[-_]?key|token|secret|password)"
+# `--api-key VALUE`, `GITHUB_TOKEN=VALUE`, `Authorization: Bearer VALUE`, and a password in an address.
+_WRITTEN_SECRET = re.compile(
+    rf"(?i)(?:{_SECRET_NAME}=|--[\w-]{{0,64}}?{_SECRET_NAME}\0|--key[=\0]|api-key: ?|bearer )"
+    r"(?![-./~])[^\s\0$]{8,4096}(?![^\s\0])"
+    r"|://[^/\s\0:@]{0,256}:[^/\s\0@$]{1,256}@"
+)
 _BEFORE_PATH = re.compile(r"(\$\{[^}]*}?|://|[^/?#])*")
 
 
@@ -71,6 +78,9 @@ def _filled(hub: Any, path: Path, secret_maps: tuple[str, ...]) -> Any:
     hub, required = dict(hub), []
     if isinstance(hub.get("args"), list):
         hub["args"] = list(map(_as_text, hub["args"]))
+        if _WRITTEN_SECRET.search("\0".join(map(str, hub["args"]))):
+            advice = "put it in `env`, which is kept secret, and write ${NAME} here"
+            raise Invalid([Problem((*path, "args"), f"holds a key or a password, and goes on the record: {advice}")])
     own_env = hub["env"] if isinstance(hub.get("env"), dict) else {}
     for field in ("command", "args", "cwd"):
         with _at((*path, field)):
