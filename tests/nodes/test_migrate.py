@@ -70,6 +70,15 @@ async def test_receipts_cursors_secrets_sessions_and_request_ids_stay_valid(
     assert (status, "holds a log already" in errors) == (2, True)
 
 
+async def test_the_old_log_is_not_served_by_mistake(serve, old, database_url):
+    await (await serve(location=old)).stop()
+    assert (await migrate(old, database_url))[0] == 0
+    with pytest.raises(UserError, match="was moved to PostgreSQL"):
+        await serve(location=old)
+    (old.data_dir / "migrated").unlink()
+    assert await (await serve(location=old)).is_ready()
+
+
 async def test_an_interrupted_migration_cannot_be_served_and_is_finished_by_running_it_again(
     node, old, database_url, tmp_path
 ):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import click
@@ -25,7 +25,7 @@ from agentlog.runtime.operations import Target, open_operations
 async def migrate(location: Location, as_json: bool) -> None:
     """Copy the log in --data-dir to the PostgreSQL at --database-url.
 
-    Stop the server first. The folder stays as it is. If the copy is interrupted, run it again.
+    Stop the server first. Its log stays as it is. If the copy is interrupted, run it again.
     """
     if not location.database_url:
         raise UserError("say where the log is to go: pass --database-url, or set AGENTLOG_DATABASE_URL")
@@ -43,6 +43,8 @@ async def migrate(location: Location, as_json: bool) -> None:
         events = await _copy(source, target)
         await target.execute("ANALYZE events, runs")
         await target.execute("UPDATE format SET migrating = FALSE")
+        with suppress(OSError):  # no server can use a read-only folder either
+            location.migrated_file.touch()
     if as_json:
         print_json({"events": events})
         return
@@ -50,7 +52,6 @@ async def migrate(location: Location, as_json: bool) -> None:
     click.echo(f"Copied {events:,} events. Start each node with this --database-url and the log's AGENTLOG_KEY.")
     if key_file.exists():
         click.echo(f"That key is the text of {key_file}.")
-    click.echo("Do not serve the old log again: both copies would carry on the same unfinished runs.")
 
 
 async def _needs_no_key() -> None:
