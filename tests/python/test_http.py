@@ -396,3 +396,15 @@ async def test_a_value_that_the_record_lacks_is_never_sent_or_answered(serve, co
     assert (result.get("errorCode"), agent.module().calls) == (error, [])
     assert [path for _, path in api.received] == ["/issue", "/orders", *([] if error else ["/use"])]
     assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+async def test_eval_reuses_a_request_whose_token_came_from_the_record(serve, code, api):
+    agent = code("""
+        async def handle(run):
+            client = agentlog.http_client(base_url=run.message)
+            token = (await client.post("/issue")).json()["access_token"]
+            return str((await client.get("/orders", headers={"Authorization": token})).status_code)
+    """)
+    server = await serve(agent.config)
+    await (await server.partner()).call("bot", api.url)
+    assert (await cli(server, "eval", "--config", agent.file, "--json")).json["counts"]["same"] == 1
