@@ -406,3 +406,10 @@ async def test_a_start_without_the_code_is_refused_while_a_run_is_unfinished(ser
     await server.start(config)
     assert (await ended(server, run_id)).status == "completed"
     await server.restart(None)
+
+
+async def test_a_tool_in_a_run_with_no_app_says_what_is_missing(serve, code):
+    source = FUNCTION_TOOL.replace('"fine"', 'await run.tool("look")')
+    server = await serve(code(source, bot={"skills": ["desk"]}, skills=LOOKING).config)
+    status, _, errors = await server.command("run", "hi", "--agents", "bot")
+    assert status == 1 and "only a run of an app has tools" in errors

@@ -106,6 +106,8 @@ class Run:
 
     async def tool(self, name: str, arguments: Json | None = None, /, **more: Any) -> str:
         """The result of one of its skills' tools. Raises `StepFailed`."""
+        if not (self.app_id or self._workflow.run.setup.has_tools):
+            raise StepFailed(f"tool {name!r} was not called: only a run of an app has tools, so give `app` or --app")
         given = orjson.dumps((arguments or {}) | more).decode()
         asks = {"name": name, "arguments": orjson.loads(given)}
         return await self._nested("tool", asks, lambda step: self._tools.call_directly(f"{step}/call", name, given))
