@@ -430,3 +430,27 @@ async def test_a_step_gets_copies_so_a_run_and_its_replay_see_the_same_arguments
     result = await (await server.partner()).call("bot")
     assert result["answer"] == "2 ['a'] {'b'}" and agent.module().calls[0] is agent.module().shop
     assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+async def test_a_server_that_is_stopping_begins_no_write_that_it_would_cut_short(serve, code):
+    agent = code("""
+        @step(risk="read")
+        async def think() -> None:
+            calls.append("think")
+            await asyncio.sleep(0.7)
+
+        @step
+        async def refund() -> str:
+            calls.append("refund")
+            await asyncio.sleep(1)
+            return "refunded"
+
+        async def handle(run):
+            await think()
+            return await refund()
+    """)
+    server = await serve(agent.config | {"server": {"drain_seconds": 1}})
+    run_id = await Api(server, server.location.admin_token()).start(agents=["bot"])
+    await until(lambda: agent.module().calls)
+    await server.restart()
+    assert (await ended(server, run_id)).answer == "refunded" and agent.module().calls.count("refund") == 1

@@ -5,6 +5,7 @@ are refused, and their steps wait. A run that was accepted never fails for lack 
 """
 
 import asyncio
+import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,6 +57,7 @@ class Capacity:
         self._store, self._text_chars = store, text_chars
         self.pacer = Pacer(store)
         self.runs = self.chars = 0
+        self.last_write_at = math.inf  # by the monotonic clock: the node is stopping, and would cut a later one short
         self.refused: dict[Shortage, int] = {"lag": 0, "runs": 0, "text": 0}
         self._uses: dict[str, Use] = {}  # owners are apps and tokens, so there are only so many
         self._active = 0  # owners that have a run

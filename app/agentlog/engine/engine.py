@@ -1,6 +1,7 @@
 """The engine's parts, put together. It starts no job and opens no store: the runtime does both."""
 
 import asyncio
+from time import monotonic
 
 from agentlog import limits
 from agentlog.background import Background
@@ -47,7 +48,8 @@ class Engine:
         self.submit, self.cancel = self.admissions.submit, self.cancellations.cancel
 
     async def drain(self, seconds: float) -> None:
-        """Accept no more runs, and give those under way some time to end."""
+        """Accept no more runs, and give those under way some time to end. Its second half begins no write."""
+        self.capacity.last_write_at = monotonic() + seconds / 2
         self.admissions.open = self.recovery.adopting = False
         if self.driver.tasks:
             await asyncio.wait(self.driver.tasks.values(), timeout=seconds)

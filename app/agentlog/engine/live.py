@@ -127,6 +127,9 @@ class LiveJournal(Journal):
         self.capacity.hold(self.holding, -chars)
 
     async def unrecorded(self, step: Step) -> Outcome:
+        if step.writes and monotonic() > self.capacity.last_write_at and not self.record.stopped:
+            with suppress(TimeoutError):  # the run was stopped, which its step is about to find
+                await self.until_stopped(asyncio.Event().wait())  # the next server sends it
         attempts, body = self.record.steps.get(step.name, []), step.body()
         retries = step.retries - sum(attempt.reason in ("retry", "lost") for attempt in attempts)
         deadline = monotonic() + step.timeout if step.timeout else None
