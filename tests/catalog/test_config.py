@@ -142,6 +142,11 @@ def test_json_mistakes_are_named(load):
             load(text, "c.json")
 
 
+def test_a_comment_in_json_is_named(load):
+    with pytest.raises(UserError, match=r"c\.json:2: not valid JSON: a comment"):
+        load('{\n  // my servers\n  "mcpServers": {}}', "c.json")
+
+
 async def test_check_reports_without_a_traceback(tmp_path):
     status, out, errors = await agentlog("check", "--config", ROOT / "config/deepseek.yaml")
     assert (status, "agents: writer, critic" in out, "DEEPSEEK_API_KEY is not set" in errors) == (0, True, True)

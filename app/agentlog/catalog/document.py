@@ -31,7 +31,9 @@ class Document:
         except OSError as error:
             raise UserError(f"{file}: {error.strerror}") from None
         except json.JSONDecodeError as error:
-            raise UserError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
+            is_comment = error.doc.startswith(("//", "/*"), error.pos)  # as editors allow in their own files
+            cause = "a comment, which JSON does not allow" if is_comment else error.msg
+            raise UserError(f"{file}:{error.lineno}: not valid JSON: {cause}") from None
         except (yaml.reader.ReaderError, UnicodeError):
             raise UserError(f"{file}: is not plain Unicode text; save it as UTF-8") from None
         except yaml.MarkedYAMLError as error:
