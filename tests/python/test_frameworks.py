@@ -12,7 +12,7 @@ from agentlog.projections.record import Record
 from tests.audit.support import WITH_TOKENS, export
 from tests.hubs.support import look, refund
 from tests.python.support import cut_off, ended, replayed
-from tests.support.servers import ROOT, agentlog, environment, offering
+from tests.support.servers import ROOT, agentlog, offering
 from tests.support.waiting import until
 
 EXAMPLES = ROOT / "docs/examples"
@@ -74,7 +74,7 @@ async def test_an_agent_killed_after_any_event_ends_the_same_and_its_export_repl
 async def test_a_server_that_gets_sigkill_after_each_event_ends_the_same(name, spawn, model, tmp_path):
     kill_at, refunds, model.default = tmp_path / "kill-at", tmp_path / "refunds", reply_to
     env = {"EXAMPLE": name, "KILL_AT": str(kill_at), "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-a-key-123"}
-    env["PYTHONPATH"] = f"{environment()['PYTHONPATH']}:{EXAMPLES}"
+    sys.path.insert(0, str(EXAMPLES))  # a forked server takes this process's path, and ignores PYTHONPATH
     server = await spawn(offering({"name": "bot", "kind": "python", "function": "tests.python.killed:handle"}), env=env)
     whole = await (await server.partner()).call("bot", "Refund order 7.")
     runs, outcomes = {whole["runId"]}, []
