@@ -1,7 +1,9 @@
 """Backups of a live store, restoring one, and rebuilding."""
 
 import asyncio
+import os
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
@@ -11,7 +13,8 @@ from agentlog.log.location import Location
 from tests.audit.support import ADMIN, WITH_TOKENS, cli, connect, team_run
 from tests.support.admin import Admin
 from tests.support.logs import DERIVED_TABLES
-from tests.support.servers import offering
+from tests.support.programs import need
+from tests.support.servers import environment, offering
 from tests.support.waiting import until
 
 
@@ -78,3 +81,19 @@ async def test_rebuilding_changes_no_response(serve, model, running):
     if not running:
         await server.restart()
     assert await responses() == before
+
+
+async def test_a_backup_verifies_in_a_read_only_folder(serve, tmp_path):
+    server, folder = await serve(demo=True), tmp_path / "backup"
+    await team_run(server)
+    await cli(server, "backup", folder)
+    for path in (*folder.iterdir(), folder):
+        path.chmod(0o500)
+    command = [sys.executable, "-m", "agentlog", "verify", "--data-dir", folder]
+    if os.geteuid() == 0:  # root could write all the same
+        command = [need("setpriv"), "--bounding-set=-dac_override", "--inh-caps=-dac_override", *command]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, env=environment())
+    out, _ = await process.communicate()
+    folder.chmod(0o700)
+    assert (process.returncode, out.splitlines()[0]) == (0, b"The log verifies.")
+    assert [path.name for path in folder.iterdir()] == ["events.db"]

@@ -5,11 +5,12 @@ import re
 
 import orjson
 import pytest
+from aiohttp import web
 
 from agentlog.catalog.fields import derived_id
 from agentlog.web.console.form_values import filled
 from tests.console.support import Visitor
-from tests.hubs.support import authorize, desk, requirement
+from tests.hubs.support import authorize, desk, refund, requirement
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -41,6 +42,15 @@ async def assert_every_page_names(visitor, cause, link, *paths):
 
 DEPENDANTS = (BOT, "/teams/all", "/companies/acme", "/apps/acme-server")
 TEAMS = [{"name": "all", "agents": ["bot"]}]
+
+
+async def test_a_hub_that_refuses_its_token_is_named(start, model, hub):
+    visitor = await start(desk(model, hub.url, hub={"auth": "bearer", "token": "stale-token", "shared": True}))
+    assert "refuses its token" not in (await visitor.get(BOT)).text
+    model.script.append(refund())
+    hub.script.append(lambda params: web.Response(status=401))
+    await (await visitor.server.partner()).call("bot")
+    await assert_every_page_names(visitor, "refuses its token", "/hubs/pos", BOT, "/apps/acme-server")
 
 
 async def test_an_agent_with_no_key_is_not_called_listed(start, monkeypatch):
