@@ -46,9 +46,10 @@ class Run:
         self._workflow, self._tools = workflow, tools
         record = workflow.journal.record
         self.message = message
-        self.id: str = record.id
-        self.conversation_id: str = record.accepted.envelope["conversation"]
-        self.request_id: str | None = record.accepted.payload.get("request_id")
+        ids = record.ids_for_code
+        self.id: str = ids["run"]
+        self.conversation_id: str = ids["conversation"]
+        self.request_id: str | None = ids["request"]
         self.subject: str | None = record.accepted.payload.get("subject")
         self.app_id: str | None = record.origin.app
         self.company_id: str | None = record.origin.company
@@ -105,6 +106,8 @@ class Run:
 
     async def tool(self, name: str, arguments: Json | None = None, /, **more: Any) -> str:
         """The result of one of its skills' tools. Raises `StepFailed`."""
+        if not (self.app_id or self._workflow.run.setup.has_tools):
+            raise StepFailed(f"tool {name!r} was not called: only a run of an app has tools, so give `app` or --app")
         given = orjson.dumps((arguments or {}) | more).decode()
         asks = {"name": name, "arguments": orjson.loads(given)}
         return await self._nested("tool", asks, lambda step: self._tools.call_directly(f"{step}/call", name, given))
