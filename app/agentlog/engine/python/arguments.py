@@ -13,12 +13,16 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, RootModel
 
+_IMMUTABLE = frozenset((str, int, float, bool, type(None)))
+
 
 def copied(value: Any) -> Any:
     """What a step gets, since a change that it made in place would be missing after a recovery.
 
     Unlike `deepcopy`, this shares whatever is not data, such as a client in a model's private attribute.
     """
+    if type(value) in _IMMUTABLE:
+        return value
     if type(value) in (list, tuple):
         return type(value)(map(copied, value))
     if isinstance(value, dict):

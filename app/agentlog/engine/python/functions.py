@@ -105,6 +105,7 @@ class RecordedFunction:
         self.function, self.writes, self.retry_safe = function, writes, retry_safe
         self.is_async = inspect.iscoroutinefunction(function)
         self._signature, self._label = inspect.signature(function), function.__name__[:64]
+        self._own_arguments = int("self" in self._signature.parameters)  # a method gets its own object, and no copy
         self._name = f"{function.__module__}:{function.__qualname__}"
 
     @cached_property
@@ -139,14 +140,13 @@ class RecordedFunction:
 
     async def call(self, workflow: Workflow, args: tuple[Any, ...], kwargs: Json) -> Any:
         raised: list[Exception] = []
-        own = 1 if "self" in self._signature.parameters else 0  # a method gets its own object, and not a copy
+        own = self._own_arguments
         returns = self._returns  # before the step, so that a bad annotation does not lose a write's result
 
         async def act(body: Json, listener: Listener) -> Reply:
             try:
-                return await self.perform(
-                    args[:own] + copied(args[own:]), copied(kwargs), Meter(workflow.journal, this)
-                )
+                given = (*args[:own], *map(copied, args[own:])), kwargs and copied(kwargs)
+                return await self.perform(*given, Meter(workflow.journal, this))
             except CallFailed as failure:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
                 raise
