@@ -58,6 +58,5 @@ class Waits:
         elif journal := await self.fork_journal(record):
             await self._admissions.resume(record, journal)
         else:
-            await self._driver.close(
-                record, Code.EXECUTION_FAILED, "the fork waited, and its parent is not in this log"
-            )
+            detail = "the fork waited, and its parent is not in this log, or has been erased or altered"
+            await self._driver.close(record, Code.EXECUTION_FAILED, detail)
