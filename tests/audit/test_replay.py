@@ -184,12 +184,12 @@ async def test_a_change_to_the_engine_is_a_divergence(serve, monkeypatch):
         assert ran.status == 1 and summary in ran.out
 
 
-async def test_a_check_of_a_config_passes_over_forks_and_fails_if_it_checks_nothing(serve, model, tmp_path):
+async def test_a_check_of_a_config_replays_forks_as_recorded_and_fails_if_it_checks_nothing(serve, model, tmp_path):
     server = await serve(config := offering(model.agent()), **WITH_TOKENS)
     forking = "fork", await team_run(server), "--at", "round/1/bot", "--system-prompt", "New.", "--token", "admin-token"
     assert (await cli(server, *forking)).status == 0
     (file := tmp_path / "new.yaml").write_text(yaml.safe_dump(config))
-    assert (await cli(server, "replay", "--all", "--config", file))[:2] == (0, "1 run · 1 identical\n")
+    assert (await cli(server, "replay", "--all", "--config", file))[:2] == (0, "2 runs · 2 identical\n")
     assert (await cli(server, "replay", "--all", "--config", file, "--status", "failed")).status == 2
     file.write_text("agents: [{name: bto}]")
     ran = await cli(server, "replay", "--all", "--config", file)

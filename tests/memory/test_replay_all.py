@@ -16,7 +16,7 @@ from tests.support.servers import offering
 
 async def verdicts(server, *flags):
     report = (await cli(server, "replay", "--all", *flags, "--json")).json
-    return {verdict: report[verdict] for verdict in ("identical", "diverged", "erased") if report[verdict]}
+    return {verdict: report[verdict] for verdict in ("identical", "diverged", "erased", "altered") if report[verdict]}
 
 
 async def test_each_turn_is_read_a_few_times_however_long_the_conversation(serve, model, monkeypatch):

@@ -5,6 +5,7 @@ from typing import cast
 
 from pydantic import TypeAdapter
 
+from agentlog.audit.chain import Tampered
 from agentlog.audit.redefinition import redefined
 from agentlog.audit.source import Source
 from agentlog.catalog.agents import AGENT, AnyAgent, EchoAgent, MockAgent
@@ -178,11 +179,14 @@ async def erased_run_in(store: Store, source: Source) -> str | None:
 
 
 async def journal_after_wait(store: Store, fork: Record) -> MakeJournal | None:
-    """None if its parent came from a file, or has been erased: it could not tell which writes the parent made."""
+    """None if its parent came from a file, or has been erased or altered: it could not tell which writes that made."""
     changes = fork.accepted.payload.get("fork")
     if not (changes and fork.origin.parent):
         return None
-    parent = await Source.stored(store, fork.origin.parent)
+    try:
+        parent = await Source.stored(store, fork.origin.parent)
+    except Tampered:
+        return None
     return None if parent.record.erased else partial(ForkJournal, parent=parent, changes=restored(Changes, changes))
 
 

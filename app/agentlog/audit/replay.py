@@ -31,7 +31,7 @@ Redefinition = Callable[[Record, Setup], Setup]  # raises `UserError` if the run
 @dataclass
 class Replay:
     run_id: str
-    verdict: Literal["identical", "diverged", "erased"]
+    verdict: Literal["identical", "diverged", "erased", "altered", "not_loaded"]  # the last two only among many
     summary: str
     step: str | None = None  # the first that differs
     diff: list[str] = field(default_factory=list)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agentlog.audit.chain import MALFORMED
-from agentlog.audit.intact import check_run
+from agentlog.audit.intact import check_earlier_turns, intact_events
 from agentlog.catalog.setup import Setup
-from agentlog.engine.records import load_memory, load_record
+from agentlog.engine.records import load_memory
 from agentlog.errors import UserError
 from agentlog.log.definitions import Definitions
-from agentlog.log.event import Erased, Row
+from agentlog.log.event import Row
 from agentlog.log.evidence import turns
+from agentlog.log.runs import find_run
 from agentlog.log.store import Store
 from agentlog.log.upcasting import decode
 from agentlog.projections.record import Record
@@ -26,14 +26,11 @@ class Source:
 
     @classmethod
     async def stored(cls, store: Store, run_id: str) -> "Source":
-        """Raises `Tampered` if it cannot be read because it has been altered."""
-        try:
-            if not (record := await load_record(store, run_id)):
-                raise UserError(f"there is no run {run_id}")
-            return await cls.of(store, record)
-        except (Erased, *MALFORMED):
-            await check_run(store, run_id)
-            raise
+        """Raises `Tampered` if it, or a turn before it, does not match its hashes."""
+        if not (run := await find_run(store, run_id)):
+            raise UserError(f"there is no run {run_id}")
+        await check_earlier_turns(store, run)
+        return await cls.of(store, Record.of(await intact_events(store, run)))
 
     @classmethod
     async def of(cls, store: Store, record: Record, setups: Sequence[Setup | None] = (None,)) -> "Source":

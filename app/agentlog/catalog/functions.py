@@ -22,6 +22,10 @@ _loaded: dict[tuple[str, Role], Callable[..., Any]] = {}
 _sources: dict[str, bytes | None] = {}  # the digest of each file that they were imported from
 
 
+class NotLoaded(UserError):
+    """A record names a function that no config file has loaded."""
+
+
 def is_hosting() -> bool:
     """Whether this process runs users' code for agentlog."""
     return bool(_loaded)
@@ -70,7 +74,7 @@ def _digest(file: str) -> bytes | None:
 
 def loaded_function(reference: str, role: Role) -> Callable[..., Any]:
     if (reference, role) not in _loaded:
-        raise UserError(f"the function {reference[:200]} is not loaded: give the --config that names it")
+        raise NotLoaded(f"the function {reference[:200]} is not loaded: give the --config that names it")
     return _loaded[reference, role]
 
 

@@ -19,8 +19,8 @@ from agentlog.cli.selection import checked_filter, filter_options, given_filters
 from agentlog.cli.trace import render_trace
 from agentlog.engine.records import load_record
 from agentlog.errors import UserError
+from agentlog.log.events import Json
 from agentlog.log.location import Location
-from agentlog.log.store import PAGE
 from agentlog.projections.record import Record
 from agentlog.projections.trace import trace_json
 from agentlog.projections.view import RunView, run_view
@@ -78,50 +78,48 @@ def _redefinition(config: "Config | None") -> "Redefinition | None":
 
 
 async def _replay_all(location: Location, filters: dict[str, Any], config: "Config | None", as_json: bool) -> int:
-    from agentlog.audit.abridging import Abridger
-    from agentlog.audit.redefinition import concerns
-    from agentlog.audit.replay import replay as replay_source
-    from agentlog.audit.replay import replay_stored, replayable
+    from agentlog.audit.replay_many import Replayer
 
-    redefine, is_concerned = _redefinition(config), False
-    tally, diverged = Counter(identical=0, diverged=0, erased=0), []
+    tally = Counter(identical=0, diverged=0, erased=0, altered=0, not_loaded=0)
+    listed: dict[str, list[Json]] = {"diverged": [], "altered": []}
+    missing_code = None
     async with open_queries(location) as queries:
-        store, only = queries.store, await checked_filter(queries, filters)
-        abridger = Abridger(store)
-        with progress("Replaying", top := await store.settled()) as advance:
-            page = await queries.find(only, PAGE)
-            while page.runs:
-                for run in page.runs:
-                    record = await load_record(store, run.id)
-                    assert record
-                    if config and record.origin.kind == "fork":  # it was made to differ from the definitions
-                        continue
-                    is_concerned = is_concerned or bool(config and not record.erased and concerns(config, record))
-                    outcome = await replay_source(await replayable(store, record, redefine, abridger), redefine)
-                    tally[outcome.verdict] += 1
-                    advance(top - run.position)
-                    if outcome.verdict != "diverged":
-                        continue
-                    if as_json:
-                        diverged.append({"run_id": run.id, "step": outcome.step, "summary": outcome.summary})
-                    elif tally["diverged"] > FULL_DIFFS:
-                        show(_verdict(outcome))
-                    else:
-                        diff = (outcome.diff or (await replay_stored(store, run.id, redefine)).diff)[:DIFF_LINES]
-                        show(_verdict(outcome), *([diff_lines([*diff, ""])] if diff else []))
-                page = await queries.find(only, PAGE, page.runs[-1])
+        only, replayer = await checked_filter(queries, filters), Replayer(queries.store, config)
+        with progress("Replaying", top := await queries.store.settled()) as advance:
+            async for run in queries.each(only):
+                with_diff = not as_json and tally["diverged"] < FULL_DIFFS
+                outcome = await replayer.replay(run, with_diff=with_diff)
+                tally[outcome.verdict] += 1
+                advance(top - run.position)
+                if outcome.verdict == "not_loaded":
+                    missing_code = outcome.summary
+                elif outcome.verdict in listed and as_json:
+                    listed[outcome.verdict].append({"run_id": run.id, "step": outcome.step, "summary": outcome.summary})
+                elif outcome.verdict in listed:
+                    diff = outcome.diff[:DIFF_LINES] if with_diff else []
+                    show(_verdict(outcome), *([diff_lines([*diff, ""])] if diff else []))
     if not tally.total() and (config or given_filters(filters)):
         raise UserError("nothing was replayed: no run matches")
-    if config and not is_concerned:
+    if config and not (replayer.has_used_config or tally["altered"]):
         raise UserError("nothing was checked: the config defines no agent, team or skill of these runs")
     if as_json:
-        print_json({"runs": tally.total(), **tally, "divergences": diverged})
+        print_json(
+            {"runs": tally.total(), **tally, "divergences": listed["diverged"], "alterations": listed["altered"]}
+        )
     else:
-        counts = (Text.assemble(f"{n:,} ", status(verdict)) for verdict, n in tally.items() if n)
-        show(*[""] * (tally["diverged"] > FULL_DIFFS), facts(plain(counted(tally.total(), "run"), "bold"), *counts))
-        if tally["diverged"] > FULL_DIFFS:
-            show(hint("To see another run's difference, replay it by its id."))
-    return int(tally["diverged"] > 0)
+        _show_tally(tally)
+    if missing_code:
+        click.echo(printable(f"{counted(tally['not_loaded'], 'run')} could not be replayed: {missing_code}"), err=True)
+    if tally["diverged"] or tally["altered"]:
+        return 1
+    return 2 if missing_code else 0
+
+
+def _show_tally(tally: Counter[str]) -> None:
+    counts = (Text.assemble(f"{n:,} ", status(verdict)) for verdict, n in tally.items() if n)
+    show(*[""] * (tally["diverged"] > FULL_DIFFS), facts(plain(counted(tally.total(), "run"), "bold"), *counts))
+    if tally["diverged"] > FULL_DIFFS:
+        show(hint("To see another run's difference, replay it by its id."))
 
 
 def _verdict(outcome: "Replay") -> Text:

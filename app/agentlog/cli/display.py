@@ -15,6 +15,7 @@ GOOD, BAD, ODD = "green", "red", "yellow"
 STATUS_STYLES = {
     **dict.fromkeys(("completed", "ok", "identical", "same", "approved", "accepted"), GOOD),
     **dict.fromkeys(("failed", "error", "timeout", "incomplete", "unknown", "diverged", "actions_changed"), BAD),
+    "altered": BAD,
     **dict.fromkeys(("running", "cached", "reused", "given"), "cyan"),
 }
 PIPED_WIDTH, UNWRAPPED = 120, 10**9

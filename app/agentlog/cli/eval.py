@@ -18,7 +18,7 @@ from agentlog.audit.chain import counted
 from agentlog.cli.display import diff_lines, facts, hint, money, plain, progress, show, status
 from agentlog.cli.options import config_option, json_option, unwind_on_termination, with_location
 from agentlog.cli.output import print_json, printable
-from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source
+from agentlog.cli.selection import checked_filter, filter_options, given_filters, open_source, refusing_altered_runs
 from agentlog.diagnostics import log_to_stderr
 from agentlog.errors import UserError
 from agentlog.log.location import Location
@@ -140,7 +140,8 @@ async def _save_suite(location: Location, filters: dict[str, Any], folder: Path,
     from agentlog.evaluation.suites import add_to_suite
 
     async with open_queries(location) as queries:
-        count = await add_to_suite(queries, await checked_filter(queries, filters), folder)
+        with refusing_altered_runs():
+            count = await add_to_suite(queries, await checked_filter(queries, filters), folder)
     if not count:
         raise UserError("nothing was saved: no finished run matches")
     warning = "They hold customers' words, and erasure does not reach them: read them before you commit them."

@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-from agentlog.audit.chain import Tampered, counted
+from agentlog.audit.chain import counted
 from agentlog.audit.checkpoints import Signer, find_checkpoint, is_covered
 from agentlog.cli.options import json_option, with_location
 from agentlog.cli.output import print_json, printable
-from agentlog.cli.selection import checked_filter, filter_options, given_filters, resolve_run
+from agentlog.cli.selection import checked_filter, filter_options, given_filters, refusing_altered_runs, resolve_run
 from agentlog.errors import UserError
 from agentlog.log.location import Location
 from agentlog.log.runs import RunRow, find_run
@@ -105,14 +105,12 @@ def _show_written(summary: str, path: Path, key: str) -> None:
 
 async def _write_export(lines: AsyncIterator[bytes], path: Path) -> None:
     """To standard output, or to a private file that appears whole or not at all."""
-    try:
+    with refusing_altered_runs():
         if path == STANDARD_OUTPUT:
             async for line in lines:
                 sys.stdout.buffer.write(line)
         else:
             await _write_file(lines, path)
-    except Tampered as fault:
-        raise click.ClickException(printable(f"the run does not verify: {fault}")) from None
 
 
 async def _write_file(lines: AsyncIterator[bytes], path: Path) -> None:

@@ -1,8 +1,8 @@
 """Which runs a command is about: a `RUN`, a `SOURCE`, or those that the filter options pick."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,21 +40,30 @@ def is_file(source: str) -> bool:
     return not _RUN.fullmatch(source) or Path(source).is_file()
 
 
+@contextmanager
+def refusing_altered_runs() -> Iterator[None]:
+    from agentlog.audit.chain import Tampered
+
+    try:
+        yield
+    except Tampered as fault:
+        raise click.ClickException(printable(f"the run does not verify: {fault}")) from None
+
+
 @asynccontextmanager
 async def open_source(location: Location, source: str) -> AsyncIterator["Source"]:
-    """A run of the log, or an export. An export must verify, and needs no data folder."""
+    """A run of the log, or an export. Either must match its hashes. An export needs no data folder."""
     from agentlog.audit.chain import MALFORMED, Tampered
     from agentlog.audit.source import Source
 
     if not is_file(source):
         try:
             async with location.open(write=False) as store:
-                stored = await Source.stored(store, run_id := await resolve_run(store, source))
+                with refusing_altered_runs():
+                    stored = await Source.stored(store, run_id := await resolve_run(store, source))
             yield stored
         except Erased:
             raise UserError(f"run {run_id} has been erased") from None
-        except Tampered as fault:
-            raise click.ClickException(printable(f"the run does not verify: {fault}")) from None
         return
 
     from agentlog.audit.export_file import read_export

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from agentlog.audit.chain import Tampered
 from agentlog.audit.fork import fork_setup, inherit_subject, with_sealed_keys
+from agentlog.audit.intact import IntactRecords
 from agentlog.audit.redefinition import concerns, redefined
 from agentlog.audit.replay import replayable
 from agentlog.audit.source import Source
@@ -32,6 +34,7 @@ from agentlog.log.appender import Appender
 from agentlog.log.events.runs import Turn
 from agentlog.log.origin import Origin
 from agentlog.log.references import digest_of
+from agentlog.log.runs import find_run
 from agentlog.log.search import RunFilter, each_run
 from agentlog.projections.record import Record
 from agentlog.runtime.operations import COMMAND_ACTOR
@@ -58,6 +61,7 @@ class Evaluation:
     def __init__(self, engine: Engine, config: Config, options: EvalOptions, served: Queries | None, read: ReadFile):
         self._engine, self._config, self._options, self._served, self._read = engine, config, options, served, read
         self._policy = Policy(config, options.live_reads, options.max_cost)
+        self._records = served and IntactRecords(served.store)
         self._setups: dict[tuple[str, bool], Setup] = {}
         self._earlier: defaultdict[str | None, list[str]] = defaultdict(list)  # tries at each case, by its baseline
         self._judge: Setup | None = None
@@ -130,9 +134,13 @@ class Evaluation:
         return case
 
     async def _stored(self, run_id: str) -> Source:
-        assert self._served
-        record = await load_record(self._served.store, run_id)
-        assert record
+        assert self._served and self._records
+        run = await find_run(self._served.store, run_id)
+        assert run
+        try:
+            record = await self._records.load(run)
+        except Tampered as fault:
+            raise UserError(f"the run does not verify: {fault}") from None
         return await replayable(self._served.store, record, partial(redefined, self._config))
 
     def _why_passed_over(self, source: Source) -> str | None:

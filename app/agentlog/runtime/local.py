@@ -8,7 +8,6 @@ from agentlog.audit.erasure import LEFTOVERS_ACTOR
 from agentlog.audit.erasure_plan import ErasurePlan, Scope
 from agentlog.audit.fork import Changes, erased_run_in, start_fork
 from agentlog.audit.holds import HoldRequest, Holds
-from agentlog.audit.intact import check_run
 from agentlog.audit.source import Source
 from agentlog.catalog.config import Config
 from agentlog.engine.admission import Admitted
@@ -61,8 +60,6 @@ class LocalOperations(Queries):
                 await self._runtime.eraser.erase(Scope(run=erased), LEFTOVERS_ACTOR)
             return run_id
 
-        if not source.foreign:  # a file is verified as it is read
-            await check_run(self.store, source.record.id)
         return await self._engine.background.shield(start())
 
     async def decide(self, run_id: str, request: int, ruling: Ruling, reason: str) -> Record:

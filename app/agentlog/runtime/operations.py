@@ -43,7 +43,7 @@ class Operations(Protocol):
         """Ask for a run to stop, on whichever node it is."""
 
     async def fork(self, source: "Source", changes: "Changes") -> str:
-        """Start a fork, and return its id. It is refused if the run, or a turn before it, has been altered."""
+        """Start a fork, and return its id."""
 
     async def erase(self, scope: "Scope") -> "ErasurePlan":
         """Erase the scope's finished runs, and say what was done."""

@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 
 from agentlog.audit.export import export_lines
 from agentlog.audit.fork import Changes, refuse_erased_text, start_fork
-from agentlog.audit.intact import check_run
 from agentlog.audit.source import Source
 from agentlog.catalog.apply import apply_config
 from agentlog.catalog.config import Config
@@ -95,8 +94,6 @@ async def fork_to_file(
     if not os.access(".", os.W_OK):
         raise UserError(f"{to_a_file}: run this in a folder that you can write")
     async with open_queries(location) as served, open_scratch(config or Config(), served) as engine:
-        if not source.foreign:
-            await check_run(served.store, source.record.id)
         await refuse_erased_text(served.store, source)
         run_id = await start_fork(engine, source, changes, COMMAND_ACTOR, config)
         await until_idle(engine, run_id)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from agentlog import limits
 from agentlog.audit.chain import Tampered
-from agentlog.audit.intact import check_run, intact_events
+from agentlog.audit.intact import check_earlier_turns, intact_events
 from agentlog.catalog.fields import Definition
 from agentlog.engine.records import load_quoted_turns
 from agentlog.errors import NotDecided
@@ -59,6 +59,18 @@ def _altered(run_id: str, fault: Tampered) -> Json:
     return {"id": None, "run_id": run_id, "altered": str(fault)}
 
 
+def _approval(record: Record, turns: Turns, seq: int) -> Json:
+    if not (attempt := record.approval(seq)):
+        raise HttpError(404, "not found")
+    return approval_json(record, attempt, turns)
+
+
+def _doubt(record: Record, turns: Turns, seq: int) -> Json:
+    if seq not in record.doubts:
+        raise HttpError(404, "not found")
+    return doubt_json(record, seq, turns)
+
+
 class Inbox:
     """As one caller sees it. Whatever a method returns has been recorded as read.
 
@@ -79,19 +91,19 @@ class Inbox:
         listed: list[Json] = []
         for run_id, of_run in groupby(page, lambda row: row.run):  # one record at a time, since each may be large
             try:
-                record = await self._record(run_id)
-                listed += [await self._approval(record, row.request) for row in of_run]
+                record, turns = await self._intact(run_id)
+                listed += [_approval(record, turns, row.request) for row in of_run]
             except Tampered as fault:
                 listed.append(_altered(run_id, fault))
         await self._note_read(listed)
         return Listed(listed, ".".join(map(str, page[-1])) if len(rows) > len(page) else None)
 
     async def approval(self, run_id: str, seq: int) -> Json:
-        return await self._shown(await self._approval(await self._record(run_id), seq))
+        return await self._shown(_approval(*await self._intact(run_id), seq))
 
     async def decide(self, run_id: str, seq: int, given: ApprovalDecision) -> Json:
         ruling: Ruling = "approved" if given.decision == "approve" else "rejected"
-        await self._require_intact(run_id)
+        _, turns = await self._intact(run_id)
         self._require_person()
         try:
             record = await self._service.operations(self._caller.name).decide(run_id, seq, ruling, given.reason)
@@ -99,28 +111,28 @@ class Inbox:
             if refusal.http_status == 403:
                 self._note_refusal("forbidden")
             raise
-        return await self._shown(await self._approval(record, seq))
+        return await self._shown(_approval(record, turns, seq))
 
     async def doubts(self, query: DoubtsQuery) -> Listed:
         runs = await runs_in_doubt(self._store, query.limit + 1, int(query.cursor or 0))
         page, listed = runs[: query.limit], []
         for _, run_id in page:
             try:
-                record = await self._record(run_id)
-                listed += [await self._doubt(record, seq) for seq in record.doubts if seq not in record.reviews]
+                record, turns = await self._intact(run_id)
+                listed += [_doubt(record, turns, seq) for seq in record.doubts if seq not in record.reviews]
             except Tampered as fault:
                 listed.append(_altered(run_id, fault))
         await self._note_read(listed)
         return Listed(listed, str(page[-1][0]) if len(runs) > len(page) else None)
 
     async def doubt(self, run_id: str, seq: int) -> Json:
-        return await self._shown(await self._doubt(await self._record(run_id), seq))
+        return await self._shown(_doubt(*await self._intact(run_id), seq))
 
     async def review(self, run_id: str, seq: int, given: OutcomeReview) -> Json:
-        await self._require_intact(run_id)
+        _, turns = await self._intact(run_id)
         self._require_person()
         record = await self._service.operations(self._caller.name).review(run_id, seq, given.happened, given.reason)
-        return await self._shown(await self._doubt(record, seq))
+        return await self._shown(_doubt(record, turns, seq))
 
     def _require_person(self) -> None:
         if not self._service.tokens.is_current(self._caller):  # revoked or demoted while the body was on the way
@@ -133,28 +145,14 @@ class Inbox:
     def _note_refusal(self, reason: str) -> None:
         self._service.runtime.refusals.note(self._address, self._api, reason, self._caller.name)
 
-    async def _record(self, run_id: str) -> Record:
+    async def _intact(self, run_id: str) -> tuple[Record, Turns]:
+        """The run, and the earlier turns that its writes and approvals quote."""
         if not (run := await find_run(self._store, run_id)):
             raise HttpError(404, "not found")
-        return Record.of(await intact_events(self._store, run))
-
-    async def _quoted_turns(self, record: Record) -> Turns:
+        record = Record.of(await intact_events(self._store, run))
         if turns := await load_quoted_turns(self._store, record):
-            await check_run(self._store, record.id)
-        return turns
-
-    async def _require_intact(self, run_id: str) -> None:
-        await self._quoted_turns(await self._record(run_id))
-
-    async def _approval(self, record: Record, seq: int) -> Json:
-        if not (attempt := record.approval(seq)):
-            raise HttpError(404, "not found")
-        return approval_json(record, attempt, await self._quoted_turns(record))
-
-    async def _doubt(self, record: Record, seq: int) -> Json:
-        if seq not in record.doubts:
-            raise HttpError(404, "not found")
-        return doubt_json(record, seq, await self._quoted_turns(record))
+            await check_earlier_turns(self._store, run)
+        return record, turns
 
     async def _shown(self, item: Json) -> Json:
         await self._note_read([item])

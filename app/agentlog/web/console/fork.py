@@ -4,7 +4,7 @@ from aiohttp import web
 
 from agentlog.audit.comparison import compare_step, compared_steps
 from agentlog.audit.fork import Changes, changeable
-from agentlog.audit.intact import check_turns
+from agentlog.audit.intact import check_earlier_turns
 from agentlog.audit.source import Source
 from agentlog.errors import Refused, UserError
 from agentlog.log.runs import RunRow, find_run
@@ -71,8 +71,7 @@ async def _source(ctx: PageContext, row: RunRow, record: Record) -> Source:
     """Its requests quote the earlier turns."""
     store = ctx.service.runtime.store
     await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", row.id)
-    if row.turn > 1:
-        await check_turns(store, row)
+    await check_earlier_turns(store, row)
     return await Source.of(store, record)
 
 

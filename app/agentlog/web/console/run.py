@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from agentlog.audit.chain import MALFORMED, Tampered
-from agentlog.audit.intact import check_turns
+from agentlog.audit.intact import check_earlier_turns
 from agentlog.audit.replay import replay_stored
 from agentlog.audit.verify import verify_conversation
 from agentlog.engine.records import load_memory
@@ -88,7 +88,7 @@ async def _exchange(ctx: PageContext, row: RunRow, record: Record, attempt: Atte
     with suppress(*MALFORMED):
         if (sent := exchange(record, attempt, await load_memory(store, record)))["exact"]:
             return sent
-    await check_turns(store, row)
+    await check_earlier_turns(store, row)
     return exchange(record, attempt, await load_memory(store, record))
 
 
@@ -136,7 +136,7 @@ async def proof(ctx: PageContext, row: RunRow) -> web.Response:
 async def replay(ctx: PageContext, row: RunRow) -> web.Response:
     store, (_, run) = ctx.service.runtime.store, await read_run(ctx, row)
     await ctx.service.runtime.reads.note_with_earlier_turns(ctx.caller.name, "show", row.id)
-    await check_turns(store, row)
+    await check_earlier_turns(store, row)
     outcome = None if run.status == "running" else await replay_stored(store, row.id)
     return render_tab(ctx, "replay", row, run, replay=outcome)
 
