@@ -55,8 +55,8 @@ class Run:
     @property
     def history(self) -> list[EarlierMessage]:
         """The conversation so far, oldest first, without the traffic of tools."""
-        # `join` makes a plain `str`, which the code can pickle or pass to a library that checks its type.
-        return [EarlierMessage(message.role, "".join(message.text)) for message in self._workflow.history()]
+        # A plain `str`, which the code can pickle or pass to a library that checks its type.
+        return [EarlierMessage(message.role, str(message.text)) for message in self._workflow.history()]
 
     @property
     def instructions(self) -> str:
