@@ -123,11 +123,7 @@ class Memory:
     def _sizes_for(self, caller: str | None) -> list[int]:
         if caller not in self._sizes:
             chars = self._setup.context.max_chars
-            self._sizes[caller] = [
-                size_of((turn["question"][:chars], (turn["answer"] or "")[:chars]))
-                + sum(size_of((c["name"], c["arguments"], c["result"][:chars])) for c in _calls_by(turn, caller))
-                for turn in self.turns
-            ]
+            self._sizes[caller] = [_size_of_turn(turn, caller, chars) for turn in self.turns]
         return self._sizes[caller]
 
     def _recall(self, turns: list[Turn], caller: str | None) -> Recalled:
@@ -188,6 +184,13 @@ class Memory:
 
 def _calls_by(turn: Turn, caller: str | None) -> list[PastCall]:
     return turn["calls"] and [call for call in turn["calls"] if call["agent"] == caller]
+
+
+def _size_of_turn(turn: Turn, caller: str | None, chars: int | None) -> int:
+    size = len(turn["question"][:chars].encode()) + len((turn["answer"] or "")[:chars].encode()) + 2 * _FRAME_BYTES
+    for call in _calls_by(turn, caller):
+        size += size_of((call["name"], call["arguments"], call["result"][:chars]))
+    return size
 
 
 def _has_answer(turn: Turn) -> bool:

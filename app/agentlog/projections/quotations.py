@@ -1,6 +1,7 @@
 """Finding the conversation's words in what users' code passes on, so that they are stored as references."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from agentlog.log.events import Json
@@ -15,9 +16,16 @@ class Quotations:
     def __init__(self, recalled: Recalled, own_message: str) -> None:
         """A caller may say the same thing again, and those words are then this run's own."""
         self.recorded = recalled.recorded
-        self._words = {each.text: each.text for each in recalled.messages if each.text not in ("", own_message)}
-        self._passages = [text for text in self._words if len(text.encode()) >= PASSAGE_BYTES]
-        self._passages.sort(key=len, reverse=True)
+        self._messages, self._own_message = recalled.messages, own_message
+
+    @cached_property
+    def _words(self) -> dict[str, str]:
+        """Found only for a step that is to be recorded, so never in a replay."""
+        return {each.text: each.text for each in self._messages if each.text not in ("", self._own_message)}
+
+    @cached_property
+    def _passages(self) -> list[str]:
+        return sorted((text for text in self._words if len(text.encode()) >= PASSAGE_BYTES), key=len, reverse=True)
 
     def marked(self, request: Json) -> Json:
         """An equal request, in which the packer can tell each remembered message."""
