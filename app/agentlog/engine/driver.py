@@ -25,7 +25,7 @@ from agentlog.log.events.decisions import APPROVAL_DECIDED, Decision, Grounds
 from agentlog.log.events.runs import RUN_ENDED, RUN_PAUSED, Ending
 from agentlog.log.runs import unfinished_turns
 from agentlog.log.store import Store
-from agentlog.projections.memory import Memory
+from agentlog.projections.memory import Memory, erased_since_read
 from agentlog.projections.record import Record
 from agentlog.projections.turns import Turns, call_places, is_remembered
 
@@ -104,6 +104,7 @@ class Driver:
             recovered()
             await journal.appender.durable()  # so that a run which kills its server is counted
         memory = await load_memory(self._store, record, setup)
+        journal.lost_turns = erased_since_read(record, memory) if record.steps else ()
         step = await unmatched_write(record, setup, memory) if record.steps and not record.stopped else None
         if step:
             journal.stop(Code.EXECUTION_FAILED, f"step {step} sent a write, and now has another name or request")

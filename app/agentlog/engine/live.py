@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
@@ -66,6 +66,7 @@ class Sending:
 class LiveJournal(Journal):
     capacity: Capacity  # the driver sets both when it starts the run
     holding: Holding
+    lost_turns: Sequence[int] = ()  # those that the run had read, and goes on without
 
     def __init__(self, record: Record, appender: Appender, budget: Budget, forbidden: Permission) -> None:
         super().__init__(record)
@@ -87,6 +88,10 @@ class LiveJournal(Journal):
             return
         if self.record.stopped and (code != Code.OUTCOME_UNKNOWN or self.record.stopped.envelope["code"] == code):
             return
+        if self.lost_turns and code == Code.EXECUTION_FAILED:
+            detail += (
+                f"; the run had read turn {', '.join(map(str, self.lost_turns))} of its conversation, since erased"
+            )
         self.append(RUN_STOPPED, Verdict(code=code.value), Detail(detail=detail))
         moment = asyncio.get_running_loop().time()
         for scope, grace in self._waits.items():

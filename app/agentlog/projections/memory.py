@@ -18,6 +18,7 @@ from agentlog.log.events import Json
 from agentlog.log.events.runs import PastCall, Recollection, Turn
 from agentlog.log.references import digest_of, joined, remembered
 from agentlog.messages import HistoryDigest, Message, ToolCall, ToolResult
+from agentlog.projections.record import Record
 from agentlog.projections.turns import CALL_CHARS, Turns
 
 _ERASED = "[erased]"
@@ -216,6 +217,13 @@ def answered(turns: Turns) -> list[Json]:
 
 def holds(recorded: Recollection, number: int) -> bool:
     return any(first <= number <= last for first, last in recorded["turns"])
+
+
+def erased_since_read(record: Record, turns: Turns) -> list[int]:
+    """The erased turns that the run's steps have remembered."""
+    erased = [number for number, turn in turns.items() if turn is None]
+    recalled = [attempts[-1].started.payload.get("memory") for attempts in record.steps.values()] if erased else []
+    return [number for number in erased if any(each and holds(each, number) for each in recalled)]
 
 
 def recollect(turns: Turns, recorded: Recollection) -> Json:
