@@ -68,6 +68,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
     sources: set[int] = set()  # the positions of the runs whose text goes, and which a fork may have copied
     to_erase: dict[str, set[int]] = {}  # the turns to erase, of each conversation that may keep later ones
     may_split = not scope.takes_whole_conversations
+    split: set[str] = set()  # those with an unfinished turn, which is met before their earlier ones
 
     async def count(run: RunRow) -> bool:
         """Enter the run in the plan. Returns whether its text is to go, or has gone."""
@@ -78,9 +79,11 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
             return False
         if run.is_unfinished:
             plan.unfinished.append(run.id)
+            split.add(run.conversation)
         else:
             plan.runs += 1
-            if may_split and (last := await last_turn(store, run.conversation)) and last.turn > 1:
+            may_keep_turns = may_split or run.conversation in split
+            if may_keep_turns and (last := await last_turn(store, run.conversation)) and last.turn > 1:
                 to_erase.setdefault(run.conversation, set()).add(run.turn)
         return True
 

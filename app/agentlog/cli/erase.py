@@ -120,13 +120,18 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     remarks += [f"Run {run_id[:12]} is held, and is left as it is." for run_id in plan.held]
     for later in plan.later_turns:
         effects = [f"quotes {'it' if scope.run else 'an erased turn'}, and keeps those words"] * later.quotes
-        effects += ["will no longer replay"] * (not later.replayable)
+        if later.may_fail:
+            effects.append("is unfinished, and has read an erased turn: it may fail when it goes on")
+        elif not later.replayable:
+            effects.append("will no longer replay")
         where = "" if later.conversation == plan.conversation else f" of conversation {later.conversation}"
         remarks.append(f"Turn {later.turn} ({later.run_id[:12]}){where} {'; it '.join(effects)}.")
     if len(remarks) > MAX_REMARKS:
         remarks[MAX_REMARKS:] = [f"And {len(remarks) - MAX_REMARKS:,} more; --dry-run --json lists them."]
     if remarks:
         show(bullets(plain("!", display.ODD), remarks))
-    if conversations := {later.conversation for later in plan.later_turns}:
+    if any(later.may_fail for later in plan.later_turns):
+        show(plain("No write is sent twice. To spare an unfinished turn, erase after its end.", "dim"))
+    if conversations := {later.conversation for later in plan.later_turns if not later.may_fail}:
         which = conversations.pop() if len(conversations) == 1 else "ID"
         show(plain(f"To erase those too: agentlog erase --conversation {which}", "dim"))
