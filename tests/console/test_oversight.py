@@ -62,7 +62,7 @@ async def test_a_hold_keeps_a_subject_from_erasure_until_it_is_released(server, 
     assert "There is no run" in (await ada.post("/holds", {"hold": "run", "target": "x", "reason": "r"})).text
 
 
-async def test_erasure_takes_only_as_many_runs_as_its_preview_showed(server, ada):
+async def test_erasure_takes_only_the_runs_that_its_preview_showed(server, ada):
     scope, first = {"subject": "客户 7", "reason": "They asked."}, await team_run(server, subject="客户 7")
     await team_run(server, subject="someone else")
     preview = await ada.post("/erasure", scope)
@@ -73,6 +73,15 @@ async def test_erasure_takes_only_as_many_runs_as_its_preview_showed(server, ada
     assert "Erased 2 runs" in (await ada.post("/erasure", scope | {"previewed": again.value("previewed")})).text
     assert await erased(server) == {first, second}
     assert "Erasure started They asked." in (await ada.get("/audit?source=erasures")).text
+
+
+async def test_as_many_other_runs_are_not_taken_for_those_of_the_preview(server, ada):
+    scope, first = {"subject": "7"}, await team_run(server, subject="7")
+    preview = await ada.post("/erasure", scope)
+    await Admin(server).post("erasures", {"run": first})
+    second = await team_run(server, subject="7")
+    again = await ada.post("/erasure", scope | {"previewed": preview.value("previewed")})
+    assert (again.status, second[:8] in again.text, await erased(server)) == (409, True, {first})
 
 
 async def test_the_preview_of_one_turn_names_the_later_turns_that_it_affects(server, ada):

@@ -8,7 +8,7 @@ from functools import partial
 
 from agentlog.audit.erasure_forks import leftover_forks
 from agentlog.audit.erasure_later_turns import Finder
-from agentlog.audit.erasure_plan import ErasurePlan, Scope, plan_erasure, runs_in
+from agentlog.audit.erasure_plan import ErasurePlan, PlanChanged, Scope, plan_erasure, runs_in
 from agentlog.audit.holds import holds_lifted
 from agentlog.audit.reasons import recorded_reason
 from agentlog.engine.team.history_file import import_streams, scrub_histories
@@ -55,11 +55,15 @@ class Eraser:
         """Without `find`, the scope's filters must need neither the master key nor the catalog."""
         store, find = self._store, find or partial(each_run, self._store)
         async with self._lock:
-            plan = await plan_erasure(store, scope, find)
+            going: set[int] | None = None if scope.previewed is None else set()
+            plan = await plan_erasure(store, scope, find, going)
+            if scope.previewed not in (None, plan.digest):
+                raise PlanChanged
 
             async def runs() -> AsyncIterator[RunRow]:
                 async for run in runs_in(store, scope, find):
-                    yield run
+                    if going is None or run.position in going:
+                        yield run
                 for fork_id in plan.forks:
                     if fork := await find_run(store, fork_id):
                         yield fork

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -11,6 +12,7 @@ from agentlog.audit.erasure_later_turns import Finder, LaterTurn, affected_turns
 from agentlog.audit.filters import Filters
 from agentlog.audit.reasons import Reason
 from agentlog.errors import UserError
+from agentlog.log.events import Json
 from agentlog.log.evidence import kept_forks, turns
 from agentlog.log.holds import has_holds, is_held
 from agentlog.log.origin import FORK_OWNER
@@ -24,6 +26,7 @@ class Scope(Filters):
     run: str | None = None
     imported_history: Literal[True] | None = None  # the records that `--history` found in its files
     reason: Reason | None = None
+    previewed: str | None = None  # the `digest` of a plan: only those very runs are to be erased
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
@@ -35,7 +38,17 @@ class Scope(Filters):
     @property
     def takes_whole_conversations(self) -> bool:
         """All the turns of a conversation have the same app, company and subject."""
-        return self.model_dump(exclude_none=True).keys() <= {"app", "company", "conversation", "subject", "reason"}
+        return self.selection.keys() <= {"app", "company", "conversation", "subject"}
+
+    @property
+    def selection(self) -> Json:
+        """The fields that choose its runs."""
+        return self.model_dump(exclude_none=True, exclude={"reason", "previewed"})
+
+
+class PlanChanged(UserError):
+    def __init__(self) -> None:
+        super().__init__("nothing was erased: the runs that match have changed since the preview")
 
 
 @dataclass
@@ -47,11 +60,15 @@ class ErasurePlan:
     apps: list[str] = field(default_factory=list)  # whose runs matched
     conversation: str | None = None  # of the one run that was named
     later_turns: list[LaterTurn] = field(default_factory=list)  # those that stay, and are affected
+    digest: str = ""  # of the ids of the runs that go
 
 
-async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
-    """What erasing would do. Raises `UserError` if the scope names nothing, or one run that is unfinished."""
-    plan = ErasurePlan()
+async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int] | None = None) -> ErasurePlan:
+    """What erasing would do. Raises `UserError` if the scope names nothing, or one run that is unfinished.
+
+    The position of each run that would go is added to `going`.
+    """
+    plan, ids = ErasurePlan(), sha256()
     if scope.run is not None:
         run = await find_run(store, scope.run)
         if not run:
@@ -82,6 +99,9 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
             split.add(run.conversation)
         else:
             plan.runs += 1
+            ids.update(run.id.encode())
+            if going is not None:
+                going.add(run.position)
             may_keep_turns = may_split or run.conversation in split
             if may_keep_turns and (last := await last_turn(store, run.conversation)) and last.turn > 1:
                 to_erase.setdefault(run.conversation, set()).add(run.turn)
@@ -98,7 +118,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder) -> ErasurePlan:
             plan.forks.append(fork.id)
     for conversation, numbers in to_erase.items():
         plan.later_turns += await affected_turns(store, await turns(store, conversation), numbers)
-    plan.apps = sorted(apps - {FORK_OWNER})
+    plan.apps, plan.digest = sorted(apps - {FORK_OWNER}), ids.hexdigest()
     return plan
 
 

@@ -75,8 +75,10 @@ async def erase(
             continues = any(later.conversation == plan.conversation for later in plan.later_turns)
             if continues and click.confirm("\nErase the whole conversation instead?"):
                 scope = Scope(conversation=plan.conversation, reason=reason)
-                _show_plan(scope, await queries.plan_erasure(scope))
+                plan = await queries.plan_erasure(scope)
+                _show_plan(scope, plan)
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
+            scope = scope.model_copy(update={"previewed": plan.digest})
     if not dry_run:
         async with open_operations(Target(location, url, token)) as operations:
             plan = await operations.erase(scope)
@@ -110,7 +112,7 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     if scope.imported_history:
         show(plain("Every record that was imported from a history file is to be erased, there too.", "bold"))
         return
-    given = scope.model_dump(exclude_none=True, exclude={"reason"}).items()
+    given = scope.selection.items()
     named = ", ".join(f"{'text' if k == 'q' else k} {' '.join(v) if isinstance(v, list) else v}" for k, v in given)
     show(plain(f"{named[0].upper()}{named[1:]}: {counted(plan.runs, 'run')} to erase.", "bold"))
     if plan.apps and not (scope.run or scope.conversation):

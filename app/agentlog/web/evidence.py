@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from agentlog.audit.bundle import last_turns
 from agentlog.audit.chain import Tampered
 from agentlog.audit.checkpoints import find_checkpoint
-from agentlog.audit.erasure_plan import Scope
+from agentlog.audit.erasure_plan import PlanChanged, Scope
 from agentlog.audit.filters import REPEATABLE, Filters
 from agentlog.audit.fork import Changes
 from agentlog.audit.holds import HoldRequest, list_holds
@@ -90,6 +90,8 @@ async def _send_lines(request: web.Request, name: str, lines: AsyncIterator[byte
 async def _mistakes_as_400(work: Coroutine[Any, Any, T]) -> T:
     try:
         return await work
+    except PlanChanged as error:
+        raise HttpError(409, str(error)) from None
     except UserError as error:
         raise HttpError(400, str(error)) from None
 

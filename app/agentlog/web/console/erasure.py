@@ -1,10 +1,12 @@
 """Erasure: a form, a preview of what would go and what would stay, and the act."""
 
+from contextlib import suppress
+
 from aiohttp import web
 from pydantic import TypeAdapter
 
 from agentlog import limits
-from agentlog.audit.erasure_plan import ErasurePlan, Scope, runs_in
+from agentlog.audit.erasure_plan import ErasurePlan, PlanChanged, Scope, runs_in
 from agentlog.catalog.problems import validate
 from agentlog.errors import UserError
 from agentlog.log.events import Json
@@ -27,16 +29,18 @@ async def form(ctx: PageContext, error: UserError | None = None) -> web.Response
 async def submit(ctx: PageContext) -> web.Response:
     """It is all sent by POST, so that a subject gets into no address, and so into no proxy's log.
 
-    The preview's form says how many runs it showed. If that is no longer so, it is shown again and nothing is erased.
+    The preview's form has the digest of its runs. If others match now, it is shown again and nothing is erased.
     """
     if "edit" in ctx.form:
         return await form(ctx)
     given, previewed = ctx.fields(*FIELDS), ctx.form.get("previewed")
     try:
         scope = _scope(given)
+        if previewed:
+            with suppress(PlanChanged):
+                done = await ctx.operations.erase(scope.model_copy(update={"previewed": previewed}))
+                return ctx.render("erasure/done", plan=done)
         plan = await ctx.operations.plan_erasure(scope)
-        if previewed == str(plan.runs):
-            return ctx.render("erasure/done", plan=await ctx.operations.erase(scope))
     except UserError as error:
         return await form(ctx, error)
     shown = {"plan": plan, "given": given, "newest": await _newest(ctx, scope, plan), "changed": bool(previewed)}
