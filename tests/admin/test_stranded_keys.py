@@ -5,7 +5,8 @@ import pytest
 from agentlog.catalog.catalog import Catalog
 from agentlog.errors import Unavailable
 from agentlog.log.appender import Appender
-from agentlog.log.vault import Vault
+from agentlog.log.event import now
+from agentlog.log.vault import DamagedSecret, Vault
 from agentlog.runtime import jobs
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
@@ -84,3 +85,23 @@ async def test_a_key_stays_if_another_node_names_it_again_before_it_is_dropped(s
     await own.catch_up()
     assert await stored_key(server, "bot") == "first"
     assert len(await own.store.query("SELECT name FROM secrets")) == 1
+
+
+@pytest.mark.parametrize("damage", [b"", b"not what was encrypted, but long enough"])
+async def test_a_damaged_note_is_named_and_keeps_no_other_from_being_settled(serve, caplog, damage):
+    store, vault = (server := await serve(offering())).engine.store, server.engine.catalog.vault
+    damaged, stranded = [await vault.put("agent", secret) for secret in ("first-secret", "second-secret")]
+    with pytest.raises(Unavailable):
+        async with vault.changing("catalog", [damaged, stranded]):
+            raise Unavailable
+    await store.execute("UPDATE secrets SET value = ? WHERE name = ?", damage, f"unsettled/{damaged}")
+
+    async def nothing(stream):
+        return set()
+
+    await vault.settle(now() + 1, nothing)
+    assert [name for (name,) in await store.query("SELECT name FROM secrets")] == [damaged]
+    assert f"the note on the secret {damaged} is damaged" in caplog.text
+    await store.execute("UPDATE secrets SET value = ?", damage)
+    with pytest.raises(DamagedSecret, match=damaged):
+        await vault.get(damaged)

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import orjson
 import pytest
-from cryptography.exceptions import InvalidTag
 
 from agentlog.audit.checkpoints import Signer, sign_new_events
 from agentlog.errors import Unavailable, UserError
@@ -16,7 +15,7 @@ from agentlog.log.events import Nothing
 from agentlog.log.events.audit import BACKUP_RESTORED
 from agentlog.log.keys import Keys, key_text, load_keys, parse_key
 from agentlog.log.location import Location
-from agentlog.log.vault import Vault
+from agentlog.log.vault import DamagedSecret, Vault
 from tests.audit import independent
 from tests.audit.support import cli, export
 from tests.hubs.support import authorize, desk, refund, requirement
@@ -85,7 +84,7 @@ async def test_everything_stays_valid_across_two_rotations(serve, model, locatio
 
     store = server.runtime.store
     for (name,) in await store.query("SELECT name FROM secrets"):
-        with pytest.raises(InvalidTag):
+        with pytest.raises(DamagedSecret):
             await Vault(store, Keys(first_key)).get(name)
     assert (await cli(server, "backup", tmp_path / "copy")).status == 0
     async with Location(tmp_path / "copy").open(write=False) as copy:

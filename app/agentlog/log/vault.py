@@ -1,5 +1,6 @@
 """Secrets that must be used again, encrypted beside the log. Events refer to them by name."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
@@ -13,7 +14,16 @@ from agentlog.log.store import Store
 from agentlog.placeholders import is_placeholder
 from agentlog.redaction import conceal
 
+logger = logging.getLogger(__name__)
+
 _UNSETTLED = "unsettled/"  # before a secret's name: a note of when, and by which stream, it was to be named or given up
+
+
+class DamagedSecret(Exception):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"the stored secret {name} cannot be decrypted: it is damaged, or was stored under another master key"
+        )
 
 
 class Vault:
@@ -52,7 +62,13 @@ class Vault:
         """Finish the changes that began before that time. `named_by` gives the secrets that a stream names."""
         notes = await self._store.query("SELECT name, value FROM secrets WHERE name LIKE ?", f"{_UNSETTLED}%")
         for note, sealed in notes:
-            name, (began, stream) = note.removeprefix(_UNSETTLED), self._decrypt(note, sealed).split(" ", 1)
+            name = note.removeprefix(_UNSETTLED)
+            try:
+                began, stream = self._decrypt(note, sealed).split(" ", 1)
+            except DamagedSecret:
+                logger.warning("the note on the secret %s is damaged, so the secret is kept, in use or not", name)
+                await self._finish_change(name, sealed, drop=False)
+                continue
             if int(began) < before:
                 await self._finish_change(name, sealed, drop=name not in await named_by(stream))
 
@@ -76,7 +92,7 @@ class Vault:
         """Every secret as another key's vault would store it. One that is damaged stays as it is."""
         secrets = {name: sealed for name, sealed in await self._store.query("SELECT name, value FROM secrets")}  # noqa: C416
         for name, sealed in secrets.items():
-            with suppress(InvalidTag, ValueError):
+            with suppress(DamagedSecret):
                 secrets[name] = other.encrypt(name, self._decrypt(name, sealed))
         return secrets
 
@@ -85,7 +101,10 @@ class Vault:
         return nonce + self._cipher.encrypt(nonce, secret.encode(), name.encode())
 
     def _decrypt(self, name: str, sealed: bytes) -> str:
-        return self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode()
+        try:
+            return self._cipher.decrypt(sealed[:12], sealed[12:], name.encode()).decode()
+        except (InvalidTag, TypeError, ValueError):
+            raise DamagedSecret(name) from None
 
     async def drop(self, name: str) -> None:
         self._known.pop(name, None)
