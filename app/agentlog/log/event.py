@@ -32,6 +32,11 @@ def iso(at: int) -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=at)).isoformat(timespec="milliseconds")
 
 
+def to_the_second(text: str) -> str:
+    """A time from `iso`, as people read it: `2027-01-31 09:00:00`."""
+    return text[:19].replace("T", " ")
+
+
 class Erased(Exception):
     """The payload that was asked for has been erased."""
 

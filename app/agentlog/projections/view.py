@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from agentlog.log.event import AnyEvent, iso, now
+from agentlog.log.event import AnyEvent, iso, now, to_the_second
 from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
 from agentlog.log.events.runs import (
     METERED,
@@ -224,5 +224,5 @@ def _mark(event: AnyEvent, start: int) -> Mark:
     elif event.envelope.get("wait") == "approval":
         detail = "waiting for approval"
     elif event.envelope.get("wait") == "sleep":
-        detail = f"sleeping until {iso(event.envelope['until'])[:19].replace('T', ' ')} UTC"
+        detail = f"sleeping until {to_the_second(iso(event.envelope['until']))} UTC"
     return Mark(event.type, event.seq, (event.at - start) / 1000, detail)
