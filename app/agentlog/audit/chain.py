@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentlog.log.definitions import Definitions, MissingDefinition
-from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest
+from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest, to_the_second
 from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.evidence import stream_rows
 from agentlog.log.store import Store
@@ -46,7 +46,7 @@ class Findings:
 
 
 def moment(at: int) -> str:
-    return f"{iso(at)[:19].replace('T', ' ')} UTC"
+    return f"{to_the_second(iso(at))} UTC"
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from hmac import compare_digest
 from typing import TypeVar
 
@@ -16,13 +17,11 @@ from agentlog.log.events import Json
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.holds import extend_holds
 from agentlog.log.keys import Keys
-from agentlog.log.store import PAGE, Store
+from agentlog.log.store import Store
 from agentlog.log.vault import Vault
 from agentlog.placeholders import is_placeholder
 
 T = TypeVar("T")
-
-RETRY_SECONDS = 0.25  # while the store is unavailable
 
 
 async def read_catalog(store: Store, until: int | None = None) -> CatalogState:
@@ -78,14 +77,10 @@ class Catalog(CatalogState):
 
     async def keep_current(self) -> None:
         while True:
-            try:
-                events = await self.store.next(CATALOG, self.seq)
-                if len(events) < PAGE:
-                    self._advance(events)
-                else:  # the page may end in the middle of a change
+            first = await anext(self.store.follow(CATALOG, self.seq))
+            if first.seq > self.seq:  # another node's change, which may have more events
+                with suppress(Unavailable):
                     await self.catch_up()
-            except Unavailable:
-                await asyncio.sleep(RETRY_SECONDS)
 
     def _advance(self, events: list[AnyEvent]) -> None:
         """Give it whole changes only. Halfway through a renaming, companies are not assigned the renamed agent."""

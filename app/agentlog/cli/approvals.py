@@ -6,6 +6,7 @@ import orjson
 from agentlog.cli.display import GOOD, facts, hint, indented, plain, show
 from agentlog.cli.options import json_option, with_location
 from agentlog.cli.output import print_json
+from agentlog.log.event import to_the_second
 from agentlog.log.events import Json
 from agentlog.log.location import Location
 from agentlog.runtime.operations import running_server
@@ -57,7 +58,7 @@ def _show_approval(approval: Json) -> None:
         show(plain(f"Run {approval['run_id']} does not verify: {approval['altered']}", "bold"), "")
         return
     what = f"{approval['tool']} at {approval['hub']}" if approval["hub"] else approval["tool"] or approval["step"]
-    expiry = approval["status"] == "waiting" and f"expires {approval['expires_at'][:19].replace('T', ' ')} UTC"
+    expiry = approval["status"] == "waiting" and f"expires {to_the_second(approval['expires_at'])} UTC"
     fork = approval["forked_from"] and f"in a fork of run {approval['forked_from']}"
     show(plain(approval["id"], "bold"), facts(what, approval["agent"], f"for {approval['started_by']}", fork, expiry))
     show(indented(orjson.dumps(approval["arguments"], option=orjson.OPT_INDENT_2).decode()), "")

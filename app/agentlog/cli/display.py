@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agentlog.cli.output import printable
-from agentlog.log.event import iso
+from agentlog.log.event import iso, to_the_second
 
 GOOD, BAD, ODD = "green", "red", "yellow"
 STATUS_STYLES = {
@@ -101,7 +101,7 @@ def money(cost: float) -> str:
 
 
 def clock(at: int) -> str:
-    return iso(at)[:19].replace("T", " ")
+    return to_the_second(iso(at))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from agentlog.cli.display import plain, show
 from agentlog.cli.options import json_option, server_options, with_location
 from agentlog.cli.output import print_json
 from agentlog.cli.selection import given_filters, resolve_run
+from agentlog.log.event import to_the_second
 from agentlog.log.events import Json
 from agentlog.log.location import Location
 from agentlog.runtime.operations import Target, open_operations
@@ -56,6 +57,6 @@ def _table(holds: list[Json]) -> Table:
         table.add_column(name, overflow="fold")
     for one in holds:
         target, app = one.get("subject") or one["target"], one.get("app", "") or "(no app)" * (one["hold"] == "subject")
-        cells = f"{one['hold']} {target}", app, one["at"][:19].replace("T", " "), one["actor"], one["reason"] or ""
+        cells = f"{one['hold']} {target}", app, to_the_second(one["at"]), one["actor"], one["reason"] or ""
         table.add_row(*map(plain, cells))
     return table

@@ -8,12 +8,14 @@ from rich.table import Table
 
 from agentlog.audit.differences import outline
 from agentlog.audit.versions import Version, compared, numbered, versions_of
+from agentlog.catalog.faults import kind_of
 from agentlog.catalog.problems import suggestion
 from agentlog.catalog.state import CatalogState
 from agentlog.cli.display import diff_lines, plain, show, table
 from agentlog.cli.options import json_option, server_options, with_location
 from agentlog.cli.output import print_json
 from agentlog.errors import UserError
+from agentlog.log.event import to_the_second
 from agentlog.log.location import Location
 from agentlog.runtime.operations import running_server
 from agentlog.runtime.queries import open_queries
@@ -76,7 +78,7 @@ def _table(found: list[Version]) -> Table:
     for column in ("VERSION", "MADE (UTC)", "BY", "CHANGED"):
         rows.add_column(column)
     for each in found:
-        cells = each.version, each.at[:19].replace("T", " "), each.actor, ", ".join(each.changed)
+        cells = each.version, to_the_second(each.at), each.actor, ", ".join(each.changed)
         rows.add_row(*map(plain, cells))
     return rows
 
@@ -84,7 +86,7 @@ def _table(found: list[Version]) -> Table:
 def _find(catalog: CatalogState, name: str, is_skill: bool) -> tuple[str, str]:
     """Its kind and its id."""
     if not is_skill and (callee := catalog.named.get(name) or catalog.agents.get(name) or catalog.teams.get(name)):
-        return "teams" if catalog.teams.get(callee.id) is callee else "agents", callee.id
+        return kind_of(callee), callee.id
     if name in catalog.skills:
         return "skills", name
     raise UserError(f"there is no agent, team or skill {name!r}{suggestion(name, [*catalog.named, *catalog.skills])}")

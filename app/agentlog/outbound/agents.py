@@ -1,10 +1,10 @@
 """Calling a model, an endpoint or a program, once, with the credentials that it may have."""
 
 import logging
-import os
 
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
+from agentlog.catalog.environment import variable_value, without_own_variables
 from agentlog.catalog.fields import variables_of
 from agentlog.log.events import Json
 from agentlog.outbound.answer_text import is_named_like_a_reasoner
@@ -58,7 +58,7 @@ class AgentClient:
         """For a program: ours, without the master key, the tokens, and the secrets of apps, hubs and notices."""
         holders = (*self._catalog.apps.values(), *self._catalog.hubs.values(), *self._catalog.people.values())
         secret = {variable for holder in holders for variable in variables_of(holder)} | {self._notice_variable}
-        return {k: v for k, v in os.environ.items() if k not in secret and not k.startswith(("AGENTLOG_", "DS_"))}
+        return {name: value for name, value in without_own_variables().items() if name not in secret}
 
     def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
         """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
@@ -74,7 +74,7 @@ class AgentClient:
             raise CallFailed(f"the key of agent {agent.name!r} has been withdrawn")
         if not (variable := agent.key_variable):
             return None
-        if key := os.environ.get(variable, "").strip():
+        if key := variable_value(variable):
             return conceal(key)
         if agent.needs_key:
             raise CallFailed(f"agent {agent.name!r} has no key: set {variable}")
