@@ -5,10 +5,11 @@ import time
 
 import pytest
 
-from agentlog.web.console.markdown import CHARS, Allowance, markdown
+from agentlog.web.console.markdown import CHARS, Allowance, _parser, markdown
 from tests.console.support import Visitor, team_run
 from tests.support.admin import TOKENS
 from tests.support.servers import offering
+from tests.support.waiting import until
 
 
 async def test_an_answer_is_formatted_and_its_raw_text_is_at_hand(serve):
@@ -78,3 +79,12 @@ def test_a_text_that_is_made_to_be_slow_takes_little_time_and_space(text):
     assert time.thread_time() - began < 0.5
     assert len(html or "") <= 20 * CHARS
     assert html is None or html.striptags()
+
+
+async def test_the_parser_is_loaded_once_the_console_is_opened_and_no_sooner(serve):
+    _parser.cache_clear()
+    server = await serve(offering(), tokens=TOKENS)
+    await team_run(server)
+    assert _parser.cache_info().currsize == 0
+    await Visitor(server).get("/sign-in")
+    await until(lambda: _parser.cache_info().currsize)

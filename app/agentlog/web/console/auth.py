@@ -14,6 +14,7 @@ from agentlog.errors import Code, Refused
 from agentlog.web.auth import as_http_error, require_role
 from agentlog.web.console.context import HEADERS, ROOT, PageContext
 from agentlog.web.console.formats import sentence
+from agentlog.web.console.markdown import load_parser
 from agentlog.web.console.once import SentForms
 from agentlog.web.console.sign_in import COOKIE, SESSION_SECONDS, SignIns
 from agentlog.web.guessing import TOKENS
@@ -30,6 +31,7 @@ class ConsoleAuth:
     def __init__(self, service: Service) -> None:
         self._service, self._sessions = service, SignIns(service)
         self._forms = SentForms()
+        self._parser_loading: asyncio.Future[None] | None = None
         self.pages: list[Page] = [
             ("GET", "/sign-in", self._sign_in_page, None),
             ("POST", "/sign-in", self._sign_in, None),
@@ -48,6 +50,8 @@ class ConsoleAuth:
             if not response.prepared:
                 for name, value in HEADERS.items():
                     response.headers.setdefault(name, value)
+            if self._parser_loading is None:  # only now, so that a server whose console nobody opens is spared it
+                self._parser_loading = asyncio.get_running_loop().run_in_executor(None, load_parser)
             return response
 
         return Route(method, ROOT + path, handle, "console", role)

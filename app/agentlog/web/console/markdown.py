@@ -70,6 +70,11 @@ def markdown(text: str, allowance: Allowance) -> Markup | None:
     return Markup(parser.renderer.render(tokens, parser.options, {}))
 
 
+def load_parser() -> None:
+    """Importing it, and compiling the patterns that it first needs, takes longer than making a page."""
+    markdown("**a** [b](https://c.test)", Allowance())
+
+
 @cache
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
