@@ -127,7 +127,7 @@ CONFIG_VALUES = 500_000
 CONFIG_DEPTH = 32
 
 # Other files that commands read
-EXPORT_LINE_BYTES = 512 * MIB  # above the largest event, however it is escaped
+EXPORT_LINE_BYTES = 256 * MIB  # above the largest event, however it is escaped
 ANCHOR_BYTES = 64 * MIB  # a receipt may come inside a whole result
 ERASURE_LIST_BYTES = 2048 * MIB  # over 50 million runs
 
