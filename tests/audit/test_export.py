@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
+from agentlog import limits
 from agentlog.audit.anchors import Anchors, Receipt
 from agentlog.audit.checkpoints import Signer
 from agentlog.audit.export import seal_statement
@@ -22,7 +23,7 @@ from tests.audit.support import WITH_TOKENS, cli, export
 from tests.support.admin import Admin
 from tests.support.mutations import mutants
 from tests.support.partner import result_of
-from tests.support.servers import ROOT, environment, offering
+from tests.support.servers import ROOT, environment, launch, offering
 
 QUESTION = "And the third question, which is 很长\u2028?"
 
@@ -214,6 +215,33 @@ async def test_the_command_writes_a_private_file_and_replaces_none(case, tmp_pat
     assert (await cli(case.server, "export", case.run, "-o", tmp_path / "no" / "folder")).status == 2
     piped = await cli(case.server, "export", case.run, "-o", "-")
     assert independent.verify(piped.out.encode(), case.key) == independent.verify(file.read_bytes(), case.key)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
+@pytest.mark.parametrize(
+    ("command", "event", "mebibytes", "status", "said"),
+    [
+        ("verify", -1, 20, 0, "verifies"),
+        ("verify", -1, 60, 2, "not enough memory"),
+        ("verify", 0, 20, 2, "not enough memory"),
+        ("replay", -1, 20, 2, "not enough memory"),
+    ],
+)
+async def test_under_a_cap_on_memory_a_long_line_is_never_called_forged(case, command, event, mebibytes, status, said):
+    lines = entries(case.file)
+    [line for line in lines if line["kind"] == "event"][event]["payload"] += " " * mebibytes * limits.MIB
+    case.file.write_bytes(forged(lines))
+    process = await launch(command, case.file, capped=True)
+    out = b"".join(await process.communicate()).decode()
+    assert (process.returncode, said in out, "Traceback" in out) == (status, True, False), out
+
+
+async def test_a_line_over_the_limit_is_named(case, monkeypatch):
+    longest = max(map(len, case.file.read_bytes().splitlines(keepends=True)))
+    monkeypatch.setattr(limits, "EXPORT_LINE_BYTES", longest)
+    assert (await cli(None, "verify", case.file)).status == 0
+    monkeypatch.setattr(limits, "EXPORT_LINE_BYTES", longest - 1)
+    assert "is longer than" in (await cli(None, "verify", case.file)).out
 
 
 FORGER = Signer(Keys(bytes(32)))

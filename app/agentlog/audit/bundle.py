@@ -9,10 +9,10 @@ from pathlib import Path
 import orjson
 
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import MALFORMED, Findings, Tampered, counted, moment
+from agentlog.audit.chain import MALFORMED, Findings, Tampered, counted, moment, raise_if_out_of_memory
 from agentlog.audit.checkpoints import Signer, signed_by
 from agentlog.audit.export import BUNDLE, export_lines
-from agentlog.audit.export_file import Export, findings_on, numbered_lines, read_sealed, verify_export
+from agentlog.audit.export_file import Export, findings_on, numbered_lines, parse_line, read_sealed, verify_export
 from agentlog.audit.handovers import Handovers
 from agentlog.log.event import now
 from agentlog.log.events.audit import STREAM_ERASED
@@ -63,7 +63,8 @@ def verify_file(path: Path, anchors: Anchors) -> Findings:
         return _verify_bundle(first, lines, anchors)
     except Tampered as fault:
         return Findings.of(fault)
-    except MALFORMED:
+    except MALFORMED as error:
+        raise_if_out_of_memory(error)
         return Findings("it is cut short, or has a line that belongs to no export")
 
 
@@ -73,11 +74,12 @@ def _exports(first: bytes, lines: Iterator[tuple[int, bytes]], key: str) -> Iter
 
     def sealed(*head: tuple[int, bytes]) -> Iterator[tuple[int, bytes]]:
         for number, line in chain(head, lines):
-            content.update(line + b"\n")
+            content.update(line)
+            content.update(b"\n")
             yield number, line
 
     for number, line in lines:
-        match orjson.loads(line):
+        match parse_line(line):
             case {"kind": "agentlog-bundle-seal", "signature": str(signature), **rest} if not rest:
                 if not signed_by(key, signature, _statement(content.hexdigest())):
                     raise Tampered("the bundle's seal does not match: exports have been added, removed or moved")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import orjson
+
 from agentlog.log.definitions import Definitions, MissingDefinition
 from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest, to_the_second
 from agentlog.log.events.audit import STREAM_ERASED
@@ -43,6 +45,12 @@ class Findings:
     @classmethod
     def of(cls, fault: Tampered) -> "Findings":
         return cls(str(fault), fault.event)
+
+
+def raise_if_out_of_memory(error: Exception) -> None:
+    """orjson reports that as bad JSON, which would make a sound record look forged."""
+    if isinstance(error, orjson.JSONDecodeError) and "memory" in error.msg:
+        raise MemoryError from None
 
 
 def moment(at: int) -> str:

@@ -6,11 +6,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import orjson
 
 from agentlog import limits
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import MALFORMED, Findings, Tampered, check_stream, counted, moment
+from agentlog.audit.chain import MALFORMED, Findings, Tampered, check_stream, counted, moment, raise_if_out_of_memory
 from agentlog.audit.checkpoints import as_checkpoint, is_signed, signed_by
 from agentlog.audit.decisions import decisions_in
 from agentlog.audit.export import BUNDLE, FORMAT, VERSION, seal_statement
@@ -52,7 +53,7 @@ def read_sealed(lines: Iterator[tuple[int, bytes]]) -> Export:
     try:
         content.update(line + b"\n")
         for number, line in lines:  # noqa: B007
-            match entry := orjson.loads(line):
+            match entry := parse_line(line):
                 case {"kind": "event"}:
                     _add_event(export, entry)
                 case {"kind": "proof"}:
@@ -65,8 +66,10 @@ def read_sealed(lines: Iterator[tuple[int, bytes]]) -> Export:
                     return export
                 case _:
                     raise ValueError
-            content.update(line + b"\n")
-    except MALFORMED:
+            content.update(line)
+            content.update(b"\n")
+    except MALFORMED as error:
+        raise_if_out_of_memory(error)
         raise Tampered(f"line {number} is cut short, or is not a line of an export") from None
     raise Tampered(f"it is cut short: it ends at line {number}, with no seal")
 
@@ -86,9 +89,19 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
             while line:
                 if line := line.rstrip(b"\r\n"):
                     yield number, line
-                number, line = number + 1, file.readline(limits.EXPORT_LINE_BYTES)
+                number, line = number + 1, file.readline(limits.EXPORT_LINE_BYTES + 1)
+                if len(line) > limits.EXPORT_LINE_BYTES:
+                    raise Tampered(f"line {number} is longer than {limits.EXPORT_LINE_BYTES:,} bytes")
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parse_line(line: bytes) -> Any:
+    """Not with orjson, which first reserves twelve times the length of a line."""
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        raise ValueError("it is not JSON") from None
 
 
 def _header(line: bytes) -> Export:

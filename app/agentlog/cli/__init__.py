@@ -60,6 +60,9 @@ class Commands(click.Group):
 
             click.echo(printable(error.code.description if isinstance(error, Refused) else str(error)), err=True)
             ctx.exit(2)
+        except MemoryError:
+            click.echo("there is not enough memory for this, so it was not finished", err=True)
+            ctx.exit(2)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -53,7 +53,7 @@ def refusing_altered_runs() -> Iterator[None]:
 @asynccontextmanager
 async def open_source(location: Location, source: str) -> AsyncIterator["Source"]:
     """A run of the log, or an export. Either must match its hashes. An export needs no data folder."""
-    from agentlog.audit.chain import MALFORMED, Tampered
+    from agentlog.audit.chain import MALFORMED, Tampered, raise_if_out_of_memory
     from agentlog.audit.source import Source
 
     if not is_file(source):
@@ -78,7 +78,8 @@ async def open_source(location: Location, source: str) -> AsyncIterator["Source"
         raise click.ClickException(printable(f"{source} does not verify: {fault}")) from None
     except UnknownEvent as error:
         raise click.ClickException(printable(f"{source}: {error}")) from None
-    except (*MALFORMED, AssertionError, StopIteration):  # anyone can sign a file with a key of their own
+    except (*MALFORMED, AssertionError, StopIteration) as error:  # anyone can sign a file with a key of their own
+        raise_if_out_of_memory(error)
         raise click.ClickException(printable(f"{source} is sealed, but holds no run that agentlog wrote")) from None
 
 
