@@ -226,6 +226,9 @@ async def test_erasing_a_turn_names_the_chats_that_were_sent_it_as_history(serve
     await ask(client, "I am Ann Lee")
     _, out, _ = await server.command("erase", first["runId"], "--dry-run")
     assert out.count("quotes it") == 1 and f"erase --conversation {second['conversationId']}" in out
+    _, out, _ = await server.command("erase", "--conversation", first["conversationId"], "--dry-run")
+    assert out.count("quotes an erased turn") == 1 and f"erase --conversation {second['conversationId']}" in out
+    assert "quotes" not in (await server.command("erase", "--status", "completed", "--dry-run"))[1]
 
 
 async def test_the_key_is_a_bearer_token_on_v2_only(serve, http):

@@ -68,13 +68,20 @@ def _passages(record: Record, calls: Sequence[Mapping[str, Any]]) -> list[str]:
     return [text for text in sentences if len(text.encode()) >= PASSAGE_BYTES][:PASSAGES]
 
 
-async def chats_repeating(store: Store, run: RunRow, find: Finder) -> list[LaterTurn]:
-    """Chat completions that began another conversation with this turn in their history, and so have stored it again.
+async def chats_repeating(store: Store, runs: list[RunRow], find: Finder) -> list[LaterTurn]:
+    """Other chat completions that began a conversation with one of these in their history, and so stored it again.
 
     They are not erased with it, since nothing shows that the same person sent them.
     """
-    record = await load_record(store, run.id)
-    if not record or record.erased or not record.answer or "fingerprint" not in record.accepted.envelope:
+    going = {run.id for run in runs}
+    chats = {chat.id: chat for run in runs for chat in await _chats_given(store, run, find) if chat.id not in going}
+    return [LaterTurn(chat.id, chat.turn, True, True, chat.conversation) for chat in chats.values()]
+
+
+async def _chats_given(store: Store, run: RunRow, find: Finder) -> list[RunRow]:
+    (start,) = await store.read(run.id, limit=1)
+    record = await load_record(store, run.id) if "fingerprint" in start.envelope else None
+    if not record or record.erased or not record.answer:
         return []
     said = record.accepted.payload["text"].strip(), record.answer.strip()
     if not (words := max(map(units, said), key=len)[:SEARCHED_UNITS]):
@@ -84,7 +91,7 @@ async def chats_repeating(store: Store, run: RunRow, find: Finder) -> list[Later
         (accepted,) = await store.read(chat.id, limit=1)
         history = (accepted.content or {}).get("turns", ())
         if any((turn["question"].strip(), (turn["answer"] or "").strip()) == said for turn in history):
-            repeating.append(LaterTurn(chat.id, chat.turn, True, True, chat.conversation))
+            repeating.append(chat)
     return repeating
 
 

@@ -19,6 +19,8 @@ from agentlog.log.origin import FORK_OWNER
 from agentlog.log.runs import RunRow, find_run, last_turn
 from agentlog.log.store import Store
 
+SEARCHED_RUNS = 100  # for so many of the runs that go, other chats are searched
+
 
 class Scope(Filters):
     """What to erase: one run, the imported history, or the runs that match the filters."""
@@ -76,7 +78,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
         if run.is_unfinished:
             raise UserError(f"run {run.id} is {run.status}: cancel it, or wait for its end")
         if not await is_held(store, run.id):
-            plan.conversation, plan.later_turns = run.conversation, await chats_repeating(store, run, find)
+            plan.conversation = run.conversation
     elif scope.conversation is not None and not await turns(store, scope.conversation):
         raise UserError(f"there is no conversation {scope.conversation}")
     may_be_held, has_forks = await has_holds(store), bool(await kept_forks(store))
@@ -84,6 +86,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
     matched_forks: set[int] = set()  # by position
     sources: set[int] = set()  # the positions of the runs whose text goes, and which a fork may have copied
     to_erase: dict[str, set[int]] = {}  # the turns to erase, of each conversation that may keep later ones
+    newest: list[RunRow] = []  # of the runs that go
     may_split = not scope.takes_whole_conversations
     split: set[str] = set()  # those with an unfinished turn, which is met before their earlier ones
 
@@ -100,6 +103,8 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
         else:
             plan.runs += 1
             ids.update(run.id.encode())
+            if len(newest) < SEARCHED_RUNS:
+                newest.append(run)
             if going is not None:
                 going.add(run.position)
             may_keep_turns = may_split or run.conversation in split
@@ -116,6 +121,8 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
     async for fork in forks_holding(store, lambda run: run.position in sources):
         if fork.position not in matched_forks and await count(fork) and not fork.is_unfinished:
             plan.forks.append(fork.id)
+    if not scope.selection.keys() <= {"app", "company"}:  # a chat that repeats a run has the same app, and goes too
+        plan.later_turns = await chats_repeating(store, newest, find)
     for conversation, numbers in to_erase.items():
         plan.later_turns += await affected_turns(store, await turns(store, conversation), numbers)
     plan.apps, plan.digest = sorted(apps - {FORK_OWNER}), ids.hexdigest()

@@ -1,9 +1,10 @@
-"""Erasing a turn while a later one, which has read it, is paused."""
+"""A paused turn that has read an earlier one: deciding on it, and erasing that earlier one."""
 
 import asyncio
 
 import pytest
 
+from agentlog.audit import chain
 from tests.audit.support import WITH_TOKENS, cli, files_holding
 from tests.console.support import Visitor
 from tests.memory.support import Conversation
@@ -36,6 +37,16 @@ async def paused_second_turn(server):
 
 async def preview(server, *scope):
     return " ".join((await cli(server, "erase", *scope, "--dry-run")).out.split())
+
+
+async def test_a_decision_hashes_each_turn_once(serve, code, monkeypatch):
+    server = await serve(code(SOURCE % "run.history[0].content", people=PEOPLE).config)
+    talk, calling, approval = await paused_second_turn(server)
+    checked, check = [], chain.check_stream
+    monkeypatch.setattr(chain, "check_stream", lambda rows: checked.append(rows[0].stream) or check(rows))
+    await decide(server, approval)
+    await calling
+    assert sorted(checked) == sorted(talk.runs)
 
 
 @pytest.mark.sqlite_only
