@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import orjson
+
 from agentlog.log.definitions import Definitions, MissingDefinition
-from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest
+from agentlog.log.event import GENESIS, Row, event_hash, iso, payload_digest, to_the_second
 from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.evidence import stream_rows
 from agentlog.log.store import Store
@@ -45,8 +47,14 @@ class Findings:
         return cls(str(fault), fault.event)
 
 
+def raise_if_out_of_memory(error: Exception) -> None:
+    """orjson reports that as bad JSON, which would make a sound record look forged."""
+    if isinstance(error, orjson.JSONDecodeError) and "memory" in error.msg:
+        raise MemoryError from None
+
+
 def moment(at: int) -> str:
-    return f"{iso(at)[:19].replace('T', ' ')} UTC"
+    return f"{to_the_second(iso(at))} UTC"
 
 
 def counted(count: int, noun: str) -> str:

@@ -75,8 +75,10 @@ async def erase(
             continues = any(later.conversation == plan.conversation for later in plan.later_turns)
             if continues and click.confirm("\nErase the whole conversation instead?"):
                 scope = Scope(conversation=plan.conversation, reason=reason)
-                _show_plan(scope, await queries.plan_erasure(scope))
+                plan = await queries.plan_erasure(scope)
+                _show_plan(scope, plan)
             click.confirm("\nThis cannot be undone. Erase?", abort=True)
+            scope = scope.model_copy(update={"previewed": plan.digest})
     if not dry_run:
         async with open_operations(Target(location, url, token)) as operations:
             plan = await operations.erase(scope)
@@ -110,7 +112,7 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     if scope.imported_history:
         show(plain("Every record that was imported from a history file is to be erased, there too.", "bold"))
         return
-    given = scope.model_dump(exclude_none=True, exclude={"reason"}).items()
+    given = scope.selection.items()
     named = ", ".join(f"{'text' if k == 'q' else k} {' '.join(v) if isinstance(v, list) else v}" for k, v in given)
     show(plain(f"{named[0].upper()}{named[1:]}: {counted(plan.runs, 'run')} to erase.", "bold"))
     if plan.apps and not (scope.run or scope.conversation):
@@ -120,13 +122,18 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     remarks += [f"Run {run_id[:12]} is held, and is left as it is." for run_id in plan.held]
     for later in plan.later_turns:
         effects = [f"quotes {'it' if scope.run else 'an erased turn'}, and keeps those words"] * later.quotes
-        effects += ["will no longer replay"] * (not later.replayable)
+        if later.may_fail:
+            effects.append("is unfinished, and has read an erased turn: it may fail when it goes on")
+        elif not later.replayable:
+            effects.append("will no longer replay")
         where = "" if later.conversation == plan.conversation else f" of conversation {later.conversation}"
         remarks.append(f"Turn {later.turn} ({later.run_id[:12]}){where} {'; it '.join(effects)}.")
     if len(remarks) > MAX_REMARKS:
         remarks[MAX_REMARKS:] = [f"And {len(remarks) - MAX_REMARKS:,} more; --dry-run --json lists them."]
     if remarks:
         show(bullets(plain("!", display.ODD), remarks))
-    if conversations := {later.conversation for later in plan.later_turns}:
+    if any(later.may_fail for later in plan.later_turns):
+        show(plain("No write is sent twice. To spare an unfinished turn, erase after its end.", "dim"))
+    if conversations := {later.conversation for later in plan.later_turns if not later.may_fail}:
         which = conversations.pop() if len(conversations) == 1 else "ID"
         show(plain(f"To erase those too: agentlog erase --conversation {which}", "dim"))

@@ -18,6 +18,7 @@ from agentlog.log.events import Json
 from agentlog.log.events.runs import PastCall, Recollection, Turn
 from agentlog.log.references import digest_of, joined, remembered
 from agentlog.messages import HistoryDigest, Message, ToolCall, ToolResult
+from agentlog.projections.record import Record
 from agentlog.projections.turns import CALL_CHARS, Turns
 
 _ERASED = "[erased]"
@@ -123,11 +124,7 @@ class Memory:
     def _sizes_for(self, caller: str | None) -> list[int]:
         if caller not in self._sizes:
             chars = self._setup.context.max_chars
-            self._sizes[caller] = [
-                size_of((turn["question"][:chars], (turn["answer"] or "")[:chars]))
-                + sum(size_of((c["name"], c["arguments"], c["result"][:chars])) for c in _calls_by(turn, caller))
-                for turn in self.turns
-            ]
+            self._sizes[caller] = [_size_of_turn(turn, caller, chars) for turn in self.turns]
         return self._sizes[caller]
 
     def _recall(self, turns: list[Turn], caller: str | None) -> Recalled:
@@ -190,6 +187,13 @@ def _calls_by(turn: Turn, caller: str | None) -> list[PastCall]:
     return turn["calls"] and [call for call in turn["calls"] if call["agent"] == caller]
 
 
+def _size_of_turn(turn: Turn, caller: str | None, chars: int | None) -> int:
+    size = len(turn["question"][:chars].encode()) + len((turn["answer"] or "")[:chars].encode()) + 2 * _FRAME_BYTES
+    for call in _calls_by(turn, caller):
+        size += size_of((call["name"], call["arguments"], call["result"][:chars]))
+    return size
+
+
 def _has_answer(turn: Turn) -> bool:
     return bool((turn["answer"] or "").strip(" \t\r\n"))
 
@@ -213,6 +217,13 @@ def answered(turns: Turns) -> list[Json]:
 
 def holds(recorded: Recollection, number: int) -> bool:
     return any(first <= number <= last for first, last in recorded["turns"])
+
+
+def erased_since_read(record: Record, turns: Turns) -> list[int]:
+    """The erased turns that the run's steps have remembered."""
+    erased = [number for number, turn in turns.items() if turn is None]
+    recalled = [attempts[-1].started.payload.get("memory") for attempts in record.steps.values()] if erased else []
+    return [number for number in erased if any(each and holds(each, number) for each in recalled)]
 
 
 def recollect(turns: Turns, recorded: Recollection) -> Json:
