@@ -2,6 +2,7 @@
 
 import asyncio
 
+import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -210,3 +211,13 @@ async def test_long_texts_are_indexed_a_few_at_a_time(store, monkeypatch):
     assert [len(await proposed(store, f"word{n}")) for n in range(3)] == [1, 0, 0]
     await store.index.catch_up()
     assert [len(await proposed(store, f"word{n}")) for n in range(3)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("damage", [b"{broken", b"[]", b'{"text": 5}', b'{"text": "", "data": {"message": 5}}'])
+async def test_a_damaged_payload_stops_neither_the_index_nor_a_search(store, damage):
+    appender = start(store, "damaged", 5)
+    appender.append(STEP_FINISHED, {"step": "answer", "ms": 0}, {}, stored=orjson.Fragment(damage))
+    appender.append(STEP_FINISHED, {"step": "later", "ms": 0}, {"text": "still readable"})
+    await end(appender).durable()
+    await store.index.purge()
+    assert await found(store, q="still readable") == ["damaged"]

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -54,34 +55,42 @@ class Contents:
 
 
 def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
-    """By the position of each run. Erased events give nothing."""
+    """By the position of each run. Erased events give nothing.
+
+    Nor does a damaged one, which `verify` names: it would otherwise stop the index for good, and with it every erasure.
+    """
     runs: dict[int, Contents] = {}
     for run, type, version, envelope, payload in rows:
         if payload is None:
             continue
         contents = runs.get(run) or runs.setdefault(run, Contents())
-        if type == RUN_ACCEPTED.name:
-            given = orjson.loads(payload)
-            contents.texts.append(("message", given.get("text", "")))
-            if "turns" in given and '"parent":' not in envelope:  # a history that the caller gave, not a fork's copy
-                for turn in given["turns"]:
-                    contents.texts += [("message", turn["question"]), ("answer", turn["answer"] or "")]
-            for name, value in given.get("labels", {}).items():
-                contents.facets |= {label_facet(name, None), label_facet(name, value)}
-        elif type == STEP_FINISHED.name and not _is_a_tools_result(envelope):
-            reply = orjson.loads(payload)
-            contents.texts.append(("answer", _readable(reply.get("text", ""))))
-            if "message" in (reply.get("data") or ()):
-                calls = Message.of_reply("", reply["data"]).calls
-                contents.texts += [("arguments", _unescaped(call.arguments)) for call in calls]
-        elif type == STEP_STARTED.name:
-            started = upcast(Row(0, "", 0, type, version, 0, envelope, b"", b"", None, payload))
-            if tool := started.payload.get("tool"):
-                contents.facets.add(facet("tool", tool))
-                if started.envelope["step"].endswith("/call"):  # by a python agent, so no reply has the arguments
-                    request = started.payload["request"]
-                    contents.texts.append(("arguments", _own_text(request.get("arguments"))))
+        with suppress(ValueError, TypeError, AttributeError, LookupError):
+            _add_event(contents, type, version, envelope, payload)
     return runs
+
+
+def _add_event(contents: Contents, type: str, version: int, envelope: str, payload: bytes) -> None:
+    if type == RUN_ACCEPTED.name:
+        given = orjson.loads(payload)
+        contents.texts.append(("message", str(given.get("text", ""))))
+        if "turns" in given and '"parent":' not in envelope:  # a history that the caller gave, not a fork's copy
+            for turn in given["turns"]:
+                contents.texts += [("message", str(turn["question"])), ("answer", str(turn["answer"] or ""))]
+        for name, value in given.get("labels", {}).items():
+            contents.facets |= {label_facet(name, None), label_facet(name, value)}
+    elif type == STEP_FINISHED.name and not _is_a_tools_result(envelope):
+        reply = orjson.loads(payload)
+        contents.texts.append(("answer", _readable(reply.get("text", ""))))
+        if "message" in (reply.get("data") or ()):
+            calls = Message.of_reply("", reply["data"]).calls
+            contents.texts += [("arguments", _unescaped(call.arguments)) for call in calls]
+    elif type == STEP_STARTED.name:
+        started = upcast(Row(0, "", 0, type, version, 0, envelope, b"", b"", None, payload))
+        if tool := started.payload.get("tool"):
+            contents.facets.add(facet("tool", tool))
+            if started.envelope["step"].endswith("/call"):  # by a python agent, so no reply has the arguments
+                request = started.payload["request"]
+                contents.texts.append(("arguments", _own_text(request.get("arguments"))))
 
 
 def _is_a_tools_result(envelope: str) -> bool:
