@@ -70,7 +70,7 @@ class Decoder(ABC):
         self._parser = EventStreamParser(_EVENT_BYTES, partial(_keep_stray, self._strays))
         self._starts_in_reasoning = starts_in_reasoning
         self._filter = ReasoningFilter(starts_in_reasoning)
-        self._may_start_in_reasoning = False
+        self._may_start_in_reasoning = self._trusts_cut_text = False
         self.began_in_reasoning: bool | None = None  # with no opening tag; None if the reply does not tell
         self._chars = 0
         self._reasoning_parts: list[str] = []  # reasoning that came among the parts of the text
@@ -93,8 +93,9 @@ class Decoder(ABC):
     def _assemble(self) -> tuple[str, list[ToolCall], Json]:
         """The reply's text, its calls, and the provider's own fields."""
 
-    def hold_back_text(self) -> None:
+    def hold_back_text(self, *, trust_cut_text: bool = False) -> None:
         """The reply may start in reasoning. Show nothing before `</think>`, unless it ends whole without one."""
+        self._trusts_cut_text = trust_cut_text  # it is an answer even if it does not end whole
         self._may_start_in_reasoning, self._filter = True, ReasoningFilter(starts_in_reasoning=True)
 
     def feed(self, chunk: bytes) -> None:
@@ -210,7 +211,7 @@ class Decoder(ABC):
         # A reply of only tool calls or JSON tells nothing: a server may have held the model to that form.
         elif is_held_back and is_whole and (has_own_fields or (text.strip() and json_in(text) is NO_JSON)):
             self.began_in_reasoning = False
-        is_cut_in_reasoning = is_held_back and not (has_own_fields or is_whole)
+        is_cut_in_reasoning = is_held_back and not (has_own_fields or is_whole or self._trusts_cut_text)
         answer, reasoning = without_reasoning(text, self._starts_in_reasoning or is_cut_in_reasoning)
         if "</think>" not in text:
             return answer, reasoning, False
