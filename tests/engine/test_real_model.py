@@ -20,7 +20,7 @@ def real(api, **options):
 
 
 async def test_a_real_models_cut_answer_is_no_success(serve, api):
-    result = await (await (await serve(real(api, max_tokens=5))).partner()).call("real", "Tell me about Paris.")
+    result = await (await (await serve(real(api, max_tokens=5, starts_in_reasoning=False))).partner()).call("real", "Tell me about Paris.")
     print(result)
     assert (result["errorCode"], bool(result["partialAnswer"])) == ("ANSWER_INCOMPLETE", True)
 
@@ -34,7 +34,7 @@ async def test_a_real_models_answer_fits_its_schema_or_is_none(serve, api):
 
 
 async def test_a_real_model_holds_a_streamed_conversation(serve, api):
-    server = await serve(real(api, max_tokens=300))
+    server = await serve(real(api, max_tokens=300, starts_in_reasoning=False))
     results, heard, more = [], [], {}
 
     async def progress(value, total, message):

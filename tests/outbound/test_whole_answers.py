@@ -1,9 +1,15 @@
 """`COMPLETED` means a whole answer, and no tool gets a call that the model did not finish."""
 
+import asyncio
+from unittest.mock import AsyncMock
+
 import pytest
 from aiohttp import web
 
 from agentlog import limits
+from agentlog.errors import Unavailable
+from agentlog.outbound import reasoning_habits
+from agentlog.outbound.reasoning_habits import PLAIN_REPLIES_AFTER_REASONING
 from tests.audit.support import WITH_TOKENS, cli
 from tests.hubs.support import calls, desk, outcomes
 from tests.support.model import DONE, chunk
@@ -155,25 +161,73 @@ async def progress_of(partner):
         return str([frame.json for frame in await frames(response) if frame.data])
 
 
-@pytest.mark.parametrize("name", ["DeepSeek-R1-Distill-Qwen-7B", "unheard-of"])
-async def test_nor_without_that_setting_if_its_name_or_its_last_reply_shows_it(serve, model, name, caplog):
-    partner = await (await serve(offering(model.agent(model=name)))).partner()
-    reasons = ["The secret", 0.05, " policy</th", "ink>\nYes.", 0.05, DONE]
-    if name == "unheard-of":
-        model.script.append(reasons)
-        await partner.call("bot")
-        assert "starts_in_reasoning" in caplog.text
-    model.script += [reasons, [chunk("The secret", finish="length")], reasons, "Plain."]
-    for shown in ("Yes.", "ANSWER_INCOMPLETE", "Yes.", "Plain."):
-        sent = await progress_of(partner)
+REASONS = ["The secret", 0.05, " policy</th", "ink>\nYes.", 0.05, DONE]
+CUT_SHORT = [chunk("The secret", finish="length")]
+
+
+def unknown(model, name="unheard-of", **fields):
+    """An agent that does not say how its model writes."""
+    return offering(model.agent(model=name, starts_in_reasoning=None, **fields))
+
+
+async def assert_streams(server, model):
+    release = model.hold("Hel", "lo")
+    async with asyncio.timeout(30), (await server.partner()).start("bot", token=1) as response:
+        while b"Hel" not in await response.content.readline():
+            pass
+        release.set()
+        await response.read()
+
+
+@pytest.mark.parametrize("name", ["DeepSeek-R1-Distill-Qwen-7B", "claude-9-thinking", "unheard-of", "my-gpt-4-clone"])
+async def test_nor_without_that_setting_from_its_very_first_reply(serve, model, name):
+    server = await serve(unknown(model, name))
+    model.script += [CUT_SHORT, REASONS, CUT_SHORT, "Plain.", REASONS]
+    for shown in ("ANSWER_INCOMPLETE", "Yes.", "ANSWER_INCOMPLETE", "Plain.", "Yes."):
+        sent = await progress_of(await server.partner())
         assert shown in sent and "secret" not in sent
-    model.script.append([chunk("Half of it", finish="length")])  # its last reply had no reasoning
-    assert (await partner.call("bot"))["partialAnswer"] == "Half of it"
+        await server.restart()
+
+
+async def test_a_model_streams_once_it_has_given_one_plain_reply_also_after_a_restart(serve, model):
+    server = await serve(unknown(model))
+    await (await server.partner()).call("bot")
+    await server.restart()
+    await assert_streams(server, model)
+    await server.restart(unknown(model, extra_body={"chat_template_kwargs": {"enable_thinking": True}}))
+    model.script.append(REASONS)
+    assert "secret" not in await progress_of(await server.partner())
+
+
+@pytest.mark.parametrize("name", ["gpt-4.1", "anthropic/claude-sonnet-5-6", "gemini-3.8-flash"])
+async def test_a_model_that_only_its_maker_serves_streams_from_its_first_reply(serve, model, name):
+    await assert_streams(await serve(unknown(model, name)), model)
+
+
+async def test_a_model_that_has_reasoned_streams_again_after_enough_plain_replies(serve, model, caplog):
+    partner = await (await serve(offering(model.agent()))).partner()
+    model.script += [REASONS, *["Plain."] * (PLAIN_REPLIES_AFTER_REASONING - 1), CUT_SHORT, "Plain.", CUT_SHORT]
+    results = [await partner.call("bot") for _ in range(len(model.script))]
+    assert (results[-3]["partialAnswer"], results[-1]["partialAnswer"]) == ("", "The secret")
+    assert "starts_in_reasoning" in caplog.text
+
+
+async def test_an_agent_that_accepts_cut_replies_gets_them_until_its_model_has_reasoned(serve, model):
+    partner = await (await serve(unknown(model, accept_incomplete=True))).partner()
+    model.script += [[chunk("Half of it", finish="length")], REASONS, CUT_SHORT]
+    assert (await partner.call("bot"))["answer"] == "Half of it"
+    assert "secret" not in await progress_of(partner) + await progress_of(partner)
+
+
+async def test_a_reply_is_not_lost_if_what_it_shows_cannot_be_stored(serve, model, monkeypatch):
+    monkeypatch.setattr(reasoning_habits, "set_mark", AsyncMock(side_effect=Unavailable))
+    assert (await (await (await serve(unknown(model))).partner()).call("bot"))["answer"] == "re: hello"
+    assert len(model.requests) == 1
 
 
 @pytest.mark.parametrize("between", [calls(("look", {})), '{"a": 1}'], ids=["a call alone", "json"])
 async def test_a_reply_with_no_prose_does_not_end_the_holding_back(serve, model, between):
-    partner = await (await serve(offering(model.agent(model="qwq", retries=0)))).partner()
+    partner = await (await serve(unknown(model, "qwq", retries=0))).partner()
     model.script += [between, ["The secret", 0.05, " policy</think>Yes.", DONE]]
     await partner.call("bot")
     sent = await progress_of(partner)
@@ -181,7 +235,7 @@ async def test_a_reply_with_no_prose_does_not_end_the_holding_back(serve, model,
 
 
 async def test_an_empty_field_for_reasoning_does_not_make_cut_reasoning_an_answer(serve, model):
-    partner = await (await serve(offering(model.agent(model="qwq")))).partner()
+    partner = await (await serve(unknown(model, "qwq"))).partner()
     model.script.append([chunk(reasoning_content=""), chunk("The secret", finish="length")])
     assert (await partner.call("bot"))["partialAnswer"] == ""
 
@@ -189,12 +243,12 @@ async def test_an_empty_field_for_reasoning_does_not_make_cut_reasoning_an_answe
 @pytest.mark.parametrize(
     ("name", "reply", "answer"),
     [
-        ("unheard-of", ["Hm", 0.05, "</think>Yes, it is.", DONE], "Yes, it is."),
+        ("gpt-4.1", ["Hm", 0.05, "</think>Yes, it is.", DONE], "Yes, it is."),
         ("qwq", ["Write `</think>` at", 0.05, " the end.", DONE], "Write `</think>` at the end."),
     ],
 )
 async def test_progress_starts_over_if_it_was_wrong_about_the_reasoning(serve, model, name, reply, answer):
-    partner = await (await serve(offering(model.agent(model=name)))).partner()
+    partner = await (await serve(unknown(model, name))).partner()
     model.script.append(reply)
     async with partner.start("bot", token=1) as response:
         sent = [frame.json for frame in await frames(response) if frame.data]

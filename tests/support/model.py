@@ -52,7 +52,9 @@ class Model:
         self.app.router.add_post("/v1/chat/completions", self._complete)
 
     def agent(self, name="bot", **fields):
-        return {"name": name, "kind": "openai", "base_url": self.url, "model": name, **fields}
+        """It says how its model writes, or else its first reply would not be streamed."""
+        own = {"name": name, "kind": "openai", "base_url": self.url, "model": name, "starts_in_reasoning": False}
+        return own | fields
 
     def hold(self, before="Hel", after="lo"):
         """Script a reply that stops in the middle until the returned event is set."""

@@ -55,7 +55,8 @@ class Providers:
         self.app.router.add_post("/v1/{path:chat/completions|responses|messages}", self._serve)
 
     def agent(self, provider, name="bot", **fields):
-        return {"name": name, "base_url": self.url, "api_key": "a-test-key", **AGENTS[provider], **fields}
+        own = {"name": name, "base_url": self.url, "api_key": "a-test-key", "starts_in_reasoning": False}
+        return own | AGENTS[provider] | fields
 
     async def _serve(self, request):
         api, body = request.match_info["path"].replace("/", "_"), orjson.loads(await request.read())

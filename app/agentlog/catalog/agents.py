@@ -156,7 +156,7 @@ class ModelAgent(BaseAgent):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
     accept_incomplete: bool = False
-    starts_in_reasoning: bool = False  # its chat template writes the opening `<think>`
+    starts_in_reasoning: bool | None = None  # its chat template writes the opening `<think>`; None if not known
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     max_concurrent: Annotated[Count, Field(gt=0)] | None = None
     timeout: Seconds | None = None

@@ -1,4 +1,7 @@
-"""The table `marks`: how far the jobs that tell other systems about the log have come, and which node does each."""
+"""The table `marks`: how far the jobs that tell other systems about the log have come, and which node does each.
+
+It also holds what `outbound/reasoning_habits.py` has seen of each model.
+"""
 
 from agentlog.log.event import SECOND, now
 from agentlog.log.store import Store

@@ -1,13 +1,11 @@
 """Calling a model, an endpoint or a program, once, with the credentials that it may have."""
 
-import logging
 import os
 
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.fields import variables_of
 from agentlog.log.events import Json
-from agentlog.outbound.answer_text import is_named_like_a_reasoner
 from agentlog.outbound.calls import CallFacts, CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
 from agentlog.outbound.decoding import Completion
@@ -16,15 +14,14 @@ from agentlog.outbound.headers import open_headers
 from agentlog.outbound.http import Http
 from agentlog.outbound.models import complete
 from agentlog.outbound.protocols import PROTOCOLS
+from agentlog.outbound.reasoning_habits import ReasoningHabits
 from agentlog.redaction import conceal
-
-logger = logging.getLogger(__name__)
 
 
 class AgentClient:
     def __init__(self, http: Http, catalog: Catalog, notice_variable: str | None) -> None:
         self._http, self._catalog, self._notice_variable = http, catalog, notice_variable
-        self._starts_in_reasoning: dict[tuple[str, str], bool] = {}  # by address and model, as its last reply showed
+        self._habits = ReasoningHabits(catalog.store)
 
     async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Completion:
         """`holder` is the agent itself, or the fallback that it serves."""
@@ -36,15 +33,10 @@ class AgentClient:
             headers.setdefault(name, value)
         base, mark, query = (agent.base_url or agent.provider.base_url).partition("?")
         url = protocol.url(base.rstrip("/")) + mark + query
-        decoder, model = protocol.Decoder(listener, agent.starts_in_reasoning), str(body.get("model"))
-        is_expected = self._starts_in_reasoning.get((url, model), is_named_like_a_reasoner(model))
-        if is_expected:
-            decoder.hold_back_text()
+        decoder = protocol.Decoder(listener, bool(agent.starts_in_reasoning))
+        await self._habits.prepare(agent, decoder)
         completion = await complete(session, url, headers, body, decoder)
-        if decoder.began_in_reasoning is not None:
-            self._starts_in_reasoning[url, model] = decoder.began_in_reasoning
-        if decoder.began_in_reasoning and not (is_expected or agent.starts_in_reasoning):
-            logger.warning("agent %s wrote reasoning with no <think>: give it starts_in_reasoning: true", agent.name)
+        await self._habits.learn(agent, decoder)
         return completion
 
     async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:

@@ -24,7 +24,6 @@ _MOST_SPACE = 1000  # characters of space kept before an answer; some models wri
 # Some chat templates write the opening tag themselves, so that the reply has only the closing one. An answer that
 # speaks of the tag has it in quotes, or as a word between spaces.
 _CLOSING_ALONE = re.compile(r"""(?<![ `'"])</think>|</think>(?![ `'".,])""")
-_REASONERS = re.compile(r"deepseek-r1|qwq|thinking", re.IGNORECASE)
 
 
 class ReasoningFilter:
@@ -77,11 +76,6 @@ def lone_closing_tag(text: str) -> re.Match[str] | None:
     """The `</think>` that ends the reasoning in a whole text, if that has no opening tag."""
     closing = _CLOSING_ALONE.search(text) if "</think>" in text else None
     return closing if closing and "<think>" not in text[: closing.start()] and json_in(text) is NO_JSON else None
-
-
-def is_named_like_a_reasoner(model: str) -> bool:
-    """Whether it is of a family whose chat template writes the opening tag."""
-    return bool(_REASONERS.search(model))
 
 
 def without_reasoning(text: str, starts_in_reasoning: bool) -> tuple[str, str]:
