@@ -11,7 +11,7 @@ from agentlog.log.event import now
 from agentlog.log.keys import Keys
 from agentlog.log.store import Store
 from agentlog.placeholders import is_placeholder
-from agentlog.redaction import conceal
+from agentlog.redaction import conceal_while_used
 
 _UNSETTLED = "unsettled/"  # before a secret's name: a note of when, and by which stream, it was to be named or given up
 
@@ -28,7 +28,7 @@ class Vault:
         return self._keys.digest("secret", f"{holder}\0{secret}")
 
     async def put(self, holder: str, secret: str) -> str:
-        name = self.name(holder, conceal(secret))
+        name = self.name(holder, conceal_while_used(secret))
         sealed = self.encrypt(name, secret)
         await self._store.execute("INSERT INTO secrets VALUES (?, ?) ON CONFLICT DO NOTHING", name, sealed)
         return name
@@ -69,8 +69,8 @@ class Vault:
             for (sealed,) in await self._store.lookup("SELECT value FROM secrets WHERE name = ?", name):
                 secret = self._decrypt(name, sealed)
                 if not is_placeholder(secret):  # an earlier release may have stored one, and anyone can guess it
-                    self._known[name] = conceal(secret)
-        return self._known.get(name)
+                    self._known[name] = secret
+        return conceal_while_used(self._known[name]) if name in self._known else None
 
     async def encrypted_for(self, other: "Vault") -> dict[str, bytes]:
         """Every secret as another key's vault would store it. One that is damaged stays as it is."""
