@@ -11,7 +11,7 @@ from agentlog.catalog.problems import Path, Problem
 from agentlog.log.events import Json
 from agentlog.log.keys import Keys
 from agentlog.log.vault import Vault
-from agentlog.redaction import conceal
+from agentlog.redaction import conceal, conceal_while_used
 
 APP_SECRET = "secret"  # only ever compared, so only its digest is kept
 SIGN_IN_SECRETS = {"apps": APP_SECRET, "people": "token"}  # by the kind of entry
@@ -114,7 +114,7 @@ class Sealer:
 
     def seal(self, fields: Json, holder: str, *, from_file: bool, kind: str = "agents") -> Json:
         """`holder` is the entry's id. Only the config file may take a secret from the environment."""
-        sealed = dict(fields)
+        sealed, keep = dict(fields), conceal if from_file else conceal_while_used
         for name in (APP_SECRET, *CREDENTIALS):
             value, variable = fields.get(name), fields.get(f"{name}_env")
             if not value and from_file and variable:
@@ -122,15 +122,15 @@ class Sealer:
             if not value:
                 continue
             if name == APP_SECRET:
-                sealed[name] = app_secret_digest(self._keys, holder, conceal(value))
+                sealed[name] = app_secret_digest(self._keys, holder, keep(value))
             elif kind == "people":
-                sealed[name] = token_digest(self._keys, conceal(value))
+                sealed[name] = token_digest(self._keys, keep(value))
             else:
-                sealed[name] = self._name(holder, value)
+                sealed[name] = self._name(holder, keep(value))
         if headers := _header_values(fields, from_file):
-            sealed[HEADERS] = {header: self._name(holder, value) for header, value in headers.items()}
+            sealed[HEADERS] = {header: self._name(holder, keep(value)) for header, value in headers.items()}
         if fields.get(ENV):  # with its name, so that a value such as `true` is not redacted wherever it appears
-            sealed[ENV] = {name: self._name(holder, f"{name}={value}") for name, value in fields[ENV].items()}
+            sealed[ENV] = {name: self._name(holder, keep(f"{name}={value}")) for name, value in fields[ENV].items()}
         if from_file and any(name in fields for name in ADDRESSES):
             sealed["trusted"] = True
         if fields.get("backends"):
@@ -138,7 +138,7 @@ class Sealer:
         return sealed
 
     def _name(self, holder: str, secret: str) -> str:
-        name = self._vault.name(holder, conceal(secret))
+        name = self._vault.name(holder, secret)
         self._pending[name] = holder, secret
         return name
 

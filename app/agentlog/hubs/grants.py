@@ -26,7 +26,7 @@ from agentlog.log.events.hubs import (
 )
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.headers import open_headers
-from agentlog.redaction import conceal
+from agentlog.redaction import conceal, conceal_while_used
 
 logger = logging.getLogger(__name__)
 
@@ -90,8 +90,9 @@ class HubGrants:
             raise CallFailed(f"hub {hub_id!r} lacks a variable: set {unset[0]}")
         headers = await open_headers(catalog.vault, hub.headers, hub.headers_env, f"hub {hub_id!r}")
         link = Link(app_id, hub, await self._token(app_id, hub), headers, await self._environment(hub))
+        keep = conceal if hub.command else conceal_while_used  # a program may print its secrets at any time
         for secret in link.secrets():
-            conceal(secret)
+            keep(secret)
         return link
 
     async def _environment(self, hub: Hub) -> dict[str, str]:
@@ -99,7 +100,7 @@ class HubGrants:
         for name, sealed in (hub.env or {}).items():
             if (assignment := await self._catalog.vault.get(sealed)) is None:
                 raise CallFailed(f"the variable {name} of hub {hub.id!r} has been withdrawn")
-            env[name] = assignment.partition("=")[2]
+            env[name] = conceal(assignment).partition("=")[2]
         return env
 
     async def _token(self, app_id: str, hub: Hub) -> str | None:

@@ -6,7 +6,7 @@ from multidict import CIMultiDict
 
 from agentlog.log.vault import Vault
 from agentlog.outbound.calls import CallFailed
-from agentlog.redaction import conceal
+from agentlog.redaction import conceal_while_used
 
 
 async def open_headers(
@@ -23,6 +23,6 @@ async def open_headers(
         if value is None:
             raise CallFailed(f"the header {header} of {owner} has been withdrawn")
         if header.lower().endswith("authorization"):  # a server may quote the token without its scheme
-            conceal(value.rpartition(" ")[2])
+            conceal_while_used(value.rpartition(" ")[2])
         headers[header] = value
     return headers
