@@ -20,7 +20,9 @@ def real(api, **options):
 
 
 async def test_a_real_models_cut_answer_is_no_success(serve, api):
-    result = await (await (await serve(real(api, max_tokens=5, starts_in_reasoning=False))).partner()).call("real", "Tell me about Paris.")
+    result = await (await (await serve(real(api, max_tokens=5, starts_in_reasoning=False))).partner()).call(
+        "real", "Tell me about Paris."
+    )
     print(result)
     assert (result["errorCode"], bool(result["partialAnswer"])) == ("ANSWER_INCOMPLETE", True)
 
