@@ -13,6 +13,15 @@ from pathlib import Path
 
 KEY = base64.urlsafe_b64encode(bytes(range(32))).decode()
 PROGRAMS = os.pathsep.join([*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"]])
+# Waits for a line, or for the end of its input, which its parent's death brings too. A killed parent's `initdb` may
+# still be writing, so the folder can take more than one try.
+CLEAN_UP = """
+trap '' HUP INT TERM
+read -r _
+"$1" stop --wait --mode=immediate --pgdata="$2"
+for _ in 1 2 3 4 5; do rm -rf "$2" && exit; sleep 1; done
+exit 1
+"""
 
 
 def reserve_port():
@@ -24,7 +33,7 @@ def reserve_port():
 
 
 class Postgres:
-    """Use as a context manager. `settings` are those of postgresql.conf."""
+    """Use as a context manager. `settings` are those of postgresql.conf. It ends with this process, even if killed."""
 
     def __init__(self, **settings):
         self._settings = settings
@@ -36,6 +45,15 @@ class Postgres:
         self._as = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}  # it refuses to be root
         if self._as:
             shutil.chown(self.folder, **self._as)
+        self._cleaner = subprocess.Popen(
+            ["/bin/sh", "-c", CLEAN_UP, "sh", self._programs / "pg_ctl", self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+            **self._as,
+        )
         self._reservation = reserve_port()
         self.port = self._reservation.getsockname()[1]
         self._run("initdb", "--no-sync", "--auth=trust", "--username=agentlog", "--encoding=UTF8", "--locale=C", ".")
@@ -46,10 +64,10 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        if (self.folder / "postmaster.pid").exists():
-            self.stop()
+        self._cleaner.communicate(b"\n")
         self._reservation.close()
-        shutil.rmtree(self.folder)
+        if self._cleaner.returncode:
+            raise RuntimeError(f"{self.folder} could not be removed")
 
     def start(self):
         self._run("pg_ctl", "start", "--wait", "--pgdata=.", "--log=server.log")

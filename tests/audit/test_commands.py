@@ -13,7 +13,7 @@ from agentlog.audit.differences import difference
 from agentlog.catalog.fields import derived_id
 from agentlog.log.location import Location
 from tests.audit.support import cli, team_run
-from tests.support.servers import environment, location_flags, offering
+from tests.support.servers import environment, launch, location_flags, offering
 from tests.support.waiting import until
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r\u202e [bold]not markup[/nothing] :smile:"
@@ -80,8 +80,7 @@ async def test_recorded_text_never_steers_the_terminal(serve, model, monkeypatch
 
 async def test_tail_follows_a_live_log_until_it_is_interrupted(serve):
     server = await serve(offering())
-    command = [sys.executable, "-m", "agentlog", "tail", "--json", "-n", "1", *location_flags(server.location)]
-    tail = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, env=environment())
+    tail = await launch("tail", "--json", "-n", "1", *location_flags(server.location))
     await tail.stdout.readline()
     run_id, types = await team_run(server), []
     while "run.ended" not in types:

@@ -16,6 +16,7 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from pathlib import Path
 from subprocess import PIPE
+from threading import Thread
 from unittest import mock
 
 from agentlog.cli import COMMANDS, main
@@ -38,7 +39,19 @@ def cap(pid):
     resource.prlimit(pid, resource.RLIMIT_CPU, (20, 20))
 
 
+def end_with_parent():
+    """In a forked process, so that a test run or a drill that is killed leaves no server behind."""
+
+    def watch():
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    Thread(target=watch, daemon=True).start()
+
+
 def _run(arguments, env, files, capped):
+    end_with_parent()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in a shell's background inherits it ignored
     if capped:
         cap(os.getpid())
     os.environ.clear()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+from tests.support.forks import end_with_parent
 from tests.support.servers import ROOT
 from tools.drills.bugs import BUGS
 
@@ -34,6 +35,7 @@ class Program:
         return process
 
     def _run(self, arguments: list[str], output: Path) -> None:
+        end_with_parent()
         with output.open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
