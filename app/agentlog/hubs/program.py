@@ -12,6 +12,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from time import monotonic
+from typing import cast
 
 from mcp.client._transport import TransportStreams
 
@@ -19,7 +20,7 @@ from agentlog import limits
 from agentlog.catalog.entries import Hub
 from agentlog.catalog.environment import expand, inherited_environment
 from agentlog.hubs import watchdog
-from agentlog.hubs.streams import Inbox, Outbox
+from agentlog.hubs.streams import POLL_SECONDS, Inbox, Outbox
 from agentlog.outbound.calls import QUOTED_CHARS, CallFailed, quoted
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,10 @@ class _Output(asyncio.SubprocessProtocol):
         self.log_tail = ""  # the end of what was logged
         self.has_ended = False
         self.exited = asyncio.Event()
+        self._is_paused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._stdout = cast(asyncio.ReadTransport, cast(asyncio.SubprocessTransport, transport).get_pipe_transport(1))
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
@@ -46,6 +51,19 @@ class _Output(asyncio.SubprocessProtocol):
         line += rest
         if len(line) > limits.HUB_RESPONSE_BYTES:
             self._take(fd)
+        if self._inbox.is_full and not (self._is_paused or self._stdout.is_closing()):
+            self._is_paused = True
+            self._stdout.pause_reading()
+            self._resume_when_there_is_room()
+
+    def _resume_when_there_is_room(self) -> None:
+        if self._stdout.is_closing():
+            return
+        if self._inbox.is_full:
+            asyncio.get_running_loop().call_later(POLL_SECONDS, self._resume_when_there_is_room)
+        else:
+            self._is_paused = False
+            self._stdout.resume_reading()
 
     def pipe_connection_lost(self, fd: int, error: Exception | None) -> None:
         if fd:
@@ -118,14 +136,14 @@ class Program:
                 process, self._output = await self._start(output), output
                 if not watcher.stdin.is_closing():
                     watcher.stdin.write(b"%d" % process.get_pid())
-                stdin = process.get_pipe_transport(0)
+                requests = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
 
                 async def write(message: bytes) -> None:
-                    if output.has_ended or not stdin or stdin.is_closing():
+                    if output.has_ended or requests.is_closing():
                         raise CallFailed(f"the program of hub {self._hub.id!r} has ended", retry=True, unsent=True)
-                    stdin.write(message + b"\n")  # type: ignore[attr-defined]
+                    requests.write(message + b"\n")
 
-                yield inbox.stream, Outbox(write)
+                yield inbox.stream, Outbox(write, requests.get_write_buffer_size)
             finally:
                 self.has_ended = output.has_ended
                 if process and (stdin := process.get_pipe_transport(0)):

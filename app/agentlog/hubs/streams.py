@@ -7,11 +7,13 @@ from typing import Self
 
 import anyio
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
 
+from agentlog import limits
 from agentlog.hubs.repair import repaired
 
 _MOST_WAITING = 32  # messages
+POLL_SECONDS = 0.01  # a full inbox gives no signal when it has room again
 
 
 class Inbox:
@@ -31,10 +33,14 @@ class Inbox:
             self._sender.send_nowait(SessionMessage(parsed))
         return True
 
+    @property
+    def is_full(self) -> bool:
+        """The SDK takes messages more slowly than a hub can send them, so its transport must then stop reading."""
+        return self.stream.statistics().current_buffer_used >= _MOST_WAITING
+
     async def wait_for_room(self) -> None:
-        """The SDK takes messages more slowly than a hub can send them. The buffer gives no signal, so this polls."""
-        while self.stream.statistics().current_buffer_used >= _MOST_WAITING:
-            await anyio.sleep(0.01)
+        while self.is_full:
+            await anyio.sleep(POLL_SECONDS)
 
     def close(self) -> None:
         self._sender.close()
@@ -44,11 +50,20 @@ class Inbox:
 class Outbox:
     """Each message is written in its sender's own task, so a failure to write it is raised to that sender."""
 
-    def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        self._write = write
+    def __init__(self, write: Callable[[bytes], Awaitable[None]], unread_bytes: Callable[[], int] = lambda: 0) -> None:
+        self._write, self._unread_bytes = write, unread_bytes
+        self._replies = 0  # that are being written
 
     async def send(self, item: SessionMessage, /) -> None:
-        await self._write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+        """A hub that sends requests faster than it takes the replies loses some, or they would pile up here."""
+        is_reply = isinstance(item.message, JSONRPCResponse | JSONRPCError)
+        if is_reply and (self._replies >= _MOST_WAITING or self._unread_bytes() > limits.HUB_RESPONSE_BYTES):
+            return
+        self._replies += is_reply
+        try:
+            await self._write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+        finally:
+            self._replies -= is_reply
 
     async def aclose(self) -> None:
         pass
