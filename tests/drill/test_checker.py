@@ -22,7 +22,7 @@ ERASED = {"is_erased": True, "after_erasure": Outcome("RESULT_ERASED", None, {})
 NO_MARKS = {"events.db": set()}
 
 
-def evidence(job=None, **changes):
+def evidence(job=None, door="mcp", **changes):
     sound = {
         "deliveries": [Shown("", [A]), Shown("", [A, B, C]), Shown("resumed", [C])],
         "afterwards": {"": [A, B, C], "resumed": [C]},
@@ -40,11 +40,15 @@ def evidence(job=None, **changes):
         "trail": '{"system_prompt":"Revision 1."}',
         "stored": {"events.db": {MARK}},
     }
-    return Evidence({TAG: Job(TAG, "mcp", "app", {}, **sound | (job or {}))}, **facts | changes)
+    return Evidence({TAG: Job(TAG, door, "app", {}, **sound | (job or {}))}, **facts | changes)
 
 
 def test_sound_evidence_has_no_findings():
     assert check(evidence()) == check(evidence(ERASED, stored=NO_MARKS)) == []
+
+
+def test_a_fork_that_never_began_needs_no_outcome():
+    assert check(evidence({"outcomes": [], "run_ids": set(), "writes": []}, "fork", runs=[FORK])) == []
 
 
 @pytest.mark.parametrize(
@@ -73,6 +77,11 @@ def test_sound_evidence_has_no_findings():
         ({"job": ERASED | {"after_erasure": OUTCOME}, "stored": NO_MARKS}, Promise.ERASED),
         ({"stored": NO_MARKS}, Promise.ERASED),
         ({"job": {"outcomes": []}}, Promise.ENDS),
+        ({"job": {"outcomes": []}, "door": "fork"}, Promise.ENDS),
+        (
+            {"job": {"outcomes": [], "writes": [REFUND] * 2}, "door": "fork", "runs": [RUN | {"erased": True}, FORK]},
+            Promise.ONE_WRITE,
+        ),
         ({"runs": [RUN, FORK | {"status": "paused"}]}, Promise.ENDS),
         ({"job": {"outcomes": [Outcome("SKILL_DRIFTED", None, {})]}}, Promise.SOUND),
     ],

@@ -68,7 +68,8 @@ def _catches(plan: Plan, name: str) -> bool:
 
 
 def _figures(evidence: Evidence) -> dict[str, int]:
-    jobs = evidence.jobs.values()
+    jobs = [job for job in evidence.jobs.values() if job.door != "fork"]
+    forks = [fork for job in jobs for fork in job.forks]
     endings = Counter(f"ended {job.code}" for job in jobs)
     types = Counter(kind for stream in evidence.streams.values() for _, kind in stream)
     return {
@@ -85,6 +86,9 @@ def _figures(evidence: Evidence) -> dict[str, int]:
         "writes": sum(len(job.writes) for job in jobs),
         **Counter(f"writes to {write.tool}" for job in jobs for write in job.writes),
         "forks": len(evidence.forks),
+        "forks that may write": sum(bool(fork.run_ids) for fork in forks),
+        **Counter(f"forks that may write ended {fork.code}" for fork in forks if fork.outcomes),
+        "writes of forks": sum(len(fork.writes) for fork in forks),
         "prompt changes": len(evidence.revisions),
     }
 

@@ -13,7 +13,7 @@ from tests.support.partner import Partner, frames
 from tools.drills.api import BEARER, BROKEN, Api
 from tools.drills.cluster import Cluster
 from tools.drills.config import RELEASED_CALLEES, TALKERS
-from tools.drills.evidence import Evidence, Phase, Promise
+from tools.drills.evidence import Evidence, Outcome, Phase, Promise
 
 ENDED = ("ok", "error")
 
@@ -78,8 +78,14 @@ class Admin:
             with suppress(*BROKEN):
                 async with self._http.get(address, headers=BEARER) as response:
                     if response.status != 503:
-                        events = [(int(frame.id), frame.event) for frame in await frames(response) if frame.data]
-                        self._evidence.streams[run["run_id"]] = events
+                        events = [frame for frame in await frames(response) if frame.data]
+                        self._evidence.streams[run["run_id"]] = [(int(frame.id), frame.event) for frame in events]
+                        if events and not run["erased"]:
+                            self._note_a_forks_outcome(run, events[-1].json.get("result"))
+
+    def _note_a_forks_outcome(self, run: dict[str, Any], result: dict[str, Any] | None) -> None:
+        if result and (job := self._evidence.job_in(run["prompt"])).door == "fork":
+            job.outcomes.append(Outcome(result.get("code") or "COMPLETED", result.get("final"), result))
 
     async def _is_last(self, round: int) -> bool:
         """Rest after a round, and longer each time: every start reads all the catalog's changes."""

@@ -1,4 +1,4 @@
-"""Requests of an operator, each sent until it is acknowledged."""
+"""Requests of an operator, and what their answers mean."""
 
 import asyncio
 from contextlib import suppress
@@ -23,14 +23,19 @@ class Api:
         """None if the status is `may_get`. It has no timeout, so no change that it gave up on can land later."""
         while True:
             with suppress(*BROKEN):
-                async with self.http.request(method, self.url + path, json=body, headers=self._headers) as response:
-                    if response.ok:
-                        return await response.json()
-                    if response.status == may_get:
-                        return None
-                    if response.status != 503:
-                        raise Halt(f"{method} {path} was answered {response.status}: {await response.text()}")
+                return await self.send_once(method, path, body, may_get=may_get)
             await asyncio.sleep(0.05)
+
+    async def send_once(self, method: str, path: str, body: object = None, *, may_get: int | None = None) -> Any:
+        """Raises one of `BROKEN` if it is not acknowledged."""
+        async with self.http.request(method, self.url + path, json=body, headers=self._headers) as response:
+            if response.ok:
+                return await response.json()
+            if response.status == may_get:
+                return None
+            if response.status == 503:
+                raise ConnectionError
+            raise Halt(f"{method} {path} was answered {response.status}: {await response.text()}")
 
     async def pages(self, path: str, name: str) -> list[dict[str, Any]]:
         page = await self.send("GET", f"{path}?limit=500")

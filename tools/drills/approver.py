@@ -31,7 +31,8 @@ class Approver:
         choice = self._choices.setdefault(approval_id, self._rng.choices(["approve", "reject", None], [14, 5, 1])[0])
         if not choice:
             return
-        if choice == "approve" and not approval["forked_from"]:  # noted first, since the write may beat the answer
+        is_the_jobs_own = bool(approval["forked_from"]) == (job.door == "fork")  # other forks keep their parent's tag
+        if choice == "approve" and is_the_jobs_own:  # noted first, since the write may beat the answer
             job.approved.append(approval["arguments"].get("details", approval["arguments"]))
         decision = {"decision": choice, "reason": f"I have looked into {job.tag}."}
         if await self._rng.choice(self._apis).send("POST", f"/admin/v1/approvals/{approval_id}", decision, may_get=409):

@@ -2,14 +2,16 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
 import aiohttp
 
-from tools.drills.api import Api
+from tools.drills.api import BROKEN, Api
 from tools.drills.cluster import Cluster
-from tools.drills.evidence import Evidence, Job, Phase, Promise
+from tools.drills.evidence import Evidence, Job, Phase, Promise, new_tag
 
 FORKED = "This is a fork."
+WRITERS = ("clerk", "notary", "claims", "poster")  # each answers alone, so a new message changes all that follows
 
 
 class Archivist:
@@ -23,11 +25,14 @@ class Archivist:
         self._rng = random.Random(f"{seed} archivist")
 
     async def work(self, finished: list[Job]) -> None:
-        """Each round forks three runs, and then erases one of those and another at once."""
+        """Each round forks some runs, with writes and without, and then erases one of those and another at once."""
         while True:
             while not finished:
                 await asyncio.sleep(0.1)
             jobs = self._rng.choices(finished[-200:], k=4)
+            writers = [job for job in finished[-200:] if job.request.get("agent") in WRITERS]
+            parents = [*filter(writers.__contains__, jobs), *self._rng.sample(writers, min(10, len(writers)))]
+            await asyncio.gather(*map(self._fork_with_writes, parents))
             for job in jobs[:3]:
                 await self._fork(job)
             await self._phase.rest(self._rng.choice([0, 0.3]))
@@ -51,13 +56,30 @@ class Archivist:
             changes = {"at": self._rng.choice(steps), "prompt": f"Please see to {job.tag}. {FORKED}"}
             self._evidence.forks.add((await api.send("POST", f"/admin/v1/runs/{run_id}/forks", changes))["run_id"])
 
+    async def _fork_with_writes(self, parent: Job) -> None:
+        """It is a job with a tag of its own, so its writes and its answer are checked like any request's.
+
+        It is asked for only once: asking again would start a second fork, which would rightly write too.
+        """
+        api, run_id = self._rng.choice(self._apis), min(parent.run_ids)
+        spans = (await api.send("GET", f"/runs/{run_id}"))["span_list"]
+        if first := next((span["step"] for span in spans if span["kind"] in ("openai", "http")), None):
+            job = Job(new_tag(len(self._evidence.jobs), self._rng), "fork", parent.app, {})
+            self._evidence.jobs[job.tag] = job
+            parent.forks.append(job)
+            changes = {"at": first, "prompt": f"Please see to {job.tag}.", "allow_writes": True}
+            with suppress(*BROKEN):
+                job.run_ids.add((await api.send_once("POST", f"/admin/v1/runs/{run_id}/forks", changes))["run_id"])
+
     async def _erase(self, job: Job) -> None:
         """The files are searched at once, since a later erasure would clear up after this one."""
-        job.is_erased = True
+        for each in (job, *job.forks):
+            each.is_erased = True
         scope = {"subject": job.tag} if job.door == "chat" else {"run": min(job.run_ids)}
         erased = await self._rng.choice(self._apis).send("POST", "/admin/v1/erasures", scope)
         self._evidence.counts["erasures"] += 1
         if not erased["unfinished"]:  # a fork is erased only when it ends
             for name, content in self._cluster.files():
-                if job.mark.encode() in content:
-                    self._evidence.found(Promise.ERASED, f"{name} held {job.tag} when its erasure was answered")
+                for each in (job, *job.forks):
+                    if each.mark.encode() in content:
+                        self._evidence.found(Promise.ERASED, f"{name} held {each.tag} when its erasure was answered")

@@ -34,7 +34,8 @@ def check(evidence: Evidence) -> list[Finding]:
 
 def _one_run(job: Job, listed: set[str]) -> Iterator[Finding]:
     if not job.outcomes:
-        yield Finding(Promise.ENDS, f"{job.tag} got no outcome")
+        if job.door != "fork" or listed:  # a fork may have been erased, or lost with a node before it began
+            yield Finding(Promise.ENDS, f"{job.tag} got no outcome")
     elif job.code not in CODES and (job.request.get("agent"), job.code) != ("spare", "AGENT_NOT_AVAILABLE"):
         yield Finding(Promise.SOUND, f"{job.tag} ended {job.code}, for which the drill gives no cause")
     if others := [outcome for outcome in job.outcomes if outcome != job.outcomes[0]]:

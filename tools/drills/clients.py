@@ -1,6 +1,7 @@
 """The load: partners and scripts that retry, resume, cancel, authorize and hang up."""
 
 import asyncio
+import itertools
 import random
 from contextlib import suppress
 from typing import Any
@@ -24,6 +25,7 @@ class Clients:
         self, http: aiohttp.ClientSession, urls: list[str], seed: int, phase: Phase, evidence: Evidence
     ) -> None:
         self._http, self._urls, self._seed, self._phase, self._evidence = http, urls, seed, phase, evidence
+        self._numbers = itertools.count()
         self._sessions: dict[str, Partner] = {}
         self._conversations: dict[tuple[str, str], str] = {}  # the latest of each app with each agent
         self.finished: list[Job] = []  # no client is asking for these any more
@@ -35,7 +37,7 @@ class Clients:
 
     async def work(self) -> None:
         while not self._phase.is_calm:
-            number = len(self._evidence.jobs)
+            number = next(self._numbers)
             rng = random.Random(f"{self._seed} job {number}")
             job = self._job(new_tag(number, rng), rng)
             self._evidence.jobs[job.tag] = job

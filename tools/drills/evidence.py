@@ -71,7 +71,7 @@ class Job:
     """One request, however often it is sent. Its tag is its requestId, and is in all that is said or done for it."""
 
     tag: str
-    door: str  # mcp, task, chat or team
+    door: str  # mcp, task, chat, team, or fork for a fork that may write
     app: str | None
     request: dict[str, Any]
     predates_upgrade: bool = False
@@ -88,6 +88,7 @@ class Job:
     unapproved: list[Write] = field(default_factory=list)  # those of them that nobody had approved by then
     has_unanswered_write: bool = False
 
+    forks: list["Job"] = field(default_factory=list)  # those that may write; they are erased with it
     is_erased: bool = False
     after_erasure: Outcome | None = None
 
