@@ -42,18 +42,19 @@ async def test_the_same_button_on_a_new_page_acts_again(server):
 
 
 async def test_a_double_click_on_a_slow_link_sends_one_request_and_shows_the_secret(server, page):
-    posts = []
+    posts, has_clicked_twice = [], asyncio.Event()
 
     async def slowly(route):
         posts.append(route.request.method)
-        await asyncio.sleep(0.5)
+        await has_clicked_twice.wait()
         await route.continue_()
 
     await sign_in(page, server, path="/new/apps")
     await page.get_by_label("Name").fill("Shop")
     await page.route("**/new/apps", slowly)
+    page.on("console", lambda said: said.text == "twice" and has_clicked_twice.set())
     await page.get_by_role("button", name="Create app").evaluate(
-        "button => { button.click(); setTimeout(() => button.click(), 100) }"
+        "button => { button.click(); setTimeout(() => { button.click(); console.log('twice') }, 100) }"
     )
     await expect(page.locator("#app-secret")).to_contain_text("als_")
     assert posts == ["POST"]

@@ -12,6 +12,7 @@ from agentlog.outbound.chat_completions import Decoder
 from agentlog.outbound.models import complete
 from tests.support.model import CUT, DONE, chunk, says
 from tests.support.servers import offering
+from tests.support.waiting import until
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
 
@@ -187,7 +188,7 @@ async def test_a_connection_is_kept_if_its_body_ends_after_the_last_event(aiohtt
         may_end.set()
     await through.wait()  # a body that never ends is given up, which cancels its handler
     may_end.set()
-    await asyncio.sleep(0.1)
+    await until(lambda: not http.connector._acquired)  # it is back in the pool, or closed
     await complete(http, url, {}, {}, Decoder())
     assert (peers[0] == peers[1]) == ends
 

@@ -28,10 +28,12 @@ BUSY = """
             super().__init__(f"no order {order}")
             self.hint = hint
 
+    has_quick = asyncio.Event()
+
     @step(risk="read")
     async def find(order: Order, delay: float = 0) -> Order:
         calls.append("find")
-        await asyncio.sleep(delay)
+        await (has_quick.wait() if order.id == "slow" else asyncio.sleep(delay))
         if order.id == "lost":
             raise Missing(order.id, hint="ask again")
         return Order(id=order.id, total=12.5)
@@ -47,9 +49,11 @@ BUSY = """
 
     async def handle(run):
         said = []
-        slow, quick = (asyncio.ensure_future(find(Order(id=n), delay)) for n, delay in (("slow", 0.05), ("quick", 0)))
+        has_quick.clear()
+        slow, quick = (asyncio.ensure_future(find(Order(id=name))) for name in ("slow", "quick"))
         for done in asyncio.as_completed([slow, quick]):
             said.append((await done).id)
+            has_quick.set()
         try:
             await find(order=Order(id="lost"))
         except Missing as error:
