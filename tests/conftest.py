@@ -2,6 +2,7 @@ import compileall
 import gc
 import logging
 import os
+import sys
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -27,6 +28,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    sys.dont_write_bytecode = False  # or every worker of every run would rewrite each test's assertions again
     if not hasattr(config, "workerinput"):
         for folder in ("app", "tools"):  # under PYTHONDONTWRITEBYTECODE, every process would compile them again
             compileall.compile_dir(ROOT / folder, quiet=1)

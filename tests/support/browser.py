@@ -11,9 +11,10 @@ from tests.support.programs import need
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
-# Without the first line, Chromium makes its address bar as a web page for every test. Naming any feature replaces
-# Playwright's own list, which is the rest.
+# Without the first two lines, Chromium starts a spare process, and makes its address bar as a web page, for every test.
+# Naming any feature replaces Playwright's own list, which is the rest.
 UNUSED_FEATURES = (
+    "SpareRendererForSitePerProcess,"
     "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,RenderDocument,"
     "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,"
     "LensOverlay,MediaRouter,PaintHolding,ThirdPartyStoragePartitioning,AvoidCorsURLLoaderRestartOnRedirect,"
@@ -36,8 +37,9 @@ def chromium(tmp_path_factory):
 
 
 @pytest.fixture
-async def page(chromium):
+async def page(chromium, tmp_path_factory, monkeypatch):
     """It says yes when asked. A script's error, a breach of the policy or an alert fails the test."""
+    monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "node"))  # each test starts a driver
     faults = []
 
     async def answer(dialog):

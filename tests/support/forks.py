@@ -1,7 +1,7 @@
 """The `agentlog` command in a real process, without the second that a new interpreter spends on imports.
 
-Each is forked from a server that has imported agentlog and done nothing else. Tests of how the command starts, such as
-what it imports, must use a new interpreter instead.
+Each is forked from a server that has only imported `preload.py`. Tests of how the command starts, such as what it
+imports, must use a new interpreter instead.
 """
 
 import asyncio
@@ -19,15 +19,13 @@ from subprocess import PIPE
 from threading import Thread
 from unittest import mock
 
-from agentlog.cli import COMMANDS, main
+from agentlog.cli import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_IMPORTED_ON_FIRST_USE = ("asyncpg", "jsonschema", "mcp", "uvloop")
 
 
 def start_fork_server(env):
-    commands = [f"agentlog.cli.{module}" for module in COMMANDS.values()]
-    _CONTEXT.set_forkserver_preload([__name__, *commands, *_IMPORTED_ON_FIRST_USE])
+    _CONTEXT.set_forkserver_preload([__name__, "tests.support.preload"])
     with mock.patch.dict(os.environ, env, clear=True):
         forkserver.ensure_running()
 
