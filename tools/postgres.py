@@ -33,15 +33,18 @@ def reserve_port():
 
 
 class Postgres:
-    """Use as a context manager. `settings` are those of postgresql.conf. It ends with this process, even if killed."""
+    """Use as a context manager. It ends with this process, even if that is killed.
 
-    def __init__(self, **settings):
-        self._settings = settings
+    Its folder is made `inside` another, or among the temporary ones. `settings` are those of postgresql.conf.
+    """
+
+    def __init__(self, inside=None, **settings):
+        self._inside, self._settings = inside, settings
         self._names = itertools.count(1)
 
     def __enter__(self):
         self._programs = Path(shutil.which("pg_ctl", path=PROGRAMS) or "PostgreSQL is not installed/pg_ctl").parent
-        self.folder = Path(tempfile.mkdtemp(prefix="agentlog-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="agentlog-postgres-", dir=self._inside))
         self._as = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}  # it refuses to be root
         if self._as:
             shutil.chown(self.folder, **self._as)
@@ -70,6 +73,7 @@ class Postgres:
             raise RuntimeError(f"{self.folder} could not be removed")
 
     def start(self):
+        (self.folder / "postmaster.pid").unlink(missing_ok=True)  # a power cut can undo its removal
         self._run("pg_ctl", "start", "--wait", "--pgdata=.", "--log=server.log")
 
     def stop(self):

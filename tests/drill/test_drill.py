@@ -37,16 +37,24 @@ def test_one_server_keeps_its_promises_under_kills_and_through_an_upgrade():
     assert_held_despite(lines, "resumptions", *["upgrades"] * has_release)
 
 
-def test_three_nodes_keep_them_under_kills_a_pause_and_a_database_crash():
+def why_no_power_cuts(folder):
+    try:
+        with Disk(folder / "disk"):
+            return None
+    except click.ClickException as error:
+        return error.message
+
+
+def test_three_nodes_keep_them_under_kills_a_pause_and_a_database_crash(tmp_path):
+    """The crash is also a power cut, on a machine that allows those."""
     need("pg_ctl", PROGRAMS)
-    assert_held_despite(drill("--nodes", "3", "--kills", "3"), "pauses past the lease", "database crashes")
+    cuts_power = not why_no_power_cuts(tmp_path)
+    lines = drill("--nodes", "3", "--kills", "3", *["--power-cuts"] * cuts_power)
+    assert_held_despite(lines, "pauses past the lease", "database crashes", *["power cuts"] * cuts_power)
 
 
 def test_a_power_cut_shows_commits_that_were_not_flushed(tmp_path):
-    try:
-        with Disk(tmp_path / "disk"):
-            pass
-    except click.ClickException as error:
-        pytest.skip(error.message)
+    if reason := why_no_power_cuts(tmp_path):
+        pytest.skip(reason)
     ((verdict, _),) = drill("--plant", "unflushed-commits", "--kills", "1", "--patience", "1")
     assert verdict == "caught"

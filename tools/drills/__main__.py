@@ -26,13 +26,11 @@ TRIES = 5  # a planted bug shows only when a fault strikes at the right moment
 @click.option("--seed", default=1, show_default=True)
 @click.option("--patience", default=60.0, show_default=True, help="Seconds for all to end after the last fault.")
 @click.option("--upgrade", is_flag=True, help="Begin with the released version, from Git, and upgrade in mid-load.")
-@click.option("--power-cuts", is_flag=True, help="Each kill also drops what was not flushed. Needs Linux, and root.")
+@click.option("--power-cuts", is_flag=True, help="The store also loses what was not flushed. Needs Linux, and root.")
 @click.option("--plant", type=click.Choice([*BUGS, "all"]), help="Plant a bug, and succeed only if it is caught.")
 def main(plant: str | None, **options) -> None:
     """Kill agentlog again and again under a mixed load, and check its promises against what the clients saw."""
     plan = Plan(**options)
-    if plan.power_cuts and plan.nodes > 1:
-        raise click.UsageError("--power-cuts is for one node, on SQLite")
     if plant:
         missed = [name for name in (BUGS if plant == "all" else [plant]) if not _catches(plan, name)]
         sys.exit(1 if missed else 0)

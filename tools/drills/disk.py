@@ -20,10 +20,10 @@ class Disk:
     """Use as a context manager. It is mounted at `folder`, and its image stays beside that."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._image = folder, folder.with_suffix(".img")
+        self.folder, self._image = folder, folder.with_suffix(".img")
 
     def __enter__(self) -> Self:
-        self._folder.mkdir()
+        self.folder.mkdir()
         with self._image.open("wb") as image:
             image.truncate(BYTES)
         _run("mkfs.ext4", "-q", "-E", "lazy_itable_init,lazy_journal_init", self._image)
@@ -31,12 +31,15 @@ class Disk:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._folder.is_mount():
+        if self.folder.is_mount():
             self._unmount()
+
+    def flush(self) -> None:
+        _run("sync", "--file-system", self.folder)
 
     def cut_power(self) -> None:
         """Drop all that has not been flushed, of the data and of the journal. No file may be open."""
-        folder = os.open(self._folder, os.O_RDONLY)
+        folder = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.ioctl(folder, SHUT_DOWN, struct.pack("I", WITHOUT_FLUSHING))
         finally:
@@ -45,15 +48,15 @@ class Disk:
         self._mount()
 
     def _mount(self) -> None:
-        _run("mount", "-o", "loop,noinit_itable", self._image, self._folder)  # unmounting frees the loop device
+        _run("mount", "-o", "loop,noinit_itable", self._image, self.folder)  # unmounting frees the loop device
 
     def _unmount(self) -> None:
         """A child that a killed server had just forked holds its files for a moment."""
         for _ in range(UNMOUNT_TRIES):
             with suppress(click.ClickException):
-                return _run("umount", self._folder)
+                return _run("umount", self.folder)
             time.sleep(0.1)
-        return _run("umount", self._folder)
+        return _run("umount", self.folder)
 
 
 def _run(*command: str | Path) -> None:

@@ -47,8 +47,7 @@ async def drill(plan: Plan, folder: Path) -> Evidence:
     async with AsyncExitStack() as stack:
         config = ConfigFile(folder / "config.json", await stack.enter_async_context(world(plan.seed, phase, evidence)))
         config.write(is_released=plan.upgrade)
-        postgres = stack.enter_context(Postgres(bytea_output="escape")) if plan.nodes > 1 else None  # a dump has text
-        disk = stack.enter_context(Disk(folder / DATA)) if plan.power_cuts else None
+        disk, postgres = _storage(plan, folder, stack)
         program = Program(plan.bug, check_out_release(folder / "release") if plan.upgrade else None)
         cluster = Cluster(folder, config, plan.nodes, postgres, program, evidence)
         stack.push_async_callback(cluster.close)
@@ -59,6 +58,20 @@ async def drill(plan: Plan, folder: Path) -> Evidence:
         except* Halt as halts:
             evidence.found(Promise.SOUND, f"the drill was cut short: {halts.exceptions[0]}")
     return evidence
+
+
+def _storage(plan: Plan, folder: Path, stack: AsyncExitStack) -> tuple[Disk | None, Postgres | None]:
+    if plan.nodes == 1:
+        return stack.enter_context(Disk(folder / DATA)) if plan.power_cuts else None, None
+    disk = None
+    if plan.power_cuts:
+        disk = stack.enter_context(Disk(folder / "database"))
+        folder.chmod(0o711)  # PostgreSQL runs as another user
+        disk.folder.chmod(0o1777)
+    postgres = stack.enter_context(Postgres(disk and disk.folder, bytea_output="escape"))  # a dump has text
+    if disk:
+        disk.flush()  # its first files were written without a sync
+    return disk, postgres
 
 
 class _Drill:

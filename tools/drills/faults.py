@@ -59,8 +59,9 @@ class Faults:
         await self._cluster.stop(node, signal.SIGKILL)
         self._cut_power()
 
-    def _cut_power(self) -> None:
-        if self._disk:
+    def _cut_power(self, *, of_database: bool = False) -> None:
+        """The disk holds the store: with several nodes, that is PostgreSQL's folder and none of theirs."""
+        if self._disk and of_database == bool(self._cluster.postgres):
             self._disk.cut_power()
             self._counts["power cuts"] += 1
 
@@ -93,6 +94,7 @@ class Faults:
 
     async def _crash_database(self) -> None:
         await asyncio.to_thread(self._cluster.postgres.stop)
+        self._cut_power(of_database=True)
         await asyncio.sleep(self._rng.uniform(0, 1.5 * LEASE_SECONDS))
         await asyncio.to_thread(self._cluster.postgres.start)
         self._counts["database crashes"] += 1
