@@ -15,6 +15,7 @@ from tools.benchmarks.processes import Process
 def two_apps(model: Process) -> dict[str, object]:
     """`bench` and `rival` may call `echo`, and `steady` and `clock` of `model.py`."""
     steady = {"name": "steady", "id": "steady", "kind": "openai", "base_url": f"{model.url}/v1", "model": "steady"}
+    steady["starts_in_reasoning"] = False  # or no answer would stream until the first had ended
     apps = [{"id": app, "company": "bench", "secret": f"{app}-secret-for-timing"} for app in ("bench", "rival")]
     return offering(ECHO, steady, steady | {"name": "clock", "id": "clock", "model": "clock"}, apps=apps)
 

@@ -21,7 +21,7 @@ _STAMPS = re.compile(rb'"message":"([\d. ]+)"')
 
 def run(bench: Bench) -> None:
     with bench.model() as model:
-        agent = {"kind": "openai", "base_url": f"{model.url}/v1"}
+        agent = {"kind": "openai", "base_url": f"{model.url}/v1", "starts_in_reasoning": False}
         config = offering(*({"name": name, "id": name, "model": name, **agent} for name in ("clock", "slow")))
         with bench.agentlog(config) as server:
             first, later = uvloop.run(delays(server, 40, 5))

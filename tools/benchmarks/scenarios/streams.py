@@ -23,7 +23,9 @@ OPERATOR = {"Authorization": "Bearer bench-token-for-timing"}
 
 def run(bench: Bench) -> None:
     with bench.model() as model:
-        config = offering(ECHO | {"kind": "openai", "base_url": f"{model.url}/v1", "model": "slow"})
+        config = offering(
+            ECHO | {"kind": "openai", "base_url": f"{model.url}/v1", "model": "slow", "starts_in_reasoning": False}
+        )
         for scenario in (many_runs, many_listeners):
             with bench.agentlog(config, "--token", "bench-token-for-timing") as server:
                 uvloop.run(scenario(bench, server))
