@@ -43,7 +43,8 @@ CREATE TABLE notices (
     position INTEGER PRIMARY KEY, receiver TEXT NOT NULL, attempts INTEGER NOT NULL, due INTEGER NOT NULL);
 CREATE INDEX notices_by_receiver ON notices (receiver, due, position);
 
--- How far notices and exported traces have come, and their leases and holds: see app/agentlog/log/marks.py.
+-- How far notices and exported traces have come, their leases and holds, and which models begin with reasoning:
+-- see app/agentlog/log/marks.py.
 CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 
 -- One row per run. To find one by id, go through its first event: `events` is the index.

@@ -23,6 +23,7 @@ def config_for(shop: Process, *models: str, tools: int = 2, api: str = "chat_com
     """An agent for each model, with its name."""
     kind = "anthropic" if api == "messages" else "openai"
     agent = {"kind": kind, "api": api, "base_url": f"{shop.url}/v1", "skills": ["shop"]}
+    agent["starts_in_reasoning"] = False  # or the first answers would not be streamed, and would cost less
     names = [tool["name"] for tool in TOOLS[:tools]]
     given = [{"hub": "shop", "name": name, "risk": "write" if name == "refund" else "read"} for name in names]
     return offering(

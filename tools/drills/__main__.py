@@ -26,13 +26,11 @@ TRIES = 5  # a planted bug shows only when a fault strikes at the right moment
 @click.option("--seed", default=1, show_default=True)
 @click.option("--patience", default=60.0, show_default=True, help="Seconds for all to end after the last fault.")
 @click.option("--upgrade", is_flag=True, help="Begin with the released version, from Git, and upgrade in mid-load.")
-@click.option("--power-cuts", is_flag=True, help="Each kill also drops what was not flushed. Needs Linux, and root.")
+@click.option("--power-cuts", is_flag=True, help="The store also loses what was not flushed. Needs Linux, and root.")
 @click.option("--plant", type=click.Choice([*BUGS, "all"]), help="Plant a bug, and succeed only if it is caught.")
 def main(plant: str | None, **options) -> None:
     """Kill agentlog again and again under a mixed load, and check its promises against what the clients saw."""
     plan = Plan(**options)
-    if plan.power_cuts and plan.nodes > 1:
-        raise click.UsageError("--power-cuts is for one node, on SQLite")
     if plant:
         missed = [name for name in (BUGS if plant == "all" else [plant]) if not _catches(plan, name)]
         sys.exit(1 if missed else 0)
@@ -68,7 +66,8 @@ def _catches(plan: Plan, name: str) -> bool:
 
 
 def _figures(evidence: Evidence) -> dict[str, int]:
-    jobs = evidence.jobs.values()
+    jobs = [job for job in evidence.jobs.values() if job.door != "fork"]
+    forks = [fork for job in jobs for fork in job.forks]
     endings = Counter(f"ended {job.code}" for job in jobs)
     types = Counter(kind for stream in evidence.streams.values() for _, kind in stream)
     return {
@@ -85,6 +84,9 @@ def _figures(evidence: Evidence) -> dict[str, int]:
         "writes": sum(len(job.writes) for job in jobs),
         **Counter(f"writes to {write.tool}" for job in jobs for write in job.writes),
         "forks": len(evidence.forks),
+        "forks that may write": sum(bool(fork.run_ids) for fork in forks),
+        **Counter(f"forks that may write ended {fork.code}" for fork in forks if fork.outcomes),
+        "writes of forks": sum(len(fork.writes) for fork in forks),
         "prompt changes": len(evidence.revisions),
     }
 
