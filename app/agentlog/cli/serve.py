@@ -130,7 +130,7 @@ def _on_signals(*numbers: int) -> asyncio.Event:
 
 
 def _tune_process() -> None:
-    sys.setswitchinterval(float(os.environ.get("SW", 0.005)))
+    sys.setswitchinterval(0.001)  # a commit's thread needs the interpreter several times, and would wait 5 ms for each
     gc.set_threshold(10_000, 1, 100)  # runs leave almost no cycles: keep each pause short, and full ones rare
     if sys.platform == "linux":  # each stream is a socket, and the usual soft limit is 1,024
         import resource

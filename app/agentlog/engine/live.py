@@ -132,13 +132,13 @@ class LiveJournal(Journal):
         self.capacity.hold(self.holding, -chars)
 
     async def unrecorded(self, step: Step) -> Outcome:
-        if step.writes and monotonic() > self.capacity.last_write_at and not self.record.stopped:
-            with suppress(TimeoutError):  # the run was stopped, which its step is about to find
-                await self.until_stopped(asyncio.Event().wait())  # the next server sends it
         attempts, body = self.record.steps.get(step.name, []), step.body()
         retries = step.retries - sum(attempt.reason in ("retry", "lost") for attempt in attempts)
         deadline = monotonic() + step.timeout if step.timeout else None
         while True:
+            if step.writes and monotonic() > self.capacity.last_write_at and not self.record.stopped:
+                with suppress(TimeoutError):  # the run was stopped, which its step is about to find
+                    await self.until_stopped(asyncio.Event().wait())  # the next server sends it
             delay = await self._attempt(step, body, deadline, retries)
             if outcome := self.outcome_of(self.record.steps[step.name][-1]):
                 return outcome

@@ -34,6 +34,7 @@ class Append(Struct):
     events: list[AnyEvent] = []
     values: list[Any] = []  # the `COLUMNS` of each event, end to end
     waiters: list[asyncio.Future[list[AnyEvent]]] = []
+    queued_at: float = 0  # by the monotonic clock
 
 
 class Appender:

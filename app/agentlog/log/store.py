@@ -1,6 +1,6 @@
 """The store: shared commits, reads and subscriptions, over a backend that runs SQL.
 
-One writer takes all that is waiting, from every stream, and commits it together, with no timer. Nothing is
+One writer takes what is waiting, from every stream and in order, and commits it together, with no timer. Nothing is
 published before its commit has returned. SQL given to `query`, `lookup` and `execute` must suit every backend,
 with `?` for parameters.
 """
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 PAGE = 256
+SMALL_BATCH = 16  # appends; so few are never spread over two commits
 PROBE_SECONDS = 1.0
 PROBE = "INSERT INTO reports VALUES ('probe', ?) ON CONFLICT (name) DO UPDATE SET position = excluded.position"
 SELECT_ROWS = f"SELECT position, {', '.join(COLUMNS)} FROM events"
@@ -64,8 +65,7 @@ class Store(ABC):
         self._queue: list[Append] = []
         self._flushes: list[asyncio.Event] = []
         self._writer: asyncio.Task[None] | None = None
-        self._queued_at = 0.0  # when the first append in the queue was made
-        self._oldest_at: float | None = None  # the same for the batch that is being committed
+        self._oldest_at: float | None = None  # when the first append of the commit under way was made
         self._failed_at: float | None = None  # when the last write failed, unless one has succeeded since
         self._subscribers = Subscriptions()
         self.held: dict[str, Appender] = {}  # streams that only this process appends to for now
@@ -190,17 +190,19 @@ class Store(ABC):
         return self.available and not self._failed_at
 
     def _enqueue(self, append: Append) -> None:
-        if not self._queue:
-            self._queued_at = monotonic()
+        append.queued_at = monotonic()
         self._queue.append(append)
         if self._writer is None:
             self._writer = asyncio.create_task(self._write(), context=Context())  # or its log lines would name this run
 
     async def _write(self) -> None:
+        batch: list[Append] = []
         try:
             while self._queue or self._flushes:
-                batch, flushes, self._queue, self._flushes = self._queue, self._flushes, [], []
-                self._oldest_at = self._queued_at if batch else None
+                flushes, self._flushes = self._flushes, []
+                size = len(self._queue) if flushes else self._batch_size(len(batch))
+                batch, self._queue = self._queue[:size], self._queue[size:]
+                self._oldest_at = batch[0].queued_at if batch else None
                 await asyncio.sleep(0)  # lets a run that was just accepted add its next events to this commit
                 for append in batch:
                     append.appender.queued = None
@@ -209,6 +211,14 @@ class Store(ABC):
                     flushed.set()
         finally:
             self._writer = self._oldest_at = None
+
+    def _batch_size(self, last_size: int) -> int:
+        """If all runs waited for one commit, the event loop would be idle during it. So it takes about half of them.
+
+        The others are those of the last commit, which are about to append again, and the rest of the queue.
+        """
+        waiting = sum([bool(append.waiters) for append in self._queue])
+        return len(self._queue) if waiting <= SMALL_BATCH else (last_size + len(self._queue) + 1) // 2
 
     async def _commit(self, batch: list[Append]) -> None:
         sound = []
@@ -233,6 +243,12 @@ class Store(ABC):
             return
         if committed:
             self._failed_at = None
+        if self._queue:  # a pass later, so that the next commit has begun before those who waited for this one run
+            asyncio.get_running_loop().call_soon(self._publish, sound, committed)
+        else:
+            self._publish(sound, committed)
+
+    def _publish(self, sound: list[Append], committed: list[Append]) -> None:
         self.follower.wake()
         for append in committed:
             append.appender.settle(append, None)
