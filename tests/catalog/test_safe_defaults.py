@@ -99,9 +99,10 @@ def test_a_placeholder_is_refused_in_every_secret_with_the_key_to_use(text):
 
 @pytest.mark.parametrize("address", ["${URL}", "https://${HOST}/v1"])
 def test_a_placeholder_is_refused_in_an_address(address):
-    config = offering({"name": "m", "kind": "openai", "base_url": address}, server={"public_url": address})
-    with pytest.raises(Invalid, match=r"server\.public_url: is a placeholder.*base_url: is a placeholder"):
-        parse_config(config)
+    with pytest.raises(Invalid, match=r"server\.public_url: is a placeholder"):
+        parse_config(offering(server={"public_url": address}))
+    with pytest.raises(Invalid, match=r"base_url: (URL|HOST) is not set"):
+        parse_config(offering({"name": "m", "kind": "openai", "base_url": address}))
 
 
 @pytest.mark.parametrize("secret", ["pa$$word-of-16-chars", "a${}b{c}$D-long-enough", "$2b$12$abcdefghijklmnop"])

@@ -22,7 +22,6 @@ from agentlog.catalog.approval import ApprovalRule
 from agentlog.catalog.config import load_config, parse_config
 from agentlog.catalog.environment import expand as expand_placeholders
 from agentlog.catalog.environment import required_variables
-from agentlog.catalog.mcp_servers import with_plain_hubs
 from agentlog.catalog.output_schemas import OutputSchema
 from agentlog.catalog.problems import Invalid, validate
 from agentlog.engine.python.credentials import without_credential_fields
@@ -312,7 +311,11 @@ WORST_CASES = {
     "subject": (checked_subject, ACCENTS),
     "index": (tokens, ACCENTS),
     "placeholders": (lambda text: (required_variables(text), expand_placeholders(text)), ["${a:-"]),
-    "address": (lambda text: with_plain_hubs({"mcpServers": {"a": {"url": text}}}), ["${"]),
+    "address": (
+        lambda text: parse_config({"hubs": [{"id": "a", "url": f"http://a/{text}"}]}),
+        ["${", "${secret:", "&a"],
+    ),
+    "host": (lambda text: parse_config({"mcpServers": {"a": {"url": text}}}), ["${"]),
     "media type": (lambda text: result_text(blob_of(f'text/a;b="{text}', "YQ")), [";"]),
     "charset": (lambda text: result_text(blob_of("text/a;charset=punycode", text)), ["OTk5"]),
     "repair": (lambda text: repaired(text.encode()), ["[", "\\ud800", "9"]),

@@ -163,7 +163,6 @@ async def test_only_the_config_file_says_what_runs(config, serve):
         ({"args": ["run", "-e", "GITHUB_TOKEN=0123456789abcdef", "image"]}, "holds a key"),
         ({"args": ["--header", "Authorization: Bearer 0123456789abcdef"]}, "holds a key"),
         ({"env": {"K": "${AGENTLOG_KEY}"}}, "AGENTLOG_KEY is the server's own"),
-        ({"url": "https://a.example/mcp?key=${HOME}"}, "addresses go on the record"),
     ],
 )
 def test_a_wrong_entry_is_refused_where_it_was_written(config, fields, problem):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlog.catalog.problems import Invalid, Problem
-from agentlog.catalog.sealing import without_stale_secrets
+from agentlog.catalog.sealing import ADDRESSES, without_stale_secrets
 from agentlog.log.events import Json
 
 _SECRETS = ("api_key", "headers")
@@ -23,6 +23,14 @@ def without_read_only_fields(agent: Json, backend: Any) -> Any:
     stored = _stored_backend(agent, backend)
     copied = {"stored_secrets", *(name for name in _VARIABLES if backend.get(name) == stored.get(name))}
     return {name: value for name, value in backend.items() if name not in copied}
+
+
+def without_stored_address(agent: Json, backend: Any) -> Any:
+    """A given backend, without its address if it keeps the one that it has, and so any keys that are sealed in it."""
+    if not isinstance(backend, dict):
+        return backend
+    stored = _stored_backend(agent, backend)
+    return {name: value for name, value in backend.items() if name not in ADDRESSES or value != stored.get(name)}
 
 
 def with_stored_keys(agent: Json, given_backends: list[Json], sealed_backends: list[Json]) -> Iterator[Json]:

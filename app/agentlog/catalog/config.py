@@ -10,17 +10,18 @@ from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 from yarl import URL
 
 from agentlog import limits
+from agentlog.catalog.addresses import with_variables_marked
 from agentlog.catalog.agents import Agent, ModelAgent, PythonAgent
 from agentlog.catalog.credentials import credential_problems, weakness
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
-from agentlog.catalog.environment import variable_value
+from agentlog.catalog.environment import required_variables, variable_value
 from agentlog.catalog.fields import Definition, Variable, WebAddress, variables_of
 from agentlog.catalog.functions import load_function, tool_shape
 from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
-from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Problem, validate
+from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Path, Problem, validate
 from agentlog.catalog.rules import broken_rules
-from agentlog.catalog.sealing import SIGN_IN_SECRETS
+from agentlog.catalog.sealing import ADDRESSES, SIGN_IN_SECRETS
 from agentlog.errors import UserError
 
 
@@ -102,7 +103,8 @@ class Config(Definition):
             wanted = variables_of(entry)
             if isinstance(entry, ModelAgent) and not (wanted or entry.api_key or entry.headers or entry.base_url):
                 wanted = [entry.provider.key_variable]
-            for variable in wanted:
+            wanted += [name for field in ADDRESSES for name in required_variables(getattr(entry, field, None) or "")]
+            for variable in dict.fromkeys(wanted):
                 if entry.enabled and not variable_value(variable):
                     yield f"{variable} is not set, and {entry.name or entry.id!r} needs it"
 
@@ -114,6 +116,8 @@ def parse_config(data: Any, folder: pathlib.Path | None = None) -> Config:
     """Also imports the functions that it names, from `folder` first. Raises `Invalid`."""
     data, servers = with_plain_hubs(_without_blanks(data))
     try:
+        if isinstance(data, dict):
+            data = data | {kind: _with_addresses_filled(data[kind], (kind,)) for kind in KINDS if kind in data}
         if problems := list(_credential_problems(data)):  # first, since a placeholder is no valid address either
             raise Invalid(problems)
         return _checked(validate(_CONFIG, data), folder)
@@ -139,13 +143,30 @@ def _checked(config: Config, folder: pathlib.Path | None) -> Config:
     return config
 
 
+def _with_addresses_filled(entries: Any, path: Path) -> Any:
+    """A list of entries, or of backends. What is merely malformed is left for validation to report."""
+    if not isinstance(entries, list):
+        return entries
+    filled = [dict(entry) if isinstance(entry, dict) else entry for entry in entries]
+    for n, entry in enumerate(filled):
+        for name, value in entry.items() if isinstance(entry, dict) else ():
+            if name == "backends":
+                entry[name] = _with_addresses_filled(value, (*path, n, name))
+            elif name in ADDRESSES and isinstance(value, str):
+                try:
+                    entry[name] = with_variables_marked(value)
+                except ValueError as error:
+                    raise Invalid([Problem((*path, n, name), str(error))]) from None
+    return filled
+
+
 def _credential_problems(data: Any) -> Iterator[Problem]:
     for section, given in data.items() if isinstance(data, dict) else ():
         if section == "server":
             yield from credential_problems(section, given, (section,))
         elif section in KINDS and isinstance(given, list):
             for n, entry in enumerate(given):
-                yield from credential_problems(section, entry, (section, n))
+                yield from credential_problems(section, entry, (section, n), from_file=True)
 
 
 def _load_functions(config: Config, folder: pathlib.Path | None) -> Iterator[Problem]:

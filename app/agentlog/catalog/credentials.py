@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlog import limits
+from agentlog.catalog.addresses import address_fault
 from agentlog.catalog.environment import variable_value
 from agentlog.catalog.problems import Path, Problem
-from agentlog.catalog.sealing import ENV, HEADERS, SECRETS, SIGN_IN_SECRETS
+from agentlog.catalog.sealing import ADDRESSES, ENV, HEADERS, SECRETS, SIGN_IN_SECRETS
 from agentlog.placeholders import is_placeholder
 
-_WITHOUT_VARIABLE = ("issuer", "client_id", "allowed_origins", "allowed_private_hosts")  # and every `*url`
+_WITHOUT_VARIABLE = ("issuer", "client_id", "allowed_origins", "allowed_private_hosts")  # and any other `*url`
 
 
 def sign_in_fault(secret: str) -> str | None:
@@ -30,12 +31,15 @@ def weakness(what: str, secret: str) -> Iterator[str]:
         yield f"{what} has fewer than {limits.STRONG_SECRET_CHARS} characters: make one with openssl rand -hex 16"
 
 
-def credential_problems(kind: str, given: Any, path: Path = ()) -> Iterator[Problem]:
+def credential_problems(kind: str, given: Any, path: Path = (), *, from_file: bool = False) -> Iterator[Problem]:
     """Those of one entry, or of the section `server`, as it was written."""
     for name, value in given.items() if isinstance(given, dict) else ():
         if name == "backends" and isinstance(value, list):
             for n, backend in enumerate(value):
-                yield from credential_problems(kind, backend, (*path, name, n))
+                yield from credential_problems(kind, backend, (*path, name, n), from_file=from_file)
+        elif name in ADDRESSES:
+            if isinstance(value, str) and (fault := address_fault(value, from_file=from_file)):
+                yield Problem((*path, name), fault)
         elif fault := _fault(kind, str(name), value):
             yield Problem((*path, name), fault)
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlog.catalog.agents import BaseAgent
-from agentlog.catalog.backends import with_stored_keys, without_read_only_fields
+from agentlog.catalog.backends import with_stored_keys, without_read_only_fields, without_stored_address
 from agentlog.catalog.credentials import credential_problems
 from agentlog.catalog.entries import KINDS, SkillVersion
 from agentlog.catalog.fields import Definition, derived_id, restored
 from agentlog.catalog.problems import Invalid, Path, Problem, suggestion, validate
 from agentlog.catalog.renaming import NAMED_KINDS, REFERENCES, callees, new_names, with_backends_renamed, with_names
 from agentlog.catalog.rules import broken_rules
-from agentlog.catalog.sealing import SECRETS, Sealer, file_only_problems, without_stale_secrets, written
+from agentlog.catalog.sealing import ADDRESSES, SECRETS, Sealer, file_only_problems, without_stale_secrets, written
 from agentlog.catalog.state import CatalogState, patched
 from agentlog.log.event import EventType
 from agentlog.log.events import Json
@@ -79,6 +79,8 @@ class Draft:
         if isinstance(backends, list):
             given = given | {"backends": [without_read_only_fields(old, backend) for backend in backends]}
         new = self._validate_update(kind, old, given, strict=strict)
+        addresses = {name: new[name] for name in ADDRESSES if name in new and new[name] != old.get(name)}
+        new |= self.sealer.seal(addresses, entry_id, from_file=False)  # first, so that the same key is no change
         unsealed = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
         new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False, kind=kind)
         if backends:
@@ -164,6 +166,8 @@ class Draft:
         if isinstance(changes.get("tools"), list):
             changes["tools"] = [_without_stored_function(old, tool) for tool in changes["tools"]]
         yield from file_only_problems(changes | checked_even_if_unchanged)
+        if isinstance(changes.get("backends"), list):
+            changes["backends"] = [without_stored_address(old, backend) for backend in changes["backends"]]
         yield from credential_problems(kind, {name: value for name, value in changes.items() if "_env" not in name})
         if "command" in old:
             for name in _COMMAND_FIELDS:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, TypeAdapter, model_validator
 
 from agentlog import limits
+from agentlog.catalog.addresses import has_key_in_path
 from agentlog.catalog.agents import AGENT, Callee
 from agentlog.catalog.approval import ApprovalRule
 from agentlog.catalog.fields import (
@@ -110,6 +111,8 @@ class Hub(Definition):
             raise ValueError("`args`, `env` and `cwd` go with a `command`, and not with a `url`")
         if self.command and (self.auth != "none" or self.headers or self.headers_env):
             raise ValueError("`auth` and `headers` go with a `url`: a program takes its secrets from `env`")
+        if self.auth == "oauth" and has_key_in_path(self.address):
+            raise ValueError("OAuth shows the path of `url` to browsers: write it out, with no variable or key")
         return self
 
     @property

@@ -1,8 +1,8 @@
-"""Environment variables: reading secrets from them, `${VAR}` in a hub's definition, and what a program inherits."""
+"""Environment variables: reading secrets from them, `${VAR}` in a definition, and what a program inherits."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 # The name, perhaps after `env:`, and perhaps a default after `:-`.
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?}")
@@ -35,7 +35,7 @@ def required_variables(text: str) -> list[str]:
     closed, _ = _split_at_last_brace(text)
     found = _VARIABLE.findall(closed)
     if own := [name for name, _ in found if name.startswith(_OWN_PREFIXES)]:
-        raise ValueError(f"{own[0]} is the server's own, and no hub may have it")
+        raise ValueError(f"{own[0]} is the server's own, and no entry may have it")
     if re.search(r"\$\{(input|command|config):", text) or any(name in _EDITORS_OWN for name, _ in found):
         raise ValueError("has a placeholder that only an editor can fill: write the value, or ${NAME} for a variable")
     return [match[1] for match in _VARIABLE.finditer(closed) if match[2] is None]
@@ -49,13 +49,18 @@ def filled_in(text: str, variables: Mapping[str, str]) -> list[tuple[str, str]]:
 def expand(text: str, variables: Mapping[str, str] = os.environ) -> str:
     """Raises `ValueError` if a variable is not set."""
 
-    def value(match: re.Match[str]) -> str:
-        if (found := variables.get(match[1], "").strip() or match[2]) is None:
-            raise ValueError(f"{match[1]} is not set")
+    def value(name: str, default: str | None) -> str:
+        if (found := variables.get(name, "").strip() or default) is None:
+            raise ValueError(f"{name} is not set")
         return found
 
+    return replace_variables(text, value)
+
+
+def replace_variables(text: str, replacement: Callable[[str, str | None], str]) -> str:
+    """`replacement` is given each placeholder's name, and its default if it has one."""
     closed, rest = _split_at_last_brace(text)
-    return _VARIABLE.sub(value, closed) + rest
+    return _VARIABLE.sub(lambda match: replacement(match[1], match[2]), closed) + rest
 
 
 def _split_at_last_brace(text: str) -> tuple[str, str]:

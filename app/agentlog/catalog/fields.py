@@ -101,7 +101,7 @@ def _web_address(text: str) -> str:
     if url.scheme not in ("http", "https") or not url.host or not text.isprintable() or " " in text:
         raise ValueError("must be an http:// or https:// address")
     if url.user or url.password:
-        raise ValueError("must not hold a user name or password: addresses go on the record")
+        raise ValueError("must not hold a user name or password: send them in a header, or a key in the query")
     return text
 
 

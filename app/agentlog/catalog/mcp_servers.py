@@ -23,7 +23,6 @@ _WRITTEN_SECRET = re.compile(
     r"(?![-./~])[^\s\0$]{8,4096}(?![^\s\0])"
     r"|://[^/\s\0:@]{0,256}:[^/\s\0@$]{1,256}@"
 )
-_BEFORE_PATH = re.compile(r"(\$\{[^}]*}?|://|[^/?#])*")
 
 
 def with_plain_hubs(config: Any) -> tuple[Any, dict[int, str]]:
@@ -57,12 +56,6 @@ def _as_hub(name: str, server: Json) -> Json:
     with suppress(KeyError, TypeError, ValueError):
         if float(hub["timeout"]) >= 5000:  # some editors count milliseconds
             hub["timeout"] = float(hub["timeout"]) / 1000
-    with _at((BLOCK, name, "url")):
-        if isinstance(url := hub.get("url"), str):
-            required_variables(url)
-            if "${" in _BEFORE_PATH.sub("", url, count=1):
-                raise ValueError("may have a placeholder only before its path: addresses go on the record")
-            hub["url"] = expand(url)
     hub_id = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")
     return ({"id": hub_id} if hub_id == name else {"id": hub_id, "name": name}) | hub
 
@@ -82,7 +75,7 @@ def _filled(hub: Any, path: Path, secret_maps: tuple[str, ...]) -> Any:
             advice = "put it in `env`, which is kept secret, and write ${NAME} here"
             raise Invalid([Problem((*path, "args"), f"holds a key or a password, and goes on the record: {advice}")])
     own_env = hub["env"] if isinstance(hub.get("env"), dict) else {}
-    for field in ("command", "args", "cwd"):
+    for field in ("url", "command", "args", "cwd"):
         with _at((*path, field)):
             words = hub.get(field)
             for word in words if isinstance(words, list) else [words]:

@@ -1,10 +1,11 @@
 """Turning a definition as it was written into one that may go on the record.
 
-Secrets become keyed digests, and an address is marked `trusted` only when it comes from the config file.
+Secrets become keyed digests, also inside an address, which is marked `trusted` only when it comes from the config file.
 """
 
 from collections.abc import Iterator
 
+from agentlog.catalog.addresses import SEALED, sealed_address
 from agentlog.catalog.environment import variable_value
 from agentlog.catalog.fields import Definition, origin
 from agentlog.catalog.problems import Path, Problem
@@ -96,6 +97,7 @@ def vault_names(fields: Json) -> set[str]:
     """The names under which the vault holds the secrets of these sealed fields."""
     own = {fields[name] for name in CREDENTIALS if fields.get(name)}
     own.update((fields.get(HEADERS) or {}).values(), (fields.get(ENV) or {}).values())
+    own.update(*(SEALED.findall(fields.get(name) or "") for name in ADDRESSES))
     return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
 
 
@@ -131,6 +133,8 @@ class Sealer:
             sealed[HEADERS] = {header: self._name(holder, value) for header, value in headers.items()}
         if fields.get(ENV):  # with its name, so that a value such as `true` is not redacted wherever it appears
             sealed[ENV] = {name: self._name(holder, f"{name}={value}") for name, value in fields[ENV].items()}
+        for name in filter(fields.get, ADDRESSES):
+            sealed[name] = sealed_address(fields[name], lambda key: self._name(holder, key))
         if from_file and any(name in fields for name in ADDRESSES):
             sealed["trusted"] = True
         if fields.get("backends"):

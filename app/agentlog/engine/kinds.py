@@ -85,7 +85,8 @@ def _mock(question: Question, agent: MockAgent) -> Step:
 
 def _http(question: Question, agent: HttpAgent) -> Step:
     async def act(body: Json, listener: Listener) -> Reply:
-        return await question.live.post(agent, body["message"], question.run.call_facts(question.step))
+        facts = question.run.call_facts(question.step)
+        return await question.live.post(agent, question.holder, body["message"], facts)
 
     asks, seconds = {"message": question.message}, question.seconds(agent.timeout)
     return Step(question.step, agent.kind, asks, act, seconds, agent, writes=not agent.retry_safe)

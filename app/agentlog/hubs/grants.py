@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from agentlog.catalog.addresses import SECRET_NAME
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import Hub
@@ -24,6 +25,7 @@ from agentlog.log.events.hubs import (
     Reason,
     Status,
 )
+from agentlog.outbound.addresses import OpenAddress, open_address
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.headers import open_headers
 from agentlog.redaction import conceal
@@ -31,8 +33,6 @@ from agentlog.redaction import conceal
 logger = logging.getLogger(__name__)
 
 ACTOR = "agentlog"  # of the catalog's events that no person or app caused
-# `Authorization` names a secret, and `GIT_AUTHOR_NAME` does not.
-_SECRET_NAME = re.compile(r"key|token|secret|pass|auth(?!or(?!i))|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
 _HAS_PASSWORD = re.compile(r"://[^/@]*:[^/@]+@")
 
 
@@ -42,6 +42,7 @@ class Link:
 
     app: str = field(compare=False)
     hub: Hub
+    address: OpenAddress = field(repr=False)  # empty for a program
     token: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -53,7 +54,8 @@ class Link:
         named += [(name, variable_value(name)) for name in hub.required_env or ()]
         for word in filter(None, (hub.command, *(hub.args or ()), hub.cwd)):
             named += filled_in(word, ChainMap(dict(self.env), os.environ))
-        values = [value for name, value in named if _SECRET_NAME.search(name) or _HAS_PASSWORD.search(value)]
+        values = [value for name, value in named if SECRET_NAME.search(name) or _HAS_PASSWORD.search(value)]
+        values += self.address.keys
         return [secret for value in values for secret in (value, value.rpartition(" ")[2]) if len(secret) >= 8]
 
 
@@ -89,7 +91,8 @@ class HubGrants:
         if unset := [name for name in hub.required_env or () if not variable_value(name)]:
             raise CallFailed(f"hub {hub_id!r} lacks a variable: set {unset[0]}")
         headers = await open_headers(catalog.vault, hub.headers, hub.headers_env, f"hub {hub_id!r}")
-        link = Link(app_id, hub, await self._token(app_id, hub), headers, await self._environment(hub))
+        address = await open_address(catalog.vault, hub.url or "", f"hub {hub_id!r}")
+        link = Link(app_id, hub, address, await self._token(app_id, hub), headers, await self._environment(hub))
         for secret in link.secrets():
             conceal(secret)
         return link

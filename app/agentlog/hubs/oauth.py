@@ -50,8 +50,10 @@ class Flow:
             allow_fixed_redirect_uri=True,  # each hub has its own, which keeps providers from being mixed up
             allow_insecure_http=hub.trusted,
         )
+        # The address is shown to browsers, as the `resource`, so a query with a key is left out.
+        public_address = hub.address.partition("?")[0] if "${" in hub.address else hub.address
         self._context = StepContext(
-            server_url=hub.address, settings=settings, http_client_factory=partial(http_client, http, hub)
+            server_url=public_address, settings=settings, http_client_factory=partial(http_client, http, hub)
         )
 
     async def start(self, client_name: str, more_scopes: Sequence[str]) -> AuthorizationRequest:

@@ -71,7 +71,7 @@ async def open_session(
                 # Given a plain string, the SDK does not refresh the token and resend the request after a 401.
                 auth = BearerAuth(link.token, allow_insecure_http=True) if link.token else None
                 client = await stack.enter_async_context(http_client(http, link.hub, auth, link.headers))
-                session = await _connect_to_address(client, link.hub.address, exchange, connect, hung_up)
+                session = await _connect_to_address(client, link.address.url, exchange, connect, hung_up)
             yield HubSession(link, session)
 
 

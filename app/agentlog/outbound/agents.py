@@ -3,10 +3,12 @@
 import logging
 import os
 
+from agentlog.catalog.addresses import without_keys
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.fields import variables_of
 from agentlog.log.events import Json
+from agentlog.outbound.addresses import open_address
 from agentlog.outbound.answer_text import is_named_like_a_reasoner
 from agentlog.outbound.calls import CallFacts, CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
@@ -30,11 +32,13 @@ class AgentClient:
         """`holder` is the agent itself, or the fallback that it serves."""
         session = self._http.session(agent.trusted or not agent.base_url)
         live = self._current(agent, holder)
-        headers = await open_headers(self._catalog.vault, live.headers, live.headers_env, f"agent {agent.name!r}")
+        vault, owner = self._catalog.vault, f"agent {agent.name!r}"
+        headers = await open_headers(vault, live.headers, live.headers_env, owner)
         protocol = PROTOCOLS[agent.api_name]
         for name, value in protocol.headers(await self._key(live)).items():
             headers.setdefault(name, value)
-        base, mark, query = (agent.base_url or agent.provider.base_url).partition("?")
+        address = await open_address(vault, live.base_url or agent.provider.base_url, owner)
+        base, mark, query = address.url.partition("?")
         url = protocol.url(base.rstrip("/")) + mark + query
         decoder, model = protocol.Decoder(listener, agent.starts_in_reasoning), str(body.get("model"))
         is_expected = self._starts_in_reasoning.get((url, model), is_named_like_a_reasoner(model))
@@ -47,9 +51,11 @@ class AgentClient:
             logger.warning("agent %s wrote reasoning with no <think>: give it starts_in_reasoning: true", agent.name)
         return completion
 
-    async def post(self, agent: HttpAgent, message: str, facts: CallFacts) -> Reply:
+    async def post(self, agent: HttpAgent, holder: AnyAgent, message: str, facts: CallFacts) -> Reply:
+        address = await open_address(self._catalog.vault, self._current_url(agent, holder), f"agent {agent.name!r}")
         headers = fact_headers(facts, self._catalog.company_of(facts.app))
-        return await post_message(self._http.session(agent.trusted), agent, message, headers)
+        with_keys = agent.model_copy(update={"url": address.url})
+        return await post_message(self._http.session(agent.trusted), with_keys, message, headers)
 
     async def run_program(self, agent: CliAgent, message: str) -> Reply:
         return await run_command(agent, message, self._environment())
@@ -63,9 +69,17 @@ class AgentClient:
     def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
         """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
         for live in self._catalog.agents.get(holder.id, holder).models:
-            if (live.id, live.kind, live.base_url) == (agent.id, agent.kind, agent.base_url):
+            is_same_agent = (live.id, live.kind) == (agent.id, agent.kind)
+            if is_same_agent and without_keys(live.base_url) == without_keys(agent.base_url):
                 return live
         return agent
+
+    def _current_url(self, agent: HttpAgent, holder: AnyAgent) -> str:
+        """Likewise, for the keys in an endpoint's address."""
+        for live in self._catalog.agents.get(holder.id, holder).answerers:
+            if isinstance(live, HttpAgent) and (live.id, without_keys(live.url)) == (agent.id, without_keys(agent.url)):
+                return live.url
+        return agent.url
 
     async def _key(self, agent: ModelAgent) -> str | None:
         if agent.api_key:

@@ -15,6 +15,7 @@ from agentlog.log import outbox
 from agentlog.log.event import SECOND, now
 from agentlog.log.marks import Bookmark, read_mark, set_mark
 from agentlog.log.outbox import OwedNotice
+from agentlog.outbound.addresses import open_address
 from agentlog.outbound.calls import CallFailed
 from agentlog.outbound.http import Http
 from agentlog.outbound.webhooks import Declined, send_notice
@@ -111,7 +112,8 @@ class Notices:
         event = await outbox.event_at(self._store, notice.position)
         body = await notice_body(self._store, event)
         try:
-            await send_notice(self._http.session(address.trusted), address.url, address.secret, notice_id(event), body)
+            opened = await open_address(self._catalog.vault, address.url, f"receiver {notice.receiver!r}")
+            await send_notice(self._http.session(address.trusted), opened.url, address.secret, notice_id(event), body)
         except CallFailed as failure:
             return failure
         return None

@@ -1,0 +1,89 @@
+"""Keys inside addresses. An address goes on the record, so the vault holds each key in its path or query.
+
+As written, a key is `${secret:VALUE}`, a query parameter that is named like a secret or, in a file, a `${VAR}`.
+On the record it is `${sealed:NAME}`, with its name in the vault.
+"""
+
+import re
+from collections.abc import Callable
+from urllib.parse import quote
+
+from agentlog import limits
+from agentlog.catalog.environment import expand, replace_variables, required_variables, variable_value
+from agentlog.placeholders import is_placeholder
+
+SEALED = re.compile(r"\$\{sealed:([0-9a-f]{32})}")
+# `Authorization` names a secret, and `GIT_AUTHOR_NAME` does not.
+SECRET_NAME = re.compile(r"key|token|secret|pass|auth(?!or(?!i))|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
+_SIGNATURE_NAME = re.compile(r"code|sig|.*signature|jwt|pwd", re.IGNORECASE)  # secrets only in a query
+_MARKED = re.compile(r"\$\{secret:([^{}]+)}")
+_PARAMETER = re.compile(r"(?<=[?&])([^=?&#{}]+)=([^&#{}]+)(?=[&#]|$)")
+_BEFORE_PATH = re.compile(r"(?:\$\{[^}]*}?|://|[^/?#])*")
+
+
+def with_variables_marked(address: str) -> str:
+    """A file's address with its variables filled in. Whatever they give to the path or the query is marked secret.
+
+    One there that is not set stays as it is. Raises `ValueError` for any other that cannot be filled.
+    """
+    required_variables(address)
+    written, rest = _split_at_path(address)
+    origin, path = _split_at_path(expand(written))
+    if path[1:] and path not in written:  # a variable holds the whole address
+        path = path[0] + _marked(path[1:])
+
+    def filled(name: str, default: str | None) -> str:
+        if value := variable_value(name):
+            return _marked(value)
+        return f"${{{name}}}" if default is None else default
+
+    parts = _MARKED.split(rest)  # every second one is a value that was marked by hand
+    parts = [_marked(part) if n % 2 else replace_variables(part, filled) for n, part in enumerate(parts)]
+    return origin + path + "".join(parts)
+
+
+def address_fault(address: str, *, from_file: bool) -> str | None:
+    """Why this address may not be given, if it is for a placeholder. A file's has had its variables marked."""
+    origin, rest = _split_at_path(address)
+    if SEALED.search(address):
+        return "has a sealed key, which stays with its own address: give the key again, as ${secret:KEY}"
+    if is_placeholder(origin):
+        return "is a placeholder, and nothing expands it: write the scheme, host and port themselves"
+    rest = _MARKED.sub("", rest)
+    if from_file:
+        rest = replace_variables(rest, lambda name, default: "")
+    if "${" in rest or any(is_placeholder(value) for _, value in _PARAMETER.findall(rest)):
+        return "has a placeholder that nothing expands: write ${secret:KEY} or, in the config file, ${NAME}"
+    return None
+
+
+def sealed_address(address: str, name_of: Callable[[str], str]) -> str:
+    """`name_of` gives a key's name in the vault."""
+
+    def parameter(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        is_named_so = SECRET_NAME.search(name) or _SIGNATURE_NAME.fullmatch(name)
+        is_key = is_named_so and len(value) >= limits.SHORTEST_SECRET_CHARS  # `auth=true` is a setting
+        return f"{name}=${{sealed:{name_of(value)}}}" if is_key else found[0]
+
+    address = _MARKED.sub(lambda found: f"${{sealed:{name_of(found[1])}}}", address)
+    return _PARAMETER.sub(parameter, address)
+
+
+def has_key_in_path(address: str) -> bool:
+    return "${" in address.partition("?")[0]
+
+
+def without_keys(address: str | None) -> str:
+    """What stays the same when a sealed address has its keys replaced."""
+    return SEALED.sub("${}", address or "")
+
+
+def _marked(value: str) -> str:
+    """As in an editor's file, the value is taken as part of an address: only what cannot be in one is escaped."""
+    return "${secret:" + quote(value, safe="%/?&=+:@,;!$'()*", errors="replace") + "}"
+
+
+def _split_at_path(address: str) -> tuple[str, str]:
+    rest = _BEFORE_PATH.sub("", address, count=1)
+    return address.removesuffix(rest), rest

@@ -1,0 +1,204 @@
+"""Keys in the path or query of an address reach its server, and nothing that is recorded or shown."""
+
+import signal
+
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from agentlog.catalog.config import parse_config
+from agentlog.catalog.problems import Invalid
+from tests.console.support import Visitor
+from tests.hubs.support import Hub, authorize, desk, look, requirement, text
+from tests.hubs.test_credentials import Provider
+from tests.support.admin import TOKENS, Admin
+from tests.support.servers import offering
+from tests.support.waiting import until
+
+KEY, NEW_KEY = "-k3y0f7he5h0p9a1b2c3d4", "an0ther0ne5e6f7a8b9c"
+LOOPBACK = {"allowed_private_hosts": ["127.0.0.1"]}
+
+
+class Gate:
+    """A hub, a model, an endpoint and a receiver of notices, which all demand `key` in their address."""
+
+    def __init__(self, model):
+        self.hub, self.key, self.seen = Hub(), KEY, []
+        self._model = model
+
+    async def handle(self, request):
+        self.seen.append(request.path_qs)
+        if self.key not in (*request.path.split("/"), *request.query.values()):
+            return web.Response(status=403, text=f"no entry to {request.path_qs}")
+        if request.path.endswith("/mcp"):
+            return await self.hub._post(request) if request.method == "POST" else web.Response(status=405)
+        if request.path.endswith("/completions"):
+            return await self._model._complete(request)
+        return web.Response(text="Let in.")
+
+
+@pytest.fixture
+async def gate(aiohttp_raw_server, model):
+    gate = Gate(model)
+    gate.url = str((await aiohttp_raw_server(gate.handle)).make_url("")).rstrip("/")
+    return gate
+
+
+def files_with(key, server):
+    return [
+        file for file in server.location.data_dir.rglob("*") if file.is_file() and key.encode() in file.read_bytes()
+    ]
+
+
+async def answer(server, name="bot"):
+    return (await (await server.partner()).call(name)).get("answer")
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "{base}/mcp?apiKey=${{KEY}}",
+        "{base}/s/${{env:KEY}}/mcp",
+        "${{WHOLE}}",
+        "{base}/mcp?v=1&api_key={key}",
+        "{base}/s/${{secret:{key}}}/mcp",
+    ],
+)
+async def test_a_hub_gets_the_key_in_its_address_and_nobody_else_does(gate, model, spawn, tmp_path, address):
+    config = desk(model, None)
+    del config["hubs"]
+    config["mcpServers"] = {"pos": {"url": address.format(base=gate.url, key=KEY)}}
+    server = await spawn(config, env={"KEY": KEY, "WHOLE": f"{gate.url}/s/{KEY}/mcp"})
+    gate.hub.script += [text(f"you sent {KEY}"), web.Response(status=403, text=f"{KEY} is used up")]
+    model.script += [look(), look(), "Done."]
+    run_id = (await (await server.partner()).call("bot"))["runId"]
+    told = [message["content"] for message in model.requests[2]["messages"] if message["role"] == "tool"]
+    assert told[0] == "you sent [redacted]" and "HTTP 403" in told[1]
+
+    token = (server.location.data_dir / "admin.token").read_text().strip()
+    admin, visitor = Admin(server, token), await Visitor(server).sign_in(token)
+    shown = [await admin.get(path) for path in ("hubs", "hubs/pos", "audit")]
+    pages = [await visitor.get(path) for path in ("/hubs", "/hubs/pos", "/audit", f"/runs/{run_id}")]
+    assert {page.status for page in pages} == {200}
+    assert "${sealed:" in str(shown[0]) and "${sealed:" in pages[1].html
+    await server.stop(signal.SIGTERM)
+    await server.command("export", run_id, "-o", tmp_path / "run.jsonl")
+    export = (tmp_path / "run.jsonl").read_text()
+    assert "you sent" in export
+    assert KEY not in repr([shown, pages, export, model.requests, server.log_file.read_text()])
+    assert files_with(KEY, server) == []
+
+
+def every_other_address(gate):
+    config = offering(
+        {"name": "bot", "kind": "openai", "base_url": gate.url + "/${KEY}/v1", "model": "bot"},
+        {"name": "function", "kind": "http", "url": gate.url + "/run?code=${KEY}"},
+        {"name": "either", "kind": "fallback", "backends": [{"kind": "http", "url": gate.url + "/run?sig=${KEY}"}]},
+    )
+    config["apps"][0] |= {"callback_url": gate.url + "/hook/${KEY}", "notify_runs": True}
+    return config
+
+
+async def test_models_endpoints_and_callbacks_have_their_keys_sealed_too(gate, model, spawn):
+    server = await spawn(every_other_address(gate), env={"KEY": KEY})
+    model.script.append("Hello.")
+    assert [await answer(server, name) for name in ("bot", "function", "either")] == ["Hello.", "Let in.", "Let in."]
+    await until(lambda: gate.seen.count(f"/hook/{KEY}") == 3)
+    gate.key = NEW_KEY  # so each refusal quotes the address
+    assert [await answer(server, name) for name in ("bot", "function")] == [None, None]
+    await until(lambda: "did not reach" in server.log_file.read_text())
+    await server.stop(signal.SIGTERM)
+    assert files_with("no entry to /run?code=[redacted]", server)
+    assert files_with(KEY, server) == [] and KEY not in server.log_file.read_text()
+
+
+@pytest.mark.parametrize("name", ["bot", "function", "either"])
+async def test_a_recorded_run_takes_up_a_key_that_has_been_replaced(gate, model, serve, monkeypatch, name):
+    monkeypatch.setenv("KEY", KEY)
+    server = await serve(every_other_address(gate))
+    model.script += ["Hello.", "Hello again."]
+    run_id = (await (await server.partner()).call(name))["runId"]
+    monkeypatch.setenv("KEY", NEW_KEY)
+    gate.key = NEW_KEY
+    await server.restart()
+    step = next(iter((await server.record(run_id)).steps))
+    await server.stop()
+    status, _, errors = await server.command("fork", run_id, "--at", step, "--allow-writes")
+    assert status == 0, errors
+    assert any(NEW_KEY in path and "hook" not in path for path in gate.seen)
+
+
+async def test_an_address_whose_variable_is_not_set_is_not_contacted(gate, model, serve, monkeypatch):
+    monkeypatch.delenv("KEY", raising=False)
+    config = every_other_address(gate) | {"hubs": [{"id": "pos", "url": gate.url + "/mcp?key=${KEY}"}]}
+    assert sum("KEY is not set" in warning for warning in parse_config(config).warnings()) == 5
+    server = await serve(config)
+    result = await (await server.partner()).call("function")
+    assert "set KEY" in repr([event.payload for event in await server.events(result["runId"])])
+    assert gate.seen == []
+
+
+async def test_an_admin_can_give_a_key_and_keep_it_but_not_move_it(gate, model, serve):
+    server = await serve(offering(server=LOOPBACK), tokens=TOKENS)
+    admin, address = Admin(server), f"{gate.url}/mcp?token={KEY}"
+    sealed = (await admin.post("hubs", {"id": "pos", "url": address}))["url"]
+    assert (await admin.patch("hubs/pos", {"url": sealed, "name": "Till"}))["url"] == sealed
+    assert (await admin.patch("hubs/pos", {"url": address}))["url"] == sealed
+    assert "look" in await server.engine.hubs.list_tools("pos")
+    backend = {"kind": "http", "url": sealed}
+    for method, path, body in [
+        ("PATCH", "hubs/pos", {"url": sealed.replace("/mcp", "/other")}),
+        ("POST", "hubs", {"id": "copy", "url": sealed}),
+        ("POST", "agents", {"name": "copy", "kind": "fallback", "backends": [backend]}),
+    ]:
+        status, refusal = await admin.send(method, path, body)
+        assert status == 400 and "give the key again" in refusal["error"]
+    status, refusal = await admin.send("PATCH", "hubs/pos", {"url": gate.url + "/mcp?token=${HOME}"})
+    assert status == 400 and "in the config file" in refusal["error"]
+
+    name = sealed.partition("${sealed:")[2].removesuffix("}")
+    assert await server.engine.catalog.vault.get(name) == KEY
+    gate.key = NEW_KEY
+    await admin.patch("hubs/pos", {"url": f"{gate.url}/${{secret:{NEW_KEY}}}/mcp"})
+    assert "look" in await server.engine.hubs.list_tools("pos")
+    assert await server.engine.catalog.vault.get(name) is None
+    await server.stop()
+    assert files_with(KEY, server) == files_with(NEW_KEY, server) == []
+
+
+async def test_a_backend_keeps_its_sealed_address_when_the_list_changes(gate, serve, monkeypatch):
+    monkeypatch.setenv("KEY", KEY)
+    server = await serve(every_other_address(gate), tokens=TOKENS)
+    admin = Admin(server)
+    backends = (await admin.get("agents/either"))["backends"]
+    await admin.patch("agents/either", {"backends": [*backends, {"name": "last", "kind": "echo"}]})
+    assert await answer(server, "either") == "Let in."
+
+
+async def test_oauth_shows_no_key_to_the_browser(aiohttp_server, model, serve):
+    provider = Provider()
+    provider.url = str((await aiohttp_server(provider.app)).make_url("/mcp"))
+    server = await serve(desk(model, f"{provider.url}?api_key={KEY}", hub={"auth": "oauth"}))
+    link = (await requirement(await server.partner()))["authorizationUrl"]
+    async with server.http.post(link, allow_redirects=False) as redirect:
+        assert URL(redirect.headers["Location"]).query["resource"] == provider.url
+    assert (await authorize(link))[0] == 200
+    await server.stop()
+    assert files_with(KEY, server) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"url": "https://me:hunter2@a.example/mcp"}, "send them in a header"),
+        ({"url": "https://${secret:a}.example/mcp"}, "write the scheme, host and port themselves"),
+        ({"url": "https://a.example/mcp?key=$API_KEY"}, "${NAME}"),
+        ({"url": "https://a.example/mcp?key=${secrets.KEY}"}, "${NAME}"),
+        ({"url": "https://a.example/mcp?key=${AGENTLOG_KEY}"}, "is the server's own"),
+        ({"url": "https://a.example/${HOME}/mcp", "auth": "oauth"}, "OAuth shows the path"),
+    ],
+)
+def test_an_address_that_cannot_be_sealed_is_refused(fields, problem):
+    with pytest.raises(Invalid) as refusal:
+        parse_config({"mcpServers": {"pos": fields}})
+    assert "mcpServers.pos" in str(refusal.value) and problem in str(refusal.value)
