@@ -14,6 +14,7 @@ from tests.hubs.test_credentials import Provider
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 from tests.support.waiting import until
+from tests.team.support import Api
 
 KEY, NEW_KEY = "-k3y0f7he5h0p9a1b2c3d4", "an0ther0ne5e6f7a8b9c"
 LOOPBACK = {"allowed_private_hosts": ["127.0.0.1"]}
@@ -173,6 +174,26 @@ async def test_a_backend_keeps_its_sealed_address_when_the_list_changes(gate, se
     backends = (await admin.get("agents/either"))["backends"]
     await admin.patch("agents/either", {"backends": [*backends, {"name": "last", "kind": "echo"}]})
     assert await answer(server, "either") == "Let in."
+
+
+async def test_an_agent_of_a_session_has_its_key_sealed(gate, serve):
+    server = await serve(offering(server=LOOPBACK), tokens=TOKENS)
+    api = Api(server, "admin-token")
+    await api.register({"name": "function", "kind": "http", "url": f"{gate.url}/run?code={KEY}"}, session_id="s")
+    assert "Let in." in repr(await api.run(session_id="s"))
+    await server.stop()
+    assert files_with(KEY, server) == []
+
+
+async def test_a_key_that_an_earlier_release_recorded_works_and_is_sealed_by_its_file(gate, model, serve, monkeypatch):
+    config = desk(model, f"{gate.url}/mcp?apiKey={KEY}")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("agentlog.catalog.sealing.sealed_address", lambda address, name_of: address)
+        server = await serve(config)
+    for given, is_sealed in ((None, False), (config, True)):
+        await server.restart(given)
+        assert (KEY not in server.engine.catalog.hubs["pos"].url) == is_sealed
+        assert "look" in await server.engine.hubs.list_tools("pos")
 
 
 async def test_oauth_shows_no_key_to_the_browser(aiohttp_server, model, serve):
