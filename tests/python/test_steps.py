@@ -454,3 +454,27 @@ async def test_a_server_that_is_stopping_begins_no_write_that_it_would_cut_short
     await until(lambda: agent.module().calls)
     await server.restart()
     assert (await ended(server, run_id)).answer == "refunded" and agent.module().calls.count("refund") == 1
+
+
+async def test_what_a_named_tuple_a_deque_or_an_extra_field_holds_is_copied_too(serve, code):
+    agent = code("""
+        import collections, typing, pydantic
+
+        class Pair(typing.NamedTuple):
+            items: list
+
+        class Loose(pydantic.BaseModel, extra="allow"):
+            pass
+
+        @step
+        async def fill(pair: Pair, queue: collections.deque, loose: Loose) -> int:
+            for items in (pair.items, queue[0], loose.items):
+                items.append("x")
+            return queue.maxlen
+
+        async def handle(run):
+            pair, queue, loose = Pair([]), collections.deque([[]], 3), Loose(items=[])
+            return f"{await fill(pair, queue, loose)} {pair.items} {queue[0]} {loose.items}"
+    """)
+    server = await serve(agent.config)
+    assert (await (await server.partner()).call("bot"))["answer"] == "3 [] [] []"

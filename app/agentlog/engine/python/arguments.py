@@ -25,13 +25,17 @@ def copied(value: Any) -> Any:
         return value
     if type(value) in (list, tuple):
         return type(value)(map(copied, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
+        return value._make(map(copied, value))
+    if type(value) is deque:
+        return deque(map(copied, value), value.maxlen)
     if isinstance(value, dict):
         duplicate = copy(value)
         for key, item in value.items():
             duplicate[key] = copied(item)
         return duplicate
     if isinstance(value, BaseModel):
-        names = list(vars(value))
+        names = [*vars(value), "__pydantic_extra__"] if value.model_extra else list(vars(value))
     elif dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]
     else:

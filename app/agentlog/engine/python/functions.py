@@ -145,8 +145,8 @@ class RecordedFunction:
 
         async def act(body: Json, listener: Listener) -> Reply:
             try:
-                given = (*args[:own], *map(copied, args[own:])), kwargs and copied(kwargs)
-                return await self.perform(*given, Meter(workflow.journal, this))
+                copies = (*args[:own], *map(copied, args[own:]))
+                return await self.perform(copies, kwargs and copied(kwargs), Meter(workflow.journal, this))
             except CallFailed as failure:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
                 raise
