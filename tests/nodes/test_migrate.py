@@ -70,11 +70,14 @@ async def test_receipts_cursors_secrets_sessions_and_request_ids_stay_valid(
     assert (status, "holds a log already" in errors) == (2, True)
 
 
-async def test_the_old_log_is_not_served_by_mistake(serve, old, database_url):
-    await (await serve(location=old)).stop()
+async def test_the_old_log_is_not_served_by_mistake_and_can_still_be_erased(serve, old, database_url):
+    server = await serve(location=old)
+    run_id = (await (await server.partner()).call("echo"))["runId"]
+    await server.stop()
     assert (await migrate(old, database_url))[0] == 0
     with pytest.raises(UserError, match="was moved to PostgreSQL"):
         await serve(location=old)
+    assert (await agentlog("erase", run_id, "--yes", "--data-dir", old.data_dir))[0] == 0
     (old.data_dir / "migrated").unlink()
     assert await (await serve(location=old)).is_ready()
 

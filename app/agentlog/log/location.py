@@ -34,6 +34,13 @@ class Location:
         """`migrate` leaves this, since the folder's log would repeat the writes of the runs that it moved."""
         return self.data_dir / "migrated"
 
+    def require_not_migrated(self) -> None:
+        if not self.database_url and self.migrated_file.exists():
+            raise UserError(
+                f"the log in {self.data_dir} was moved to PostgreSQL: pass --database-url. "
+                f"To give that copy up and use this one, delete {self.migrated_file}"
+            )
+
     def server_url(self) -> str | None:
         return self.address_file.read_text() if self.address_file.is_file() else None
 
@@ -51,11 +58,6 @@ class Location:
         store: Store
         before_upgrade = self._check_key if write and upgrade else None
         if not self.database_url:
-            if write and self.migrated_file.exists():
-                raise UserError(
-                    f"the log in {self.data_dir} was moved to PostgreSQL: pass --database-url. "
-                    f"To give that copy up and use this one, delete {self.migrated_file}"
-                )
             store = await SqliteStore.open(self.data_dir, write=write, before_upgrade=before_upgrade)
         else:
             if write:

@@ -96,6 +96,8 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     """Raises `InUse` if another process holds the folder. The purpose decides what `config` and `demo` change."""
     in_force, settings = config or Config(), settings or TeamSettings()
+    if purpose in ("serve", "run", "fork"):  # the text in a log that was moved can still be erased
+        location.require_not_migrated()
     upgrade = purpose != "sign"  # `export` and `checkpoint` must leave an old store in its format
     async with location.open(write=True, upgrade=upgrade) as store:
         engine = Engine(store, await load_keys(store, location.data_dir), in_force)
