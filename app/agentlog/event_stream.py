@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import repeat
-
-from msgspec import Struct
+from typing import NamedTuple
 
 # Nearly all events are one line of data, perhaps after a name. A chunk of those is split with no Python code for each.
 _PLAIN_EVENT = re.compile(rb"^(?:event: (.*)\n)?data: (.*)\n\n", re.MULTILINE)
 
 
-class ServerEvent(Struct, gc=False):
+class ServerEvent(NamedTuple):
     data: bytes
     id: str | None  # the latest that the stream has given
     name: bytes | None = None
+
+
+_as_event = partial(tuple.__new__, ServerEvent)  # the constructor, without its Python code
 
 
 class EventStreamParser:
@@ -43,7 +46,7 @@ class EventStreamParser:
         if any(parts[::3]):
             return events + self._read_lines(chunk)
         if parts:
-            events += map(ServerEvent, parts[2::3], repeat(self._id), parts[1::3])
+            events += map(_as_event, zip(parts[2::3], repeat(self._id), parts[1::3]))
             self._after_cr = False
         return events + self._read_lines(rest) if rest else events
 

@@ -71,7 +71,7 @@ async def test_receipts_cursors_secrets_sessions_and_request_ids_stay_valid(
 
 
 async def test_the_old_log_is_not_served_by_mistake_and_can_still_be_erased(serve, old, database_url):
-    server = await serve(location=old)
+    server = await serve(offering({"name": "echo", "kind": "echo"}), location=old)
     run_id = (await (await server.partner()).call("echo"))["runId"]
     await server.stop()
     assert (await migrate(old, database_url))[0] == 0
