@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from agentlog.engine.python.http import http_client
     from agentlog.engine.python.run import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Run", "StepFailed", "http_client", "idempotency_key", "step"]
 
 _MODULES = {"Run": "run", "StepFailed": "failures", "http_client": "http"}
