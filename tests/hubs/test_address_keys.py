@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+import yaml
 from aiohttp import web
 from yarl import URL
 
@@ -127,6 +128,21 @@ async def test_a_recorded_run_takes_up_a_key_that_has_been_replaced(gate, model,
     status, _, errors = await server.command("fork", run_id, "--at", step, "--allow-writes")
     assert status == 0, errors
     assert any(NEW_KEY in path and "hook" not in path for path in gate.seen)
+
+
+@pytest.mark.parametrize("name", ["bot", "function"])
+async def test_a_fork_goes_to_the_address_that_its_file_gives(gate, model, serve, monkeypatch, tmp_path, name):
+    monkeypatch.setenv("KEY", KEY)
+    server = await serve(config := every_other_address(gate))
+    model.script += ["Hello.", "Hello again."]
+    run_id = (await (await server.partner()).call(name))["runId"]
+    await server.stop()
+    (file := tmp_path / "staging.yaml").write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("KEY", "staging")
+    gate.key = "staging"
+    status, _, errors = await server.command("fork", run_id, "--at", "answer", "--allow-writes", "--config", file)
+    assert status == 0, errors
+    assert "staging" in gate.seen[-1]
 
 
 async def test_an_address_whose_variable_is_not_set_is_not_contacted(gate, model, serve, monkeypatch):

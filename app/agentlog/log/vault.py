@@ -88,6 +88,10 @@ class Vault:
                     self._known[name] = secret
         return conceal_while_used(self._known[name]) if name in self._known else None
 
+    async def is_stored(self, name: str) -> bool:
+        """Unlike `get`, this sees that another node has dropped it."""
+        return bool(await self._store.lookup("SELECT 1 FROM secrets WHERE name = ?", name))
+
     async def encrypted_for(self, other: "Vault") -> dict[str, bytes]:
         """Every secret as another key's vault would store it. One that is damaged stays as it is."""
         secrets = {name: sealed for name, sealed in await self._store.query("SELECT name, value FROM secrets")}  # noqa: C416

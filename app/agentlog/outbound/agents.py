@@ -1,6 +1,6 @@
 """Calling a model, an endpoint or a program, once, with the credentials that it may have."""
 
-from agentlog.catalog.addresses import without_keys
+from agentlog.catalog.addresses import SEALED, without_keys
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.environment import variable_value, without_own_variables
@@ -27,7 +27,7 @@ class AgentClient:
     async def complete(self, agent: ModelAgent, holder: AnyAgent, body: Json, listener: Listener) -> Completion:
         """`holder` is the agent itself, or the fallback that it serves."""
         session = self._http.session(agent.trusted or not agent.base_url)
-        live = self._current(agent, holder)
+        live = await self._current(agent, holder)
         vault, owner = self._catalog.vault, f"agent {agent.name!r}"
         headers = await open_headers(vault, live.headers, live.headers_env, owner)
         protocol = PROTOCOLS[agent.api_name]
@@ -43,7 +43,8 @@ class AgentClient:
         return completion
 
     async def post(self, agent: HttpAgent, holder: AnyAgent, message: str, facts: CallFacts) -> Reply:
-        address = await open_address(self._catalog.vault, self._current_url(agent, holder), f"agent {agent.name!r}")
+        url = await self._current_url(agent, holder)
+        address = await open_address(self._catalog.vault, url, f"agent {agent.name!r}")
         headers = fact_headers(facts, self._catalog.company_of(facts.app))
         with_keys = agent.model_copy(update={"url": address.url})
         return await post_message(self._http.session(agent.trusted), with_keys, message, headers)
@@ -57,20 +58,28 @@ class AgentClient:
         secret = {variable for holder in holders for variable in variables_of(holder)} | {self._notice_variable}
         return {name: value for name, value in without_own_variables().items() if name not in secret}
 
-    def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
+    async def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
         """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
         for live in self._catalog.agents.get(holder.id, holder).models:
             is_same_agent = (live.id, live.kind) == (agent.id, agent.kind)
-            if is_same_agent and without_keys(live.base_url) == without_keys(agent.base_url):
+            if is_same_agent and await self._is_same_address(agent.base_url or "", live.base_url or ""):
                 return live
         return agent
 
-    def _current_url(self, agent: HttpAgent, holder: AnyAgent) -> str:
+    async def _current_url(self, agent: HttpAgent, holder: AnyAgent) -> str:
         """Likewise, for the keys in an endpoint's address."""
         for live in self._catalog.agents.get(holder.id, holder).answerers:
-            if isinstance(live, HttpAgent) and (live.id, without_keys(live.url)) == (agent.id, without_keys(agent.url)):
+            if isinstance(live, HttpAgent) and live.id == agent.id and await self._is_same_address(agent.url, live.url):
                 return live.url
         return agent.url
+
+    async def _is_same_address(self, pinned: str, live: str) -> bool:
+        """A key that was replaced has left the vault. Other keys are a fork's own, and may name another endpoint."""
+        if pinned == live:
+            return True
+        if without_keys(pinned) != without_keys(live):
+            return False
+        return not all([await self._catalog.vault.is_stored(name) for name in SEALED.findall(pinned)])
 
     async def _key(self, agent: ModelAgent) -> str | None:
         if agent.api_key:
