@@ -12,6 +12,7 @@ from agentlog.catalog.problems import Invalid
 from tests.console.support import Visitor
 from tests.hubs.support import Hub, authorize, desk, look, requirement, text
 from tests.hubs.test_credentials import Provider
+from tests.memory.support import Conversation, with_context
 from tests.support.admin import TOKENS, Admin
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -143,6 +144,18 @@ async def test_a_fork_goes_to_the_address_that_its_file_gives(gate, model, serve
     status, _, errors = await server.command("fork", run_id, "--at", "answer", "--allow-writes", "--config", file)
     assert status == 0, errors
     assert "staging" in gate.seen[-1]
+
+
+@pytest.mark.parametrize("query", ["?code=${KEY}", f"?code={KEY}"])
+async def test_a_shortened_conversation_replays_with_its_file_and_no_key(model, serve, monkeypatch, tmp_path, query):
+    monkeypatch.setenv("KEY", KEY)
+    config = offering(model.agent(base_url=model.url + query))
+    talk, model.default = await Conversation.begin(server := await serve(config)), with_context(300)
+    assert [await talk.say("x" * 100) for _ in range(4)][-1]["omittedTurns"]
+    (file := tmp_path / "same.yaml").write_text(yaml.safe_dump(config))
+    monkeypatch.delenv("KEY")
+    status, output, _ = await server.command("replay", "--all", "--config", file)
+    assert status == 0, output
 
 
 async def test_an_address_whose_variable_is_not_set_is_not_contacted(gate, model, serve, monkeypatch):

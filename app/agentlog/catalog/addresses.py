@@ -17,6 +17,7 @@ SEALED = re.compile(r"\$\{sealed:([0-9a-f]{32})}")
 SECRET_NAME = re.compile(r"key|token|secret|pass|auth(?!or(?!i))|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
 _SIGNATURE_NAME = re.compile(r"code|sig|.*signature|jwt|pwd", re.IGNORECASE)  # secrets only in a query
 _MARKED = re.compile(r"\$\{secret:([^{}]+)}")
+_PLACEHOLDER = re.compile(r"\$\{[^{}]*}")
 _PARAMETER = re.compile(r"(?<=[?&])([^=?&#{}]+)=([^&#{}]+)(?=[&#]|$)")
 _BEFORE_PATH = re.compile(r"(?:\$\{[^}]*}?|://|[^/?#])*")
 
@@ -74,9 +75,9 @@ def has_key_in_path(address: str) -> bool:
     return "${" in address.partition("?")[0]
 
 
-def without_keys(address: str | None) -> str:
-    """What stays the same when a sealed address has its keys replaced."""
-    return SEALED.sub("${}", address or "")
+def without_keys(address: str) -> str:
+    """What stays the same whether its keys are written out, sealed, replaced or not set."""
+    return _PLACEHOLDER.sub("${}", sealed_address(address, lambda key: ""))
 
 
 def _marked(value: str) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from agentlog import limits
+from agentlog.catalog.addresses import without_keys
 from agentlog.catalog.agents import ModelAgent
 from agentlog.catalog.prompts import render
 from agentlog.catalog.setup import Setup
@@ -71,7 +72,8 @@ def size_of(texts: Iterable[str]) -> int:
 
 def room_key(agent: ModelAgent) -> str:
     """What is known of a model's context holds until one of these changes."""
-    return digest_of([agent.id, agent.model_name, agent.base_url, agent.max_tokens])[:12]
+    address = agent.base_url and without_keys(agent.base_url)
+    return digest_of([agent.id, agent.model_name, address, agent.max_tokens])[:12]
 
 
 class Memory:
