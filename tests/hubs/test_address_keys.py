@@ -1,6 +1,7 @@
 """Keys in the path or query of an address reach its server, and nothing that is recorded or shown."""
 
 import signal
+import sys
 
 import pytest
 import yaml
@@ -156,6 +157,25 @@ async def test_a_shortened_conversation_replays_with_its_file_and_no_key(model, 
     monkeypatch.delenv("KEY")
     status, output, _ = await server.command("replay", "--all", "--config", file)
     assert status == 0, output
+
+
+async def test_a_cli_agent_gets_no_variable_that_holds_the_key_of_an_address(gate, spawn):
+    script = "import os; print(*sorted(name for name in os.environ if name.startswith('SHOP_')))"
+    config = offering(
+        {"name": "shell", "kind": "cli", "command": sys.executable, "args": ["-c", script]},
+        {"name": "bot", "kind": "openai", "base_url": gate.url + "/${SHOP_MODEL}/v${SHOP_VERSION}", "model": "bot"},
+        {"name": "either", "kind": "fallback", "backends": [{"kind": "http", "url": "${SHOP_WHOLE}"}]},
+        hubs=[{"id": "pos", "url": gate.url + "/mcp?key=${SHOP_HUB:-none}"}],
+    )
+    config["apps"][0]["callback_url"] = gate.url + "/hook/${SHOP_HOOK}"
+    keys = {
+        "SHOP_MODEL": KEY,
+        "SHOP_HOOK": "p\u00e4ss word",
+        "SHOP_HUB": NEW_KEY,
+        "SHOP_WHOLE": f"{gate.url}/run/5e6f7a",
+    }
+    server = await spawn(config, env=keys | {"SHOP_VERSION": "1", "SHOP_DEBUG": "1", "SHOP_NAME": "Corner shop"})
+    assert await answer(server, "shell") == "SHOP_DEBUG SHOP_NAME SHOP_VERSION"
 
 
 async def test_an_address_whose_variable_is_not_set_is_not_contacted(gate, model, serve, monkeypatch):

@@ -80,9 +80,19 @@ def without_keys(address: str) -> str:
     return _PLACEHOLDER.sub("${}", sealed_address(address, lambda key: ""))
 
 
+def keys_given_by(value: str) -> set[str]:
+    """What may be sealed of a variable with this value: all of it or, of a whole address, all after the host."""
+    parts = value.strip(), _split_at_path(value.strip())[1][1:]
+    return {_escaped(part) for part in parts if len(part) >= limits.SHORTEST_SECRET_CHARS}
+
+
 def _marked(value: str) -> str:
+    return "${secret:" + _escaped(value) + "}"
+
+
+def _escaped(value: str) -> str:
     """As in an editor's file, the value is taken as part of an address: only what cannot be in one is escaped."""
-    return "${secret:" + quote(value, safe="%/?&=+:@,;!$'()*", errors="replace") + "}"
+    return quote(value, safe="%/?&=+:@,;!$'()*", errors="replace")
 
 
 def _split_at_path(address: str) -> tuple[str, str]:

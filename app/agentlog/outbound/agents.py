@@ -1,11 +1,15 @@
 """Calling a model, an endpoint or a program, once, with the credentials that it may have."""
 
-from agentlog.catalog.addresses import SEALED, without_keys
+from contextlib import suppress
+
+from agentlog.catalog.addresses import SEALED, keys_given_by, without_keys
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.environment import variable_value, without_own_variables
 from agentlog.catalog.fields import variables_of
+from agentlog.catalog.sealing import ADDRESSES
 from agentlog.log.events import Json
+from agentlog.log.vault import DamagedSecret
 from agentlog.outbound.addresses import open_address
 from agentlog.outbound.calls import CallFacts, CallFailed, Listener, Reply
 from agentlog.outbound.command import run_command
@@ -50,13 +54,26 @@ class AgentClient:
         return await post_message(self._http.session(agent.trusted), with_keys, message, headers)
 
     async def run_program(self, agent: CliAgent, message: str) -> Reply:
-        return await run_command(agent, message, self._environment())
+        return await run_command(agent, message, await self._environment())
 
-    def _environment(self) -> dict[str, str]:
+    async def _environment(self) -> dict[str, str]:
         """For a program: ours, without the master key, the tokens, and the secrets of apps, hubs and notices."""
         holders = (*self._catalog.apps.values(), *self._catalog.hubs.values(), *self._catalog.people.values())
         secret = {variable for holder in holders for variable in variables_of(holder)} | {self._notice_variable}
-        return {name: value for name, value in without_own_variables().items() if name not in secret}
+        environment, keys = without_own_variables(), await self._keys_in_addresses()
+        secret.update(name for name, value in environment.items() if keys & keys_given_by(value))
+        return {name: value for name, value in environment.items() if name not in secret}
+
+    async def _keys_in_addresses(self) -> set[str | None]:
+        """The record does not name the variables that these came from, so those are known by their values."""
+        catalog, keys = self._catalog, set()
+        agents = [each for agent in catalog.agents.values() for each in agent.answerers]
+        entries = (*agents, *catalog.hubs.values(), *catalog.apps.values())
+        addresses = [getattr(entry, field, None) or "" for entry in entries for field in ADDRESSES]
+        for name in SEALED.findall(" ".join(addresses)):
+            with suppress(DamagedSecret):  # only its own entry fails
+                keys.add(await catalog.vault.get(name))
+        return keys
 
     async def _current(self, agent: ModelAgent, holder: AnyAgent) -> ModelAgent:
         """A run keeps its address, but takes up a key that has been rotated since it was accepted."""
