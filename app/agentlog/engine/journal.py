@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 class Journal(ABC):
     acts = True  # it takes the steps that are not on the record
+    awaits_next_server = False  # this one is stopping, and has held back a write
     is_offline = False  # nothing at all may leave the process
     refusal: str | None = None  # what was kept from leaving
     quotations: Quotations | None = None  # once users' code has read its history

@@ -137,6 +137,7 @@ class LiveJournal(Journal):
         deadline = monotonic() + step.timeout if step.timeout else None
         while True:
             if step.writes and monotonic() > self.capacity.last_write_at and not self.record.stopped:
+                self.awaits_next_server = True
                 with suppress(TimeoutError):  # the run was stopped, which its step is about to find
                     await self.until_stopped(asyncio.Event().wait())  # the next server sends it
             delay = await self._attempt(step, body, deadline, retries)

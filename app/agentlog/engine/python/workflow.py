@@ -266,6 +266,8 @@ class Workflow:
         try:
             return await self.journal.step(step)
         except asyncio.CancelledError:
+            if self.journal.awaits_next_server and not (self._is_closed or self.journal.record.stopped):
+                await self._hang()  # a timeout may be due only to that wait, so it must not take effect
             if not self._is_closed:  # the code cancelled it, and not a server that is stopping
                 self.journal.abandon(step.name)
             raise
