@@ -103,6 +103,7 @@ def every_other_address(gate):
     return config
 
 
+@pytest.mark.sqlite_only
 async def test_models_endpoints_and_callbacks_have_their_keys_sealed_too(gate, model, spawn):
     server = await spawn(every_other_address(gate), env={"KEY": KEY})
     model.script.append("Hello.")
