@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from agentlog.protocol import SERVER_INFO
 from tests.clients.stateless import Stateless
 from tests.support.partner import Frame, Partner, next_frame
 from tools.drills.api import BEARER
@@ -94,10 +95,11 @@ class Delivery(ABC):
         return self.handle
 
     def _lasting(self, value: Any) -> Any:
-        """Without what may rightly differ next time: the state of grants, and the fields that an upgrade adds."""
+        """Without what may rightly differ next time: grants, and the version and new fields after an upgrade."""
         if not isinstance(value, dict):
             return value
-        passing = ("authorizationRequirements", *(ADDED_SINCE_RELEASE if self.job.predates_upgrade else ()))
+        upgraded = (SERVER_INFO, *ADDED_SINCE_RELEASE) if self.job.predates_upgrade else ()
+        passing = ("authorizationRequirements", *upgraded)
         return {name: self._lasting(inner) for name, inner in value.items() if name not in passing}
 
 
