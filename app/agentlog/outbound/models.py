@@ -1,6 +1,5 @@
 """One streamed call to a model, in any protocol. Retrying is the journal's business."""
 
-import asyncio
 from collections.abc import Mapping
 
 import aiohttp
@@ -25,8 +24,7 @@ async def complete(
     try:
         response = await session.post(url, data=orjson.dumps(body), headers=headers, allow_redirects=False)
         try:
-            # In a task of its own, or each chunk would be resumed through all the frames of its run.
-            await asyncio.create_task(_read_reply(response, decoder))
+            await _read_reply(response, decoder)
         finally:
             if decoder.over:
                 release_when_ended(response)
