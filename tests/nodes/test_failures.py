@@ -4,8 +4,11 @@ import asyncio
 import signal
 import time
 
+import pytest
 from aiohttp import web
 
+from agentlog.engine.recovery import Recovery
+from agentlog.errors import Unavailable
 from tests.support.partner import stock_client, tool
 from tests.support.servers import offering
 from tests.support.waiting import until
@@ -127,6 +130,27 @@ async def test_a_cut_off_node_refuses_requests_and_returns_with_the_changes_it_m
     while (status := await status_of_ping(on_a)) == 503:
         pass
     assert status == 403
+
+
+async def test_a_node_outlasts_a_database_that_crashes_just_before_its_recovery(serve, node, postgres, monkeypatch):
+    with Postgres() as own:
+        at_start, failures = Recovery.at_start, []
+
+        async def beside_a_crash(recovery):
+            if not failures:
+                await asyncio.to_thread(own.stop)
+                with pytest.raises(Unavailable) as failure:
+                    await at_start(recovery)
+                failures.append(failure.value)
+                await asyncio.to_thread(own.start)
+                raise failure.value
+            await at_start(recovery)
+
+        monkeypatch.setattr(Recovery, "at_start", beside_a_crash)
+        a = await serve(offering({"name": "echo", "kind": "echo"}), location=node("a", own.create()))
+        await until(a.is_ready)
+        assert failures and (await (await a.partner()).call("echo"))["status"] == "COMPLETED"
+        await a.stop()
 
 
 async def test_without_the_database_nothing_is_acknowledged_and_service_returns_by_itself(serve, node, model, postgres):

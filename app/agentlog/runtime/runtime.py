@@ -1,10 +1,12 @@
 """The runtime: a store that is open for writing, the engine over it, and their jobs, from start to stop."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from time import monotonic
 
 from agentlog.audit.checkpoints import Signer, sign_new_events
 from agentlog.audit.erasure import Eraser
@@ -24,6 +26,8 @@ from agentlog.runtime.definitions import Purpose, configure
 from agentlog.runtime.jobs import common_jobs, server_jobs
 from agentlog.runtime.notices.sender import Notices
 from agentlog.runtime.telemetry import job as telemetry
+
+START_WAIT_SECONDS = 60  # for a database that fails while the node starts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,13 +63,23 @@ class Runtime:
         """Recover unfinished runs, and start a server's jobs. A one-off command does neither."""
         self.engine.public_url, self.serving = self.public_url or url, True
         if self.history:
-            await self.history.start()
+            await self._outlasting_the_database(self.history.start)
         with suppress(Unavailable):  # before any event that they must not miss; on a full disk their jobs do it later
             await self.notices.begin()
             await telemetry.begin(self.store)
-        await self.engine.recovery.at_start()
+        await self._outlasting_the_database(self.engine.recovery.at_start)
         for name, job in server_jobs(self).items():
             self.supervise(name, job)
+
+    async def _outlasting_the_database(self, job: Job) -> None:
+        """A node's port is open by now, so it waits for PostgreSQL to return, as one that is serving would."""
+        deadline = monotonic() + START_WAIT_SECONDS
+        while self.location.database_url and monotonic() < deadline:
+            with suppress(Unavailable):
+                await job()
+                return
+            await asyncio.sleep(0.25)
+        await job()
 
     def supervise(self, name: str, job: Job) -> None:
         self.engine.background.supervise(name, job)
