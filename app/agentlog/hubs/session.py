@@ -118,20 +118,19 @@ async def _conform(message: Any, call_next: Any) -> Json:
         content = [{"type": "text", "text": result_text(raw)}]
         return {"resultType": kind, "content": content, "isError": is_true(raw.get("isError"))}
     if message.method == "tools/list":
-        named = (tool for tool in raw["tools"] or () if isinstance(tool, dict) and isinstance(tool.get("name"), str))
-        shapes = {tool["name"]: shape_of(tool) for tool in named}
-        # The SDK needs the tools only in the stateless protocol, where a schema says which arguments are also headers.
         is_modern = message.context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        tools = [_conforming_tool(name, shape) for name, shape in shapes.items()] if is_modern else []
+        named = (tool for tool in raw["tools"] or () if isinstance(tool, dict) and isinstance(tool.get("name"), str))
+        page = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         cursor = {} if raw.get("nextCursor") is None else {"nextCursor": str(raw["nextCursor"])}
-        ours = {"shapes": to_json(shapes, inf_nan_mode="null").decode()}  # as text, which the SDK does not walk through
-        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "tools": tools, "_meta": ours, **cursor}
+        return page | cursor | {"tools": [_conforming_tool(tool, is_modern) for tool in named]}
     return raw
 
 
-def _conforming_tool(name: str, shape: Shape) -> Json:
-    schema = {key: value for key, value in shape["inputSchema"].items() if key != "$schema"}
-    return {"name": name, "inputSchema": schema | {"type": "object"}}
+def _conforming_tool(tool: Json, is_modern: bool) -> Json:
+    """The SDK needs the schema only in the stateless protocol, where it says which arguments are also headers."""
+    shape = shape_of(tool)
+    schema = {key: value for key, value in shape["inputSchema"].items() if is_modern and key != "$schema"}
+    return {"name": tool["name"], "inputSchema": schema | {"type": "object"}, "_meta": shape}
 
 
 class HubSession:
@@ -149,7 +148,7 @@ class HubSession:
                 with _translate_errors(self._link, Exchange()):
                     params = None if cursor is None else types.PaginatedRequestParams(cursor=cursor)
                     page = await self._session.list_tools(params=params)
-                    text = cast(Json, page.meta)["shapes"]
+                    text = to_json({tool.name: tool.meta for tool in page.tools}, inf_nan_mode="null").decode()
                     listed: Json = orjson.loads(self._without_secrets(text))  # a bound past 64 bits becomes a float
             except CallFailed as error:
                 if cursor == "" and not (error.retry or error.unknown):
