@@ -27,7 +27,7 @@ from agentlog.runtime.jobs import common_jobs, server_jobs
 from agentlog.runtime.notices.sender import Notices
 from agentlog.runtime.telemetry import job as telemetry
 
-START_WAIT_SECONDS = 60  # for a database that fails while the node starts
+START_WAIT_SECONDS = 30  # a node whose port is open waits for PostgreSQL to return, and a stop waits for that start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,24 +62,18 @@ class Runtime:
     async def start_serving(self, url: str) -> None:
         """Recover unfinished runs, and start a server's jobs. A one-off command does neither."""
         self.engine.public_url, self.serving = self.public_url or url, True
+        deadline = monotonic() + (START_WAIT_SECONDS if self.location.database_url else 0)
         if self.history:
-            await self._outlasting_the_database(self.history.start)
-        with suppress(Unavailable):  # before any event that they must not miss; on a full disk their jobs do it later
-            await self.notices.begin()
-            await telemetry.begin(self.store)
-        await self._outlasting_the_database(self.engine.recovery.at_start)
+            await _retried(self.history.start, deadline)
+        await _retried(self._recover, deadline)
         for name, job in server_jobs(self).items():
             self.supervise(name, job)
 
-    async def _outlasting_the_database(self, job: Job) -> None:
-        """A node's port is open by now, so it waits for PostgreSQL to return, as one that is serving would."""
-        deadline = monotonic() + START_WAIT_SECONDS
-        while self.location.database_url and monotonic() < deadline:
-            with suppress(Unavailable):
-                await job()
-                return
-            await asyncio.sleep(0.25)
-        await job()
+    async def _recover(self) -> None:
+        with suppress(Unavailable):  # before any event that they must not miss; on a full disk their jobs do it later
+            await self.notices.begin()
+            await telemetry.begin(self.store)
+        await self.engine.recovery.at_start()
 
     def supervise(self, name: str, job: Job) -> None:
         self.engine.background.supervise(name, job)
@@ -97,6 +91,15 @@ class Runtime:
         await self.refusals.record()
         with suppress(Unavailable):  # the next process that writes will sign them
             await sign_new_events(self.store, self.signer)
+
+
+async def _retried(job: Job, deadline: float) -> None:
+    while monotonic() < deadline:
+        with suppress(Unavailable):
+            await job()
+            return
+        await asyncio.sleep(0.25)
+    await job()
 
 
 @asynccontextmanager
