@@ -484,8 +484,10 @@ async def test_what_a_named_tuple_a_deque_or_an_extra_field_holds_is_copied_too(
     assert (await (await server.partner()).call("bot"))["answer"] == "3 [] [] []"
 
 
-@pytest.mark.parametrize(("own_timeout", "agents_timeout"), [(0.3, 60), (60, 1.6)])
-async def test_a_write_that_waits_for_the_next_server_does_not_time_out(serve, code, own_timeout, agents_timeout):
+@pytest.mark.parametrize(("own_timeout", "agents_timeout", "budget"), [(0.3, 60, 60), (60, 1.6, 60), (60, 60, 1.8)])
+async def test_a_write_that_waits_for_the_next_server_does_not_time_out(
+    serve, code, own_timeout, agents_timeout, budget
+):
     source = f"""
         @step(risk="read")
         async def think() -> None:
@@ -506,7 +508,7 @@ async def test_a_write_that_waits_for_the_next_server_does_not_time_out(serve, c
     """
     agent = code(source, bot={"timeout": agents_timeout})
     server = await serve(agent.config | {"server": {"drain_seconds": 2}})
-    run_id = await Api(server, server.location.admin_token()).start(agents=["bot"])
+    run_id = await Api(server, server.location.admin_token()).start(agents=["bot"], budget={"max_seconds": budget})
     await until(lambda: agent.module().calls)
     await server.restart()
     assert (await ended(server, run_id)).answer == "refunded" and agent.module().calls.count("refund") == 1

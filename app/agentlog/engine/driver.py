@@ -110,8 +110,7 @@ class Driver:
             journal.stop(Code.EXECUTION_FAILED, f"step {step} sent a write, and now has another name or request")
         began, deadline = monotonic() - record.worked / 1e6, None
         if seconds := setup.budget.max_seconds:
-            stop = partial(journal.stop, Code.BUDGET_EXCEEDED, f"max_seconds of {seconds:g} reached")
-            deadline = asyncio.get_running_loop().call_later(began + seconds - monotonic(), stop)
+            deadline = asyncio.get_running_loop().call_later(began + seconds - monotonic(), _time_up, journal, seconds)
         try:
             conclusion = await self._execute(journal, setup, memory)
         finally:
@@ -192,6 +191,11 @@ class Driver:
             self.capacity.remove_run(journal.holding)
             if journal.appender.failure:
                 self._store.wake(run_id)  # the stream may have gone on without this node
+
+
+def _time_up(journal: LiveJournal, seconds: float) -> None:
+    if not journal.awaits_next_server:  # that wait is not work, and the next server counts from the record
+        journal.stop(Code.BUDGET_EXCEEDED, f"max_seconds of {seconds:g} reached")
 
 
 def _note_for_later_turns(ending: Ending, record: Record, memory: Memory | None) -> None:
