@@ -66,6 +66,7 @@ async def test_receipts_cursors_secrets_sessions_and_request_ids_stay_valid(
         assert await result_of(resumed) == await result_of(retried) == last.json["result"]
     assert (await moved.call("bot", "unfinished", "r2"))["answer"] == "re: unfinished"
     assert [headers["Authorization"] for headers in model.headers] == ["Bearer a-provider-key"] * 3
+    (old.data_dir / "migrated").unlink()
     status, _, errors = await migrate(old, database_url)
     assert (status, "holds a log already" in errors) == (2, True)
 
@@ -80,6 +81,15 @@ async def test_the_old_log_is_not_served_by_mistake_and_can_still_be_erased(serv
     assert (await agentlog("erase", run_id, "--yes", "--data-dir", old.data_dir))[0] == 0
     (old.data_dir / "migrated").unlink()
     assert await (await serve(location=old)).is_ready()
+
+
+async def test_a_log_is_moved_only_once(old, database_url, postgres):
+    await fill(old, 1)
+    assert (await migrate(old, database_url))[0] == 0
+    status, _, errors = await migrate(old, another := postgres.create())
+    assert (status, "was moved to PostgreSQL" in errors) == (2, True)
+    (old.data_dir / "migrated").unlink()
+    assert (await migrate(old, another))[0] == 0
 
 
 async def test_an_interrupted_migration_cannot_be_served_and_is_finished_by_running_it_again(

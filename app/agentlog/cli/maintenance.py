@@ -38,6 +38,11 @@ async def migrate(location: Location, as_json: bool) -> None:
         except OSError as error:
             if (location.data_dir / "lock").exists():  # without it, this is a read-only copy that no server holds
                 raise UserError(f"cannot lock {location.data_dir}: {error.strerror}") from None
+        if location.migrated_file.exists():  # two copies would each carry on the unfinished runs
+            raise UserError(
+                f"the log in {location.data_dir} was moved to PostgreSQL already. "
+                f"To give that copy up and make another, delete {location.migrated_file}"
+            )
         target = await open_database(location.database_url, write=True, migrating=True, before_upgrade=_needs_no_key)
         stack.push_async_callback(target.close)
         events = await _copy(source, target)
