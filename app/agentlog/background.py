@@ -29,6 +29,17 @@ def every(seconds: float, chore: Job) -> Job:
     return repeat
 
 
+async def retry_while_unavailable(work: Callable[[], Awaitable[T]], give_up: Callable[[], bool] = lambda: False) -> T:
+    """Repeat the work until the store takes it. `give_up` is asked after each failure."""
+    while True:
+        try:
+            return await work()
+        except Unavailable:
+            if give_up():
+                raise
+        await asyncio.sleep(FIRST_PAUSE)
+
+
 class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()

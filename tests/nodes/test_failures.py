@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import socket
 import time
 
 import pytest
@@ -9,8 +10,9 @@ from aiohttp import web
 
 from agentlog.engine.recovery import Recovery
 from agentlog.errors import Unavailable
+from agentlog.runtime.notices.sender import Notices
 from tests.support.partner import stock_client, tool
-from tests.support.servers import offering
+from tests.support.servers import free_port, launch, location_flags, offering
 from tests.support.waiting import until
 from tools.postgres import Postgres
 
@@ -151,6 +153,42 @@ async def test_a_node_outlasts_a_database_that_crashes_just_before_its_recovery(
         await until(a.is_ready)
         assert failures and (await (await a.partner()).call("echo"))["status"] == "COMPLETED"
         await a.stop()
+
+
+async def test_a_starting_node_recovers_no_run_before_its_notices_are_ready(serve, node, monkeypatch):
+    begin, at_start, order = Notices.begin, Recovery.at_start, []
+
+    async def fail_once(notices):
+        order.append("notices" if order else "failure")
+        if order == ["failure"]:
+            raise Unavailable
+        await begin(notices)
+
+    monkeypatch.setattr(Notices, "begin", fail_once)
+    monkeypatch.setattr(Recovery, "at_start", lambda recovery: order.append("recovery") or at_start(recovery))
+    await serve(offering(), location=node("a"))
+    assert order[:3] == ["failure", "notices", "recovery"]
+
+
+async def test_sigterm_stops_a_node_that_is_waiting_for_the_database(node):
+    async with node("a").open(write=True) as store:  # it fails only once the node has opened its port
+        await store.execute("""
+            CREATE OR REPLACE FUNCTION adopt(me text) RETURNS SETOF text LANGUAGE plpgsql AS $$
+            BEGIN RAISE cannot_connect_now; END $$""")
+    port = free_port()
+
+    def is_open():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    process = await launch("serve", "--port", port, *location_flags(node("a")))
+    try:
+        await until(is_open)
+        process.send_signal(signal.SIGTERM)
+        output, _ = await asyncio.wait_for(process.communicate(), 10)
+    finally:
+        process.kill()
+    assert (process.returncode, output) == (0, b"")
 
 
 async def test_without_the_database_nothing_is_acknowledged_and_service_returns_by_itself(serve, node, model, postgres):

@@ -22,7 +22,7 @@ from agentlog.catalog.reach import unreachable
 from agentlog.cli.options import config_option, with_location
 from agentlog.cli.output import printable
 from agentlog.diagnostics import log_to_stderr
-from agentlog.errors import UserError
+from agentlog.errors import Unavailable, UserError
 from agentlog.log.location import Location
 from agentlog.protocol import V1_PATH
 from agentlog.runtime.reloading import reload_config
@@ -78,15 +78,18 @@ async def serve(
     )
     stop = _on_signals(signal.SIGINT, signal.SIGTERM)
     _tune_process()
-    async with (
-        open_runtime(location, "serve", config, demo=demo, settings=settings) as runtime,
-        serving(runtime, settings) as server,
-    ):
-        _warn(unreachable(runtime.catalog))
-        runtime.supervise("reload", partial(_keep_reloading, runtime, config_file, hangup))
-        gc.freeze()  # what was loaded at start is never garbage, so collections need not look at it
-        click.echo(_greeting(server, demo))
-        await stop.wait()
+    try:
+        async with open_runtime(location, "serve", config, demo=demo, settings=settings) as runtime:
+            runtime.is_told_to_stop = stop.is_set
+            async with serving(runtime, settings) as server:
+                _warn(unreachable(runtime.catalog))
+                runtime.supervise("reload", partial(_keep_reloading, runtime, config_file, hangup))
+                gc.freeze()  # what was loaded at start is never garbage, so collections need not look at it
+                click.echo(_greeting(server, demo))
+                await stop.wait()
+    except Unavailable:
+        if not stop.is_set():  # otherwise it was waiting for the database, and stops as it was told to
+            raise
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -11,9 +11,11 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from agentlog.background import retry_while_unavailable
 from agentlog.errors import Code, Refused, Unavailable
 from agentlog.log.appender import COLUMNS, Append, Appender, Conflict, salts
 from agentlog.log.definitions import Definitions, definition_stream
@@ -329,11 +331,7 @@ class Store(ABC):
     async def follow(self, stream: str, after: int) -> AsyncIterator[AnyEvent]:
         """Every later event of a stream, for ever, outlasting any failure of the database."""
         while True:
-            try:
-                page = await self.next(stream, after)
-            except Unavailable:
-                await asyncio.sleep(0.25)
-                continue
+            page = await retry_while_unavailable(partial(self.next, stream, after))
             for event in page:
                 yield event
             after = page[-1].seq

@@ -1,7 +1,6 @@
 """The runtime: a store that is open for writing, the engine over it, and their jobs, from start to stop."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from agentlog.audit.erasure import Eraser
 from agentlog.audit.fork import journal_after_wait
 from agentlog.audit.reads import Reads
 from agentlog.audit.refusals import Refusals
-from agentlog.background import Job
+from agentlog.background import Job, retry_while_unavailable
 from agentlog.catalog.config import Config
 from agentlog.engine.engine import Engine
 from agentlog.engine.team.history import History
@@ -27,7 +26,7 @@ from agentlog.runtime.jobs import common_jobs, server_jobs
 from agentlog.runtime.notices.sender import Notices
 from agentlog.runtime.telemetry import job as telemetry
 
-START_WAIT_SECONDS = 30  # a node whose port is open waits for PostgreSQL to return, and a stop waits for that start
+START_WAIT_SECONDS = 30  # a node whose port is open waits for PostgreSQL to return
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +52,7 @@ class Runtime:
         self.reads = Reads(self.store)
         self.notices = Notices(self.catalog, engine.http, lambda: self.config.server)
         self.serving = False
+        self.is_told_to_stop: Callable[[], bool] = lambda: False
         engine.waits.fork_journal = partial(journal_after_wait, self.store)
 
     @property
@@ -63,16 +63,24 @@ class Runtime:
         """Recover unfinished runs, and start a server's jobs. A one-off command does neither."""
         self.engine.public_url, self.serving = self.public_url or url, True
         deadline = monotonic() + (START_WAIT_SECONDS if self.location.database_url else 0)
+
+        def give_up() -> bool:
+            """A stop does not cancel the start, since the runs that it has recovered must be drained."""
+            return self.is_told_to_stop() or monotonic() >= deadline
+
         if self.history:
-            await _retried(self.history.start, deadline)
-        await _retried(self._recover, deadline)
+            await retry_while_unavailable(self.history.start, give_up)
+        await retry_while_unavailable(self._recover, give_up)
         for name, job in server_jobs(self).items():
             self.supervise(name, job)
 
     async def _recover(self) -> None:
-        with suppress(Unavailable):  # before any event that they must not miss; on a full disk their jobs do it later
+        try:  # before any event that they must not miss
             await self.notices.begin()
             await telemetry.begin(self.store)
+        except Unavailable:
+            if self.location.database_url:  # SQLite on a full disk still serves reads, and their jobs begin later
+                raise
         await self.engine.recovery.at_start()
 
     def supervise(self, name: str, job: Job) -> None:
@@ -91,15 +99,6 @@ class Runtime:
         await self.refusals.record()
         with suppress(Unavailable):  # the next process that writes will sign them
             await sign_new_events(self.store, self.signer)
-
-
-async def _retried(job: Job, deadline: float) -> None:
-    while monotonic() < deadline:
-        with suppress(Unavailable):
-            await job()
-            return
-        await asyncio.sleep(0.25)
-    await job()
 
 
 @asynccontextmanager
