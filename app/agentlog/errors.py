@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+# What reading JSON of an unexpected shape can raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
 
 class Code(StrEnum):
     """A stable error code. Those with an HTTP status are transport errors; the others are tool results."""

@@ -9,6 +9,14 @@ from urllib.parse import quote
 IDLE_SECONDS = 3600
 RECENT_SECRETS = 1000
 
+# Any name that suggests a secret, for where a wrong guess only hides a setting.
+# `Authorization` names a secret, and `GIT_AUTHOR_NAME` does not.
+SECRET_NAME = re.compile(r"key|token|secret|pass|auth(?!or(?!i))|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
+# The names that surely mean one, for where a wrong guess would alter data or refuse a config.
+CREDENTIAL_NAME = (
+    r"(?:(?:access|refresh|id|auth|session|api)[-_]?token|token|api[-_]?key|(?:client[-_]?)?secret|passw(?:or)?d)"
+)
+
 _SHORTEST = 4  # anything shorter would blank out ordinary words
 _CREDENTIAL = re.compile(r"\b(Bearer|Basic) +[\w.~+/=-]{12,}|\bsk-[\w*-]{12,}")
 _lasting: set[str] = set()

@@ -9,11 +9,12 @@ from pathlib import Path
 import orjson
 
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import MALFORMED, Findings, Tampered, counted, moment, raise_if_out_of_memory
+from agentlog.audit.chain import Findings, Tampered, counted, moment, raise_if_out_of_memory
 from agentlog.audit.checkpoints import Signer, signed_by
 from agentlog.audit.export import BUNDLE, export_lines
 from agentlog.audit.export_file import Export, findings_on, numbered_lines, parse_line, read_sealed, verify_export
 from agentlog.audit.handovers import Handovers
+from agentlog.errors import MALFORMED
 from agentlog.log.event import now
 from agentlog.log.events.audit import STREAM_ERASED
 from agentlog.log.events.runs import RUN_ENDED

@@ -13,7 +13,6 @@ from agentlog.log.store import Store
 from agentlog.log.upcasting import decode
 
 SALT = 16
-MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 MISSING = "it is missing, with the rest of its run"
 BLANKED = "its payload is blank, but no erasure is on the record"
 NOT_BLANKED = "it records an erasure, but an earlier payload is still there"

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from agentlog.audit.chain import MALFORMED, Tampered, moment
+from agentlog.audit.chain import Tampered, moment
+from agentlog.errors import MALFORMED
 from agentlog.log.event import AnyEvent, Row
 from agentlog.log.events.decisions import APPROVAL_DECIDED, OUTCOME_REVIEWED
 from agentlog.projections.decisions import in_words

@@ -11,13 +11,13 @@ import orjson
 
 from agentlog import limits
 from agentlog.audit.anchors import Anchors
-from agentlog.audit.chain import MALFORMED, Findings, Tampered, check_stream, counted, moment, raise_if_out_of_memory
+from agentlog.audit.chain import Findings, Tampered, check_stream, counted, moment, raise_if_out_of_memory
 from agentlog.audit.checkpoints import as_checkpoint, is_signed, signed_by
 from agentlog.audit.decisions import decisions_in
 from agentlog.audit.export import BUNDLE, FORMAT, VERSION, seal_statement
 from agentlog.audit.handovers import Handovers
 from agentlog.audit.tree import HASH, climb
-from agentlog.errors import UserError
+from agentlog.errors import MALFORMED, UserError
 from agentlog.log.event import Row
 from agentlog.log.events.audit import STREAM_ERASED, Checkpoint
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-from agentlog.audit.chain import MALFORMED, Tampered, moment
+from agentlog.audit.chain import Tampered, moment
 from agentlog.audit.checkpoints import Signer, as_shape, link_to, signed_by
+from agentlog.errors import MALFORMED
 from agentlog.log.event import now
 from agentlog.log.events.audit import CHECKPOINTS, KEYS, Checkpoint, Handover
 from agentlog.log.evidence import stream_rows

@@ -11,10 +11,9 @@ from urllib.parse import quote
 from agentlog import limits
 from agentlog.catalog.environment import expand, replace_variables, required_variables, variable_value
 from agentlog.placeholders import is_placeholder
+from agentlog.redaction import SECRET_NAME
 
 SEALED = re.compile(r"\$\{sealed:([0-9a-f]{32})}")
-# `Authorization` names a secret, and `GIT_AUTHOR_NAME` does not.
-SECRET_NAME = re.compile(r"key|token|secret|pass|auth(?!or(?!i))|credential|cookie|(\b|_)pat\b", re.IGNORECASE)
 _SIGNATURE_NAME = re.compile(r"code|sig|.*signature|jwt|pwd", re.IGNORECASE)  # secrets only in a query
 _MARKED = re.compile(r"\$\{secret:([^{}]+)}")
 _PLACEHOLDER = re.compile(r"\$\{[^{}]*}")

@@ -8,6 +8,7 @@ from typing import Any
 from agentlog.catalog.environment import INHERITED, expand, required_variables
 from agentlog.catalog.problems import Invalid, Path, Problem
 from agentlog.log.events import Json
+from agentlog.redaction import CREDENTIAL_NAME
 
 BLOCK = "mcpServers"
 _URL_KEYS = ("serverUrl", "httpUrl")
@@ -16,7 +17,7 @@ _IGNORED = (
     "type", "transport", "transportType", "description", "autoApprove", "alwaysAllow", "trust",
     "tools", "disabledTools", "includeTools", "excludeTools",
 )  # fmt: skip
-_SECRET_NAME = r"(?:(?:api|access)[-_]?key|token|secret|password)"
+_SECRET_NAME = rf"(?:{CREDENTIAL_NAME}|access[-_]?key)"
 # `--api-key VALUE`, `GITHUB_TOKEN=VALUE`, `Authorization: Bearer VALUE`, and a password in an address.
 _WRITTEN_SECRET = re.compile(
     rf"(?i)(?:{_SECRET_NAME}=|--[\w-]{{0,64}}?{_SECRET_NAME}\0|--key[=\0]|api-key: ?|bearer )"

@@ -11,7 +11,7 @@ import click
 
 from agentlog.cli.options import Command
 from agentlog.cli.output import printable
-from agentlog.errors import UserError
+from agentlog.errors import MALFORMED, UserError
 from agentlog.log.event import Erased
 from agentlog.log.filters import STATUS_WORDS, BadFilter, read_filter
 from agentlog.log.location import Location
@@ -53,7 +53,7 @@ def refusing_altered_runs() -> Iterator[None]:
 @asynccontextmanager
 async def open_source(location: Location, source: str) -> AsyncIterator["Source"]:
     """A run of the log, or an export. Either must match its hashes. An export needs no data folder."""
-    from agentlog.audit.chain import MALFORMED, Tampered, raise_if_out_of_memory
+    from agentlog.audit.chain import Tampered, raise_if_out_of_memory
     from agentlog.audit.source import Source
 
     if not is_file(source):

@@ -129,8 +129,7 @@ class Capacity:
             holding.chars += chars
             holding.use.chars += chars
             self.chars += chars
-            if self._waiting:
-                self._review_soon()
+            self._review_soon()
 
     @contextmanager
     def sending(self, owner: str, chars: int) -> Iterator[None]:
@@ -183,7 +182,7 @@ class Capacity:
         self._waiting.pop(holding, None)
 
     def _review_soon(self) -> None:
-        if not self._review_due:
+        if self._waiting and not self._review_due:
             self._review_due = True
             asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review)
 
@@ -206,5 +205,4 @@ class Capacity:
         free = (h for h in self._waiting if h is self._largest or not self._lacks_text_room(h.use))
         for holding in list(islice(free, WOKEN_AT_ONCE)):
             self._waiting.pop(holding).set()
-            if self._waiting:
-                self._review_soon()
+            self._review_soon()

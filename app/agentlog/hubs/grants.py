@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from agentlog.catalog.addresses import SECRET_NAME
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import Hub
@@ -28,7 +27,7 @@ from agentlog.log.events.hubs import (
 from agentlog.outbound.addresses import OpenAddress, open_address
 from agentlog.outbound.calls import CallFailed, NotAuthorized
 from agentlog.outbound.headers import open_headers
-from agentlog.redaction import conceal, conceal_while_used
+from agentlog.redaction import SECRET_NAME, conceal, conceal_while_used
 
 logger = logging.getLogger(__name__)
 

@@ -1,10 +1,9 @@
 """The one writer of a stream."""
 
 import asyncio
-import struct
 from collections.abc import Callable, Iterator
-from itertools import chain, repeat
 from os import urandom
+from struct import iter_unpack
 from typing import Any
 
 import orjson
@@ -14,12 +13,13 @@ from agentlog.log.event import GENESIS, AnyEvent, E, Event, EventType, P, event_
 from agentlog.log.quotas import Quota
 
 COLUMNS = ("stream", "seq", "type", "version", "at", "envelope", "digest", "hash", "salt", "payload")
-_SALTS = struct.Struct("16s" * 256)
 
 
 def salts() -> Iterator[bytes]:
     """Drawn many at a time, since each call to the system lets go of the GIL."""
-    return chain.from_iterable(map(_SALTS.unpack, map(urandom, repeat(_SALTS.size))))
+    while True:
+        for (salt,) in iter_unpack("16s", urandom(4096)):
+            yield salt
 
 
 class Conflict(Exception):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import orjson
 
+from agentlog.errors import MALFORMED
 from agentlog.limits import KIB
 from agentlog.log.event import Row
 from agentlog.log.events.runs import RUN_ACCEPTED, STEP_FINISHED, STEP_STARTED
@@ -64,7 +65,7 @@ def contents_of(rows: Iterable[Values]) -> dict[int, Contents]:
         if payload is None:
             continue
         contents = runs.get(run) or runs.setdefault(run, Contents())
-        with suppress(ValueError, TypeError, AttributeError, LookupError):
+        with suppress(*MALFORMED):
             _add_event(contents, type, version, envelope, payload)
     return runs
 

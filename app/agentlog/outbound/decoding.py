@@ -13,6 +13,7 @@ import orjson
 from msgspec import Struct
 
 from agentlog import limits
+from agentlog.errors import MALFORMED
 from agentlog.event_stream import EventStreamParser, ServerEvent
 from agentlog.log.events import Json
 from agentlog.log.events.runs import Usage
@@ -24,7 +25,6 @@ from agentlog.outbound.model_errors import reported
 _EVENT_BYTES = 8 * limits.OUTPUT_BYTES  # JSON may spend six bytes on a character
 _STRAY_BYTES = 64 * limits.KIB
 _COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
-_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
 
 class Completion(Struct):
@@ -109,7 +109,7 @@ class Decoder(ABC):
                     raise ValueError
                 return
             self._take_all(self._parser.feed(chunk))
-        except _MALFORMED:
+        except MALFORMED:
             raise malformed() from None
 
     def end(self) -> Completion:
@@ -123,7 +123,7 @@ class Decoder(ABC):
             if not self.done:
                 raise unfinished()
             return self._completion()
-        except _MALFORMED:
+        except MALFORMED:
             raise malformed() from None
 
     def _take_all(self, events: list[ServerEvent]) -> None:

@@ -2,15 +2,14 @@
 
 import re
 
-from agentlog.redaction import redact
+from agentlog.redaction import CREDENTIAL_NAME, redact
 
 REDACTED = "[redacted]"
 
-_NAMES = r"(?:(?:access|refresh|id|auth|session|api)[-_]?token|token|api[-_]?key|(?:client[-_]?)?secret|passw(?:or)?d)"
-_QUERY_NAMES = rf"(?:{_NAMES}|key|sig|(?:x-amz-|x-goog-)?(?:signature|credential))"
+_QUERY_NAMES = rf"(?:{CREDENTIAL_NAME}|key|sig|(?:x-amz-|x-goog-)?(?:signature|credential))"
 # A value also ends where the address does, which may be inside JSON, HTML or a message.
 IN_QUERY = re.compile(rf"""(?i)((?:^|[?&]){_QUERY_NAMES}=)((?:\\/|[^&#\s"'<>\\])*)""")
-_IN_JSON = re.compile(rf'(?i)((?<!\\)"{_NAMES}"\s*:\s*")(?:[^"\\]|\\.)+')
+_IN_JSON = re.compile(rf'(?i)((?<!\\)"{CREDENTIAL_NAME}"\s*:\s*")(?:[^"\\]|\\.)+')
 _IN_ADDRESS = re.compile(r"""(://[^/\s:@"']*:)[^/\s@"']+(?=@)""")
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from aiohttp import web
 
-from agentlog.audit.chain import MALFORMED, Tampered
+from agentlog.audit.chain import Tampered
 from agentlog.audit.intact import check_earlier_turns
 from agentlog.audit.replay import replay_stored
 from agentlog.audit.verify import verify_conversation
 from agentlog.engine.records import load_memory
+from agentlog.errors import MALFORMED
 from agentlog.log.event import AnyEvent, Row, iso
 from agentlog.log.events import Json
 from agentlog.log.runs import RunRow, last_turn, turn_of
