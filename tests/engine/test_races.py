@@ -160,7 +160,8 @@ async def test_a_write_is_not_repeated_when_the_memory_behind_it_is_erased_befor
     model.script += [refund("7"), [asyncio.Event()], look("7"), refund("7"), "Refunded."]
     async with partner.start("bot", "refund 7", "r2", **same):
         await until(lambda: len(model.requests) == 3)
-    assert (await server.command("erase", first["runId"], "--yes"))[0] == 0
+    assert (await server.command("erase", first["runId"], "--yes"))[0] == 2
+    await server.runtime.eraser.repeat([first["runId"]], "an earlier release")
     await server.restart()
     result = await partner.call("bot", "refund 7", "r2", **same)
     assert (hub.called("refund"), result["status"]) == ([{"order": "7"}], "FAILED")

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 
@@ -76,7 +77,14 @@ class Archivist:
         for each in (job, *job.forks):
             each.is_erased = True
         scope = {"subject": job.tag} if job.door == "chat" else {"run": min(job.run_ids)}
-        erased = await self._rng.choice(self._apis).send("POST", "/admin/v1/erasures", scope)
+        erase = partial(self._rng.choice(self._apis).send, "POST", "/admin/v1/erasures", scope, may_get=400)
+        if not (erased := await erase()):  # an unfinished turn remembers it
+            for each in (job, *job.forks):
+                each.is_erased = False
+            return
+        while job.run_ids.intersection(erased["unfinished"]):  # that turn began during the erasure
+            await asyncio.sleep(0.1)
+            erased = await erase() or erased
         self._evidence.counts["erasures"] += 1
         if not erased["unfinished"]:  # a fork is erased only when it ends
             for name, content in self._cluster.files():

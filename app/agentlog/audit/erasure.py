@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 
 from agentlog.audit.erasure_forks import leftover_forks
+from agentlog.audit.erasure_in_use import TurnsInUse
 from agentlog.audit.erasure_later_turns import Finder
 from agentlog.audit.erasure_plan import ErasurePlan, PlanChanged, Scope, plan_erasure, runs_in
 from agentlog.audit.holds import holds_lifted
@@ -70,7 +71,9 @@ class Eraser:
 
             imports = list(await import_streams(store)) if scope.imported_history else []
             reason = recorded_reason(scope.reason, scope.subject)
-            plan.runs = await self._erase_all(self._erasable(runs()), actor, imports, reason)
+            in_use: set[str] = set()  # a turn may have begun since the plan was made
+            plan.runs = await self._erase_all(self._erasable(runs(), in_use.add), actor, imports, reason)
+            plan.unfinished += sorted(in_use.difference(plan.unfinished))
             if await has_holds(store):  # one may have been placed meanwhile
                 plan.held = sorted({*plan.held, *(await plan_erasure(store, scope, find)).held})
             return plan
@@ -81,10 +84,16 @@ class Eraser:
             if await anext(self._finished_leftovers(), None):
                 await self._erase_all(self._finished_leftovers(), LEFTOVERS_ACTOR)
 
-    async def _erasable(self, runs: AsyncIterator[RunRow]) -> AsyncIterator[RunRow]:
-        may_be_held = await has_holds(self._store)
+    async def _erasable(
+        self, runs: AsyncIterator[RunRow], on_in_use: Callable[[str], None] = lambda run_id: None
+    ) -> AsyncIterator[RunRow]:
+        may_be_held, in_use = await has_holds(self._store), TurnsInUse(self._store)
         async for run in runs:
-            if not (run.erased or run.is_unfinished or (may_be_held and await is_held(self._store, run.id))):
+            if run.erased or run.is_unfinished or (may_be_held and await is_held(self._store, run.id)):
+                continue
+            if await in_use.user_of(run):
+                on_in_use(run.id)
+            else:
                 yield run
 
     async def enforce_retention(self, days: float) -> None:

@@ -31,7 +31,6 @@ class LaterTurn:
     quotes: bool  # it repeats a passage of an erased turn, word for word, and keeps it
     replayable: bool
     conversation: str
-    may_fail: bool = False  # it is unfinished, and without the erased turn it may not take its recorded steps again
 
 
 async def affected_turns(store: Store, conversation: list[RunRow], to_erase: set[int]) -> list[LaterTurn]:
@@ -50,8 +49,7 @@ async def affected_turns(store: Store, conversation: list[RunRow], to_erase: set
             quotes = await asyncio.to_thread(_quotes, record, passages)
             saw_one = any(_saw(record, gone, messages - until) for gone, until in earlier)
             if quotes or saw_one:
-                may_fail = saw_one and turn.is_unfinished
-                affected.append(LaterTurn(turn.id, turn.turn, quotes, not saw_one, turn.conversation, may_fail))
+                affected.append(LaterTurn(turn.id, turn.turn, quotes, not saw_one, turn.conversation))
         messages += 2 * (turn.status == "completed")
         if turn.turn in to_erase and record.ended and is_remembered(record.ended.envelope):
             earlier.append((turn, messages))

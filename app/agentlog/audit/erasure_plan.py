@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from agentlog.audit.erasure_forks import forks_holding
+from agentlog.audit.erasure_in_use import TurnsInUse
 from agentlog.audit.erasure_later_turns import Finder, LaterTurn, affected_turns, chats_repeating
 from agentlog.audit.filters import Filters
 from agentlog.audit.reasons import Reason
@@ -57,7 +58,8 @@ class PlanChanged(UserError):
 class ErasurePlan:
     runs: int = 0  # forks too
     forks: list[str] = field(default_factory=list)  # they hold copies, so they go too
-    unfinished: list[str] = field(default_factory=list)  # these are left; a fork among them is erased when it ends
+    # These are left, since they or a turn that remembers them are unfinished. A fork is erased when it ends.
+    unfinished: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)  # these are left too
     apps: list[str] = field(default_factory=list)  # whose runs matched
     conversation: str | None = None  # of the one run that was named
@@ -66,11 +68,11 @@ class ErasurePlan:
 
 
 async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int] | None = None) -> ErasurePlan:
-    """What erasing would do. Raises `UserError` if the scope names nothing, or one run that is unfinished.
+    """What erasing would do. Raises `UserError` if the scope names nothing, or one run that must stay for now.
 
     The position of each run that would go is added to `going`.
     """
-    plan, ids = ErasurePlan(), sha256()
+    plan, ids, in_use = ErasurePlan(), sha256(), TurnsInUse(store)
     if scope.run is not None:
         run = await find_run(store, scope.run)
         if not run:
@@ -78,6 +80,8 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
         if run.is_unfinished:
             raise UserError(f"run {run.id} is {run.status}: cancel it, or wait for its end")
         if not await is_held(store, run.id):
+            if not run.erased and (user := await in_use.user_of(run)):
+                raise UserError(f"the unfinished run {user} remembers run {run.id}: cancel it, or wait for its end")
             plan.conversation = run.conversation
     elif scope.conversation is not None and not await turns(store, scope.conversation):
         raise UserError(f"there is no conversation {scope.conversation}")
@@ -96,6 +100,9 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
             return True
         if may_be_held and await is_held(store, run.id):
             plan.held.append(run.id)
+            return False
+        if await in_use.user_of(run):
+            plan.unfinished.append(run.id)
             return False
         if run.is_unfinished:
             plan.unfinished.append(run.id)

@@ -118,13 +118,12 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
     if plan.apps and not (scope.run or scope.conversation):
         show(plain(f"Matched in: {', '.join(plan.apps)}."))
     remarks = [f"Fork {fork[:12]} holds a copy, and is erased too." for fork in plan.forks]
-    remarks += [f"Run {run_id[:12]} is unfinished, and is left as it is." for run_id in plan.unfinished]
+    why = "it, or a turn that remembers it, is unfinished"
+    remarks += [f"Run {run_id[:12]} is left as it is: {why}." for run_id in plan.unfinished]
     remarks += [f"Run {run_id[:12]} is held, and is left as it is." for run_id in plan.held]
     for later in plan.later_turns:
         effects = [f"quotes {'it' if scope.run else 'an erased turn'}, and keeps those words"] * later.quotes
-        if later.may_fail:
-            effects.append("is unfinished, and has read an erased turn: it may fail when it goes on")
-        elif not later.replayable:
+        if not later.replayable:
             effects.append("will no longer replay")
         where = "" if later.conversation == plan.conversation else f" of conversation {later.conversation}"
         remarks.append(f"Turn {later.turn} ({later.run_id[:12]}){where} {'; it '.join(effects)}.")
@@ -132,8 +131,6 @@ def _show_plan(scope: Scope, plan: ErasurePlan) -> None:
         remarks[MAX_REMARKS:] = [f"And {len(remarks) - MAX_REMARKS:,} more; --dry-run --json lists them."]
     if remarks:
         show(bullets(plain("!", display.ODD), remarks))
-    if any(later.may_fail for later in plan.later_turns):
-        show(plain("No write is sent twice. To spare an unfinished turn, erase after its end.", "dim"))
-    if conversations := {later.conversation for later in plan.later_turns if not later.may_fail}:
+    if conversations := {later.conversation for later in plan.later_turns}:
         which = conversations.pop() if len(conversations) == 1 else "ID"
         show(plain(f"To erase those too: agentlog erase --conversation {which}", "dim"))
