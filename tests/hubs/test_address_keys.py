@@ -8,6 +8,7 @@ import yaml
 from aiohttp import web
 from yarl import URL
 
+from agentlog.catalog.addresses import masked_address
 from agentlog.catalog.config import parse_config
 from agentlog.catalog.problems import Invalid
 from tests.console.support import Visitor
@@ -93,6 +94,52 @@ async def test_a_hub_gets_the_key_in_its_address_and_nobody_else_does(gate, mode
     assert files_with(KEY, server) == []
 
 
+async def test_a_part_that_looks_random_stays_off_the_record_and_changes_no_result(gate, model, spawn, tmp_path):
+    gate.key, workspace = NEW_KEY, "3f2b8c1e-9d4a-4e7b-a6c5-0b1d2e3f4a5b"
+    server = await spawn(desk(model, f"{gate.url}/api/{workspace}/s/{NEW_KEY}/mcp"))
+    gate.hub.script += [text(f"it is in {workspace}"), web.Response(status=403, text=f"{NEW_KEY} is used up")]
+    model.script += [look(), look(), "Done."]
+    run_id = (await (await server.partner()).call("bot"))["runId"]
+    told = [message["content"] for message in model.requests[2]["messages"] if message["role"] == "tool"]
+    assert told[0] == f"it is in {workspace}" and "HTTP 403" in told[1]
+    await server.stop(signal.SIGTERM)
+    await server.command("export", run_id, "-o", tmp_path / "run.jsonl")
+    assert NEW_KEY not in (tmp_path / "run.jsonl").read_text() + server.log_file.read_text()
+    assert files_with(NEW_KEY, server) == [] and files_with("/s/${masked:", server)
+
+
+@pytest.mark.parametrize(
+    ("written", "recorded"),
+    [
+        ("/api/mcp/s/ZjQ4YzE2-OWItN2E_zMS00ZDU1LWI4YTI=/mcp", "/api/mcp/s/*=/mcp"),
+        ("/fc-0123456789abcdef0123456789abcdef/v2/mcp", "/*/v2/mcp"),
+        ("/services/T0123ABCD/B0123ABCD/xQzRtYpLmNvBcXsWkJhGfDaE", "/services/T0123ABCD/B0123ABCD/*"),
+        (
+            "/mcp?profile=9f8e7d6c5b4a39281706&features=database,documentation",
+            "/mcp?profile=*&features=database,documentation",
+        ),
+        ("/openai/deployments/gpt-4o-mini-2024-07-18?api-version=2025-01-01-preview", None),
+        ("/v1/projects/corner-shop-431207/locations/northamerica-northeast1/answerCustomerQuestions", None),
+        ("/${A_VARIABLE_THAT_IS_N0T_SET}/${sealed:0123456789abcdef0123456789abcdef}", None),
+    ],
+)
+def test_what_is_masked(written, recorded):
+    origin = "https://a1b2c3d4e5f6a7b8c9d0.example"
+    masked = masked_address(origin + written, lambda part: "").replace("${masked:}", "*")
+    assert masked == origin + (recorded or written)
+
+
+async def test_an_admins_address_is_masked_too_unless_browsers_are_shown_it(gate, serve):
+    server = await serve(offering(server=LOOPBACK), tokens=TOKENS)
+    admin, address = Admin(server), f"{gate.url}/s/{KEY}/mcp"
+    masked = (await admin.post("hubs", {"id": "pos", "url": address}))["url"]
+    assert KEY not in masked and (await admin.patch("hubs/pos", {"url": address}))["url"] == masked
+    assert "look" in await server.engine.hubs.list_tools("pos")
+    assert (await admin.send("POST", "hubs", {"id": "copy", "url": masked}))[0] == 400
+    await admin.post("hubs", {"id": "crm", "url": f"{gate.url}/{NEW_KEY}/mcp", "auth": "oauth"})
+    assert (await admin.patch("hubs/crm", {"url": address}))["url"] == address
+
+
 def every_other_address(gate):
     config = offering(
         {"name": "bot", "kind": "openai", "base_url": gate.url + "/${KEY}/v1", "model": "bot"},
@@ -148,7 +195,7 @@ async def test_a_fork_goes_to_the_address_that_its_file_gives(gate, model, serve
     assert "staging" in gate.seen[-1]
 
 
-@pytest.mark.parametrize("query", ["?code=${KEY}", f"?code={KEY}"])
+@pytest.mark.parametrize("query", ["?code=${KEY}", f"?code={KEY}", f"?unnamed={KEY}"])
 async def test_a_shortened_conversation_replays_with_its_file_and_no_key(model, serve, monkeypatch, tmp_path, query):
     monkeypatch.setenv("KEY", KEY)
     config = offering(model.agent(base_url=model.url + query))
@@ -235,10 +282,14 @@ async def test_an_agent_of_a_session_has_its_key_sealed(gate, serve):
     assert files_with(KEY, server) == []
 
 
-async def test_a_key_that_an_earlier_release_recorded_works_and_is_sealed_by_its_file(gate, model, serve, monkeypatch):
-    config = desk(model, f"{gate.url}/mcp?apiKey={KEY}")
+@pytest.mark.parametrize("path", [f"/mcp?apiKey={KEY}", f"/s/{KEY}/mcp"])
+async def test_a_key_that_an_earlier_release_recorded_works_and_is_sealed_by_its_file(
+    gate, model, serve, monkeypatch, path
+):
+    config = desk(model, gate.url + path)
     with monkeypatch.context() as earlier:
-        earlier.setattr("agentlog.catalog.sealing.sealed_address", lambda address, name_of: address)
+        for name in ("sealed_address", "masked_address"):
+            earlier.setattr(f"agentlog.catalog.sealing.{name}", lambda address, name_of: address)
         server = await serve(config)
     for given, is_sealed in ((None, False), (config, True)):
         await server.restart(given)

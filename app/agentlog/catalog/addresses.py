@@ -2,6 +2,9 @@
 
 As written, a key is `${secret:VALUE}`, a query parameter that is named like a secret or, in a file, a `${VAR}`.
 On the record it is `${sealed:NAME}`, with its name in the vault.
+
+Any other part that looks random may be a key or only an id. It is `${masked:NAME}` on the record, and redacted from
+errors. Unlike a sealed key, it is left in a hub's results and a program's environment, where an id would be missed.
 """
 
 import re
@@ -13,11 +16,15 @@ from agentlog.catalog.environment import expand, replace_variables, required_var
 from agentlog.placeholders import is_placeholder
 from agentlog.redaction import SECRET_NAME
 
+IN_VAULT = re.compile(r"\$\{(?:sealed|masked):([0-9a-f]{32})}")
 SEALED = re.compile(r"\$\{sealed:([0-9a-f]{32})}")
 _SIGNATURE_NAME = re.compile(r"code|sig|.*signature|jwt|pwd", re.IGNORECASE)  # secrets only in a query
 _MARKED = re.compile(r"\$\{secret:([^{}]+)}")
 _PLACEHOLDER = re.compile(r"\$\{[^{}]*}")
 _PARAMETER = re.compile(r"(?<=[?&])([^=?&#{}]+)=([^&#{}]+)(?=[&#]|$)")
+_PART = re.compile(rf"{_PLACEHOLDER.pattern}|([\w.~%+:@-]+)", re.ASCII)
+# One of the pieces of a name such as `gpt-4o-mini-2024-07-18`, `us-central1` or `answerQuestions`.
+_WORD = re.compile(r".{0,3}|[A-Za-z][a-z]{2,15}(?:[A-Z][a-z]{2,15})*\d{0,2}|[A-Z]{4,12}|\d{4,12}")
 _BEFORE_PATH = re.compile(r"(?:\$\{[^}]*}?|://|[^/?#])*")
 
 
@@ -45,7 +52,7 @@ def with_variables_marked(address: str) -> str:
 def address_fault(address: str, *, from_file: bool) -> str | None:
     """Why this address may not be given, if it is for a placeholder. A file's has had its variables marked."""
     origin, rest = _split_at_path(address)
-    if SEALED.search(address):
+    if IN_VAULT.search(address):
         return "has a sealed key, which stays with its own address: give the key again, as ${secret:KEY}"
     if is_placeholder(origin):
         return "is a placeholder, and nothing expands it: write the scheme, host and port themselves"
@@ -70,13 +77,25 @@ def sealed_address(address: str, name_of: Callable[[str], str]) -> str:
     return _PARAMETER.sub(parameter, address)
 
 
+def masked_address(address: str, name_of: Callable[[str], str]) -> str:
+    """Each long part of the path or the query is masked, unless it is made of words and numbers."""
+
+    def masked(found: re.Match[str]) -> str:
+        part = found[1] or ""
+        is_name = len(part) < limits.STRONG_SECRET_CHARS or all(map(_WORD.fullmatch, re.split(r"[-_.:@]", part)))
+        return found[0] if is_name else f"${{masked:{name_of(part)}}}"
+
+    origin, rest = _split_at_path(address)
+    return origin + _PART.sub(masked, rest)
+
+
 def has_key_in_path(address: str) -> bool:
     return "${" in address.partition("?")[0]
 
 
 def without_keys(address: str) -> str:
     """What stays the same whether its keys are written out, sealed, replaced or not set."""
-    return _PLACEHOLDER.sub("${}", sealed_address(address, lambda key: ""))
+    return _PLACEHOLDER.sub("${}", masked_address(sealed_address(address, lambda key: ""), lambda part: ""))
 
 
 def keys_given_by(value: str) -> set[str]:

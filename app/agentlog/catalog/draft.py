@@ -80,6 +80,7 @@ class Draft:
             given = given | {"backends": [without_read_only_fields(old, backend) for backend in backends]}
         new = self._validate_update(kind, old, given, strict=strict)
         addresses = {name: new[name] for name in ADDRESSES if name in new and new[name] != old.get(name)}
+        addresses |= {"auth": new["auth"]} if "auth" in new else {}  # which decides what is masked
         new |= self.sealer.seal(addresses, entry_id, from_file=False)  # first, so that the same key is no change
         unsealed = {name: new[name] for name in (*SECRETS, "backends") if name in given and name in new}
         new = without_stale_secrets(old, new, given) | self.sealer.seal(unsealed, entry_id, from_file=False, kind=kind)

@@ -5,7 +5,7 @@ Secrets become keyed digests, also inside an address, which is marked `trusted` 
 
 from collections.abc import Iterator
 
-from agentlog.catalog.addresses import SEALED, sealed_address
+from agentlog.catalog.addresses import IN_VAULT, masked_address, sealed_address
 from agentlog.catalog.environment import variable_value
 from agentlog.catalog.fields import Definition, origin
 from agentlog.catalog.problems import Path, Problem
@@ -97,7 +97,7 @@ def vault_names(fields: Json) -> set[str]:
     """The names under which the vault holds the secrets of these sealed fields."""
     own = {fields[name] for name in CREDENTIALS if fields.get(name)}
     own.update((fields.get(HEADERS) or {}).values(), (fields.get(ENV) or {}).values())
-    own.update(*(SEALED.findall(fields.get(name) or "") for name in ADDRESSES))
+    own.update(*(IN_VAULT.findall(fields.get(name) or "") for name in ADDRESSES))
     return own.union(*(vault_names(backend) for backend in fields.get("backends", ())))
 
 
@@ -117,6 +117,10 @@ class Sealer:
     def seal(self, fields: Json, holder: str, *, from_file: bool, kind: str = "agents") -> Json:
         """`holder` is the entry's id. Only the config file may take a secret from the environment."""
         sealed, keep = dict(fields), conceal if from_file else conceal_while_used
+
+        def name_of(secret: str) -> str:
+            return self._name(holder, keep(secret))
+
         for name in (APP_SECRET, *CREDENTIALS):
             value, variable = fields.get(name), fields.get(f"{name}_env")
             if not value and from_file and variable:
@@ -128,13 +132,15 @@ class Sealer:
             elif kind == "people":
                 sealed[name] = token_digest(self._keys, keep(value))
             else:
-                sealed[name] = self._name(holder, keep(value))
+                sealed[name] = name_of(value)
         if headers := _header_values(fields, from_file):
-            sealed[HEADERS] = {header: self._name(holder, keep(value)) for header, value in headers.items()}
+            sealed[HEADERS] = {header: name_of(value) for header, value in headers.items()}
         if fields.get(ENV):  # with its name, so that a value such as `true` is not redacted wherever it appears
-            sealed[ENV] = {name: self._name(holder, keep(f"{name}={value}")) for name, value in fields[ENV].items()}
+            sealed[ENV] = {name: name_of(f"{name}={value}") for name, value in fields[ENV].items()}
         for name in filter(fields.get, ADDRESSES):
-            sealed[name] = sealed_address(fields[name], lambda key: self._name(holder, keep(key)))
+            sealed[name] = sealed_address(fields[name], name_of)
+            if fields.get("auth") != "oauth":  # such a hub's address is no secret: browsers are shown it
+                sealed[name] = masked_address(sealed[name], name_of)
         if from_file and any(name in fields for name in ADDRESSES):
             sealed["trusted"] = True
         if fields.get("backends"):

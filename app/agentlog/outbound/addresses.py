@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from agentlog.catalog.addresses import SEALED
+from agentlog.catalog.addresses import IN_VAULT, SEALED
 from agentlog.catalog.environment import required_variables
 from agentlog.log.vault import Vault
 from agentlog.outbound.calls import CallFailed
@@ -15,7 +15,7 @@ _LONG_PART = re.compile(r"[^/?&=]{16,}")  # where a whole path is sealed, a serv
 
 class OpenAddress(NamedTuple):
     url: str
-    keys: tuple[str, ...] = ()  # in each form that a server may quote
+    keys: tuple[str, ...] = ()  # the sealed ones, in each form that a server may quote
 
 
 async def open_address(vault: Vault, sealed: str, owner: str) -> OpenAddress:
@@ -29,10 +29,10 @@ async def open_address(vault: Vault, sealed: str, owner: str) -> OpenAddress:
     if unset:
         raise CallFailed(f"{owner} has no value for its address: set {unset[0]}")
     values = {}
-    for name in SEALED.findall(sealed):
+    for name in IN_VAULT.findall(sealed):
         if (value := await vault.get(name)) is None:
             raise CallFailed(f"the key in the address of {owner} has been withdrawn")
-        values[name] = value
-    parts = [part for value in values.values() for part in (value, *_LONG_PART.findall(value))]
+        values[name] = conceal_while_used(value)
+    parts = [part for name in SEALED.findall(sealed) for part in (values[name], *_LONG_PART.findall(values[name]))]
     keys = dict.fromkeys(conceal_while_used(form) for part in parts for form in (part, unquote(part)))
-    return OpenAddress(SEALED.sub(lambda found: values[found[1]], sealed), tuple(keys))
+    return OpenAddress(IN_VAULT.sub(lambda found: values[found[1]], sealed), tuple(keys))

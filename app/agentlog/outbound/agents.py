@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from agentlog.catalog.addresses import SEALED, keys_given_by, without_keys
+from agentlog.catalog.addresses import IN_VAULT, SEALED, keys_given_by, without_keys
 from agentlog.catalog.agents import AnyAgent, CliAgent, HttpAgent, ModelAgent
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.environment import variable_value, without_own_variables
@@ -96,7 +96,7 @@ class AgentClient:
             return True
         if without_keys(pinned) != without_keys(live):
             return False
-        return not all([await self._catalog.vault.is_stored(name) for name in SEALED.findall(pinned)])
+        return not all([await self._catalog.vault.is_stored(name) for name in IN_VAULT.findall(pinned)])
 
     async def _key(self, agent: ModelAgent) -> str | None:
         if agent.api_key:
