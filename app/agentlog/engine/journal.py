@@ -60,11 +60,17 @@ class Journal(ABC):
         """Await the work. In a live run, raises `TimeoutError` when the time is up or the run is stopped."""
         return await work
 
-    def abandon(self, name: str) -> None:  # noqa: B027
+    def abandon(self, step: Step) -> None:  # noqa: B027
         """The step's caller has cancelled it, and so the steps inside it."""
 
-    def pass_over(self, name: str) -> None:  # noqa: B027
+    def pass_over(self, step: Step) -> None:  # noqa: B027
         """The step was abandoned, so neither it nor the steps inside it will be taken in this replay."""
+
+    def names_within(self, step: Step) -> list[str]:
+        """Those on the record of the step, and of the steps that it nests."""
+        if not step.nests:
+            return [step.name] if step.name in self.record.steps else []
+        return [name for name in self.record.steps if f"{name}/".startswith(f"{step.name}/")]
 
     async def admit(self, step: Step) -> None:
         """Before users' code calls a model inside a step of its own. Raises `Stopped` if the run may not."""
@@ -151,13 +157,13 @@ class ReplayJournal(Journal):
         is_same = (recorded.text, recorded.error is None) == (replayed.text, replayed.error is None)
         return recorded if is_same else replayed
 
-    def pass_over(self, name: str) -> None:
-        steps = self.record.steps
-        for each, attempts in steps.items():
+    def pass_over(self, step: Step) -> None:
+        self.matched.update(self.names_within(step))
+        if step.nests:
             # A skill's tools are loaded once for the whole run, under a name of their own, by whoever needs them first.
-            may_be_its_tools = each.startswith("tools/") and attempts[0].started.seq > steps[name][0].started.seq
-            if may_be_its_tools or f"{each}/".startswith(f"{name}/"):
-                self.matched.add(each)
+            steps = self.record.steps
+            began = steps[step.name][0].started.seq
+            self.matched.update(n for n in steps if n.startswith("tools/") and steps[n][0].started.seq > began)
 
     def matches(self, step: Step, attempt: Attempt) -> bool:
         if same := super().matches(step, attempt):

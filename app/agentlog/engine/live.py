@@ -105,14 +105,15 @@ class LiveJournal(Journal):
                 reason = _reason_after_a_crash(attempts[-1].started.envelope)
                 self._fail({"step": name, "ms": 0}, reason, "the server stopped during this step")
 
-    def abandon(self, name: str) -> None:
+    def abandon(self, step: Step) -> None:
         if self.appender.failure or self.record.ended:
             return
-        for each, (*_, last) in self.record.steps.items():
-            if f"{each}/".startswith(f"{name}/") and not (last.outcome or last.requested):
+        for name in self.names_within(step):
+            last = self.record.steps[name][-1]
+            if not (last.outcome or last.requested):
                 reason: Reason = "unknown" if "writes" in last.started.envelope else "abandoned"
                 ms = round((now() - last.started.at) / 1000, 2)
-                self._fail({"step": each, "ms": ms}, reason, "the agent's code cancelled this step")
+                self._fail({"step": name, "ms": ms}, reason, "the agent's code cancelled this step")
 
     async def until_stopped(self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0) -> T:
         async with asyncio.timeout(seconds) as scope:

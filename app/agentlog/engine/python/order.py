@@ -49,10 +49,12 @@ class StepNames:
 
     @property
     def are_all_called(self) -> bool:
-        return not any(self._recorded.values())
+        return not self._recorded
 
     def next(self, label: str, digest: str) -> str:
         if known := self._recorded.get((label, digest)):
+            if len(known) == 1:
+                del self._recorded[label, digest]
             return known.popleft()
         self._highest[label] += 1
         return f"{self._prefix}/{label}/{self._highest[label]}"
@@ -71,7 +73,8 @@ class ResultOrder:
         self.due = deque(sorted(places, key=places.__getitem__))
         self._recorded = frozenset(places)
         self._called: set[str] = set()
-        self._moved = asyncio.Event()
+        self._waiting: dict[str, asyncio.Future[None]] = {}  # each is woken once, since thousands may wait together
+        self._poll: asyncio.TimerHandle | None = None
         self._last_at = 0  # when the result that was given last had been recorded
 
     async def wait_for_turn(self, name: str) -> None:
@@ -79,17 +82,16 @@ class ResultOrder:
         if not self.due:
             return
         self._called.add(name)
-        idle = 0.0  # counted in polls and not by the clock, so that a breakpoint or a busy loop uses none of it up
-        while self.due and self.due[0] != name:
-            expected, moved = self.due[0], self._moved
+        if self.due[0] != name:
+            turn = self._waiting[name] = asyncio.get_running_loop().create_future()
+            if not self._poll:
+                self._watch()
             try:
-                async with asyncio.timeout(POLL_SECONDS):
-                    await moved.wait()
-                idle = 0
-            except TimeoutError:
-                idle += POLL_SECONDS
-                if not moved.is_set() and expected not in self._called and idle > self._seconds_to_wait_for(expected):
-                    raise Strayed(expected) from None
+                await turn
+            finally:
+                self._waiting.pop(name, None)
+                if not self._waiting:
+                    self._watch()
         for _ in range(SETTLE_TICKS):
             await asyncio.sleep(0)
 
@@ -99,8 +101,25 @@ class ResultOrder:
             outcome = self._record.steps[name][-1].outcome
             self._last_at = max(self._last_at, outcome.at if outcome else 0)
             self.due.remove(name)
-            self._moved.set()
-            self._moved = asyncio.Event()
+            for each in [self.due[0]] if self.due else list(self._waiting):
+                if (turn := self._waiting.pop(each, None)) and not turn.done():
+                    turn.set_result(None)
+            self._watch()
+
+    def _watch(self, idle: float = 0) -> None:
+        """`idle` is counted in polls and not by the clock, so that a breakpoint or a busy loop uses none of it up."""
+        if self._poll:
+            self._poll.cancel()
+            self._poll = None
+        if not self._waiting:
+            return
+        expected = self.due[0]
+        if idle and expected not in self._called and idle > self._seconds_to_wait_for(expected):
+            for turn in self._waiting.values():
+                if not turn.done():
+                    turn.set_exception(Strayed(expected))
+        else:
+            self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._watch, idle + POLL_SECONDS)
 
     def _seconds_to_wait_for(self, expected: str) -> float:
         """Code may wait on timers of its own between steps. Time that the run spent paused or down does not count."""

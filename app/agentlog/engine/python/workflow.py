@@ -68,8 +68,8 @@ class Workflow:
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
         self._steps_begun = self._spoken_chars = 0
         self._spoken: list[str] = []
-        self._paused_before: list[str] = []  # steps whose last attempt paused the run
-        self._queued: list[Step] = []  # steps that wait for their turn in the recorded order
+        self._paused_before: list[Step] = []  # steps whose last attempt paused the run
+        self._queued: dict[str, Step] = {}  # steps that wait for their turn in the recorded order
         self._changed = asyncio.Event()
         self._never: asyncio.Future[None] = self.loop.create_future()
         self._is_ending = self._is_closed = self._is_timed_out = False
@@ -141,8 +141,8 @@ class Workflow:
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
             raise most_urgent(self.halts)
-        for name in self._paused_before:  # the code has ended without them, as after a race
-            self.journal.pass_over(name)
+        for step in self._paused_before:  # the code has ended without them, as after a race
+            self.journal.pass_over(step)
         data: Json | None = {"notes": self.notes} if self.notes else None
         answer = task.result()
         if isinstance(answer, BaseException):
@@ -197,9 +197,9 @@ class Workflow:
             if len(steps) >= limits.RUN_STEPS:
                 self.journal.stop(Code.BUDGET_EXCEEDED, f"the run has taken {limits.RUN_STEPS} steps")
         elif self._was_given_up(step):
-            self.journal.pass_over(step.name)
+            self.journal.pass_over(step)
         elif steps[step.name][-1].reason == "waiting":
-            self._paused_before.append(step.name)
+            self._paused_before.append(step)
         try:
             if self._order.due:
                 await self._wait_for_turn(step)
@@ -225,18 +225,18 @@ class Workflow:
             raise Stopped
 
     async def _wait_for_turn(self, step: Step) -> None:
-        self._queued.append(step)
+        self._queued[step.name] = step
         try:
             await self._order.wait_for_turn(step.name)
         except Strayed as strayed:
-            new = next((each for each in self._queued if each.name not in self.journal.record.steps), None)
+            new = next((each for name, each in self._queued.items() if name not in self.journal.record.steps), None)
             self._stop_for_straying(strayed.expected, f"it called {new.name} instead" if new else "it did not")
             if new and not self.journal.acts:  # so that the replay shows the two requests side by side
                 same_label = new.name.rpartition("/")[0] == strayed.expected.rpartition("/")[0]
                 await self.journal.unrecorded(new.renamed(strayed.expected) if same_label else new)
             raise Stopped from None
         finally:
-            self._queued.remove(step)
+            del self._queued[step.name]
         if self._is_ending or self._is_closed:
             raise Stopped
 
@@ -269,7 +269,7 @@ class Workflow:
             if self.journal.awaits_next_server and not (self._is_closed or self.journal.record.stopped):
                 await self._hang()  # a timeout may be due only to that wait, so it must not take effect
             if not self._is_closed:  # the code cancelled it, and not a server that is stopping
-                self.journal.abandon(step.name)
+                self.journal.abandon(step)
             raise
         finally:
             enclosing_step.reset(outer)
