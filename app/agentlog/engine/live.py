@@ -168,8 +168,9 @@ class LiveJournal(Journal):
             request["memory"] = memory
         started = self.append(STEP_STARTED, intent, request)
         if step.is_extended:
-            if not model:  # users' code may call a model any number of times, so only the latest is kept
+            if not model:  # users' code may make any number of calls, so only the latest is kept
                 self._sent.pop(step.after or "", None)
+                body = body | {"function": None}  # a function's name is read without expanding its request
             self._sent[step.name] = started.seq, body
 
     def record_reply(self, success: Success, text: Text) -> None:

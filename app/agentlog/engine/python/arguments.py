@@ -6,14 +6,18 @@ up by being recorded, and the step would get an empty one, so it is refused.
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
+from functools import lru_cache
 from typing import Any
 
 import orjson
 from pydantic import BaseModel, RootModel
 
+from agentlog.log.events import Json
+
 _IMMUTABLE = frozenset((str, int, float, bool, type(None)))
+_SETS = (set, frozenset)
 
 
 def copied(value: Any) -> Any:
@@ -21,13 +25,16 @@ def copied(value: Any) -> Any:
 
     Unlike `deepcopy`, this shares whatever is not data, such as a client in a model's private attribute.
     """
-    if type(value) in _IMMUTABLE:
+    kind = type(value)
+    if kind in _IMMUTABLE:
         return value
-    if type(value) in (list, tuple):
-        return type(value)(map(copied, value))
+    if kind is dict:  # most items are immutable, and need no call
+        return {key: item if type(item) in _IMMUTABLE else copied(item) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        return kind([item if type(item) in _IMMUTABLE else copied(item) for item in value])
     if isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
         return value._make(map(copied, value))
-    if type(value) is deque:
+    if kind is deque:
         return deque(map(copied, value), value.maxlen)
     if isinstance(value, dict):
         duplicate = copy(value)
@@ -42,30 +49,47 @@ def copied(value: Any) -> Any:
         return copy(value) if isinstance(value, list | set | deque | bytearray) else value
     instance = copy(value)
     for name in names:
-        object.__setattr__(instance, name, copied(getattr(value, name)))  # it may be frozen
+        if type(item := getattr(value, name)) not in _IMMUTABLE:
+            object.__setattr__(instance, name, copied(item))  # it may be frozen
     return instance
 
 
 def stable_json(text: bytes, value: Any) -> Any:
     """`text` is `value` as JSON. The result is the same in every process. Raises `TypeError` for an iterator."""
-    return _with_sorted_sets(orjson.loads(text), value) if b"[" in text else orjson.loads(text)
+    dumped = orjson.loads(text)
+    if b"[" in text:
+        _sort_sets(dumped, value)
+    return dumped
 
 
-def _with_sorted_sets(dumped: Any, value: Any) -> Any:
-    """Where a serializer has changed the shape, it stays as it is."""
-    if not isinstance(dumped, list | dict):
-        return dumped
-    if isinstance(value, RootModel):
-        return _with_sorted_sets(dumped, value.root)
+def _sort_sets(dumped: list[Any] | Json, value: Any) -> None:
+    """In place. Where a serializer has changed the shape, it stays as it is."""
+    if type(value) is type(dumped) and len(value) == len(dumped):  # plain data, which needs no other question
+        parts = value.values() if type(value) is dict else value
+    elif isinstance(value, RootModel):
+        return _sort_sets(dumped, value.root)
+    else:
+        parts = _parts(dumped, value)
+    for item, part in zip(dumped.values() if type(dumped) is dict else dumped, parts, strict=False):
+        if type(item) is dict or type(item) is list:
+            _sort_sets(item, part)
+    if type(dumped) is list and parts and isinstance(value, _SETS):
+        dumped.sort(key=orjson.dumps)
+
+
+def _parts(dumped: list[Any] | Json, value: Any) -> Collection[Any]:
+    """What each item or field of `dumped` was made from, if that can be told."""
     if isinstance(dumped, list):
         if isinstance(value, Iterator):
             raise TypeError(f"a step cannot take a {type(value).__name__}, which can be read only once: pass a list")
-        if not (isinstance(value, list | tuple | deque | set | frozenset) and len(value) == len(dumped)):
-            return dumped
-        items = list(map(_with_sorted_sets, dumped, value))
-        return sorted(items, key=orjson.dumps) if isinstance(value, set | frozenset) else items
+        return value if isinstance(value, (list, tuple, deque, *_SETS)) and len(value) == len(dumped) else ()
     if isinstance(value, Mapping) and len(value) == len(dumped):
-        return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), value.values()), strict=True))
-    fields = getattr(type(value), "__pydantic_fields__", {})
-    names: dict[str, Any] = {field.serialization_alias or field.alias: name for name, field in fields.items()}
-    return {key: _with_sorted_sets(item, getattr(value, names.get(key) or key, None)) for key, item in dumped.items()}
+        return value.values()
+    names = _names_by_alias(value.__class__)
+    return [getattr(value, names.get(key, key), None) for key in dumped]
+
+
+@lru_cache(1024)
+def _names_by_alias(model: type) -> dict[str, str]:
+    fields = getattr(model, "__pydantic_fields__", {})
+    return {field.serialization_alias or field.alias: name for name, field in fields.items()}

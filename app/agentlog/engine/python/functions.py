@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cache, cached_property, partial, wraps
-from typing import Any, Literal, TypeVar, cast, get_type_hints, overload
+from typing import Any, Literal, TypeVar, get_type_hints, overload
 
 import orjson
 from pydantic import TypeAdapter, ValidationError
@@ -33,6 +33,8 @@ from agentlog.outbound.calls import CallFailed, Listener, Reply
 
 F = TypeVar("F", bound=Callable[..., Any])
 Risk = Literal["read", "write", "high"]
+
+SHORT_ARGUMENTS = 1000  # bytes; up to this, referring to those of an earlier call would save little
 
 # Its own, since the threads of the default pool may all be waiting for these.
 _threads = ThreadPoolExecutor(limits.STEP_THREADS, "agentlog-step")
@@ -151,8 +153,10 @@ class RecordedFunction:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
                 raise
 
-        asks = {"function": self._name, "arguments": self._arguments(args, kwargs)}
+        arguments, size = self._arguments(args, kwargs)
+        asks = {"function": self._name, "arguments": arguments}
         this = Step("", "function", asks, act, workflow.run.setup.timeout, writes=self.writes)
+        this.is_extended = size > SHORT_ARGUMENTS
         if self.retry_safe and self.writes:
             this.retry_safe, this.retries = True, limits.HUB_RETRIES
         outcome = await workflow.take(self._label, this)
@@ -203,8 +207,8 @@ class RecordedFunction:
             raise CallFailed(f"its result is longer than {limits.OUTPUT_BYTES} bytes", unknown=True)
         return Reply(text.decode(), data)
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: Json) -> Json:
-        """By name, so that it does not matter how they were passed. A method's own object is left out."""
+    def _arguments(self, args: tuple[Any, ...], kwargs: Json) -> tuple[Json, int]:
+        """By name, so that it does not matter how they were passed, and their size. A method's object is left out."""
         named = self._signature.bind(*args, **kwargs).arguments
         named.pop("self", None)
         try:
@@ -213,7 +217,7 @@ class RecordedFunction:
             raise TypeError(f"the arguments of step {self._label} must be JSON or pydantic values: {error}") from None
         if len(text) > limits.PROMPT_CHARS:
             raise ValueError(f"the arguments of step {self._label} are longer than {limits.PROMPT_CHARS} bytes")
-        return cast(Json, stable_json(text, named))
+        return stable_json(text, named), len(text)
 
 
 async def call_as_tool(function: Callable[..., Any], arguments: Json, journal: Journal, tool_step: Step) -> Reply:

@@ -104,9 +104,7 @@ class _Exchange(httpx2.AsyncByteStream):
         step = Step("", "model" if is_model else "request", asks, act, workflow.run.setup.timeout, writes=self.writes)
         if is_model:
             step.billed = self._model, workflow.agent.price
-        if is_model and self._api != "embeddings":
-            earlier, workflow.last_model_call = workflow.last_model_call, step
-            step.after, step.is_extended = earlier.name if earlier else None, True
+            step.is_extended = self._api != "embeddings"
         self._failure = partial(recorded_failure, workflow, step)
         self._outcome = asyncio.ensure_future(workflow.take(step.kind, step, self._sent))
         self._outcome.add_done_callback(lambda _: self._progress.set())

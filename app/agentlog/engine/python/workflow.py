@@ -31,6 +31,7 @@ from agentlog.projections.record import Record
 
 QUIET_SECONDS = 0.01  # before a pause, other branches have this long to begin their next steps
 CLEAN_UP_SECONDS = 1.0
+LONGEST_CHAIN = 50  # reading one step's arguments expands all that they extend, and `eval` reads every step's
 _LOST_VALUE = (
     f"holds {REDACTED}, where a response had what looked like a credential, which is not recorded. "
     "Make that request inside a step, and use the value there or return it"
@@ -61,9 +62,9 @@ class Workflow:
         self.journal, self.loop = run.journal, asyncio.get_running_loop()
         self.notes: list[str] = []
         self.halts: list[Halt] = []
-        self.last_model_call: Step | None = None
         self.was_given_redacted = False  # a response from the record lacks a value that the live one had
         self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
+        self._chains: dict[str, tuple[str, int]] = {}  # by label: the last step that is extended, and how many were
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
         self._steps_begun = self._spoken_chars = 0
@@ -192,6 +193,8 @@ class Workflow:
         if self._is_ending:
             await self._hang()
         step.name, step.agent = self._names.next(label, step.digest), self.agent
+        if step.is_extended:
+            self._chain(label, step)
         steps = self.journal.record.steps
         if step.name not in steps:
             if len(steps) >= limits.RUN_STEPS:
@@ -217,6 +220,13 @@ class Workflow:
             self._order.leave(step.name)
             del step.act  # one that reads its step's name is a cycle, which would keep the run in memory
         return await self._hang()
+
+    def _chain(self, label: str, step: Step) -> None:
+        """What its request repeats of the last one of its label, such as a growing transcript, is not stored again."""
+        step.after, length = self._chains.get(label, (None, 0))
+        if step.kind == "function" and length % LONGEST_CHAIN == 0:
+            step.after = None
+        self._chains[label] = step.name, length + 1
 
     def _refuse_redacted(self, step: Step, sent: bytes) -> None:
         is_reusing = self.journal.precedent is not self.journal.record  # a fork or a case, which may send nothing
