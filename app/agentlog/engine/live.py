@@ -203,10 +203,11 @@ class LiveJournal(Journal):
         try:
             if step.leaves:
                 await self.appender.durable()
-                if not step.gate:
+                if step.billed and not step.gate:
                     await self._check_monthly_limits(step)
                 self._check(step)
-            work = self._send(step, body, streaming, sending, deadline)
+            sending.sent = not step.gate
+            work = self._send(step, body, streaming, sending, deadline) if step.gate else step.act(body, streaming)
             if deadline:
                 work = self.until_stopped(work, deadline - monotonic(), WRITE_GRACE * step.writes)
             reply = await work
@@ -255,9 +256,7 @@ class LiveJournal(Journal):
         self, step: Step, body: Json, streaming: Streaming, sending: Sending, deadline: float | None
     ) -> Reply:
         """Act, in turn. A request that a rate limit turns away did nothing, so it is sent again as the same attempt."""
-        if not step.gate:
-            sending.sent = True
-            return await step.act(body, streaming)
+        assert step.gate
         owner, sending.held_by = self.record.origin.owner, "a place under max_concurrent"
         async with step.gate.place(owner):
             while True:

@@ -64,11 +64,12 @@ def stable_json(text: bytes, value: Any) -> Any:
 
 def _sort_sets(dumped: list[Any] | Json, value: Any) -> None:
     """In place. Where a serializer has changed the shape, it stays as it is."""
+    parts: Collection[Any]
     if type(value) is type(dumped) and len(value) == len(dumped):  # plain data, which needs no other question
         parts = value.values() if type(value) is dict else value
-    elif isinstance(value, RootModel):
-        return _sort_sets(dumped, value.root)
     else:
+        while isinstance(value, RootModel):
+            value = value.root
         parts = _parts(dumped, value)
     for item, part in zip(dumped.values() if type(dumped) is dict else dumped, parts, strict=False):
         if type(item) is dict or type(item) is list:

@@ -20,13 +20,7 @@ from agentlog.engine.python import portals
 from agentlog.engine.python.arguments import copied, stable_json
 from agentlog.engine.python.failures import StepFailed, described, exception_of, may_have_acted, traceback_of
 from agentlog.engine.python.metering import Meter
-from agentlog.engine.python.workflow import (
-    Enclosing,
-    Workflow,
-    current_workflow,
-    enclosing_step,
-    workflow_for,
-)
+from agentlog.engine.python.workflow import Enclosing, OutsideRun, Workflow, current_workflow, enclosing_step
 from agentlog.engine.steps import Step
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, Listener, Reply
@@ -97,7 +91,12 @@ def workflow_to_record(what: str, *, writes: bool) -> Workflow | None:
         if writes and enclosing.lost:
             raise StepFailed(f"{what} was not sent, because an earlier write of this step has an unknown outcome")
         return None
-    return workflow_for(what) if current_workflow.get() or is_hosting() else None
+    if (workflow := current_workflow.get()) is None and is_hosting():
+        raise OutsideRun(
+            f"{what} was called with no run: in a thread or task that did not inherit the run's context, "
+            "or outside an agent's function. For a thread, use asyncio.to_thread."
+        )
+    return workflow
 
 
 class RecordedFunction:
@@ -108,6 +107,8 @@ class RecordedFunction:
         self.is_async = inspect.iscoroutinefunction(function)
         self._signature, self._label = inspect.signature(function), function.__name__[:64]
         self._own_arguments = int("self" in self._signature.parameters)  # a method gets its own object, and no copy
+        is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in self._signature.parameters.values())
+        self._plain_names = list(self._signature.parameters) if is_plain else None
         self._name = f"{function.__module__}:{function.__qualname__}"
 
     @cached_property
@@ -148,7 +149,8 @@ class RecordedFunction:
         async def act(body: Json, listener: Listener) -> Reply:
             try:
                 copies = (*args[:own], *map(copied, args[own:]))
-                return await self.perform(copies, kwargs and copied(kwargs), Meter(workflow.journal, this))
+                meter = Meter(workflow.journal, this, workflow.loop)
+                return await self.perform(copies, kwargs and copied(kwargs), meter)
             except CallFailed as failure:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
                 raise
@@ -163,13 +165,14 @@ class RecordedFunction:
         if outcome.error is not None:
             data = recorded_failure(workflow, this)["data"]
             raise raised[0] if raised and data else exception_of(data, outcome.error)
-        if not outcome.data:  # the result is text, or a fork was given it as text
-            with suppress(ValidationError):
-                return returns.validate_python(outcome.text)
-        with suppress(ValidationError):
-            return returns.validate_json(outcome.text)
-        # It does not fit the annotation. An error here would make a write that was made look like one that failed.
-        return orjson.loads(outcome.text) if outcome.data else outcome.text
+        try:
+            if outcome.data:
+                return returns.validator.validate_json(outcome.text)
+            with suppress(ValidationError):  # the result is text, or a fork was given it as text
+                return returns.validator.validate_python(outcome.text)
+            return returns.validator.validate_json(outcome.text)
+        except ValidationError:  # an error here would make a write that was made look like one that failed
+            return orjson.loads(outcome.text) if outcome.data else outcome.text
 
     async def perform(self, args: tuple[Any, ...], kwargs: Json, meter: Meter) -> Reply:
         """Call the function itself, inside its step. Raises `CallFailed`."""
@@ -199,7 +202,7 @@ class RecordedFunction:
             if type(value) is str:
                 text, data = value.encode(errors="replace"), None
             else:
-                text = self._returns.dump_json(value, warnings=False, round_trip=True, by_alias=True)
+                text = self._returns.serializer.to_json(value, warnings=False, round_trip=True, by_alias=True)
                 data = {"json": True}
         except PydanticSerializationError as error:
             raise CallFailed(f"its result is not JSON or a pydantic value: {error}", unknown=True) from None
@@ -209,7 +212,11 @@ class RecordedFunction:
 
     def _arguments(self, args: tuple[Any, ...], kwargs: Json) -> tuple[Json, int]:
         """By name, so that it does not matter how they were passed, and their size. A method's object is left out."""
-        named = self._signature.bind(*args, **kwargs).arguments
+        names = self._plain_names
+        if names is not None and len(args) + len(kwargs) == len(names) and list(kwargs) == names[len(args) :]:
+            named = dict(zip(names, args, strict=False), **kwargs)  # all are given, in order; `bind` costs far more
+        else:
+            named = self._signature.bind(*args, **kwargs).arguments
         named.pop("self", None)
         try:
             text = to_json(named, bytes_mode="base64", inf_nan_mode="strings")
@@ -226,7 +233,8 @@ async def call_as_tool(function: Callable[..., Any], arguments: Json, journal: J
     recorded = _as_tool(marked.function if marked else function, tool_step.writes)
     outer = enclosing_step.set(Enclosing(journal.record, tool_step.name, tool_step.writes))
     try:
-        return await recorded.perform((), recorded.converted(arguments), Meter(journal, tool_step))
+        meter = Meter(journal, tool_step, asyncio.get_running_loop())
+        return await recorded.perform((), recorded.converted(arguments), meter)
     except CallFailed as failure:
         if failure.unknown and tool_step.writes:
             raise

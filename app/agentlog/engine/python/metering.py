@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from itertools import count
 from time import monotonic
+
+from msgspec import Struct
 
 from agentlog.catalog.agents import AnyAgent, Price, PythonAgent
 from agentlog.engine.journal import Journal
@@ -14,19 +15,20 @@ from agentlog.log.events.runs import METERED, Usage
 from agentlog.outbound.calls import Listener, Reply
 
 
-class Meter:
+class Meter(Struct):
     """For one attempt at a step. Its code may run on an event loop of its own, in a thread."""
 
-    def __init__(self, journal: Journal, step: Step) -> None:
-        self._journal, self._agent, self._loop = journal, step.agent, asyncio.get_running_loop()
-        self._step, self._numbers = step.name, count(1)
-        self._open: dict[str, tuple[Step, float, Callable[[], Usage | None]]] = {}
-        self._is_closed = False
+    journal: Journal
+    step: Step
+    loop: asyncio.AbstractEventLoop
+    _calls: int = 0
+    _open: dict[str, tuple[Step, float, Callable[[], Usage | None]]] = {}
+    _is_closed: bool = False
 
     async def begin(self, model: str, used: Callable[[], Usage | None]) -> Callable[[], object]:
         """Returns what to call at the reply's end. Raises `StepFailed` if the run may call no more models."""
-        name = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._admit(model, used), self._loop))
-        return lambda: self._loop.call_soon_threadsafe(self._charge, name)
+        name = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._admit(model, used), self.loop))
+        return lambda: self.loop.call_soon_threadsafe(self._charge, name)
 
     def close(self) -> None:
         """At the step's end. A reply that it has not read to the end counts as far as it came."""
@@ -35,11 +37,13 @@ class Meter:
             self._charge(name)
 
     async def _admit(self, model: str, used: Callable[[], Usage | None]) -> str:
-        names = (f"{self._step}/model/{n}" for n in self._numbers)
-        step = metered_step(next(name for name in names if name not in self._journal.record.steps), self._agent, model)
+        self._calls += 1
+        while (name := f"{self.step.name}/model/{self._calls}") in self.journal.record.steps:  # an earlier attempt's
+            self._calls += 1
+        step = metered_step(name, self.step.agent, model)
         try:
             if not self._is_closed:
-                await self._journal.admit(step)
+                await self.journal.admit(step)
         except Stopped:
             raise StepFailed(f"model {model!r} was not called, because the run has been stopped") from None
         if self._is_closed:
@@ -50,7 +54,7 @@ class Meter:
     def _charge(self, name: str) -> None:
         if name in self._open:
             step, began, used = self._open.pop(name)
-            self._journal.charge(step, used(), began)
+            self.journal.charge(step, used(), began)
 
 
 def metered_step(name: str, agent: AnyAgent | None, model: str) -> Step:

@@ -271,7 +271,7 @@ class Workflow:
         return attempts[-1].failed if attempts and attempts[-1].reason in ("abandoned", "crash") else None
 
     async def _perform(self, step: Step) -> Outcome:
-        self._under_way[step.name], self._steps_begun = asyncio.current_task(), self._steps_begun + 1
+        self._under_way[step.name], self._steps_begun = asyncio.current_task(self.loop), self._steps_begun + 1
         outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
         try:
             return await self.journal.step(step)
@@ -303,12 +303,3 @@ async def _outcome_of(function: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         return await function()
     except BaseException as error:
         return error
-
-
-def workflow_for(what: str) -> Workflow:
-    if (workflow := current_workflow.get()) is None:
-        raise OutsideRun(
-            f"{what} was called with no run: in a thread or task that did not inherit the run's context, "
-            "or outside an agent's function. For a thread, use asyncio.to_thread."
-        )
-    return workflow
