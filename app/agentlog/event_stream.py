@@ -25,6 +25,8 @@ class EventStreamParser:
     def __init__(self, max_event_bytes: int, on_stray: Callable[[bytes], None] | None = None) -> None:
         """`on_stray` is given each line that is neither a known field nor a comment, and the name of an empty event."""
         self._max_event_bytes, self._on_stray = max_event_bytes, on_stray
+        self.last_id: str | None = None  # where to resume: an id counts only once its event has ended
+        self.retry_seconds: float | None = None  # how long to wait before that, if the stream has said
         self._partial_line = bytearray()
         self._data: list[bytes] = []
         self._id: str | None = None
@@ -69,7 +71,7 @@ class EventStreamParser:
                 events.append(ServerEvent(b"\n".join(self._data), self._id, self._name))
             elif self._name and self._on_stray:
                 self._on_stray(self._name)
-            self._data, self._name, self._event_bytes = [], None, 0
+            self._data, self._name, self._event_bytes, self.last_id = [], None, 0, self._id
         return events
 
     def _read_field(self, line: bytes) -> None:
@@ -81,5 +83,7 @@ class EventStreamParser:
             self._id = value.decode(errors="replace")
         elif name == b"event":
             self._name = value
-        elif self._on_stray and name not in (b"", b"retry"):
+        elif name == b"retry":
+            self.retry_seconds = float(value) / 1000 if value.isdigit() else self.retry_seconds
+        elif self._on_stray and name:
             self._on_stray(line)

@@ -29,7 +29,7 @@ from agentlog.errors import Refused, UserError
 from agentlog.evaluation.suites import baselines_in
 from agentlog.hubs import patterns
 from agentlog.hubs.arguments import ArgumentChecker
-from agentlog.hubs.repair import repaired, repaired_line
+from agentlog.hubs.repair import read_message
 from agentlog.hubs.results import result_text, shape_of
 from agentlog.json_schemas import embedded
 from agentlog.log.keys import Keys
@@ -91,17 +91,18 @@ def test_reasoning_is_sorted_the_same_however_the_text_is_cut():
         assert "".join(without_reasoning(text, inside)).count("汉") == text.count("汉")
 
 
-def test_repair_keeps_a_valid_message_and_makes_text_of_any_bytes():
+def test_repair_keeps_a_valid_message_and_gives_only_what_can_be_written():
     message = {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "汉😀\\ud83d\n"}]}}
     for mutant in mutants(message, 500):
-        mended = repaired(orjson.dumps(mutant))
-        assert repaired(mended) == mended
+        if isinstance(mutant, dict):
+            mended = read_message(orjson.dumps(mutant))
+            assert read_message(orjson.dumps(mended)) == mended
     for data in garbled(json.dumps(message).encode(), 2000):
-        repaired(data).decode()
-        assert repaired_line(b"data:" + data + b"\n").decode().endswith("\n")
+        with suppress(ValueError):
+            orjson.dumps(read_message(data))  # half of a surrogate pair would be a `TypeError`
         with suppress(orjson.JSONDecodeError, KeyError):
             if isinstance(result := orjson.loads(data)["result"], dict):
-                assert orjson.loads(repaired(data))["result"] == result
+                assert read_message(data)["result"] == result
 
 
 def test_any_result_of_a_tool_is_text_that_can_be_recorded():
@@ -318,7 +319,7 @@ WORST_CASES = {
     "host": (lambda text: parse_config({"mcpServers": {"a": {"url": text}}}), ["${"]),
     "media type": (lambda text: result_text(blob_of(f'text/a;b="{text}', "YQ")), [";"]),
     "charset": (lambda text: result_text(blob_of("text/a;charset=punycode", text)), ["OTk5"]),
-    "repair": (lambda text: repaired(text.encode()), ["[", "\\ud800", "9"]),
+    "repair": (lambda text: read_message(text.encode()), ["[", "\\ud800", "9"]),
     "pattern": (lambda text: patterns.search(text, "a", 1), ["[", "[[:a", "("]),
     "reasoning": (lambda text: without_reasoning(text, False), [" ", " </think> ", "<think></think>"]),
     "call as text": (lambda text: (is_call_as_text(text, ["a"]), json_in(text)), ["```json ", "["]),

@@ -12,8 +12,11 @@ from aiohttp import web
 from agentlog import limits
 from agentlog.catalog.agents import HttpAgent
 from agentlog.catalog.entries import Hub
-from agentlog.hubs.http import http_client, old_transport
+from agentlog.hubs.grants import Link
+from agentlog.hubs.http import HubHttp
+from agentlog.hubs.old_transport import old_transport
 from agentlog.hubs.results import result_text
+from agentlog.outbound.addresses import OpenAddress
 from agentlog.outbound.calls import CallFailed
 from agentlog.outbound.endpoint import post_message
 from agentlog.outbound.http import Http
@@ -70,7 +73,8 @@ async def test_a_hub_on_the_old_transport_is_read_no_faster_than_its_messages_ar
         return web.Response(body=body, content_type="text/event-stream")
 
     url, pools, waiting = str((await aiohttp_raw_server(flood)).make_url("/")), Http(["127.0.0.1"]), []
-    async with http_client(pools, Hub(id="old", url=url)) as client, old_transport(client, url, list) as (inbox, _):
+    link = Link("app", Hub(id="old", url=url), OpenAddress(url))
+    async with old_transport(HubHttp(pools, link), list) as (inbox, _):
         async for _ in inbox:
             waiting.append(inbox.statistics().current_buffer_used)
             await asyncio.sleep(0)

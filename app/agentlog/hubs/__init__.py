@@ -11,8 +11,8 @@ The policy of this package:
 - Grants and pins are events of the catalog, so every node sees them and a restart loses none.
 
 `access` is the entry point for handlers, and `dispatch` for the tool loop. The MCP SDK and jsonschema are slow to
-import, so only `session`, `oauth`, `schemas` and the transports import them. A server imports those before it listens
-if it has a hub, and otherwise when it gets one.
+import, so only `connecting`, `oauth`, `schemas` and what they use import them. A server imports those before it
+listens if it has a hub, and otherwise when it gets one.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
 
-_SLOW_MODULES = ("agentlog.hubs.session", "agentlog.hubs.oauth", "agentlog.hubs.schemas", "anyio._backends._asyncio")
+_SLOW_MODULES = ("agentlog.hubs.connecting", "agentlog.hubs.oauth", "agentlog.hubs.schemas", "anyio._backends._asyncio")
 _importing = ThreadPoolExecutor(1, "import")
 
 

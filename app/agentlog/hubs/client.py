@@ -82,7 +82,7 @@ class _PooledSession:
     async def _keep_open(self, http: Http) -> None:
         try:
             await load_sdk()
-            from agentlog.hubs.session import open_session
+            from agentlog.hubs.connecting import open_session
 
             async with open_session(http, self.link, self._tools_changed, self._hung_up) as session:
                 self._session = session

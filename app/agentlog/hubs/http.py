@@ -1,109 +1,46 @@
-"""The HTTP under a session with a hub, and the transport that MCP had before Streamable HTTP.
+"""HTTP requests to a hub's address. They use our own connection pools, so they pass the guard and are bounded."""
 
-The SDK's requests go through our own connection pools, so that they pass the address guard and are bounded in size.
-"""
-
-import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
 
 import aiohttp
 import httpx2
 from mcp import MCPError
-from mcp.client._transport import TransportStreams
-from mcp.types import CONNECTION_CLOSED, INTERNAL_ERROR
+from mcp.client.oauth import Challenge
+from mcp.types import CONNECTION_CLOSED, INTERNAL_ERROR, ErrorData
+from multidict import CIMultiDict
 from yarl import URL
 
-from agentlog import __version__, limits
+from agentlog import limits
 from agentlog.catalog.entries import Hub
-from agentlog.hubs.repair import repaired, repaired_line
-from agentlog.hubs.streams import Inbox, Outbox
+from agentlog.event_stream import EventStreamParser, ServerEvent
+from agentlog.hubs.grants import Link
+from agentlog.hubs.repair import read_message
+from agentlog.outbound.calls import CallFailed, quoted
 from agentlog.outbound.guard import PrivateAddress
-from agentlog.outbound.http import Http, release_when_ended
+from agentlog.outbound.http import Http, read_up_to, release_when_ended
 from agentlog.retry_after import retry_after
 
-_AIOHTTP_HEADERS = ("host", "connection", "accept-encoding", "content-length")  # aiohttp writes these itself
-_STALE_HEADERS = (b"content-encoding", b"content-length")  # once the body is decoded and repaired
-_ENDPOINT_SECONDS = 5  # for an event stream to show that it is of the old transport
+NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, PrivateAddress)
+_MOST_REDIRECTS = 5
+_ERROR_BYTES = 64 * limits.KIB
+_LINGER_SECONDS = 0.1  # short, because closing a response is also how the stateless protocol cancels its call
 
 
-@dataclass(slots=True)
-class Exchange:
-    """What became of one request. The SDK's errors do not tell a refusal from a lost answer."""
+class HttpError(MCPError):
+    """The hub answered with a status that is no success."""
 
-    is_handshake: bool = False  # it is several requests, of which the last counts
-    connected: bool = True
-    status: int | None = None
-    had_session: bool = False
-    wait: float | None = None  # from `Retry-After`
-
-    def includes(self, request: httpx2.Request) -> bool:
-        """The request itself counts, also after a redirect, but not what the SDK sends to resume or cancel it."""
-        return request.method == "POST" and (self.is_handshake or self.status in (None, 307, 308))
+    def __init__(self, response: aiohttp.ClientResponse, error: ErrorData, had_session: bool) -> None:
+        super().__init__(error.code, error.message, error.data)
+        self.status, self.wait, self.had_session = response.status, retry_after(response.headers), had_session
+        self.challenge = Challenge.from_response(httpx2.Response(response.status, headers=response.raw_headers), "")
 
 
-current_exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+class ConnectionLost(MCPError):
+    """The request may have arrived, and its answer has not."""
 
-
-class NoEventStream(Exception):
-    """The address does not speak HTTP+SSE either."""
-
-
-@asynccontextmanager
-async def old_transport(
-    client: httpx2.AsyncClient, url: str, on_end: Callable[[], None]
-) -> AsyncIterator[TransportStreams]:
-    """HTTP+SSE. The SDK's own version leaves a request waiting for ever when its POST is refused."""
-
-    async def post(message: bytes) -> None:
-        if exchange := current_exchange.get():
-            exchange.had_session = True  # it is in the endpoint's address
-        try:
-            response = await client.post(endpoint, content=message, headers={"Content-Type": "application/json"})
-        except httpx2.RequestError as error:
-            raise MCPError(CONNECTION_CLOSED, str(error)) from None
-        if not response.is_success:
-            raise MCPError(INTERNAL_ERROR, response.text or response.reason_phrase)
-
-    async def listen() -> None:
-        try:
-            with suppress(httpx2.HTTPError):
-                async for event in events:
-                    if event.event == "message":
-                        inbox.put(event.data.encode())
-                        await inbox.wait_for_room()
-        finally:
-            inbox.close()
-
-    async with (
-        client.stream("GET", url, headers={"Accept": "text/event-stream"}) as response,
-        aclosing(cast(Any, aiter(httpx2.EventSource(response, max_event_size=None)))) as events,
-    ):
-        endpoint = await _endpoint(url, events)
-        inbox = Inbox(on_end)
-        listening = asyncio.create_task(listen())
-        try:
-            with inbox.stream:
-                yield inbox.stream, Outbox(post)
-        finally:
-            inbox.close()
-            listening.cancel()
-            await asyncio.wait([listening])
-
-
-async def _endpoint(url: str, events: AsyncIterator[httpx2.ServerSentEvent]) -> str:
-    """Where to post messages. Credentials go there too, so it must be at the hub's own origin."""
-    with suppress(TimeoutError, httpx2.HTTPError, ValueError):
-        async with asyncio.timeout(_ENDPOINT_SECONDS):
-            async for event in events:
-                if event.event == "endpoint" and (endpoint := URL(url).join(URL(event.data.strip(), encoded=True))):
-                    if endpoint.origin() != URL(url).origin():
-                        break
-                    return str(endpoint)
-    raise NoEventStream
+    def __init__(self, detail: str) -> None:
+        super().__init__(CONNECTION_CLOSED, detail)
 
 
 def is_trusted(hub: Hub, url: URL) -> bool:
@@ -111,69 +48,122 @@ def is_trusted(hub: Hub, url: URL) -> bool:
     return hub.trusted and url.raw_host == URL(hub.address).raw_host
 
 
-def http_client(
-    http: Http, hub: Hub, auth: httpx2.Auth | None = None, headers: Mapping[str, str] | None = None
-) -> httpx2.AsyncClient:
-    sent = httpx2.Headers({"User-Agent": f"agentlog/{__version__}"}, encoding="utf-8")
-    for name, value in (headers or {}).items():
-        sent[name] = value
-    return httpx2.AsyncClient(transport=_Transport(http, hub), auth=auth, headers=sent, trust_env=False)
+class HubHttp:
+    """The requests of one session."""
 
+    def __init__(self, http: Http, link: Link) -> None:
+        self.url = URL(str(httpx2.URL(link.address.url)), encoded=True)  # yarl would undo escapes, even in a signature
+        self.headers = CIMultiDict(link.headers)  # of every request
+        self.has_session = False
+        self._hub_id, self._pool = link.hub.id, http.session(is_trusted(link.hub, self.url), writes=True)
+        if link.token:
+            if not (link.token.isascii() and link.token.isprintable()):
+                raise CallFailed(f"the token of hub {link.hub.id!r} cannot be sent: a header cannot hold it")
+            self.headers["Authorization"] = f"Bearer {link.token}"
 
-class _Transport(httpx2.AsyncBaseTransport):
-    def __init__(self, http: Http, hub: Hub) -> None:
-        self._http, self._hub = http, hub
+    async def request(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None
+    ) -> aiohttp.ClientResponse:
+        """A successful response. Raises `HttpError`, `ConnectionLost`, or `CallFailed` if nothing was sent."""
+        sent = self.headers.copy()
+        sent.update(headers)
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = await self._send(method, url, sent, body)
+            if 200 <= response.status < 300:
+                return response
+            error, target = await _error_in(response), _redirect_target(response)
+            if target is None:
+                break
+            if not _may_follow(response, target):
+                error.message = f"its redirect to {target.with_user(None).with_query(None)} is not followed"
+                break
+            url = target
+        raise HttpError(response, error, self.has_session)
 
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, exchange = URL(str(request.url), encoded=True), current_exchange.get()
-        if exchange is None or not exchange.includes(request):
-            exchange = Exchange()  # which nobody reads
-        exchange.had_session |= "mcp-session-id" in request.headers
+    async def _send(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None
+    ) -> aiohttp.ClientResponse:
         try:
-            response = await self._http.session(is_trusted(self._hub, url), writes=True).request(
-                request.method,
-                url,
-                headers=[header for header in request.headers.multi_items() if header[0] not in _AIOHTTP_HEADERS],
-                data=await request.aread() or None,
-                allow_redirects=False,
-            )
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, PrivateAddress) as error:
-            exchange.connected = False
-            raise httpx2.ConnectError(str(error)) from None
+            return await self._pool.request(method, url, headers=headers, data=body, allow_redirects=False)
+        except NOT_CONNECTED as error:
+            detail = f"hub {self._hub_id!r} cannot be reached: {quoted(str(error))}"
+            raise CallFailed(detail, retry=True, unsent=True) from None
         except (aiohttp.ClientError, ValueError) as error:
-            raise httpx2.ReadError(f"the connection failed: {type(error).__name__}") from None
-        exchange.status, exchange.wait = response.status, retry_after(response.headers)
-        headers = httpx2.Headers([header for header in response.raw_headers if header[0].lower() not in _STALE_HEADERS])
-        if response.content_type in ("text/plain", "application/octet-stream") and response.status == 200:
-            headers["Content-Type"] = "application/json"  # what a server sends when nobody set the type
-        return httpx2.Response(response.status, headers=headers, stream=_Body(response))
+            raise _broken(error) from None
 
 
-class _Body(httpx2.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
+async def read_body(response: aiohttp.ClientResponse) -> bytes:
+    """Raises `ConnectionLost`."""
+    try:
+        body = await read_up_to(response, limits.HUB_RESPONSE_BYTES + 1)
+    except aiohttp.ClientError as error:
+        raise _broken(error) from None
+    finally:
+        response.release()
+    if len(body) > limits.HUB_RESPONSE_BYTES:
+        raise _too_large()
+    return body
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        """Whole lines of an event stream, or else the whole body, repaired."""
-        response, held, size = self._response, bytearray(), 0
-        is_stream = response.content_type == "text/event-stream"
-        try:
-            async for chunk in response.content.iter_any():
-                held += chunk
-                size += len(chunk)
-                if size > limits.HUB_RESPONSE_BYTES:
-                    raise httpx2.ReadError(f"the response is larger than {limits.HUB_RESPONSE_BYTES} bytes")
-                if is_stream and (b"\n" in chunk or b"\r" in chunk):
-                    lines = bytes(held).splitlines(keepends=True)
-                    held = bytearray(b"" if lines[-1].endswith((b"\n", b"\r")) else lines.pop())
-                    if response.method == "GET" and not all(map(bytes.strip, lines)):
-                        size = len(held)  # this stream lasts as long as the session, so the limit is for each event
-                    yield b"".join(map(repaired_line, lines))
-            if not is_stream:
-                yield repaired(bytes(held))
-        except aiohttp.ClientError as error:
-            raise httpx2.ReadError(f"the connection failed: {type(error).__name__}") from None
 
-    async def aclose(self) -> None:
-        """The SDK stops reading at the result. It also closes a response to cancel its call, so the wait is short."""
-        release_when_ended(self._response, 0.1)
+async def read_events(response: aiohttp.ClientResponse, parser: EventStreamParser) -> AsyncGenerator[ServerEvent]:
+    """Until the stream ends or breaks. Raises `ConnectionLost` if it is too large.
+
+    A GET's stream may last as long as the session, so there the limit is only the parser's, for each event.
+    """
+    try:
+        async for chunk in response.content.iter_any():
+            if response.method == "POST" and response.content.total_bytes > limits.HUB_RESPONSE_BYTES:
+                raise _too_large()
+            for event in parser.feed(chunk):
+                yield event
+    except aiohttp.ClientError:
+        pass
+    except ValueError:
+        raise _too_large() from None
+    finally:
+        release(response)
+
+
+def release(response: aiohttp.ClientResponse) -> None:
+    release_when_ended(response, _LINGER_SECONDS)
+
+
+def is_same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, str(one.raw_host).lower(), one.port) == (other.scheme, str(other.raw_host).lower(), other.port)
+
+
+async def _error_in(response: aiohttp.ClientResponse) -> ErrorData:
+    """The body's JSON-RPC error, or else its text, unless that is a page for browsers."""
+    body = b""
+    with suppress(aiohttp.ClientError):
+        async with response:
+            if response.content_type not in ("text/html", "text/event-stream"):
+                body = await read_up_to(response, _ERROR_BYTES)
+    try:
+        return ErrorData.model_validate(read_message(body).get("error"))
+    except ValueError:
+        return ErrorData(code=INTERNAL_ERROR, message=body.decode(errors="replace").strip() or response.reason or "")
+
+
+def _redirect_target(response: aiohttp.ClientResponse) -> URL | None:
+    if response.status in (301, 302, 303, 307, 308) and (location := response.headers.get("Location")):
+        with suppress(ValueError):
+            target = response.url.join(URL(location, encoded=True))
+            return target if target.raw_host and target.port else None
+    return None
+
+
+def _may_follow(response: aiohttp.ClientResponse, target: URL) -> bool:
+    """Credentials go along, so it must stay at the hub's origin, or move up to HTTPS there, and keep its method."""
+    url = response.url
+    is_upgrade = url.is_default_port() and is_same_origin(url.with_port(None).with_scheme("https"), target)
+    keeps_method = response.method == "GET" or response.status in (307, 308)
+    return keeps_method and target.raw_user is None and (is_same_origin(url, target) or is_upgrade)
+
+
+def _broken(error: Exception) -> ConnectionLost:
+    return ConnectionLost(f"the connection failed: {type(error).__name__}")  # its text may quote a header
+
+
+def _too_large() -> ConnectionLost:
+    return ConnectionLost(f"the response is larger than {limits.HUB_RESPONSE_BYTES} bytes")

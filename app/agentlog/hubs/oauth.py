@@ -20,7 +20,8 @@ from yarl import URL
 
 from agentlog.catalog.entries import Hub
 from agentlog.hubs.grants import AccessToken
-from agentlog.hubs.http import http_client, is_trusted
+from agentlog.hubs.http import is_trusted
+from agentlog.hubs.oauth_http import oauth_client
 from agentlog.log.event import SECOND
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed
@@ -53,7 +54,7 @@ class Flow:
         # The address is shown to browsers, as the `resource`, so a query with a key is left out.
         public_address = hub.address.partition("?")[0] if "${" in hub.address else hub.address
         self._context = StepContext(
-            server_url=public_address, settings=settings, http_client_factory=partial(http_client, http, hub)
+            server_url=public_address, settings=settings, http_client_factory=partial(oauth_client, http, hub)
         )
 
     async def start(self, client_name: str, more_scopes: Sequence[str]) -> AuthorizationRequest:

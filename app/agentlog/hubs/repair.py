@@ -1,46 +1,41 @@
-"""Mending a hub's JSON-RPC message that the SDK's strict parser would throw away, with a write's result in it."""
+"""Reading a hub's JSON-RPC message that a strict parser would throw away, with a write's result in it."""
 
 import json
 import re
-from typing import Any
 
-import orjson
+import msgspec
+
+from agentlog.log.events import Json
 
 # Every escaped backslash and whole surrogate pair is matched too, so that the group holds only half a pair.
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
-def repaired(message: bytes) -> bytes:
-    """The message as valid JSON-RPC if it nearly is. Anything else comes back with only its characters mended."""
+def read_message(data: bytes) -> Json:
+    """The message, mended if it is nearly JSON-RPC. Raises `ValueError` if it is no JSON object."""
     try:
-        parsed = orjson.loads(message)
-    except orjson.JSONDecodeError:
-        pass
-    else:
-        if not _is_response(parsed) or _response(parsed) == parsed:
-            return message
-    text = message.decode(errors="replace").removeprefix("\ufeff")
-    text = _ESCAPE.sub(lambda found: r"\ufffd" if found[1] else found[0], text)
+        message = _parsed(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(message, dict):
+        raise ValueError("it is no JSON object")
+    return _response(message) if is_response(message) else message
+
+
+def is_response(message: Json) -> bool:
+    return "id" in message and ("result" in message or "error" in message)
+
+
+def _parsed(data: bytes) -> object:
     try:
-        parsed = json.loads(text, strict=False, parse_constant=lambda _: None)  # raw control characters, and NaN
-        return json.dumps(_response(parsed) if _is_response(parsed) else parsed).encode()
-    except (ValueError, RecursionError):
-        return text.encode()
+        return msgspec.json.decode(data)  # orjson would round an id of more than 64 bits
+    except ValueError:
+        text = data.decode("utf-8-sig", errors="replace")
+        text = _ESCAPE.sub(lambda found: r"\ufffd" if found[1] else found[0], text)
+        return json.loads(text, strict=False, parse_constant=lambda _: None)  # raw control characters, and NaN
 
 
-def repaired_line(line: bytes) -> bytes:
-    """One line of an event stream, with its ending."""
-    if not line.startswith(b"data:"):
-        return line.decode(errors="replace").encode()
-    data = line[5:].rstrip(b"\r\n")
-    return b"data:" + repaired(data) + line[5 + len(data) :]
-
-
-def _is_response(message: Any) -> bool:
-    return isinstance(message, dict) and "id" in message and ("result" in message or "error" in message)
-
-
-def _response(message: dict[str, Any]) -> dict[str, Any]:
+def _response(message: Json) -> Json:
     """With its version, with exactly one of `result` and `error`, and with a result that is an object."""
     head, result = {"jsonrpc": "2.0", "id": message["id"]}, message.get("result")
     if "result" not in message or message.get("error") is not None:

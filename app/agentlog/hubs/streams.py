@@ -1,4 +1,4 @@
-"""The pair of streams that the SDK takes as a transport, for the two transports that are ours."""
+"""The pair of streams that the SDK takes as a transport, with a bound on what waits in each."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
 
 from agentlog import limits
-from agentlog.hubs.repair import repaired
+from agentlog.hubs.repair import read_message
 
 _MOST_WAITING = 32  # messages
 POLL_SECONDS = 0.01  # a full inbox gives no signal when it has room again
@@ -26,7 +26,7 @@ class Inbox:
     def put(self, message: bytes) -> bool:
         """False if it is no JSON-RPC message."""
         try:
-            parsed = jsonrpc_message_adapter.validate_json(repaired(message), by_name=False)
+            parsed = jsonrpc_message_adapter.validate_python(read_message(message), by_name=False)
         except ValueError:
             return False
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
@@ -38,7 +38,10 @@ class Inbox:
         """The SDK takes messages more slowly than a hub can send them, so its transport must then stop reading."""
         return self.stream.statistics().current_buffer_used >= _MOST_WAITING
 
-    async def wait_for_room(self) -> None:
+    async def pass_on(self, message: bytes) -> None:
+        """Put it in, and return when there is room for the next."""
+        self.put(message)
+        await anyio.sleep(0)
         while self.is_full:
             await anyio.sleep(POLL_SECONDS)
 
