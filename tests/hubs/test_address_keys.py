@@ -104,8 +104,9 @@ async def test_a_part_that_looks_random_stays_off_the_record_and_changes_no_resu
     assert told[0] == f"it is in {workspace}" and "HTTP 403" in told[1]
     await server.stop(signal.SIGTERM)
     await server.command("export", run_id, "-o", tmp_path / "run.jsonl")
-    assert NEW_KEY not in (tmp_path / "run.jsonl").read_text() + server.log_file.read_text()
-    assert files_with(NEW_KEY, server) == [] and files_with("/s/${masked:", server)
+    catalog = repr([event.payload for event in await server.events("catalog")])
+    assert NEW_KEY not in catalog + (tmp_path / "run.jsonl").read_text() + server.log_file.read_text()
+    assert files_with(NEW_KEY, server) == [] and "/s/${masked:" in catalog
 
 
 @pytest.mark.parametrize(
@@ -295,6 +296,9 @@ async def test_a_key_that_an_earlier_release_recorded_works_and_is_sealed_by_its
         await server.restart(given)
         assert (KEY not in server.engine.catalog.hubs["pos"].url) == is_sealed
         assert "look" in await server.engine.hubs.list_tools("pos")
+        model.script += [look(), "Done."]
+        assert await answer(server) == "Done."
+    assert len(gate.hub.called("look")) == 2
 
 
 async def test_oauth_shows_no_key_to_the_browser(aiohttp_server, model, serve):
