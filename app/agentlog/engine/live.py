@@ -14,6 +14,7 @@ from msgspec import Struct
 from agentlog.catalog.entries import Budget
 from agentlog.engine.budget import FREE_KINDS, Spending, priced
 from agentlog.engine.capacity import Capacity, Holding
+from agentlog.engine.deadlines import Deadlines
 from agentlog.engine.journal import Journal
 from agentlog.engine.monthly_limits import MonthlyLimits
 from agentlog.engine.steps import Outcome, Paused, Step, Stopped
@@ -74,7 +75,7 @@ class LiveJournal(Journal):
         self.spending = Spending(budget, record)
         self.monthly_limits: MonthlyLimits | None = None  # set by the driver
         self._forbidden = forbidden
-        self._waits: dict[asyncio.Timeout, float] = {}  # what a stop interrupts, and after how long
+        self._deadlines = Deadlines()
         self._sent: dict[str, tuple[int, Json]] = {}  # the turns of tool loops: each one's `seq` and body
 
     def append(self, type: EventType[E, P], envelope: E, payload: P) -> Event[E, P]:
@@ -93,10 +94,7 @@ class LiveJournal(Journal):
                 f"; the run had read turn {', '.join(map(str, self.lost_turns))} of its conversation, since erased"
             )
         self.append(RUN_STOPPED, Verdict(code=code.value), Detail(detail=detail))
-        moment = asyncio.get_running_loop().time()
-        for scope, grace in self._waits.items():
-            if not scope.expired():
-                scope.reschedule(min(moment + grace, scope.when() or moment + grace))
+        self._deadlines.stop()
 
     def close_open_steps(self) -> None:
         """Account for the attempts that were under way when the run's last driver vanished."""
@@ -115,13 +113,10 @@ class LiveJournal(Journal):
                 ms = round((now() - last.started.at) / 1000, 2)
                 self._fail({"step": name, "ms": ms}, reason, "the agent's code cancelled this step")
 
-    async def until_stopped(self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0) -> T:
-        async with asyncio.timeout(seconds) as scope:
-            self._waits[scope] = grace
-            try:
-                return await work
-            finally:
-                del self._waits[scope]
+    def until_stopped(
+        self, work: Coroutine[Any, Any, T], seconds: float | None = None, grace: float = 0
+    ) -> Coroutine[Any, Any, T]:
+        return self._deadlines.wait(work, seconds, grace)
 
     async def reserve(self, chars: int) -> None:
         if self.capacity.must_wait(self.holding, chars) and not self.record.stopped:
