@@ -1,6 +1,7 @@
 """Agent definitions, one class for each kind."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import orjson
@@ -14,6 +15,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from yarl import URL
 
 from agentlog import limits
 from agentlog.catalog.fields import (
@@ -66,6 +68,10 @@ _CHAT_FIELDS = frozenset((
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 _OPENAI_HOST = re.compile(r"https://([\w-]+\.)*(api\.openai\.com|(openai|cognitiveservices)\.azure\.com)([:/]|$)")
 _OPENAI_MODEL = re.compile(r"(\w+/)?(gpt-[5-9]|o\d($|-))")
+
+
+def has_key_header(names: Iterable[str]) -> bool:
+    return any(name.lower() in _KEY_HEADERS for name in names)
 
 
 class Callee(Definition):
@@ -197,13 +203,24 @@ class ModelAgent(BaseAgent):
         return self.base_url is None or origin(self.base_url) == origin(self.provider.base_url)
 
     @property
+    def in_providers_domain(self) -> bool:
+        """At the provider's address, or at a regional one such as `eu.api.openai.com`."""
+        url, own = URL(self.base_url or self.provider.base_url), URL(self.provider.base_url)
+        return url.scheme == own.scheme and f".{url.host}".endswith(f".{own.host}")
+
+    @property
     def key_variable(self) -> str | None:
         """The variable that its key is read from, if it has no stored key and may have one from the environment."""
         if self.api_key or not (self.at_provider or self.trusted):
             return None
-        if not self.api_key_env and any(name.lower() in _KEY_HEADERS for name in self.headers or ()):
-            return None  # the provider's variable is meant for the provider, not for a gateway with a key of its own
-        return self.api_key_env or self.provider.key_variable
+        if self.names_key:
+            return self.api_key_env
+        return self.provider.key_variable if self.in_providers_domain else None
+
+    @property
+    def names_key(self) -> bool:
+        headers = [*(self.headers or ()), *(self.headers_env or ())]
+        return bool(self.api_key or self.api_key_env) or has_key_header(headers)
 
     @property
     def needs_key(self) -> bool:

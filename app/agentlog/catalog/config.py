@@ -89,10 +89,18 @@ class Config(Definition):
 
     def warnings(self) -> Iterator[str]:
         yield from self.unset_variables()
+        yield from self._unsent_keys()
         for kind, name in SIGN_IN_SECRETS.items():
             for entry in getattr(self, kind):
                 secret = getattr(entry, name) or variable_value(getattr(entry, f"{name}_env"))
                 yield from weakness(f"the {name} of {entry.id!r}", secret if entry.enabled else "")
+
+    def _unsent_keys(self) -> Iterator[str]:
+        """A gateway may expect the provider's key. A server on this machine usually needs none."""
+        for model in (model for agent in self.agents if agent.enabled for model in agent.models):
+            variable, host = model.provider.key_variable, URL(model.base_url or "").host
+            if variable_value(variable) and not (model.names_key or model.in_providers_domain or is_loopback(host)):
+                yield f"{variable} is not sent to {host}: if {model.name!r} needs it, write api_key_env: {variable}"
 
     def unset_variables(self) -> Iterator[str]:
         """A warning for each secret that the environment should hold and does not."""

@@ -6,6 +6,7 @@ import aiohttp
 import orjson
 
 from agentlog import limits
+from agentlog.catalog.agents import has_key_header
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed, quoted
 from agentlog.outbound.decoding import Completion, Decoder
@@ -55,4 +56,6 @@ def _refusal(response: aiohttp.ClientResponse, text: str) -> CallFailed:
     else:
         wait = retry_after(response.headers)
     detail = f"the model answered HTTP {response.status}: {quoted(text) or response.reason}"
+    if response.status in (401, 403) and not has_key_header(response.request_info.headers):
+        detail += " (the agent has no key in api_key_env or api_key)"
     return classified(detail, text, response.status, wait)
