@@ -6,6 +6,7 @@ record gets that outcome, if it asks the same thing; what happens to any other s
 
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from agentlog import limits
@@ -68,9 +69,9 @@ class Journal(ABC):
 
     def names_within(self, step: Step) -> list[str]:
         """Those on the record of the step, and of the steps that it nests."""
-        if not step.nests:
-            return [step.name] if step.name in self.record.steps else []
-        return [name for name in self.record.steps if f"{name}/".startswith(f"{step.name}/")]
+        if step.name not in self.record.steps:
+            return []
+        return [step.name, *names_under(self.record, step.name)] if step.nests else [step.name]
 
     async def admit(self, step: Step) -> None:
         """Before users' code calls a model inside a step of its own. Raises `Stopped` if the run may not."""
@@ -121,6 +122,12 @@ class Journal(ABC):
             if reason == "waiting":
                 raise Paused(facts["wait"])
         return None
+
+
+def names_under(record: Record, name: str) -> list[str]:
+    """Of the steps inside one, in the order in which they began. None began before it, so the search ends there."""
+    start, later = f"{name}/", takewhile(name.__ne__, reversed(record.steps))
+    return [each for each in later if each.startswith(start)][::-1]
 
 
 def _decision_on(attempt: Attempt, until: int) -> Outcome:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict, deque
 
+from agentlog.engine.journal import names_under
 from agentlog.log.event import SECOND
 from agentlog.projections.record import Attempt, Record
 
@@ -21,11 +22,7 @@ class Strayed(Exception):
 def own_steps(record: Record, prefix: str) -> dict[str, list[Attempt]]:
     """Those named `{prefix}/{label}/{number}`."""
     start = len(prefix) + 1
-    return {
-        name: attempts
-        for name, attempts in record.steps.items()
-        if name.startswith(f"{prefix}/") and name.count("/", start) == 1
-    }
+    return {name: record.steps[name] for name in names_under(record, prefix) if name.count("/", start) == 1}
 
 
 class StepNames:
