@@ -1,7 +1,9 @@
-"""Python agents: a workflow of ten steps beside Restate and DBOS, and many runs asleep across a restart."""
+"""Python agents: ten steps beside Restate and DBOS and through each interface, large runs, and many runs asleep."""
 
 import asyncio
 import os
+import subprocess
+import sys
 import time
 
 import orjson
@@ -10,16 +12,18 @@ import uvloop
 from tools.benchmarks.crowd import client
 from tools.benchmarks.durable import PEERS
 from tools.benchmarks.harness import CLIENTS, MCP, Bench, offering
-from tools.benchmarks.load import Requests, load, mcp_session, tool_calls
-from tools.benchmarks.processes import Process
+from tools.benchmarks.load import Requests, load, mcp_session, post, tool_calls
+from tools.benchmarks.processes import ROOT, Process
 from tools.benchmarks.scenarios.scale import TOKEN, get
+from tools.benchmarks.workflows import STEPS
 
 WANTED = {"Restate": 4, "DBOS": 25}
 SLEEPERS, SLEEP_SECONDS = 10_000, 60
+MANY_STEPS, ROWS = 10_000, {"100 KB": 1_500, "1 MB": 15_000}
 CONFIG = offering(
     *(
         {"name": name, "id": name, "kind": "python", "function": f"tools.benchmarks.workflows:{name}"}
-        for name in ("ten_steps", "sleeper")
+        for name in ("ten_steps", "many_steps", "large_steps", "sleeper")
     )
 )
 
@@ -37,7 +41,61 @@ def run(bench: Bench) -> None:
             calls = Requests(f"{peer.url}/flows/ten_steps", "counted", {"id": key}, headers, "#@N@# counted 10")
             theirs = load(calls, CLIENTS, seconds)
         bench.compare(f"A workflow of ten steps, beside {name}", ours, theirs, name, WANTED[name])
+    interfaces(bench)
+    large_runs(bench)
     sleepers(bench)
+
+
+def interfaces(bench: Bench) -> None:
+    message, answer = "go #@N@#", "#@N@# counted 10"
+    with bench.agentlog(CONFIG) as server:
+        one_run(server, "ten_steps", "warm up", "counted 10")
+        chat = {"model": "ten_steps", "messages": [{"role": "user", "content": message}]}
+        key = {"Authorization": "Bearer bench:bench-secret-for-timing"}
+        ways = {
+            "chat completions": Requests(f"{server.url}/v1/chat/completions", "counted", chat, key, answer),
+            "`/run`": Requests(f"{server.url}/run", "counted", run_body("ten_steps", message), admin(server), answer),
+        }
+        for way, calls in ways.items():
+            bench.report(f"A workflow of ten steps, over {way}", f"{load(calls, CLIENTS, 2).per_second:,.0f}/s")
+        seconds = command_seconds(server, "counted 10", "run", "go", "--agents", "ten_steps")
+    bench.report("A workflow of ten steps, by `agentlog run` on a server", f"{seconds:.1f} s, with the command's start")
+
+
+def large_runs(bench: Bench) -> None:
+    with bench.agentlog(CONFIG) as server:
+        for how in ("in turn", "at once"):
+            seconds, run_id = one_run(server, "many_steps", f"{MANY_STEPS} {how}", f"counted {MANY_STEPS}")
+            bench.report(f"{MANY_STEPS:,} steps {how}", f"{seconds:.1f} s")
+        (file := bench.scratch() / "config.json").write_bytes(orjson.dumps(CONFIG))
+        seconds = command_seconds(server, "identical", "replay", run_id, "--config", file, "--json")
+        bench.report(f"`agentlog replay` of {MANY_STEPS:,} steps at once", f"{seconds:.1f} s, with the command's start")
+        for size, rows in ROWS.items():
+            seconds, _ = one_run(server, "large_steps", str(rows), f"counted {rows}")
+            bench.report(f"A step that takes and returns {size} of small dicts", f"{seconds * 1000 / STEPS:.0f} ms")
+
+
+def run_body(agent: str, message: str) -> dict[str, object]:
+    return {"type": "run", "prompt": message, "strategy": "broadcast", "agents": [agent]}
+
+
+def admin(server: Process) -> dict[str, str]:
+    return {"Authorization": f"Bearer {(server.data_dir / 'admin.token').read_text().strip()}"}
+
+
+def one_run(server: Process, agent: str, message: str, answer: str) -> tuple[float, str]:
+    """The seconds that it took, and its id."""
+    began = time.monotonic()
+    result = orjson.loads(post(f"{server.url}/run", run_body(agent, message), admin(server)))
+    assert answer in result["final"], result
+    return time.monotonic() - began, result["meta"]["run_id"]
+
+
+def command_seconds(server: Process, expected: str, *arguments: object) -> float:
+    command = [sys.executable, "-m", "agentlog", *map(str, arguments), "--data-dir", str(server.data_dir)]
+    began, done = time.monotonic(), subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert expected in done.stdout, done
+    return time.monotonic() - began
 
 
 def sleepers(bench: Bench) -> None:
