@@ -163,6 +163,9 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
     Every branch settles before any error is raised, so that no outcome is lost and timing decides nothing.
     """
+    branches = list(branches)
+    if len(branches) == 1:  # with no task in between, one step's outcome and the next one's intent share a commit
+        return [await branches[0]]
     results = await asyncio.gather(*branches, return_exceptions=True)
     if errors := [result for result in results if isinstance(result, BaseException)]:
         try:
