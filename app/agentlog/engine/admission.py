@@ -112,7 +112,7 @@ class Admissions:
         generation = 0
         while True:
             run_id = self._keys.run_id(owner, request_id, generation)
-            events = await self._store.read(run_id)
+            events = await self._store.read_if_any(run_id)
             if events and now() - events[0].at >= limits.IDEMPOTENCY_DAYS * DAY:
                 generation += 1
             elif events and events[0].envelope.get("input") != input_digest:

@@ -20,6 +20,8 @@ import orjson
 from agentlog.errors import StillRead, Unavailable, UserError
 from agentlog.log import sqlite_file
 from agentlog.log.appender import COLUMNS, Append, Conflict
+from agentlog.log.batching import Batcher
+from agentlog.log.event import AnyEvent
 from agentlog.log.migrations import FORMAT_VERSION, UpgradeCheck
 from agentlog.log.quotas import QuotaUse
 from agentlog.log.reports import Report
@@ -77,6 +79,7 @@ class SqliteStore(Store):
         self.index = SqliteIndex(self, self._run_script)
         self._resources = AsyncExitStack()
         self._write_lock = asyncio.Lock()
+        self._exists = Batcher(self._which_exist)
         self._writing: aiosqlite.Connection | None = None
         self._scanning: aiosqlite.Connection
         self._looking_up: sqlite3.Connection
@@ -122,6 +125,7 @@ class SqliteStore(Store):
 
     async def close(self) -> None:
         await self.flush()
+        await self._exists.close()
         await self._resources.aclose()
 
     async def query(self, sql: str, *params: object) -> Rows:
@@ -136,6 +140,16 @@ class SqliteStore(Store):
             return self._looking_up.execute(sql, params).fetchall()
         except sqlite3.DatabaseError as error:
             raise self._failed(error) from error
+
+    async def read_if_any(self, stream: str) -> list[AnyEvent]:
+        if self._writer and not await self._exists.ask(stream):  # with no commit under way, few others will be asking
+            return []
+        return await self.read(stream)
+
+    async def _which_exist(self, streams: Sequence[str]) -> list[bool]:
+        sql = "SELECT stream FROM json_each(?) CROSS JOIN events ON stream = value AND seq = 1"
+        found = {stream for (stream,) in await self.lookup(sql, orjson.dumps(streams).decode())}
+        return [stream in found for stream in streams]
 
     async def query_many(self, columns: Sequence[str], source: str, *params: object) -> Rows:
         # As one row, since each row that the thread fetches has to win the GIL back.

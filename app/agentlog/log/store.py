@@ -278,6 +278,10 @@ class Store(ABC):
         rows = await self.rows(stream, after, limit)
         return await decode(rows, self.definitions) if rows else []
 
+    async def read_if_any(self, stream: str) -> list[AnyEvent]:
+        """The first page of a stream that most likely does not exist."""
+        return await self.read(stream)
+
     async def decode(self, rows: Iterable[Row]) -> list[AnyEvent]:
         """Stored events as today's code reads them."""
         return await decode(rows, self.definitions)

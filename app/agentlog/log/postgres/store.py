@@ -10,6 +10,7 @@ from typing import Any
 
 from agentlog.errors import Unavailable, UserError
 from agentlog.log.appender import COLUMNS, Append
+from agentlog.log.batching import Batcher
 from agentlog.log.event import DAY, AnyEvent, Row
 from agentlog.log.events.catalog import CATALOG
 from agentlog.log.events.runs import RUN_ACCEPTED, RUN_ENDED, RUN_PAUSED, RUN_RESUMED
@@ -17,17 +18,20 @@ from agentlog.log.migrations import UpgradeCheck
 from agentlog.log.postgres.connections import QUERY_SECONDS, TRANSFER_SECONDS, Connections, connect, numbered, storable
 from agentlog.log.postgres.index import PostgresIndex
 from agentlog.log.postgres.node import Node
-from agentlog.log.postgres.pages import Pages
 from agentlog.log.postgres.setup import prepare
 from agentlog.log.quotas import Quota, QuotaUse
 from agentlog.log.reports import Report
-from agentlog.log.store import PAGE, Rows, Store, placeholders
+from agentlog.log.store import PAGE, SELECT_ROWS, Rows, Store, placeholders
 
 READERS = 4  # connections for lookups, and as many again for other queries
 SWEEP_SECONDS = 60.0
 UNLIMITED = 2**62
 
 _APPEND = numbered(f"SELECT owner, day, today, running FROM append({placeholders(7 + len(COLUMNS))})")
+_PAGES = f"""
+    SELECT n, page.*
+    FROM unnest($1::text[], $2::bigint[], $3::bigint[]) WITH ORDINALITY AS wanted (name, after, size, n),
+        LATERAL ({SELECT_ROWS} WHERE stream = name AND seq > after ORDER BY seq LIMIT size) AS page"""
 _LEASE_CHANGES = {RUN_ACCEPTED.name: 1, RUN_RESUMED.name: 1, RUN_PAUSED.name: -1, RUN_ENDED.name: -1}
 
 
@@ -36,7 +40,7 @@ class PostgresStore(Store):
         super().__init__(write)
         reader = partial(connect, url, default_transaction_read_only="on")
         self._looking_up, self._scanning = Connections(READERS, reader), Connections(READERS, reader)
-        self._pages = Pages(self._looking_up)
+        self._pages = Batcher(self._read_pages)
         self._writing = Connections(2, partial(connect, url)) if write else None
         self.index = PostgresIndex(self, self._write_with)
         self._node = Node(url, self._subscribed, self.wake, self.follower.wake, self._give_up_runs)
@@ -86,7 +90,13 @@ class PostgresStore(Store):
         return await self._looking_up.fetch(numbered(sql), *map(storable, params))
 
     async def rows(self, stream: str, after: int = 0, limit: int = PAGE) -> list[Row]:
-        return await self._pages.fetch(stream, after, limit)
+        return await self._pages.ask((storable(stream), min(after, UNLIMITED), limit))
+
+    async def _read_pages(self, wanted: Sequence[tuple[object, int, int]]) -> list[list[Row]]:
+        pages: list[list[Row]] = [[] for _ in wanted]
+        for n, *row in await self._looking_up.fetch(_PAGES, *zip(*wanted, strict=True), seconds=TRANSFER_SECONDS):
+            pages[n - 1].append(Row(*row))
+        return pages
 
     async def execute(self, sql: str, *params: object) -> None:
         await self._write_with(numbered(sql), *map(storable, params), seconds=QUERY_SECONDS)
