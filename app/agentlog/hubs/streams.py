@@ -6,11 +6,13 @@ from math import inf
 from typing import Self
 
 import anyio
+from mcp import MCPError
 from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
+from mcp.types import JSONRPCError, JSONRPCRequest, JSONRPCResponse, jsonrpc_message_adapter
 
 from agentlog import limits
 from agentlog.hubs.repair import read_message
+from agentlog.outbound.calls import CallFailed
 
 _MOST_WAITING = 32  # messages
 POLL_SECONDS = 0.01  # a full inbox gives no signal when it has room again
@@ -51,7 +53,11 @@ class Inbox:
 
 
 class Outbox:
-    """Each message is written in its sender's own task, so a failure to write it is raised to that sender."""
+    """Each message is written in its sender's own task, and a failure to write a request is raised to that sender.
+
+    Other failures are dropped. A call sends its own cancellation, and a refusal of that would pass for a refusal of the
+    call, which may have run.
+    """
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]], unread_bytes: Callable[[], int] = lambda: 0) -> None:
         self._write, self._unread_bytes = write, unread_bytes
@@ -65,6 +71,9 @@ class Outbox:
         self._replies += is_reply
         try:
             await self._write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+        except (MCPError, CallFailed):
+            if isinstance(item.message, JSONRPCRequest):
+                raise
         finally:
             self._replies -= is_reply
 
