@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import mcp.types as types
@@ -92,10 +92,15 @@ async def _connect_to_address(http: Http, link: Link, connect: Connect, hung_up:
 
 async def _discover_or_initialize(session: ClientSession) -> None:
     """A hub that does not know `server/discover` may answer it in any way, or even by hanging up."""
-    try:
+    with suppress(MCPError, ValueError, RuntimeError):  # the last if it names no stateless version that we know
         await session.discover()
-    except (MCPError, ValueError, RuntimeError):  # the last if it names no stateless version that we know
+        return
+    try:
         await session.initialize()
+    except MCPError as error:
+        if error.code != types.UNSUPPORTED_PROTOCOL_VERSION:
+            raise
+        await session.discover()  # it is stateless after all, and may have been slow to start
 
 
 @asynccontextmanager

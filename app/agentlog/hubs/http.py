@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from http.client import responses
 
 import aiohttp
 import httpx2
@@ -22,7 +23,6 @@ from agentlog.outbound.http import Http, read_up_to, release_when_ended
 from agentlog.retry_after import retry_after
 
 NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, PrivateAddress)
-_MOST_REDIRECTS = 5
 _ERROR_BYTES = 64 * limits.KIB
 _LINGER_SECONDS = 0.1  # short, because closing a response is also how the stateless protocol cancels its call
 
@@ -52,9 +52,10 @@ class HubHttp:
     """The requests of one session."""
 
     def __init__(self, http: Http, link: Link) -> None:
-        self.url = URL(str(httpx2.URL(link.address.url)), encoded=True)  # yarl would undo escapes, even in a signature
+        self.url = resolved(link.address.url)
         self.headers = CIMultiDict(link.headers)  # of every request
         self.has_session = False
+        self._cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)  # `unsafe`: the host may be an address
         self._hub_id, self._pool = link.hub.id, http.session(is_trusted(link.hub, self.url), writes=True)
         if link.token:
             if not (link.token.isascii() and link.token.isprintable()):
@@ -67,7 +68,7 @@ class HubHttp:
         """A successful response. Raises `HttpError`, `ConnectionLost`, or `CallFailed` if nothing was sent."""
         sent = self.headers.copy()
         sent.update(headers)
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(limits.HUB_REDIRECTS + 1):
             response = await self._send(method, url, sent, body)
             if 200 <= response.status < 300:
                 return response
@@ -75,7 +76,7 @@ class HubHttp:
             if target is None:
                 break
             if not _may_follow(response, target):
-                error.message = f"its redirect to {target.with_user(None).with_query(None)} is not followed"
+                error.message = f"its redirect to {target.origin()}{target.raw_path} is not followed"
                 break
             url = target
         raise HttpError(response, error, self.has_session)
@@ -83,13 +84,20 @@ class HubHttp:
     async def _send(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None
     ) -> aiohttp.ClientResponse:
+        """With the session's cookies, by which a load balancer may keep it on one server."""
+        if cookies := self._cookies.filter_cookies(url):
+            headers = headers.copy()
+            headers.setdefault("Cookie", "; ".join(f"{name}={cookie.coded_value}" for name, cookie in cookies.items()))
         try:
-            return await self._pool.request(method, url, headers=headers, data=body, allow_redirects=False)
+            response = await self._pool.request(method, url, headers=headers, data=body, allow_redirects=False)
         except NOT_CONNECTED as error:
             detail = f"hub {self._hub_id!r} cannot be reached: {quoted(str(error))}"
             raise CallFailed(detail, retry=True, unsent=True) from None
         except (aiohttp.ClientError, ValueError) as error:
             raise _broken(error) from None
+        if "Set-Cookie" in response.headers:
+            self._cookies.update_cookies_from_headers(response.headers.getall("Set-Cookie"), url)
+        return response
 
 
 async def read_body(response: aiohttp.ClientResponse) -> bytes:
@@ -125,7 +133,19 @@ async def read_events(response: aiohttp.ClientResponse, parser: EventStreamParse
 
 
 def release(response: aiohttp.ClientResponse) -> None:
-    release_when_ended(response, _LINGER_SECONDS)
+    if response.method == "GET":  # its stream is not about to end
+        response.release()
+    else:
+        release_when_ended(response, _LINGER_SECONDS)
+
+
+def resolved(address: str, base: URL | None = None) -> URL:
+    """With what a request cannot hold escaped. yarl would undo escapes, even in a signature. Raises `ValueError`."""
+    try:
+        escaped = URL(str(httpx2.URL(address)), encoded=True)
+    except httpx2.InvalidURL:
+        raise ValueError("it is no address") from None
+    return base.join(escaped) if base else escaped
 
 
 def is_same_origin(one: URL, other: URL) -> bool:
@@ -142,13 +162,14 @@ async def _error_in(response: aiohttp.ClientResponse) -> ErrorData:
     try:
         return ErrorData.model_validate(read_message(body).get("error"))
     except ValueError:
-        return ErrorData(code=INTERNAL_ERROR, message=body.decode(errors="replace").strip() or response.reason or "")
+        words = body.decode(errors="replace").strip()
+        return ErrorData(code=INTERNAL_ERROR, message=words or responses.get(response.status, ""))
 
 
 def _redirect_target(response: aiohttp.ClientResponse) -> URL | None:
     if response.status in (301, 302, 303, 307, 308) and (location := response.headers.get("Location")):
         with suppress(ValueError):
-            target = response.url.join(URL(location, encoded=True))
+            target = resolved(location, response.url)
             return target if target.raw_host and target.port else None
     return None
 
@@ -158,7 +179,7 @@ def _may_follow(response: aiohttp.ClientResponse, target: URL) -> bool:
     url = response.url
     is_upgrade = url.is_default_port() and is_same_origin(url.with_port(None).with_scheme("https"), target)
     keeps_method = response.method == "GET" or response.status in (307, 308)
-    return keeps_method and target.raw_user is None and (is_same_origin(url, target) or is_upgrade)
+    return keeps_method and "@" not in target.raw_authority and (is_same_origin(url, target) or is_upgrade)
 
 
 def _broken(error: Exception) -> ConnectionLost:

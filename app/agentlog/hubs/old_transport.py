@@ -9,7 +9,7 @@ from yarl import URL
 
 from agentlog import limits
 from agentlog.event_stream import EventStreamParser, ServerEvent
-from agentlog.hubs.http import ConnectionLost, HttpError, HubHttp, is_same_origin, read_events, release
+from agentlog.hubs.http import ConnectionLost, HttpError, HubHttp, is_same_origin, read_events, release, resolved
 from agentlog.hubs.streams import Inbox, Outbox
 
 _ENDPOINT_SECONDS = 5  # for an event stream to show that it is of this transport
@@ -57,7 +57,7 @@ async def _endpoint(url: URL, events: AsyncIterator[ServerEvent]) -> URL:
         async with asyncio.timeout(_ENDPOINT_SECONDS):
             async for event in events:
                 if event.name == b"endpoint":
-                    endpoint = url.join(URL(event.data.decode().strip(), encoded=True))
+                    endpoint = resolved(event.data.decode().strip(), url)
                     if not is_same_origin(endpoint, url):
                         break
                     return endpoint

@@ -26,7 +26,8 @@ from agentlog.hubs.streams import Inbox, Outbox
 from agentlog.log.events import Json
 from agentlog.outbound.calls import CallFailed
 
-_POST_HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+_ACCEPT = {"Accept": "application/json, text/event-stream"}
+_POST_HEADERS = _ACCEPT | {"Content-Type": "application/json"}
 _JSON_TYPES = ("application/json", "text/plain", "application/octet-stream")  # the last two if nobody set the type
 _RECONNECT_SECONDS = 1.0  # unless the stream gives a time of its own
 _LEAST_RECONNECT_SECONDS = 0.05
@@ -60,23 +61,25 @@ class StreamableHttp(JSONRPCDispatcher[Any]):
     ) -> Json:
         """Raises `MCPError`, `ValueError` for an answer that is not MCP, or `CallFailed` if nothing was sent."""
         opts, request_id = opts or {}, next(self._request_ids)
-        body = msgspec.json.encode(_message(method, params) | {"id": request_id})
+        message = {"jsonrpc": "2.0", "id": request_id, "method": method} | ({"params": params} if params else {})
         try:
             async with asyncio.timeout(opts.get("timeout")):
-                response = await self._post(body, opts.get("headers", {}))
+                response = await self._post(msgspec.json.encode(message), opts.get("headers", {}))
+                if method == "initialize" and (session_id := response.headers.get("Mcp-Session-Id")):
+                    self._http.headers["Mcp-Session-Id"], self._http.has_session = session_id, True
                 answer = await self._answer_in(response, request_id)
         except TimeoutError:
             raise MCPError(REQUEST_TIMEOUT, f"{method} timed out") from None
         except asyncio.CancelledError:
             if self._is_initialized:  # in the stateless protocol, the closed connection says it
-                notice = _message("notifications/cancelled", {"requestId": request_id, "reason": "caller cancelled"})
-                self._start(self._tell(msgspec.json.encode(notice)))
+                notice = {"requestId": request_id, "reason": "caller cancelled"}
+                self._start(self.notify("notifications/cancelled", notice))
             raise
         if "error" in answer:
             raise MCPError.from_error_data(ErrorData.model_validate(answer["error"]))
         result: Json = answer["result"]
         if method == "initialize":
-            self._begin_session(response.headers.get("Mcp-Session-Id"), str(result.get("protocolVersion")))
+            self._begin_session(str(result.get("protocolVersion")))
         return result
 
     async def close(self) -> None:
@@ -87,12 +90,11 @@ class StreamableHttp(JSONRPCDispatcher[Any]):
             async with asyncio.timeout(_CLOSE_SECONDS):
                 await asyncio.gather(*self._tasks, return_exceptions=True)
                 if self._http.has_session:
-                    release(await self._http.request("DELETE", self._http.url, {}))
+                    release(await self._http.request("DELETE", self._http.url, _ACCEPT))
 
-    def _begin_session(self, session_id: str | None, version: str) -> None:
+    def _begin_session(self, version: str) -> None:
         self._http.headers["MCP-Protocol-Version"], self._is_initialized = version, True
-        if session_id:
-            self._http.headers["Mcp-Session-Id"], self._http.has_session = session_id, True
+        if self._http.has_session:
             self._listening = self._start(self._listen())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -105,15 +107,16 @@ class StreamableHttp(JSONRPCDispatcher[Any]):
         return await self._http.request("POST", self._http.url, {**_POST_HEADERS, **headers}, body)
 
     async def _tell(self, message: bytes) -> None:
-        """Send a notification or a reply. If that fails, the next request will too, and it has a caller to tell."""
-        with suppress(MCPError, CallFailed):
-            release(await self._post(message, {}))
+        """Send a notification or a reply."""
+        release(await self._post(message, {}))
 
     async def _answer_in(self, response: aiohttp.ClientResponse, request_id: int) -> Json:
         if response.content_type == "text/event-stream":
             async with aclosing(self._messages(response)) as messages:
-                async for data in messages:
-                    if is_response(message := read_message(data)):
+                async for data, is_resumed in messages:
+                    message = read_message(data)
+                    # A hub may replay more than was asked for, so after a resumption the id must match.
+                    if is_response(message) and (not is_resumed or str(message["id"]) == str(request_id)):
                         return message
                     await self._inbox.pass_on(data)
             raise ConnectionLost("its event stream ended without a response")
@@ -121,7 +124,7 @@ class StreamableHttp(JSONRPCDispatcher[Any]):
         if response.status == 202:
             raise ConnectionLost("it answered the request with 202 Accepted")
         if response.content_type not in _JSON_TYPES:
-            raise MCPError(INVALID_REQUEST, f"Unexpected content type: {response.content_type}")
+            raise MCPError(INVALID_REQUEST, f"Unexpected content type: {response.content_type!a}")
         message = read_message(body)
         if not is_response(message) or ("result" in message and str(message["id"]) != str(request_id)):
             raise ValueError("it is no answer to the request")
@@ -131,18 +134,18 @@ class StreamableHttp(JSONRPCDispatcher[Any]):
         """Read the stream on which the hub may send what belongs to no request."""
         with suppress(ConnectionLost):
             async with aclosing(self._messages(await self._open_stream(None, 0, _RECONNECT_SECONDS))) as messages:
-                async for data in messages:
+                async for data, _ in messages:
                     await self._inbox.pass_on(data)
 
-    async def _messages(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
-        """The messages of a stream, across reconnections. A POST's stream can go on only from an event's id."""
+    async def _messages(self, response: aiohttp.ClientResponse) -> AsyncGenerator[tuple[bytes, bool]]:
+        """Each message of a stream, and whether a GET brought it. A POST's stream can go on only from an event's id."""
         needs_id, last_id, delay = response.method == "POST", None, _RECONNECT_SECONDS
         while True:
             parser = EventStreamParser(limits.HUB_RESPONSE_BYTES)
             async with aclosing(read_events(response, parser)) as events:
                 async for event in events:
                     if event.data and event.name in (None, b"", b"message"):
-                        yield event.data
+                        yield event.data, response.method == "GET"
             last_id = parser.last_id or last_id
             if parser.retry_seconds is not None:
                 delay = max(parser.retry_seconds, _LEAST_RECONNECT_SECONDS)
@@ -165,7 +168,3 @@ class StreamableHttp(JSONRPCDispatcher[Any]):
                 return response
             release(response)
         raise ConnectionLost("its event stream broke, and could not be resumed")
-
-
-def _message(method: str, params: Mapping[str, Any] | None) -> Json:
-    return {"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {})
