@@ -231,6 +231,18 @@ async def test_erasing_a_turn_names_the_chats_that_were_sent_it_as_history(serve
     assert "quotes" not in (await server.command("erase", "--status", "completed", "--dry-run"))[1]
 
 
+@pytest.mark.parametrize("searches", [500, 1])
+async def test_it_names_them_however_many_runs_are_erased(serve, connect, monkeypatch, searches):
+    monkeypatch.setattr("agentlog.audit.erasure_later_turns.SEARCHES", searches)
+    server = await serve(offering({"name": "bot", "kind": "mock", "message_template": "Noted."}))
+    client = connect(server)
+    await ask(client, "I am Ann Lee", user="ann")
+    repeating = (await ask(client, "I am Ann Lee", "Noted.", "and?")).agentlog
+    await asyncio.gather(*(ask(client, f"Question number {n}", user="ann") for n in range(100)))
+    plan = json.loads((await server.command("erase", "--subject", "ann", "--dry-run", "--json"))[1])
+    assert (plan["runs"], [turn["run_id"] for turn in plan["later_turns"]]) == (101, [repeating["runId"]])
+
+
 async def test_the_key_is_a_bearer_token_on_v2_only(serve, http):
     server = await serve(offering())
     for path, status in ((V2_PATH, 200), (V1_PATH, 401)):

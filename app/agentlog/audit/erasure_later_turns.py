@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from agentlog.projections.turns import CALL_CHARS, is_remembered
 
 PASSAGES = 200  # so many of a turn's first sentences are looked for in later ones
 SEARCHED_UNITS = 20  # so many of a turn's first words are searched for, to find chats that were sent it as history
+SEARCHES = 500  # with more than so many to make, all of an app's later runs are read instead
 
 
 Finder = Callable[[RunFilter], AsyncIterator[RunRow]]
@@ -66,31 +68,48 @@ def _passages(record: Record, calls: Sequence[Mapping[str, Any]]) -> list[str]:
     return [text for text in sentences if len(text.encode()) >= PASSAGE_BYTES][:PASSAGES]
 
 
-async def chats_repeating(store: Store, runs: list[RunRow], find: Finder) -> list[LaterTurn]:
-    """Other chat completions that began a conversation with one of these in their history, and so stored it again.
+class Repetitions:
+    """Other chat completions that began a conversation with an erased one in their history, and so stored it again.
 
     They are not erased with it, since nothing shows that the same person sent them.
     """
-    going = {run.id for run in runs}
-    chats = {chat.id: chat for run in runs for chat in await _chats_given(store, run, find) if chat.id not in going}
-    return [LaterTurn(chat.id, chat.turn, True, True, chat.conversation) for chat in chats.values()]
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._exchanges: set[int] = set()  # their hashes, since there may be too many to keep their text
+        self._since: dict[str, int] = {}  # by app
+        self._phrases: defaultdict[str, set[str]] = defaultdict(set)  # by app
 
-async def _chats_given(store: Store, run: RunRow, find: Finder) -> list[RunRow]:
-    (start,) = await store.read(run.id, limit=1)
-    record = await load_record(store, run.id) if "fingerprint" in start.envelope else None
-    if not record or record.erased or not record.answer:
-        return []
-    said = record.accepted.payload["text"].strip(), record.answer.strip()
-    if not (words := max(map(units, said), key=len)[:SEARCHED_UNITS]):
-        return []
-    repeating = []
-    async for chat in find(RunFilter(owner=run.owner, since=run.started_at, text=" ".join(words))):
-        (accepted,) = await store.read(chat.id, limit=1)
+    async def look_for(self, run: RunRow) -> None:
+        (start,) = await self._store.read(run.id, limit=1)
+        record = await load_record(self._store, run.id) if "fingerprint" in start.envelope else None
+        if not record or record.erased or not record.answer:
+            return
+        said = record.accepted.payload["text"], record.answer
+        if words := max(map(units, said), key=len)[:SEARCHED_UNITS]:
+            self._exchanges.add(_exchange(run.owner, *said))
+            self._since[run.owner] = min(run.started_at, self._since.get(run.owner, run.started_at))
+            if len(self._phrases[run.owner]) <= SEARCHES:
+                self._phrases[run.owner].add(" ".join(words))
+
+    async def found(self, find: Finder, going: set[int]) -> list[LaterTurn]:
+        """`going` has the positions of the runs that are to be erased."""
+        chats: dict[str, LaterTurn] = {}
+        for owner, phrases in self._phrases.items():
+            for text in sorted(phrases) if len(phrases) <= SEARCHES else [None]:
+                async for chat in find(RunFilter(owner=owner, since=self._since[owner], text=text)):
+                    if chat.turn == 1 and chat.position not in going and await self._repeats(chat):
+                        chats[chat.id] = LaterTurn(chat.id, chat.turn, True, True, chat.conversation)
+        return list(chats.values())
+
+    async def _repeats(self, chat: RunRow) -> bool:
+        (accepted,) = await self._store.read(chat.id, limit=1)
         history = (accepted.content or {}).get("turns", ())
-        if any((turn["question"].strip(), (turn["answer"] or "").strip()) == said for turn in history):
-            repeating.append(chat)
-    return repeating
+        return any(_exchange(chat.owner, turn["question"], turn["answer"] or "") in self._exchanges for turn in history)
+
+
+def _exchange(owner: str, question: str, answer: str) -> int:
+    return hash((owner, question.strip(), answer.strip()))
 
 
 def _quotes(record: Record, passages: list[str]) -> bool:

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from agentlog.audit.erasure_forks import forks_holding
 from agentlog.audit.erasure_in_use import TurnsInUse
-from agentlog.audit.erasure_later_turns import Finder, LaterTurn, affected_turns, chats_repeating
+from agentlog.audit.erasure_later_turns import Finder, LaterTurn, Repetitions, affected_turns
 from agentlog.audit.filters import Filters
 from agentlog.audit.reasons import Reason
 from agentlog.errors import UserError
@@ -19,8 +19,6 @@ from agentlog.log.holds import has_holds, is_held
 from agentlog.log.origin import FORK_OWNER
 from agentlog.log.runs import RunRow, find_run, last_turn
 from agentlog.log.store import Store
-
-SEARCHED_RUNS = 100  # for so many of the runs that go, other chats are searched
 
 
 class Scope(Filters):
@@ -90,7 +88,8 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
     matched_forks: set[int] = set()  # by position
     sources: set[int] = set()  # the positions of the runs whose text goes, and which a fork may have copied
     to_erase: dict[str, set[int]] = {}  # the turns to erase, of each conversation that may keep later ones
-    newest: list[RunRow] = []  # of the runs that go
+    going, repetitions = set() if going is None else going, Repetitions(store)
+    takes_whole_apps = scope.selection.keys() <= {"app", "company"}  # then a chat that repeats a run goes too
     may_split = not scope.takes_whole_conversations
     split: set[str] = set()  # those with an unfinished turn, which is met before their earlier ones
 
@@ -110,10 +109,9 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
         else:
             plan.runs += 1
             ids.update(run.id.encode())
-            if len(newest) < SEARCHED_RUNS:
-                newest.append(run)
-            if going is not None:
-                going.add(run.position)
+            going.add(run.position)
+            if not takes_whole_apps:
+                await repetitions.look_for(run)
             may_keep_turns = may_split or run.conversation in split
             if may_keep_turns and (last := await last_turn(store, run.conversation)) and last.turn > 1:
                 to_erase.setdefault(run.conversation, set()).add(run.turn)
@@ -128,8 +126,7 @@ async def plan_erasure(store: Store, scope: Scope, find: Finder, going: set[int]
     async for fork in forks_holding(store, lambda run: run.position in sources):
         if fork.position not in matched_forks and await count(fork) and not fork.is_unfinished:
             plan.forks.append(fork.id)
-    if not scope.selection.keys() <= {"app", "company"}:  # a chat that repeats a run has the same app, and goes too
-        plan.later_turns = await chats_repeating(store, newest, find)
+    plan.later_turns = await repetitions.found(find, going)
     for conversation, numbers in to_erase.items():
         plan.later_turns += await affected_turns(store, await turns(store, conversation), numbers)
     plan.apps, plan.digest = sorted(apps - {FORK_OWNER}), ids.hexdigest()
