@@ -94,6 +94,19 @@ async def test_everything_stays_valid_across_two_rotations(serve, model, locatio
         await load_keys(store, location.data_dir)
 
 
+async def test_it_names_the_apps_whose_notices_the_first_key_can_still_sign(serve, location, monkeypatch):
+    config = offering()
+    listening = config["apps"][0] | {"callback_url": "http://127.0.0.1:9/notices"}
+    config["apps"] += [
+        listening | {"id": "derived"},
+        listening | {"id": "own", "callback_secret": "a-secret-of-its-own"},
+    ]
+    server = await serve(config, tokens=TOKENS)
+    await server.stop()
+    monkeypatch.setenv("AGENTLOG_NEW_KEY", key_text(os.urandom(32)))
+    assert "sign notices to: derived. " in (await cli(location, "rotate-key")).out
+
+
 async def test_the_old_keys_checkpoints_count_only_up_to_the_handover(serve, location, tmp_path, monkeypatch):
     server = await serve(offering(), tokens=TOKENS)
     run_id, thief = (await (await server.partner()).call("echo"))["runId"], Signer(server.runtime.keys)

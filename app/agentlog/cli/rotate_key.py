@@ -5,6 +5,7 @@ import os
 import click
 
 from agentlog.audit.rotation import NEW_KEY_VARIABLE, rotate
+from agentlog.catalog.catalog import read_catalog
 from agentlog.cli.display import GOOD, bullets, plain, show
 from agentlog.cli.options import json_option, with_location
 from agentlog.cli.output import print_json
@@ -35,4 +36,8 @@ async def rotate_key(location: Location, as_json: bool) -> None:
         f"Give your auditors the new public key: {handover['new']}",
         f"The old one, {handover['old']}, signed up to checkpoint {handover['checkpoint']}.",
     ]
+    async with location.open(write=False) as store:
+        apps = (await read_catalog(store)).apps.values()
+    if derived := ", ".join(app.id for app in apps if app.callback_url and not app.callback_secret):
+        advice.append(f"The first key can still sign notices to: {derived}. If it leaked, give each a callback_secret.")
     show(plain("The master key has been replaced.", f"bold {GOOD}"), bullets(plain("•", "dim"), advice))
