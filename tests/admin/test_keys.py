@@ -29,8 +29,6 @@ KEYS = [{"api_key": "key-of-the-file"}, {"api_key_env": "BOT_KEY"}, {}]
 def keys_in_the_environment(clean_environment, monkeypatch):
     for variable in ("BOT_KEY", "OPENAI_API_KEY", "DEEPSEEK_API_KEY"):
         monkeypatch.setenv(variable, f"value-of-{variable}")
-    # The stand-ins pass for regional addresses of the provider, to which the file may send its default variable.
-    monkeypatch.setattr("agentlog.catalog.agents.ModelAgent.in_providers_domain", True)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A provider's own variable, such as `OPENAI_API_KEY`, goes to another address only if the config file names it."""
+"""A provider's own variable, such as `OPENAI_API_KEY`, goes to a third party only if the config file names it."""
 
 import pytest
 from aiohttp import web
@@ -15,6 +15,7 @@ KEY = "meant-for-the-provider"
 async def test_another_server_gets_the_key_only_if_it_is_named(serve, aiohttp_server, monkeypatch, kind):
     variable, received = f"{kind.upper()}_API_KEY", []
     monkeypatch.setenv(variable, KEY)
+    monkeypatch.setattr("agentlog.catalog.agents.is_loopback", lambda host: False)  # so the gateway is elsewhere
 
     async def refuse(request):
         received.append(str(request.headers))
@@ -42,7 +43,7 @@ async def test_another_server_gets_the_key_only_if_it_is_named(serve, aiohttp_se
         ({"base_url": "https://gateway.example/v1", "api_key_env": "OPENAI_API_KEY"}, True, False),
         ({"base_url": "https://gateway.example/v1", "api_key": "a-key-of-its-own"}, False, False),
         ({"base_url": "https://gateway.example/v1", "headers": {"api-key": "a-key-of-its-own"}}, False, False),
-        ({"base_url": "http://localhost:11434/v1"}, False, False),
+        ({"base_url": "http://localhost:11434/v1"}, True, False),
     ],
 )
 def test_the_providers_regions_get_it_and_a_gateway_is_told_why_not(monkeypatch, fields, is_read, is_warned):

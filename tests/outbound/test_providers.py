@@ -196,10 +196,7 @@ def test_the_limit_goes_by_the_name_that_the_server_reads(fields, name):
 async def test_each_providers_example_answers(serve, providers, name, monkeypatch):
     config = load_config(ROOT / f"config/{name}.yaml").model_dump(mode="json", exclude_defaults=True)
     agent = config["agents"][0] | {"base_url": providers.url, "skills": ["basic"]}
-    example = AGENT.validate_python(config["agents"][0])
-    agent["api"] = example.api_name
-    if not example.names_key:  # the stand-in is not at the provider's address, and always wants a key
-        agent["api_key_env"] = example.provider.key_variable
+    agent["api"] = AGENT.validate_python(config["agents"][0]).api_name
     for variable in (f"{agent['kind'].upper()}_API_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_API_KEY"):
         monkeypatch.setenv(variable, "a-test-key")
     partner = await (await serve(offering(agent))).partner()

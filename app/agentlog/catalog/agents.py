@@ -33,6 +33,7 @@ from agentlog.catalog.fields import (
     WebAddress,
     Words,
     derived_id,
+    is_loopback,
     origin,
 )
 from agentlog.catalog.output_schemas import OutputSchema
@@ -203,10 +204,10 @@ class ModelAgent(BaseAgent):
         return self.base_url is None or origin(self.base_url) == origin(self.provider.base_url)
 
     @property
-    def in_providers_domain(self) -> bool:
-        """At the provider's address, or at a regional one such as `eu.api.openai.com`."""
+    def takes_default_key(self) -> bool:
+        """It is at the provider's address, at a regional one such as `eu.api.openai.com`, or on this machine."""
         url, own = URL(self.base_url or self.provider.base_url), URL(self.provider.base_url)
-        return url.scheme == own.scheme and f".{url.host}".endswith(f".{own.host}")
+        return is_loopback(url.host) or (url.scheme == own.scheme and f".{url.host}".endswith(f".{own.host}"))
 
     @property
     def key_variable(self) -> str | None:
@@ -215,7 +216,7 @@ class ModelAgent(BaseAgent):
             return None
         if self.names_key:
             return self.api_key_env
-        return self.provider.key_variable if self.in_providers_domain else None
+        return self.provider.key_variable if self.takes_default_key else None
 
     @property
     def names_key(self) -> bool:

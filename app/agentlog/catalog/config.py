@@ -1,7 +1,6 @@
 """The config file."""
 
 import inspect
-import ipaddress
 import pathlib
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
@@ -16,20 +15,13 @@ from agentlog.catalog.credentials import credential_problems, weakness
 from agentlog.catalog.document import UNTYPED, Document
 from agentlog.catalog.entries import KINDS, App, Company, Coordinator, Hub, Person, Skill, Team
 from agentlog.catalog.environment import required_variables, variable_value
-from agentlog.catalog.fields import Definition, Variable, WebAddress, variables_of
+from agentlog.catalog.fields import Definition, Variable, WebAddress, is_loopback, variables_of
 from agentlog.catalog.functions import load_function, tool_shape
 from agentlog.catalog.mcp_servers import in_the_block, with_plain_hubs
 from agentlog.catalog.problems import MOST_PROBLEMS, Invalid, Path, Problem, validate
 from agentlog.catalog.rules import broken_rules
 from agentlog.catalog.sealing import ADDRESSES, SIGN_IN_SECRETS
 from agentlog.errors import UserError
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def _browser_origin(text: str) -> str:
@@ -96,10 +88,10 @@ class Config(Definition):
                 yield from weakness(f"the {name} of {entry.id!r}", secret if entry.enabled else "")
 
     def _unsent_keys(self) -> Iterator[str]:
-        """A gateway may expect the provider's key. A server on this machine usually needs none."""
+        """A gateway may expect the provider's key."""
         for model in (model for agent in self.agents if agent.enabled for model in agent.models):
             variable, host = model.provider.key_variable, URL(model.base_url or "").host
-            if variable_value(variable) and not (model.names_key or model.in_providers_domain or is_loopback(host)):
+            if variable_value(variable) and not (model.names_key or model.takes_default_key):
                 yield f"{variable} is not sent to {host}: if {model.name!r} needs it, write api_key_env: {variable}"
 
     def unset_variables(self) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The kinds of value that definitions are made of."""
 
+import ipaddress
 import re
 import uuid
 from collections.abc import Iterator
@@ -78,6 +79,13 @@ def derived_id(name: str) -> str:
 
 
 @lru_cache(maxsize=1024)
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
 def origin(url: str | None) -> str | None:
     return None if url is None else str(URL(url).origin())
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from yarl import URL
 
 from agentlog.catalog import demo
-from agentlog.catalog.config import is_loopback
+from agentlog.catalog.fields import is_loopback
 from agentlog.catalog.sealing import token_digest
 from agentlog.log.keys import write_private
 from agentlog.redaction import conceal
