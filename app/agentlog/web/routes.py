@@ -22,15 +22,18 @@ def all_routes(service: Service) -> list[Route]:
 
 def spellings(route: Route, prefix: str) -> Iterator[tuple[str, str]]:
     """The methods and paths that reach a route. None is a redirect, which clients would not follow with their body."""
-    yield route.method, route.path
     if route.auth == "console":
+        yield route.method, route.path
         if prefix:  # its links have the prefix, and must also work for a browser that does not come through the proxy
             yield route.method, prefix + route.path
-        return
-    if not route.path.endswith("/"):
-        yield route.method, route.path + "/"
-    if route.method == "GET" and route.auth != "partner" and "{" not in route.path:  # the others may stream, or act
-        yield "HEAD", route.path
+    elif "{" in route.path:  # patterns are tried one by one, so one of them takes both spellings
+        yield route.method, route.path + "{slash:/?}"
+    else:
+        yield route.method, route.path
+        if route.method == "GET" and route.auth != "partner":  # the others may stream, or act
+            yield "HEAD", route.path
+        if not route.path.endswith("/"):
+            yield route.method, route.path + "/"
 
 
 async def no_route(request: web.Request) -> web.Response:
