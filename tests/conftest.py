@@ -43,6 +43,7 @@ def pytest_collection():
     finally:
         gc.collect()
         gc.freeze()
+        gc.set_threshold(10_000)  # as in `agentlog serve`; at the default, starting a server sets off many collections
         gc.enable()
 
 
