@@ -110,7 +110,9 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, env={}, **self._as)
+        # Clients can run as anyone, and a change of user makes Python copy this whole process first.
+        user = {} if program in ("psql", "pg_dump") else self._as
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, env={}, **user)
         if done.returncode:
             raise RuntimeError(f"{program} failed: {done.stderr}")
         return done.stdout.strip()

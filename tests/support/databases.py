@@ -17,6 +17,6 @@ def postgres():
 def database_url(postgres, monkeypatch, clean_environment):
     """An empty database, with the key that nodes share in the environment."""
     monkeypatch.setenv("AGENTLOG_KEY", KEY)
-    url = postgres.create()
+    url = postgres.create("STRATEGY FILE_COPY")  # without fsync, it is quicker than copying through the WAL
     yield url
     postgres.drop(url)
