@@ -1,6 +1,7 @@
 """A page in real Chromium."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -28,7 +29,8 @@ expect.set_options(timeout=30_000)
 def chromium(tmp_path_factory):
     """The address of the one browser that the tests share. It is a server, because each test has its own event loop."""
     options = tmp_path_factory.mktemp("chromium") / "options.json"
-    options.write_text(json.dumps({"executablePath": need("chromium"), "args": FLAGS, "host": "127.0.0.1"}))
+    program = shutil.which("chromium-headless-shell") or need("chromium")  # the same engine, without windows and tabs
+    options.write_text(json.dumps({"executablePath": program, "args": FLAGS, "host": "127.0.0.1"}))
     # Not `python -m playwright`, which passes no signal on to this program.
     command = [*compute_driver_executable(), "launch-server", "--browser", "chromium", "--config", options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
