@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -167,7 +168,9 @@ class RunProgress:
                 self.say(f"{step}: {event['decision']}", "green" if event["decision"] == "approved" else "red")
             case "step.failed":
                 self._show_outcome(event, event["reason"], "red", event.get("detail", ""))
-        self._live.update(Group(*(self._line(title, text) for title, text in self._working.values())))
+        if self._console.is_terminal:  # thousands of steps may be at work, and only a screenful is shown
+            shown = islice(self._working.values(), self._console.height)
+            self._live.update(Group(*(self._line(title, text) for title, text in shown)))
 
     def _show_outcome(self, event: Json, status: str, color: str, text: str) -> None:
         title, _ = self._working.pop(event["step"])
