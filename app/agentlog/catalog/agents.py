@@ -212,7 +212,7 @@ class ModelAgent(BaseAgent):
     @property
     def key_variable(self) -> str | None:
         """The variable that its key is read from, if it has no stored key and may have one from the environment."""
-        if self.api_key or not (self.at_provider or self.trusted):
+        if self.api_key or not (self.trusted or self.at_provider):
             return None
         if self.names_key:
             return self.api_key_env

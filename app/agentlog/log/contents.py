@@ -46,7 +46,7 @@ class Contents:
     facets: set[str] = field(default_factory=set)
 
     def tokens(self) -> set[str]:
-        return self.facets.union(*(tokens(text) for _, text in self.texts))
+        return tokens(*[text for _, text in self.texts if text]) | self.facets
 
     async def apply(self, work: Callable[["Contents"], T]) -> T:
         """`work(self)`, in a thread if the texts are long."""

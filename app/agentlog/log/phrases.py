@@ -54,10 +54,13 @@ def units(text: str) -> list[str]:
     return folded.replace("i\u0307", "i").replace("\u0131", "i").translate(_SPACING).split()  # Turkish has four i's
 
 
-def tokens(text: str) -> set[str]:
-    row = units(text)
-    seams = set(zip(map(_END, row), map(_START, row[1:]), strict=False))
-    return {*map(_TOKEN, set(row)), *map("_".join, seams)}
+def tokens(*texts: str) -> set[str]:
+    distinct: set[str] = set()
+    seams: set[tuple[str, str]] = set()
+    for row in map(units, texts):
+        distinct.update(row)
+        seams.update(zip(map(_END, row), map(_START, row[1:]), strict=False))
+    return {*map(_TOKEN, distinct), *map("_".join, seams)}
 
 
 def is_seam(token: str) -> bool:

@@ -149,13 +149,13 @@ class Decoder(ABC):
     def _take(self, data: bytes, name: bytes | None) -> None:
         if name == b"error":
             raise reported(self._error_in(data))
+        if (bare := data.strip()) in (b"", b"[DONE]"):
+            if bare:
+                self._on_done_marker()
+            return
         try:
             event = orjson.loads(data)
         except ValueError:
-            if data.strip() == b"[DONE]":
-                self._on_done_marker()
-            if data.strip() in (b"", b"[DONE]"):
-                return
             event, self._has_surrogates = json.loads(data.decode(errors="replace")), True
         if type(event) is list:  # Gemini wraps an error so
             (event,) = event
