@@ -78,7 +78,6 @@ def derived_id(name: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, name))
 
 
-@lru_cache(maxsize=1024)
 def is_loopback(host: str | None) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
@@ -86,6 +85,7 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+@lru_cache(maxsize=1024)
 def origin(url: str | None) -> str | None:
     return None if url is None else str(URL(url).origin())
 
