@@ -36,6 +36,9 @@ async def test_the_command_and_the_api_find_the_same_runs(serve, model):
         ({"agent": "backup"}, [1]),
         ({"code": "execution_failed"}, [3]),
         ({"q": "my", "since": "2000-01-01", "until": "9000-01-01"}, [2, 0]),
+        ({"q": "my", "since": "2000-01-01"}, [2, 0]),
+        ({"q": "my", "since": "9000-01-01"}, []),
+        ({"q": "my", "until": "2000-01-01"}, []),
         ({"q": "my", "until": "2000-01-01"}, []),
     ]
     for query, expected in cases:

@@ -163,21 +163,27 @@ async def _pages_by_index(
     before: RunRow | None,
 ) -> AsyncIterator[list[RunRow]]:
     """Newest first by position, which differs from the order of time only as far as the nodes' clocks do."""
-    first, last = 0, LAST
-    if (only.since, only.until) != (None, None):
-        span = "SELECT min(position + 0), max(position + 0) FROM runs WHERE started_at >= ? AND started_at < ?"
-        ((first, last),) = await store.query(span, only.since or 0, LAST if only.until is None else only.until)
-        if first is None:
-            return
+    span = None if only.until is None else await _span(store, only)
+    end = min(span.stop if span is not None else LAST, before.position if before else LAST)
     either = [
         _Condition(f"({' OR '.join(c.sql for c in group)})", [param for c in group for param in c.params])
         for group in groups
     ]
-    async for positions in search.candidates(coverage, min(last + 1, before.position if before else LAST)):
+    async for positions in search.candidates(coverage, end):
         runs = await _select(store, [_at_positions(positions), *either], len(positions))
         yield sorted(runs, key=lambda run: run.position, reverse=True)
-        if positions[-1] <= first:
+        # Finding the span scans all of its runs, so that waits until a candidate may be older than they are.
+        if span is None and only.since is not None and len(runs) < len(positions):
+            span = await _span(store, only)
+        if span is not None and positions[-1] <= span.start:
             return
+
+
+async def _span(store: Store, only: RunFilter) -> range:
+    """The positions between which the runs of the filter's period lie. With no runs, any search is past its start."""
+    sql = "SELECT min(position + 0), max(position + 0) FROM runs WHERE started_at >= ? AND started_at < ?"
+    ((first, last),) = await store.query(sql, only.since or 0, LAST if only.until is None else only.until)
+    return range(LAST, 0) if first is None else range(first, last + 1)
 
 
 async def owners(store: Store) -> list[str]:
