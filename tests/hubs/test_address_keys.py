@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import contextmanager
 
 import pytest
 import yaml
@@ -283,14 +284,21 @@ async def test_an_agent_of_a_session_has_its_key_sealed(gate, serve):
     assert files_with(KEY, server) == []
 
 
+@contextmanager
+def as_released(monkeypatch):
+    """Addresses go on the record as they are written."""
+    with monkeypatch.context() as earlier:
+        for name in ("sealed_address", "masked_address"):
+            earlier.setattr(f"agentlog.catalog.sealing.{name}", lambda address, name_of: address)
+        yield
+
+
 @pytest.mark.parametrize("path", [f"/mcp?apiKey={KEY}", f"/s/{KEY}/mcp"])
 async def test_a_key_that_an_earlier_release_recorded_works_and_is_sealed_by_its_file(
     gate, model, serve, monkeypatch, path
 ):
     config = desk(model, gate.url + path)
-    with monkeypatch.context() as earlier:
-        for name in ("sealed_address", "masked_address"):
-            earlier.setattr(f"agentlog.catalog.sealing.{name}", lambda address, name_of: address)
+    with as_released(monkeypatch):
         server = await serve(config)
     for given, is_sealed in ((None, False), (config, True)):
         await server.restart(given)
@@ -299,6 +307,34 @@ async def test_a_key_that_an_earlier_release_recorded_works_and_is_sealed_by_its
         model.script += [look(), "Done."]
         assert await answer(server) == "Done."
     assert len(gate.hub.called("look")) == 2
+
+
+async def test_sealing_a_files_address_undoes_no_change_by_an_admin(gate, serve, monkeypatch):
+    in_file, moved = ({"url": f"{gate.url}/{KEY}/{place}"} for place in ("old", "new"))
+    function = {"name": "function", "kind": "http", **in_file}
+    either = {"name": "either", "kind": "fallback", "backends": [{"kind": "http", **in_file}]}
+    with as_released(monkeypatch):
+        server = await serve(offering(function, either, server=LOOPBACK), tokens=TOKENS)
+        await Admin(server).patch("agents/function", moved)
+        await Admin(server).patch("agents/either", {"backends": [{"kind": "http", **moved}]})
+    await server.restart()
+    assert [await answer(server, name) for name in ("function", "either")] == ["Let in."] * 2
+    assert gate.seen == [f"/{KEY}/new"] * 2
+
+
+async def test_a_run_of_an_earlier_release_takes_up_keys_that_have_been_replaced(gate, model, serve, monkeypatch):
+    def config(key):
+        return offering(model.agent(base_url=f"{gate.url}/{key}/v1", api_key=f"api-{key}"))
+
+    model.script += ["Hello.", "Hello again."]
+    with as_released(monkeypatch):
+        server = await serve(config(KEY))
+        run_id = (await (await server.partner()).call("bot"))["runId"]
+    gate.key = NEW_KEY
+    await server.restart(config(NEW_KEY))
+    await server.stop()
+    status, output, errors = await server.command("fork", run_id, "--at", "answer")
+    assert status == 0 and "Hello again." in output, errors
 
 
 async def test_oauth_shows_no_key_to_the_browser(aiohttp_server, model, serve):

@@ -101,6 +101,9 @@ def _apply_entry(draft: Draft, kind: str, base: Json | None, incoming: Json) -> 
     else:
         if base.get(REMOVED):  # its removal disabled it, so its return counts as a change of `enabled`
             base = patched(base, {REMOVED: None, "enabled": False})
+        # That an address is now sealed is no change in the file, so it must not undo a change made over HTTP.
+        sealed = draft.sealer.with_sealed_addresses(base)
+        base = {name: value if value == current.get(name) else sealed[name] for name, value in base.items()}
         merged = _merge(base, incoming, current)
         _bind_credentials_to_addresses(merged, incoming, current)
     if (kind, incoming["id"]) in overrides.disabled:

@@ -147,6 +147,14 @@ class Sealer:
             sealed["backends"] = [self.seal(each, each["id"], from_file=from_file) for each in fields["backends"]]
         return sealed
 
+    def with_sealed_addresses(self, fields: Json) -> Json:
+        """For fields that are sealed already, but perhaps by 0.1.0, which left addresses as they were written."""
+        addresses = {name: fields[name] for name in (*ADDRESSES, "auth") if name in fields}
+        sealed = fields | self.seal(addresses, fields["id"], from_file=False)
+        if fields.get("backends"):
+            sealed["backends"] = [self.with_sealed_addresses(each) for each in fields["backends"]]
+        return sealed
+
     def _name(self, holder: str, secret: str) -> str:
         name = self._vault.name(holder, secret)
         self._pending[name] = holder, secret

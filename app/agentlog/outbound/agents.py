@@ -96,6 +96,8 @@ class AgentClient:
             return True
         if without_keys(pinned) != without_keys(live):
             return False
+        if "${" not in pinned:  # 0.1.0 recorded it, with its keys written out
+            return True
         return not all([await self._catalog.vault.is_stored(name) for name in IN_VAULT.findall(pinned)])
 
     async def _key(self, agent: ModelAgent) -> str | None:
