@@ -27,16 +27,14 @@ class Deadlines:
         self._loop = asyncio.get_running_loop()
         self._waits: dict[_Wait, None] = {}  # in the order in which they began, and without those that have expired
         self._timer: asyncio.TimerHandle | None = None
-        self._due = inf  # no later than any of them
+        self._due = inf  # when the timer fires, which may be before any wait that is left is due
 
     async def wait(self, work: Coroutine[Any, Any, T], seconds: float | None, grace: float) -> T:
         """Raises `TimeoutError`."""
         task = asyncio.current_task(self._loop)
         assert task
-        wait, cancellations = (
-            _Wait(task, inf if seconds is None else self._loop.time() + seconds, grace),
-            task.cancelling(),
-        )
+        cancellations = task.cancelling()
+        wait = _Wait(task, inf if seconds is None else self._loop.time() + seconds, grace)
         self._waits[wait] = None
         if wait.until < self._due:
             self._set_timer(wait.until)
@@ -47,7 +45,7 @@ class Deadlines:
                 raise TimeoutError from error
             raise
         finally:
-            if wait not in self._waits:
+            if wait not in self._waits:  # it expired, so take back the cancellation
                 task.uncancel()
             else:
                 del self._waits[wait]

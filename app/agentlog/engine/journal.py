@@ -6,7 +6,6 @@ record gets that outcome, if it asks the same thing; what happens to any other s
 
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
-from itertools import takewhile
 from typing import Any, TypeVar
 
 from agentlog import limits
@@ -68,10 +67,10 @@ class Journal(ABC):
         """The step was abandoned, so neither it nor the steps inside it will be taken in this replay."""
 
     def names_within(self, step: Step) -> list[str]:
-        """Those on the record of the step, and of the steps that it nests."""
+        """The step's name and those of the steps that it nests, as far as they are on the record."""
         if step.name not in self.record.steps:
             return []
-        return [step.name, *names_under(self.record, step.name)] if step.nests else [step.name]
+        return [step.name, *self.record.names_under(step.name)] if step.nests else [step.name]
 
     async def admit(self, step: Step) -> None:
         """Before users' code calls a model inside a step of its own. Raises `Stopped` if the run may not."""
@@ -122,12 +121,6 @@ class Journal(ABC):
             if reason == "waiting":
                 raise Paused(facts["wait"])
         return None
-
-
-def names_under(record: Record, name: str) -> list[str]:
-    """Of the steps inside one, in the order in which they began. None began before it, so the search ends there."""
-    start, later = f"{name}/", takewhile(name.__ne__, reversed(record.steps))
-    return [each for each in later if each.startswith(start)][::-1]
 
 
 def _decision_on(attempt: Attempt, until: int) -> Outcome:

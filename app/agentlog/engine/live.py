@@ -76,7 +76,7 @@ class LiveJournal(Journal):
         self.monthly_limits: MonthlyLimits | None = None  # set by the driver
         self._forbidden = forbidden
         self._deadlines = Deadlines()
-        self._sent: dict[str, tuple[int, Json]] = {}  # the turns of tool loops: each one's `seq` and body
+        self._sent: dict[str, tuple[int, Json]] = {}  # the `seq` and body of each request that a later one may extend
 
     def append(self, type: EventType[E, P], envelope: E, payload: P) -> Event[E, P]:
         event = self.appender.append(type, envelope, payload)
@@ -165,7 +165,7 @@ class LiveJournal(Journal):
         if step.is_extended:
             if not model:  # users' code may make any number of calls, so only the latest is kept
                 self._sent.pop(step.after or "", None)
-                body = body | {"function": None}  # a function's name is read without expanding its request
+                body = body | {"function": None}  # never made a reference, since spans read it unexpanded
             self._sent[step.name] = started.seq, body
 
     def record_reply(self, success: Success, text: Text) -> None:

@@ -142,7 +142,8 @@ class SqliteStore(Store):
             raise self._failed(error) from error
 
     async def read_if_any(self, stream: str) -> list[AnyEvent]:
-        if self._writer and not await self._exists.ask(stream):  # with no commit under way, few others will be asking
+        # Batching costs two passes of the loop, and pays only under load, which a commit under way is the sign of.
+        if self._writer and not await self._exists.ask(stream):
             return []
         return await self.read(stream)
 

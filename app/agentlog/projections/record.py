@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import sha256
+from itertools import takewhile
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -176,6 +177,11 @@ class Record:
             approval.decided = event
         elif kind != OUTCOME_REVIEWED.name:
             raise UnknownEvent(event.stream, event.seq, f"of the type {kind[:40]!r}")
+
+    def names_under(self, step: str) -> list[str]:
+        """The steps inside it, in the order in which they began. None began before it, so the search ends there."""
+        later = takewhile(lambda name: name != step, reversed(self.steps))
+        return [name for name in later if name.startswith(f"{step}/")][::-1]
 
     def metered_in(self, step: str) -> list[Attempt]:
         """The calls to models that the step's own code made."""

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter, defaultdict, deque
 
-from agentlog.engine.journal import names_under
 from agentlog.log.event import SECOND
 from agentlog.projections.record import Attempt, Record
 
@@ -22,7 +21,7 @@ class Strayed(Exception):
 def own_steps(record: Record, prefix: str) -> dict[str, list[Attempt]]:
     """Those named `{prefix}/{label}/{number}`."""
     start = len(prefix) + 1
-    return {name: record.steps[name] for name in names_under(record, prefix) if name.count("/", start) == 1}
+    return {name: record.steps[name] for name in record.names_under(prefix) if name.count("/", start) == 1}
 
 
 class StepNames:
@@ -104,7 +103,10 @@ class ResultOrder:
             self._watch()
 
     def _watch(self, idle: float = 0) -> None:
-        """`idle` is counted in polls and not by the clock, so that a breakpoint or a busy loop uses none of it up."""
+        """While steps wait, poll for the call that is due, and raise `Strayed` in them all if it does not come.
+
+        `idle` is counted in polls and not by the clock, so that a breakpoint or a busy loop uses none of it up.
+        """
         if self._poll:
             self._poll.cancel()
             self._poll = None
