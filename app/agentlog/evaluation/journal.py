@@ -23,7 +23,6 @@ from agentlog.projections.requests import exact_request
 
 # What a new write is told, by its kind, so that the case goes on and shows what else it would do.
 _UNSENT = {"function": "null", "request": "{}", "model": "{}"}
-_CODE = ("function", "tool")  # the kinds of step whose code may call a model
 
 
 @dataclass
@@ -52,6 +51,7 @@ class CaseJournal(ReusingJournal):
     ) -> None:
         super().__init__(record, appender, budget, forbidden)
         self._baseline, self._recorded, self._policy = baseline, recorded, policy
+        self._metered = baseline.metered_calls()
 
     @property
     def precedent(self) -> Record:
@@ -89,7 +89,7 @@ class CaseJournal(ReusingJournal):
 
     def _reuse(self, step: Step, attempt: Attempt) -> None:
         """It counts as it would have live, so that the case's totals and budget are those of a real run."""
-        inner = self._baseline.metered_in(attempt.started.envelope["step"]) if step.kind in _CODE else []
+        inner = self._metered.get(attempt.started.envelope["step"], [])
         for n, call in enumerate(inner, 1):
             model = exact_request(self._baseline, call, {})["model"]
             self._reuse(metered_step(f"{step.name}/model/{n}", step.agent, model), call)

@@ -97,6 +97,16 @@ class Attempt(Struct):
         return "none" if self.reason == "stopped" else "possible"
 
 
+class _Payloads(Struct):
+    """Those that have a text, by `seq`. It is a view, since a copy for each of a run's steps would be quadratic."""
+
+    record: "Record"
+
+    def __getitem__(self, seq: int) -> Json:
+        payload: Json = self.record.texts[seq].payload
+        return payload
+
+
 def reaches_the_caller(halt: AnyEvent) -> bool:
     """Whether a run's pause or end is its caller's result. Any other pause ends by itself, and the caller waits."""
     return halt.type == RUN_ENDED.name or bool(halt.envelope["wait"] == "authorization")
@@ -183,10 +193,13 @@ class Record:
         later = takewhile(lambda name: name != step, reversed(self.steps))
         return [name for name in later if name.startswith(f"{step}/")][::-1]
 
-    def metered_in(self, step: str) -> list[Attempt]:
-        """The calls to models that the step's own code made."""
-        inner = (attempts[-1] for name, attempts in self.steps.items() if name.startswith(f"{step}/model/"))
-        return [attempt for attempt in inner if attempt.started.envelope["kind"] == METERED]
+    def metered_calls(self) -> dict[str, list[Attempt]]:
+        """By step, the calls to models that its own code made."""
+        calls: dict[str, list[Attempt]] = {}
+        for name, (*_, last) in self.steps.items():
+            if last.started.envelope["kind"] == METERED:
+                calls.setdefault(name.rpartition("/model/")[0], []).append(last)
+        return calls
 
     def approval(self, request: int) -> Attempt | None:
         return next((attempt for attempt in self.approvals if attempt.started.seq == request), None)
@@ -283,8 +296,8 @@ class Record:
     def text(self, parts: Parts) -> str:
         return "".join([part if isinstance(part, str) else self.texts[part].payload["text"] for part in parts])
 
-    def payloads(self) -> dict[int, Json]:
-        return {seq: event.payload for seq, event in self.texts.items()}
+    def payloads(self) -> "_Payloads":
+        return _Payloads(self)
 
     def expand(self, value: Any) -> Any:
         """The value, with the text itself in place of each `{"$text": parts}`."""

@@ -14,7 +14,7 @@ def exact_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
     """What an attempt sent. It has the recorded digest, unless an earlier turn that it quoted has been erased since."""
     started = attempt.started
     if "recipe" not in started.payload:
-        return _expanded_request(record, started.seq, turns)
+        return _expanded_request(record, attempt, turns)
 
     def last(step: str) -> tuple[Any, Any]:
         final = record.steps[step][-1]
@@ -36,9 +36,10 @@ class _Expanded(dict[int, Json]):
         raise _NotExpandedYet(seq)
 
 
-def _expanded_request(record: Record, seq: int, turns: Turns) -> Json:
+def _expanded_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
     """A request may extend an earlier one. This does not recurse, since users' code makes chains of thousands."""
-    started = {each.started.seq: each.started for attempts in record.steps.values() for each in attempts}
+    seq = attempt.started.seq
+    started = {seq: attempt.started}  # the others are looked up only if it does extend one
     expanded, wanted = _Expanded(), [seq]
     sources = {"setup": record.accepted.payload["setup"], "events": record.payloads(), "requests": expanded}
     while wanted:
@@ -50,5 +51,7 @@ def _expanded_request(record: Record, seq: int, turns: Turns) -> Json:
         except _NotExpandedYet as missing:
             if missing.seq >= wanted[-1]:
                 raise ValueError("a request refers to one that is not earlier") from None
+            if missing.seq not in started:
+                started = {each.started.seq: each.started for attempts in record.steps.values() for each in attempts}
             wanted.append(missing.seq)
     return expanded[seq]
