@@ -1,7 +1,9 @@
 """A model calls tools, turn by turn, and only those that its skills give it."""
 
 import asyncio
+import gc
 import re
+import uuid
 
 import orjson
 import pytest
@@ -240,3 +242,15 @@ async def test_a_providers_own_fields_go_back_to_it_after_a_restart(hub, model, 
     assert sent_back.items() >= own.items()
     assert sent_back["tool_calls"][0]["extra_content"] == [1]
     assert len(hub.calls) == 1
+
+
+async def test_a_run_with_tools_is_freed_without_a_collection(server, model):
+    """Collections are set off by the number of objects, and tools' long results are few objects."""
+    model.script += [look(), refund(), "Done."]
+    message = uuid.uuid4().hex
+    gc.disable()
+    try:
+        assert (await ask(server, message=message))["answer"] == "Done."
+        await until(lambda: not any(type(one) is dict and one.get("text") == message for one in gc.get_objects()), 3)
+    finally:
+        gc.enable()

@@ -209,7 +209,7 @@ class ToolLoop:
                 return hubs.call(caller, target, arguments, facts)
             from agentlog.engine.python.functions import call_as_tool
 
-            return call_as_tool(hubs.function_of(target), arguments, self._journal, step)
+            return call_as_tool(hubs.function_of(target), arguments, self._journal, name, self._agent, target.writes)
 
         step = self._hub_step(name, "tool", asks, call)
         step.writes, step.retry_safe, step.tool = target.writes, target.retry_safe, tool.name

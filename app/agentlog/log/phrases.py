@@ -56,11 +56,11 @@ def units(text: str) -> list[str]:
 
 def tokens(*texts: str) -> set[str]:
     distinct: set[str] = set()
-    seams: set[tuple[str, str]] = set()
+    seams: set[str] = set()
     for row in map(units, texts):
         distinct.update(row)
-        seams.update(zip(map(_END, row), map(_START, row[1:]), strict=False))
-    return {*map(_TOKEN, distinct), *map("_".join, seams)}
+        seams.update(map("_".join, zip(map(_END, row), map(_START, row[1:]), strict=False)))
+    return seams.union(map(_TOKEN, distinct))
 
 
 def is_seam(token: str) -> bool:

@@ -242,26 +242,27 @@ _HOLE = {"$at": ["item", "content"]}
 def _remembered_shape(item: Any) -> tuple[int, Any] | None:
     """If the item is one remembered text in a small frame, that text's number, and the frame with a hole for it."""
     numbers: list[int] = []
-
-    def frame(value: Any) -> Any:
-        if isinstance(value, Remembered) and value.path[0] == "memory":
-            numbers.append(int(value.path[1]))
-            return _HOLE
-        if isinstance(value, Remembered | Parsed):
-            raise LookupError
-        if isinstance(value, list):
-            return [frame(each) for each in value]
-        if isinstance(value, dict) and DIRECTIVES.isdisjoint(value):
-            return {key: frame(each) for key, each in value.items()}
-        if isinstance(value, dict | Joined) or (isinstance(value, str) and len(value) > SHORT_VALUE):
-            raise LookupError
-        return value
-
     try:
-        shape = frame(item)
+        shape = _frame(item, numbers)
     except LookupError:
         return None
     return (numbers[0], shape) if len(numbers) == 1 else None
+
+
+def _frame(value: Any, numbers: list[int]) -> Any:
+    """With a hole for each remembered text, whose number is added. Raises `LookupError` if it is no small frame."""
+    if isinstance(value, Remembered) and value.path[0] == "memory":
+        numbers.append(int(value.path[1]))
+        return _HOLE
+    if isinstance(value, Remembered | Parsed):
+        raise LookupError
+    if isinstance(value, list):
+        return [_frame(each, numbers) for each in value]
+    if isinstance(value, dict) and DIRECTIVES.isdisjoint(value):
+        return {key: _frame(each, numbers) for key, each in value.items()}
+    if isinstance(value, dict | Joined) or (isinstance(value, str) and len(value) > SHORT_VALUE):
+        raise LookupError
+    return value
 
 
 def _extend_each(each: Json, number: int, shape: Any) -> bool:

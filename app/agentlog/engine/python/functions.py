@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from agentlog import limits
+from agentlog.catalog.agents import AnyAgent
 from agentlog.catalog.functions import is_hosting
 from agentlog.engine.journal import Journal
 from agentlog.engine.python import portals
@@ -149,7 +150,7 @@ class RecordedFunction:
         async def act(body: Json, listener: Listener) -> Reply:
             try:
                 copies = (*args[:own], *map(copied, args[own:]))
-                meter = Meter(workflow.journal, this, workflow.loop)
+                meter = Meter(workflow.journal, this.name, this.agent, workflow.loop)
                 return await self.perform(copies, kwargs and copied(kwargs), meter)
             except CallFailed as failure:
                 raised[:] = [failure.__cause__] if isinstance(failure.__cause__, Exception) else []
@@ -227,16 +228,18 @@ class RecordedFunction:
         return stable_json(text, named), len(text)
 
 
-async def call_as_tool(function: Callable[..., Any], arguments: Json, journal: Journal, tool_step: Step) -> Reply:
+async def call_as_tool(
+    function: Callable[..., Any], arguments: Json, journal: Journal, step_name: str, agent: AnyAgent, writes: bool
+) -> Reply:
     """Act for a skill's tool, whether or not the function is marked as a step. The skill says whether it writes."""
     marked = getattr(function, "agentlog_step", None)
-    recorded = _as_tool(marked.function if marked else function, tool_step.writes)
-    outer = enclosing_step.set(Enclosing(journal.record, tool_step.name, tool_step.writes))
+    recorded = _as_tool(marked.function if marked else function, writes)
+    outer = enclosing_step.set(Enclosing(journal.record, step_name, writes))
     try:
-        meter = Meter(journal, tool_step, asyncio.get_running_loop())
+        meter = Meter(journal, step_name, agent, asyncio.get_running_loop())
         return await recorded.perform((), recorded.converted(arguments), meter)
     except CallFailed as failure:
-        if failure.unknown and tool_step.writes:
+        if failure.unknown and writes:
             raise
         summary, _, rest = str(failure).partition("\n")  # a model may repeat what it is told, so it gets no traceback
         return Reply(summary, {"isError": True, "traceback": rest})

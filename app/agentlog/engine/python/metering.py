@@ -19,7 +19,8 @@ class Meter(Struct):
     """For one attempt at a step. Its code may run on an event loop of its own, in a thread."""
 
     journal: Journal
-    step: Step
+    step: str
+    agent: AnyAgent | None
     loop: asyncio.AbstractEventLoop
     _calls: int = 0
     _open: dict[str, tuple[Step, float, Callable[[], Usage | None]]] = {}
@@ -38,9 +39,9 @@ class Meter(Struct):
 
     async def _admit(self, model: str, used: Callable[[], Usage | None]) -> str:
         self._calls += 1
-        while (name := f"{self.step.name}/model/{self._calls}") in self.journal.record.steps:  # an earlier attempt's
+        while (name := f"{self.step}/model/{self._calls}") in self.journal.record.steps:  # an earlier attempt's
             self._calls += 1
-        step = metered_step(name, self.step.agent, model)
+        step = metered_step(name, self.agent, model)
         try:
             if not self._is_closed:
                 await self.journal.admit(step)
