@@ -322,6 +322,18 @@ async def test_sealing_a_files_address_undoes_no_change_by_an_admin(gate, serve,
     assert gate.seen == [f"/{KEY}/new"] * 2
 
 
+async def test_a_write_of_an_earlier_release_keeps_its_address(gate, serve, monkeypatch):
+    """Its random part may be that of a fork's own endpoint, and no key that has been replaced."""
+    function = {"name": "function", "kind": "http", "url": f"{gate.url}/{KEY}/run"}
+    with as_released(monkeypatch):
+        server = await serve(offering(function))
+        run_id = (await (await server.partner()).call("function"))["runId"]
+    await server.restart(offering(function | {"url": f"{gate.url}/{NEW_KEY}/run"}))
+    await server.stop()
+    await server.command("fork", run_id, "--at", "answer", "--allow-writes")
+    assert gate.seen == [f"/{KEY}/run"] * 2
+
+
 async def test_a_run_of_an_earlier_release_takes_up_keys_that_have_been_replaced(gate, model, serve, monkeypatch):
     def config(key):
         return offering(model.agent(base_url=f"{gate.url}/{key}/v1", api_key=f"api-{key}"))

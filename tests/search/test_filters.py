@@ -39,7 +39,6 @@ async def test_the_command_and_the_api_find_the_same_runs(serve, model):
         ({"q": "my", "since": "2000-01-01"}, [2, 0]),
         ({"q": "my", "since": "9000-01-01"}, []),
         ({"q": "my", "until": "2000-01-01"}, []),
-        ({"q": "my", "until": "2000-01-01"}, []),
     ]
     for query, expected in cases:
         assert [run["run_id"] for run in (await api.get(f"/runs?{urlencode(query)}"))["runs"]] == [

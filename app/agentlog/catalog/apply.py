@@ -102,6 +102,7 @@ def _apply_entry(draft: Draft, kind: str, base: Json | None, incoming: Json) -> 
         if base.get(REMOVED):  # its removal disabled it, so its return counts as a change of `enabled`
             base = patched(base, {REMOVED: None, "enabled": False})
         # That an address is now sealed is no change in the file, so it must not undo a change made over HTTP.
+        # A field that nobody changed stays unsealed in `base`, so that the merge takes the file's sealed value.
         sealed = draft.sealer.with_sealed_addresses(base)
         base = {name: value if value == current.get(name) else sealed[name] for name, value in base.items()}
         merged = _merge(base, incoming, current)

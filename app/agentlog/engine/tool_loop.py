@@ -209,6 +209,7 @@ class ToolLoop:
                 return hubs.call(caller, target, arguments, facts)
             from agentlog.engine.python.functions import call_as_tool
 
+            # Not `step` itself: that cycle would keep the run in memory.
             return call_as_tool(hubs.function_of(target), arguments, self._journal, name, self._agent, target.writes)
 
         step = self._hub_step(name, "tool", asks, call)

@@ -250,7 +250,10 @@ def _remembered_shape(item: Any) -> tuple[int, Any] | None:
 
 
 def _frame(value: Any, numbers: list[int]) -> Any:
-    """With a hole for each remembered text, whose number is added. Raises `LookupError` if it is no small frame."""
+    """The value with a hole for each remembered text, whose number is appended to `numbers`.
+
+    Raises `LookupError` if the value holds a long text or another reference.
+    """
     if isinstance(value, Remembered) and value.path[0] == "memory":
         numbers.append(int(value.path[1]))
         return _HOLE

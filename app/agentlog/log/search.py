@@ -180,7 +180,10 @@ async def _pages_by_index(
 
 
 async def _span(store: Store, only: RunFilter) -> range:
-    """The positions between which the runs of the filter's period lie. With no runs, any search is past its start."""
+    """The positions between which the runs of the filter's period lie.
+
+    With no runs the range is inverted, so that a check of either end stops the search.
+    """
     sql = "SELECT min(position + 0), max(position + 0) FROM runs WHERE started_at >= ? AND started_at < ?"
     ((first, last),) = await store.query(sql, only.since or 0, LAST if only.until is None else only.until)
     return range(LAST, 0) if first is None else range(first, last + 1)

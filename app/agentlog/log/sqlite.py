@@ -142,7 +142,7 @@ class SqliteStore(Store):
             raise self._failed(error) from error
 
     async def read_if_any(self, stream: str) -> list[AnyEvent]:
-        # Batching costs two passes of the loop, and pays only under load, which a commit under way is the sign of.
+        # Batching costs two passes of the loop, so it is used only under load: while a commit is under way.
         if self._writer and not await self._exists.ask(stream):
             return []
         return await self.read(stream)

@@ -86,18 +86,18 @@ class AgentClient:
     async def _current_url(self, agent: HttpAgent, holder: AnyAgent) -> str:
         """Likewise, for the keys in an endpoint's address."""
         for live in self._catalog.agents.get(holder.id, holder).answerers:
-            if isinstance(live, HttpAgent) and live.id == agent.id and await self._is_same_address(agent.url, live.url):
-                return live.url
+            if isinstance(live, HttpAgent) and live.id == agent.id:
+                return live.url if await self._is_same_address(agent.url, live.url, writes=True) else agent.url
         return agent.url
 
-    async def _is_same_address(self, pinned: str, live: str) -> bool:
+    async def _is_same_address(self, pinned: str, live: str, *, writes: bool = False) -> bool:
         """A key that was replaced has left the vault. Other keys are a fork's own, and may name another endpoint."""
         if pinned == live:
             return True
         if without_keys(pinned) != without_keys(live):
             return False
-        if "${" not in pinned:  # 0.1.0 recorded it, with its keys written out
-            return True
+        if "${" not in pinned:  # 0.1.0 wrote keys out, so a replaced one looks like a fork's own
+            return not writes
         return not all([await self._catalog.vault.is_stored(name) for name in IN_VAULT.findall(pinned)])
 
     async def _key(self, agent: ModelAgent) -> str | None:

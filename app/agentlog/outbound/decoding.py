@@ -149,9 +149,10 @@ class Decoder(ABC):
     def _take(self, data: bytes, name: bytes | None) -> None:
         if name == b"error":
             raise reported(self._error_in(data))
-        if (bare := data.strip()) in (b"", b"[DONE]"):
-            if bare:
-                self._on_done_marker()
+        if data.strip() == b"[DONE]":
+            self._on_done_marker()
+            return
+        if not data.strip():
             return
         try:
             event = orjson.loads(data)

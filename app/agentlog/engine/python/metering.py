@@ -19,7 +19,7 @@ class Meter(Struct):
     """For one attempt at a step. Its code may run on an event loop of its own, in a thread."""
 
     journal: Journal
-    step: str
+    step_name: str
     agent: AnyAgent | None
     loop: asyncio.AbstractEventLoop
     _calls: int = 0
@@ -39,7 +39,7 @@ class Meter(Struct):
 
     async def _admit(self, model: str, used: Callable[[], Usage | None]) -> str:
         self._calls += 1
-        while (name := f"{self.step}/model/{self._calls}") in self.journal.record.steps:  # an earlier attempt's
+        while (name := f"{self.step_name}/model/{self._calls}") in self.journal.record.steps:  # an earlier attempt's
             self._calls += 1
         step = metered_step(name, self.agent, model)
         try:
