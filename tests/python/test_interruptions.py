@@ -2,8 +2,12 @@
 
 import asyncio
 
+import pytest
+
+from agentlog.errors import Code
 from tests.hubs.support import desk
-from tests.python.support import cut_off, replayed
+from tests.python.support import cut_off, ended, replayed
+from tests.support.waiting import until
 
 TWO_BRANCHES = """
     @step
@@ -51,3 +55,60 @@ async def test_a_run_replays_if_a_question_that_was_given_up_had_loaded_a_skills
     result = await (await server.partner()).call("bot")
     assert result["answer"] == "gave up" and "tools/desk" in (await server.record(result["runId"])).steps
     assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    ("branches", "last"),
+    [
+        ("slow(1), slow(2)", "slow/2"),
+        ("slow(1), quick(), slow(2)", "slow/2"),
+        ("slow(1), later()", "slow/2"),
+        ("slow(1), run.sleep(100)", "sleep/1"),
+        ("slow(1), run.ask('clerk', 'a')", "ask/1/answer/turn/1"),
+        ("run.ask('clerk', 'a'), run.approve('ship')", "ask/1/answer/turn/1"),
+    ],
+)
+async def test_parallel_steps_replay_while_under_way_and_after_a_stop(serve, code, model, hub, branches, last):
+    source = f"""
+        @step(risk="read")
+        async def slow(n):
+            await asyncio.Event().wait()
+
+        @step(risk="read")
+        async def quick():
+            pass
+
+        async def later():
+            await asyncio.sleep(0.1)
+            await slow(2)
+
+        async def handle(run):
+            await asyncio.gather({branches})
+    """
+    clerk, model.default = model.agent("clerk", skills=["desk"]), [asyncio.Event()]
+    agent = code(source, clerk, bot={"uses": ["clerk"]}, make=lambda *agents: desk(model, hub.url, *agents))
+    server = await serve(agent.config)
+    async with (await server.partner()).start("bot"):
+        (journal,) = await until(lambda: list(server.engine.driver.journals.values()))
+        await until(lambda: f"answer/{last}" in journal.record.steps)
+        await journal.appender.durable()
+        assert (await replayed(server, journal.record.id))["verdict"] == "identical"  # so far
+        journal.stop(Code.EXECUTION_CANCELLED, "as if by its caller")
+        await ended(server, journal.record.id)
+    assert (await replayed(server, journal.record.id))["verdict"] == "identical"
+
+
+async def test_two_writes_that_a_crash_cut_off_together_are_both_sent_again_if_that_is_safe(serve, code):
+    source = """
+        @step(retry_safe=True)
+        async def pay(n):
+            await asyncio.sleep(0.05)
+
+        async def handle(run):
+            await asyncio.gather(pay(1), pay(2))
+            return "paid"
+    """
+    server = await serve(code(source).config)
+    events = await server.events((await (await server.partner()).call("bot"))["runId"])
+    assert [event.envelope["step"] for event in events[2:4]] == ["answer/pay/1", "answer/pay/2"]
+    assert (await cut_off(server, events, 4)).answer == "paid"

@@ -75,10 +75,13 @@ class Workflow:
         self._never: asyncio.Future[None] = self.loop.create_future()
         self._is_ending = self._is_closed = self._is_timed_out = False
         self._fault: Exception | None = None  # of the engine, such as a store that fails
-        recorded = self.journal.record.steps.get(name)
+        record = self.journal.record
+        recorded = record.steps.get(name)
         failed = recorded[-1].failed if recorded and not self.journal.acts else None
         self._replays_a_timeout = bool(failed and failed.payload.get("data", {}).get("timed_out"))
         self._replays_an_interruption = bool(failed and failed.envelope["reason"] in ("crash", "stopped"))
+        # A record that breaks off may have several steps under way. The first to be replayed must not end the others.
+        self._record_breaks_off = not self.journal.acts and bool(record.stopped or not record.ended)
 
     async def execute(self, function: Callable[[], Coroutine[Any, Any, Any]], seconds: float) -> Reply:
         """Raises `CallFailed` or `Halt`."""
@@ -103,6 +106,7 @@ class Workflow:
                 await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
 
     async def _until_idle(self, task: asyncio.Task[Any]) -> None:
+        patience = SLACK_SECONDS if self._record_breaks_off else 0  # for a branch that waits on a timer of its own
         while True:
             self._changed.clear()
             self._is_ending |= task.done()
@@ -113,7 +117,8 @@ class Workflow:
             else:
                 begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
-                if begun == self._steps_begun:
+                patience -= QUIET_SECONDS
+                if begun == self._steps_begun and (patience <= 0 or self._names.are_all_called):
                     return
 
     async def _give_up_reads(self, task: asyncio.Task[Any]) -> None:
@@ -213,7 +218,7 @@ class Workflow:
             return await self._perform(step)
         except Halt as halt:
             self.halts.append(halt)
-            self._is_ending |= not isinstance(halt, Paused)
+            self._is_ending |= not (isinstance(halt, Paused) or self._record_breaks_off)
         except Exception as error:
             self._fault, self._is_ending = error, True
         finally:
