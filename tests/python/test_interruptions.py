@@ -112,3 +112,63 @@ async def test_two_writes_that_a_crash_cut_off_together_are_both_sent_again_if_t
     events = await server.events((await (await server.partner()).call("bot"))["runId"])
     assert [event.envelope["step"] for event in events[2:4]] == ["answer/pay/1", "answer/pay/2"]
     assert (await cut_off(server, events, 4)).answer == "paid"
+
+
+PAY_BESIDE_A_FAILURE = """
+    @step(retry_safe=True)
+    async def pay():
+        await asyncio.sleep(0.1)
+
+    @step(risk="read")
+    async def fail():
+        raise ValueError
+
+    async def leaves_it_running(run):
+        try:
+            await asyncio.gather(pay(), fail())
+        except Exception:
+            return "went on"
+
+    async def cancels_it(run):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(pay())
+            group.create_task(fail())
+"""
+
+
+async def test_a_write_that_outlives_the_function_recovers_and_replays(serve, code):
+    server = await serve(code(PAY_BESIDE_A_FAILURE, bot={"function": "MODULE:leaves_it_running"}).config)
+    events = await server.events((await (await server.partner()).call("bot"))["runId"])
+    for count in range(2, len(events)):
+        record = await cut_off(server, events, count)
+        assert (record.answer, (await replayed(server, record.id))["verdict"]) == ("went on", "identical"), count
+
+
+async def test_a_write_that_the_code_cancelled_replays(serve, code):
+    server = await serve(code(PAY_BESIDE_A_FAILURE, bot={"function": "MODULE:cancels_it"}).config)
+    record = await server.record((await (await server.partner()).call("bot"))["runId"])
+    assert (record.code, (await replayed(server, record.id))["verdict"]) == ("OUTCOME_UNKNOWN", "identical")
+
+
+async def test_a_replay_waits_for_a_branch_as_long_as_its_own_timer_first_took(serve, code, monkeypatch):
+    for module in ("order", "workflow"):
+        monkeypatch.setattr(f"agentlog.engine.python.{module}.SLACK_SECONDS", 0.05)
+    source = """
+        @step(risk="read")
+        async def slow(seconds):
+            await asyncio.Event().wait()
+
+        async def after(seconds):
+            await asyncio.sleep(seconds)
+            await slow(seconds)
+
+        async def handle(run):
+            await asyncio.gather(after(0), after(0.4))
+    """
+    server = await serve(code(source).config)
+    async with (await server.partner()).start("bot"):
+        (journal,) = await until(lambda: list(server.engine.driver.journals.values()))
+        await until(lambda: "answer/slow/2" in journal.record.steps)
+        journal.stop(Code.EXECUTION_CANCELLED, "as if by its caller")
+        await ended(server, journal.record.id)
+    assert (await replayed(server, journal.record.id))["verdict"] == "identical"

@@ -44,8 +44,8 @@ class StepNames:
             self._highest[label] = number
 
     @property
-    def are_all_called(self) -> bool:
-        return not self._recorded
+    def an_uncalled(self) -> str | None:
+        return next((names[0] for names in self._recorded.values()), None)
 
     def next(self, label: str, digest: str) -> str:
         if known := self._recorded.get((label, digest)):
@@ -113,14 +113,14 @@ class ResultOrder:
         if not self._waiting:
             return
         expected = self.due[0]
-        if idle and expected not in self._called and idle > self._seconds_to_wait_for(expected):
+        if idle and expected not in self._called and idle > self.seconds_to_wait_for(expected):
             for turn in self._waiting.values():
                 if not turn.done():
                     turn.set_exception(Strayed(expected))
         else:
             self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._watch, idle + POLL_SECONDS)
 
-    def _seconds_to_wait_for(self, expected: str) -> float:
+    def seconds_to_wait_for(self, expected: str) -> float:
         """Code may wait on timers of its own between steps. Time that the run spent paused or down does not count."""
         started = self._record.steps[expected][0].started
         marks = (mark.at for mark in self._record.marks if mark.seq < started.seq)

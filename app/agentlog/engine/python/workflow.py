@@ -73,7 +73,7 @@ class Workflow:
         self._queued: dict[str, Step] = {}  # steps that wait for their turn in the recorded order
         self._changed = asyncio.Event()
         self._never: asyncio.Future[None] = self.loop.create_future()
-        self._is_ending = self._is_closed = self._is_timed_out = False
+        self._is_ending = self._is_closed = self._is_timed_out = self._has_returned = False
         self._fault: Exception | None = None  # of the engine, such as a store that fails
         record = self.journal.record
         recorded = record.steps.get(name)
@@ -106,20 +106,28 @@ class Workflow:
                 await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
 
     async def _until_idle(self, task: asyncio.Task[Any]) -> None:
-        patience = SLACK_SECONDS if self._record_breaks_off else 0  # for a branch that waits on a timer of its own
+        idle = 0.0
         while True:
             self._changed.clear()
-            self._is_ending |= task.done()
-            if self._under_way or not (self._is_ending or self.halts):
+            self._has_returned = task.done()
+            self._is_ending |= self._has_returned
+            is_busy = self._under_way or any(map(self._outlives_the_code, self._queued))
+            if is_busy or not (self._is_ending or self.halts):
                 await self._changed.wait()
             elif self._is_ending:
                 return
             else:
                 begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
-                patience -= QUIET_SECONDS
-                if begun == self._steps_begun and (patience <= 0 or self._names.are_all_called):
+                idle += QUIET_SECONDS
+                uncalled = self._record_breaks_off and self._names.an_uncalled  # its branch may be waiting on a timer
+                if begun == self._steps_begun and not (uncalled and idle < self._order.seconds_to_wait_for(uncalled)):
                     return
+
+    def _outlives_the_code(self, name: str) -> bool:
+        """Whether a queued step was left running, as after a race. It settles before the end, as it first did."""
+        attempts = self.journal.record.steps.get(name) if self._has_returned else None
+        return bool(attempts and attempts[-1].reason not in ("abandoned", "crash", "waiting"))
 
     async def _give_up_reads(self, task: asyncio.Task[Any]) -> None:
         """At a timeout. A write may finish first, since its outcome is worth knowing. A stop ends steps itself."""
@@ -204,7 +212,7 @@ class Workflow:
         if step.name not in steps:
             if len(steps) >= limits.RUN_STEPS:
                 self.journal.stop(Code.BUDGET_EXCEEDED, f"the run has taken {limits.RUN_STEPS} steps")
-        elif self._was_given_up(step):
+        elif self._was_given_up(step) or steps[step.name][-1].reason in ("lost", "unknown"):  # it may be cancelled
             self.journal.pass_over(step)
         elif steps[step.name][-1].reason == "waiting":
             self._paused_before.append(step)
@@ -252,7 +260,9 @@ class Workflow:
             raise Stopped from None
         finally:
             del self._queued[step.name]
-        if self._is_ending or self._is_closed:
+            if self._has_returned:
+                self._changed.set()
+        if self._is_closed or (self._is_ending and not self._outlives_the_code(step.name)):
             raise Stopped
 
     async def _replay_its_absence(self, step: Step) -> None:
@@ -266,9 +276,7 @@ class Workflow:
 
     def _has_more_to_replay(self) -> bool:
         """Code that was interrupted has no answer to come to, so its record ends with its last call."""
-        return bool(self._order.due or self._queued) or not (
-            self._replays_an_interruption and self._names.are_all_called
-        )
+        return bool(self._order.due or self._queued or self._names.an_uncalled) or not self._replays_an_interruption
 
     def _was_given_up(self, step: Step) -> Event[Any, Any] | None:
         """Its last failure, if the code cancelled it, or did not wait for it after a restart."""
