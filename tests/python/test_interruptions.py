@@ -172,3 +172,18 @@ async def test_a_replay_waits_for_a_branch_as_long_as_its_own_timer_first_took(s
         journal.stop(Code.EXECUTION_CANCELLED, "as if by its caller")
         await ended(server, journal.record.id)
     assert (await replayed(server, journal.record.id))["verdict"] == "identical"
+
+
+async def test_a_run_that_timed_out_between_steps_replays_although_its_code_could_go_on(serve, code):
+    source = """
+        async def handle(run):
+            await run.now()
+            if not calls:
+                calls.append("slow")
+                await asyncio.Event().wait()
+            return "late"
+    """
+    server = await serve(code(source, bot={"timeout": 0.2}).config)
+    result = await (await server.partner()).call("bot")
+    assert result["errorCode"] == "EXECUTION_FAILED"
+    assert (await replayed(server, result["runId"]))["verdict"] == "identical"

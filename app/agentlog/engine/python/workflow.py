@@ -151,7 +151,7 @@ class Workflow:
             self._stop_for_straying(self._order.due[0], "it ended")
         if self.journal.acts and self.journal.record.stopped:
             raise Stopped
-        if self._is_timed_out or (not task.done() and (self._replays_a_timeout or not self.halts)):
+        if self._is_timed_out or self._replays_a_timeout or not (task.done() or self.halts):
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
             raise most_urgent(self.halts)
