@@ -110,9 +110,10 @@ class Admissions:
         if request_id is None:
             return os.urandom(16).hex(), []
         generation = 0
+        read = self._store.read_if_any if self._driver.capacity.has_a_crowd(owner) else self._store.read
         while True:
             run_id = self._keys.run_id(owner, request_id, generation)
-            events = await self._store.read_if_any(run_id)
+            events = await read(run_id)
             if events and now() - events[0].at >= limits.IDEMPOTENCY_DAYS * DAY:
                 generation += 1
             elif events and events[0].envelope.get("input") != input_digest:

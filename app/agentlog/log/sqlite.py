@@ -142,10 +142,7 @@ class SqliteStore(Store):
             raise self._failed(error) from error
 
     async def read_if_any(self, stream: str) -> list[AnyEvent]:
-        # Batching costs two passes of the loop, so it is used only under load: while a commit is under way.
-        if self._writer and not await self._exists.ask(stream):
-            return []
-        return await self.read(stream)
+        return await self.read(stream) if await self._exists.ask(stream) else []
 
     async def _which_exist(self, streams: Sequence[str]) -> list[bool]:
         sql = "SELECT stream FROM json_each(?) CROSS JOIN events ON stream = value AND seq = 1"

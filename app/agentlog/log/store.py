@@ -279,7 +279,7 @@ class Store(ABC):
         return await decode(rows, self.definitions) if rows else []
 
     async def read_if_any(self, stream: str) -> list[AnyEvent]:
-        """The first page of a stream that most likely does not exist."""
+        """The first page of a stream that most likely does not exist, when many others are asked for too."""
         return await self.read(stream)
 
     async def decode(self, rows: Iterable[Row]) -> list[AnyEvent]:

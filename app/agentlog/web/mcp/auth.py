@@ -28,7 +28,9 @@ class PartnerAuth:
         async def handle(request: web.Request) -> web.StreamResponse:
             note_traceparent(request.headers.get("traceparent"))
             try:
-                response = await handler(request, await self._authenticate(request, takes_bearer))
+                app = await self._authenticate(request, takes_bearer)
+                is_in_a_crowd = self._runtime.capacity.has_a_crowd(app.id)
+                response = await handler(request, app)
             except Refused as refusal:
                 return refuse(request, refusal)
             except Exception:
@@ -36,7 +38,8 @@ class PartnerAuth:
                 return refuse(request, Unavailable())
             # One commit wakes many handlers. If all of them make their responses before any is sent, each kind of
             # work runs with the processor's caches warm, which saves a tenth of a short call.
-            await asyncio.sleep(0)
+            if is_in_a_crowd:
+                await asyncio.sleep(0)
             return response
 
         return handle
