@@ -48,6 +48,14 @@ async def test_of_two_appenders_at_one_seq_the_second_is_refused_whole_and_for_g
         note(second)
 
 
+async def test_batched_reads_give_each_stream_its_own_events_or_none(store):
+    for name in ("1", "12"):
+        note(appender := store.appender(name), name)
+        await appender.durable()
+    pages = await asyncio.gather(*map(store.read_batched, ["12", "2", "1", "12", "123"] * 20))
+    assert [[event.stream for event in page] for page in pages] == [["12"], [], ["1"], ["12"], []] * 20
+
+
 async def test_a_turn_of_a_conversation_is_taken_once(store):
     _, lost = await outcomes([accept(store, name, conversation="c") for name in "ab"])
     assert isinstance(lost, Conflict)

@@ -174,16 +174,24 @@ async def test_a_replay_waits_for_a_branch_as_long_as_its_own_timer_first_took(s
     assert (await replayed(server, journal.record.id))["verdict"] == "identical"
 
 
-async def test_a_run_that_timed_out_between_steps_replays_although_its_code_could_go_on(serve, code):
+@pytest.mark.parametrize("in_replay", ["goes on", "waits for ever"])
+@pytest.mark.parametrize("ending", ["EXECUTION_FAILED", "EXECUTION_CANCELLED"], ids=["timed out", "cancelled"])
+async def test_a_run_that_was_cut_off_between_steps_replays(serve, code, ending, in_replay):
     source = """
         async def handle(run):
             await run.now()
-            if not calls:
-                calls.append("slow")
+            if "goes on" not in calls:
+                calls.append("waiting")
                 await asyncio.Event().wait()
             return "late"
     """
-    server = await serve(code(source, bot={"timeout": 0.2}).config)
-    result = await (await server.partner()).call("bot")
-    assert result["errorCode"] == "EXECUTION_FAILED"
-    assert (await replayed(server, result["runId"]))["verdict"] == "identical"
+    agent = code(source, bot={"timeout": 0.5 if ending == "EXECUTION_FAILED" else 30})
+    server = await serve(agent.config)
+    call = asyncio.create_task((await server.partner()).call("bot"))
+    if ending == "EXECUTION_CANCELLED":
+        await until(lambda: agent.module().calls)
+        (journal,) = server.engine.driver.journals.values()
+        journal.stop(Code.EXECUTION_CANCELLED, "as if by its caller")
+    result = await call
+    agent.module().calls.append(in_replay)
+    assert (result["errorCode"], (await replayed(server, result["runId"]))["verdict"]) == (ending, "identical")

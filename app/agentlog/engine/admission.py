@@ -110,7 +110,7 @@ class Admissions:
         if request_id is None:
             return os.urandom(16).hex(), []
         generation = 0
-        read = self._store.read_if_any if self._driver.capacity.has_a_crowd(owner) else self._store.read
+        read = self._store.read_batched if self._driver.capacity.should_batch(owner) else self._store.read
         while True:
             run_id = self._keys.run_id(owner, request_id, generation)
             events = await read(run_id)

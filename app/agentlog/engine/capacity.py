@@ -26,7 +26,7 @@ RESERVED_SHARE = 0.1  # of `LIVE_RUNS`, for owners with few runs
 RETRY_SECONDS = 2, 8  # chosen at random, so that those who were refused together do not return together
 LAG_POLL_SECONDS = 0.1
 REVIEW_SECONDS, WOKEN_AT_ONCE = 0.01, 64
-CROWD_RUNS = 8
+BATCHING_MIN_RUNS = 8  # of one owner; so many calls are likely to share a pass of the event loop
 LARGE_CHARS = 32 * limits.KIB
 BURST_CHARS = 2 * limits.MIB  # hashing and encoding this much takes about 20 ms
 
@@ -79,9 +79,9 @@ class Capacity:
     def use(self, owner: str) -> Use:
         return self._uses.get(owner) or self._uses.setdefault(owner, Use())
 
-    def has_a_crowd(self, owner: str) -> bool:
-        """Its calls then gain by being handled in batches. A lone call would only wait for more passes of the loop."""
-        return self.use(owner).runs >= CROWD_RUNS
+    def should_batch(self, owner: str) -> bool:
+        """Whether to batch this owner's lookups and responses. With few runs, that only adds passes of the loop."""
+        return self.use(owner).runs >= BATCHING_MIN_RUNS
 
     # Runs
 

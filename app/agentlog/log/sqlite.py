@@ -141,7 +141,7 @@ class SqliteStore(Store):
         except sqlite3.DatabaseError as error:
             raise self._failed(error) from error
 
-    async def read_if_any(self, stream: str) -> list[AnyEvent]:
+    async def read_batched(self, stream: str) -> list[AnyEvent]:
         return await self.read(stream) if await self._exists.ask(stream) else []
 
     async def _which_exist(self, streams: Sequence[str]) -> list[bool]:

@@ -278,8 +278,8 @@ class Store(ABC):
         rows = await self.rows(stream, after, limit)
         return await decode(rows, self.definitions) if rows else []
 
-    async def read_if_any(self, stream: str) -> list[AnyEvent]:
-        """The first page of a stream that most likely does not exist, when many others are asked for too."""
+    async def read_batched(self, stream: str) -> list[AnyEvent]:
+        """Like `read`, for a stream that probably does not exist. A backend may look for many of those at once."""
         return await self.read(stream)
 
     async def decode(self, rows: Iterable[Row]) -> list[AnyEvent]:

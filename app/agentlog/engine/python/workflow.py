@@ -80,6 +80,8 @@ class Workflow:
         failed = recorded[-1].failed if recorded and not self.journal.acts else None
         self._replays_a_timeout = bool(failed and failed.payload.get("data", {}).get("timed_out"))
         self._replays_an_interruption = bool(failed and failed.envelope["reason"] in ("crash", "stopped"))
+        # Such code was cut off wherever it stood, perhaps in a wait of its own that never ends.
+        self._ends_with_its_steps = self._replays_a_timeout or bool(self._replays_an_interruption and record.stopped)
         # A record that breaks off may have several steps under way. The first to be replayed must not end the others.
         self._record_breaks_off = not self.journal.acts and bool(record.stopped or not record.ended)
 
@@ -112,7 +114,7 @@ class Workflow:
             self._has_returned = task.done()
             self._is_ending |= self._has_returned
             is_busy = self._under_way or any(map(self._outlives_the_code, self._queued))
-            if is_busy or not (self._is_ending or self.halts):
+            if is_busy or not (self._is_ending or self.halts or self._ends_with_its_steps):
                 await self._changed.wait()
             elif self._is_ending:
                 return
@@ -120,9 +122,16 @@ class Workflow:
                 begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
                 idle += QUIET_SECONDS
-                uncalled = self._record_breaks_off and self._names.an_uncalled  # its branch may be waiting on a timer
-                if begun == self._steps_begun and not (uncalled and idle < self._order.seconds_to_wait_for(uncalled)):
+                if begun == self._steps_begun and not self._expects_a_recorded_step(idle):
                     return
+
+    def _expects_a_recorded_step(self, idle: float) -> bool:
+        """In a replay that cannot wait for the code's end. The branch that is to call the step may be on a timer."""
+        if not (self._record_breaks_off or self._ends_with_its_steps):
+            return False
+        if uncalled := self._names.an_uncalled:
+            return idle < self._order.seconds_to_wait_for(uncalled)
+        return bool(self._queued)
 
     def _outlives_the_code(self, name: str) -> bool:
         """Whether a queued step was left running, as after a race. It settles before the end, as it first did."""
@@ -151,7 +160,9 @@ class Workflow:
             self._stop_for_straying(self._order.due[0], "it ended")
         if self.journal.acts and self.journal.record.stopped:
             raise Stopped
-        if self._is_timed_out or self._replays_a_timeout or not (task.done() or self.halts):
+        is_still_running = not task.done() and not self.halts
+        # A replay skips the steps' durations, so code that timed out may come to an answer in it.
+        if self._is_timed_out or self._replays_a_timeout or is_still_running:
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
             raise most_urgent(self.halts)

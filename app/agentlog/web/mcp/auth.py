@@ -29,7 +29,7 @@ class PartnerAuth:
             note_traceparent(request.headers.get("traceparent"))
             try:
                 app = await self._authenticate(request, takes_bearer)
-                is_in_a_crowd = self._runtime.capacity.has_a_crowd(app.id)
+                is_batched = self._runtime.capacity.should_batch(app.id)  # now, since its runs end with the handler
                 response = await handler(request, app)
             except Refused as refusal:
                 return refuse(request, refusal)
@@ -38,7 +38,7 @@ class PartnerAuth:
                 return refuse(request, Unavailable())
             # One commit wakes many handlers. If all of them make their responses before any is sent, each kind of
             # work runs with the processor's caches warm, which saves a tenth of a short call.
-            if is_in_a_crowd:
+            if is_batched:
                 await asyncio.sleep(0)
             return response
 
