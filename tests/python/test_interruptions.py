@@ -179,13 +179,18 @@ async def test_a_replay_waits_for_a_branch_as_long_as_its_own_timer_first_took(s
 async def test_a_run_that_was_cut_off_between_steps_replays(serve, code, ending, in_replay):
     source = """
         async def handle(run):
-            await run.now()
+            await run.ask("inner", "a")
             if "goes on" not in calls:
                 calls.append("waiting")
                 await asyncio.Event().wait()
             return "late"
+
+        async def inner(run):
+            await asyncio.sleep(0.05)  # so that its step is under way for a while in the replay too
+            return "b"
     """
-    agent = code(source, bot={"timeout": 0.5 if ending == "EXECUTION_FAILED" else 30})
+    inner = {"name": "inner", "kind": "python", "function": "MODULE:inner"}
+    agent = code(source, inner, bot={"uses": ["inner"], "timeout": 1 if ending == "EXECUTION_FAILED" else 30})
     server = await serve(agent.config)
     call = asyncio.create_task((await server.partner()).call("bot"))
     if ending == "EXECUTION_CANCELLED":
@@ -195,3 +200,22 @@ async def test_a_run_that_was_cut_off_between_steps_replays(serve, code, ending,
     result = await call
     agent.module().calls.append(in_replay)
     assert (result["errorCode"], (await replayed(server, result["runId"]))["verdict"]) == (ending, "identical")
+
+
+async def test_code_that_waits_for_ever_after_a_write_still_times_out_after_a_crash(serve, code):
+    source = """
+        @step
+        async def pay():
+            calls.append("pay")
+
+        async def handle(run):
+            await pay()
+            await asyncio.Event().wait()
+    """
+    agent = code(source, bot={"timeout": 0.5})
+    server = await serve(agent.config)
+    events = await server.events((await (await server.partner()).call("bot"))["runId"])
+    assert events[3].type == "step.finished"
+    recovered = await cut_off(server, events, 4)
+    assert (recovered.code, agent.module().calls) == ("EXECUTION_FAILED", ["pay"])
+    assert "timed out" in recovered.steps["answer"][-1].failed.payload["detail"]

@@ -81,7 +81,7 @@ class Workflow:
         self._replays_a_timeout = bool(failed and failed.payload.get("data", {}).get("timed_out"))
         self._replays_an_interruption = bool(failed and failed.envelope["reason"] in ("crash", "stopped"))
         # Such code was cut off wherever it stood, perhaps in a wait of its own that never ends.
-        self._ends_with_its_steps = self._replays_a_timeout or bool(self._replays_an_interruption and record.stopped)
+        self._ends_with_its_steps = self._replays_a_timeout or self._replays_an_interruption
         # A record that breaks off may have several steps under way. The first to be replayed must not end the others.
         self._record_breaks_off = not self.journal.acts and bool(record.stopped or not record.ended)
 
@@ -121,7 +121,7 @@ class Workflow:
             else:
                 begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
-                idle += QUIET_SECONDS
+                idle = idle + QUIET_SECONDS if begun == self._steps_begun else 0
                 if begun == self._steps_begun and not self._expects_a_recorded_step(idle):
                     return
 
@@ -130,7 +130,7 @@ class Workflow:
         if not (self._record_breaks_off or self._ends_with_its_steps):
             return False
         if uncalled := self._names.an_uncalled:
-            return idle < self._order.seconds_to_wait_for(uncalled)
+            return not self.halts or idle < self._order.seconds_to_wait_for(uncalled)
         return bool(self._queued)
 
     def _outlives_the_code(self, name: str) -> bool:
@@ -308,7 +308,7 @@ class Workflow:
         finally:
             enclosing_step.reset(outer)
             del self._under_way[step.name]
-            if self._is_ending or self.halts:
+            if self._is_ending or self.halts or self._ends_with_its_steps:
                 self._changed.set()
 
     def _stop_for_straying(self, expected: str, instead: str) -> None:
