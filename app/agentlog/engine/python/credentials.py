@@ -5,6 +5,10 @@ import re
 from agentlog.redaction import CREDENTIAL_NAME, redact
 
 REDACTED = "[redacted]"
+LOST_VALUE = (
+    f"holds {REDACTED}, where a response had what looked like a credential, which is not recorded. "
+    "Make that request inside a step, and use the value there or return it"
+)
 
 _QUERY_NAMES = rf"(?:{CREDENTIAL_NAME}|key|sig|(?:x-amz-|x-goog-)?(?:signature|credential))"
 # A value also ends where the address does, which may be inside JSON, HTML or a message.

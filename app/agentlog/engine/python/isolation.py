@@ -37,5 +37,5 @@ def _hear(event: str, arguments: tuple[Any, ...], leaving: dict[str, str] = _LEA
     if workflow.journal.is_offline:
         workflow.refuse(note)
         raise OutsideStep(f"{note}, which a replay refuses")
-    if note not in workflow.notes:
-        workflow.notes.append(note)
+    if note not in workflow.answer.notes:
+        workflow.answer.notes.append(note)

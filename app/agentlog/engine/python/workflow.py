@@ -15,15 +15,15 @@ from msgspec import Struct
 
 from agentlog import limits
 from agentlog.catalog.agents import PythonAgent
-from agentlog.engine.python.credentials import REDACTED
-from agentlog.engine.python.failures import traceback_of
+from agentlog.engine.python.answer import Answer
+from agentlog.engine.python.credentials import LOST_VALUE, REDACTED
+from agentlog.engine.python.cut_off import CutOff
 from agentlog.engine.python.metering import Meter
 from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
 from agentlog.log.event import Event
-from agentlog.log.events import Json
 from agentlog.messages import Message
 from agentlog.outbound.calls import CallFailed, Listener, Reply
 from agentlog.projections.quotations import Quotations
@@ -32,10 +32,6 @@ from agentlog.projections.record import Record
 QUIET_SECONDS = 0.01  # before a pause, other branches have this long to begin their next steps
 CLEAN_UP_SECONDS = 1.0
 LONGEST_CHAIN = 50  # reading one step's arguments expands all that they extend, and `eval` reads every step's
-_LOST_VALUE = (
-    f"holds {REDACTED}, where a response had what looked like a credential, which is not recorded. "
-    "Make that request inside a step, and use the value there or return it"
-)
 
 
 class OutsideRun(RuntimeError):
@@ -58,32 +54,25 @@ enclosing_step: ContextVar[Enclosing | None] = ContextVar("enclosing_step", defa
 
 class Workflow:
     def __init__(self, run: Run, agent: PythonAgent, name: str, listener: Listener) -> None:
-        self.run, self.agent, self.name, self.listener = run, agent, name, listener
+        self.run, self.agent, self.name = run, agent, name
         self.journal, self.loop = run.journal, asyncio.get_running_loop()
-        self.notes: list[str] = []
+        self.answer = Answer(agent, listener)
         self.halts: list[Halt] = []
         self.was_given_redacted = False  # a response from the record lacks a value that the live one had
         self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
         self._chains: dict[str, tuple[str, int]] = {}  # by label: the last step that is extended, and how many were
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
-        self._steps_begun = self._spoken_chars = 0
-        self._spoken: list[str] = []
+        self._steps_begun = 0
         self._paused_before: list[Step] = []  # steps whose last attempt paused the run
         self._queued: dict[str, Step] = {}  # steps that wait for their turn in the recorded order
         self._changed = asyncio.Event()
         self._never: asyncio.Future[None] = self.loop.create_future()
-        self._is_ending = self._is_closed = self._is_timed_out = self._has_returned = False
+        self._has_returned = self._is_timed_out = False
+        self._is_ending = False  # no new step is taken, and those under way settle
+        self._is_closed = False  # they have settled
         self._fault: Exception | None = None  # of the engine, such as a store that fails
-        record = self.journal.record
-        recorded = record.steps.get(name)
-        failed = recorded[-1].failed if recorded and not self.journal.acts else None
-        self._replays_a_timeout = bool(failed and failed.payload.get("data", {}).get("timed_out"))
-        self._replays_an_interruption = bool(failed and failed.envelope["reason"] in ("crash", "stopped"))
-        # Such code was cut off wherever it stood, perhaps in a wait of its own that never ends.
-        self._ends_with_its_steps = self._replays_a_timeout or self._replays_an_interruption
-        # A record that breaks off may have several steps under way. The first to be replayed must not end the others.
-        self._record_breaks_off = not self.journal.acts and bool(record.stopped or not record.ended)
+        self._cut_off = CutOff.of(run.journal, name)
 
     async def execute(self, function: Callable[[], Coroutine[Any, Any, Any]], seconds: float) -> Reply:
         """Raises `CallFailed` or `Halt`."""
@@ -114,7 +103,7 @@ class Workflow:
             self._has_returned = task.done()
             self._is_ending |= self._has_returned
             is_busy = self._under_way or any(map(self._outlives_the_code, self._queued))
-            if is_busy or not (self._is_ending or self.halts or self._ends_with_its_steps):
+            if is_busy or not (self._is_ending or self.halts or self._cut_off.anywhere):
                 await self._changed.wait()
             elif self._is_ending:
                 return
@@ -127,7 +116,7 @@ class Workflow:
 
     def _expects_a_recorded_step(self, idle: float) -> bool:
         """In a replay that cannot wait for the code's end. The branch that is to call the step may be on a timer."""
-        if not (self._record_breaks_off or self._ends_with_its_steps):
+        if not (self._cut_off.with_its_run or self._cut_off.anywhere):
             return False
         if uncalled := self._names.an_uncalled:
             return not self.halts or idle < self._order.seconds_to_wait_for(uncalled)
@@ -162,30 +151,13 @@ class Workflow:
             raise Stopped
         is_still_running = not task.done() and not self.halts
         # A replay skips the steps' durations, so code that timed out may come to an answer in it.
-        if self._is_timed_out or self._replays_a_timeout or is_still_running:
+        if self._is_timed_out or self._cut_off.by_timeout or is_still_running:
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
             raise most_urgent(self.halts)
         for step in self._paused_before:  # the code has ended without them, as after a race
             self.journal.pass_over(step)
-        data: Json | None = {"notes": self.notes} if self.notes else None
-        answer = task.result()
-        if isinstance(answer, BaseException):
-            raise CallFailed(traceback_of(answer), reply=Reply("", data))
-        if answer is None and self._spoken:
-            answer = "".join(self._spoken)
-        if not isinstance(answer, str):
-            raise CallFailed(
-                f"{self.agent.function} must return text, not {type(answer).__name__}", reply=Reply("", data)
-            )
-        if len(encoded := answer.encode(errors="replace")) > limits.OUTPUT_BYTES:
-            raise CallFailed(f"the agent's reply is longer than {limits.OUTPUT_BYTES} bytes", reply=Reply("", data))
-        if self.was_given_redacted and REDACTED in answer:
-            raise CallFailed(f"the answer {_LOST_VALUE}", reply=Reply("", data))
-        if not answer.startswith("".join(self._spoken)):
-            note = f"the answer of {self.agent.name!r} does not begin with what it streamed, and replaces it"
-            data = {"notes": [*self.notes, note], "replaces_stream": True}
-        return Reply(encoded.decode(), data)
+        return self.answer.reply(task.result(), was_given_redacted=self.was_given_redacted)
 
     def history(self) -> Sequence[Message]:
         recalled = self.run.memory.recall(None)
@@ -198,11 +170,7 @@ class Workflow:
         if threading.get_ident() != self._thread:
             self.loop.call_soon_threadsafe(self.say, text)
         elif not (self._is_ending or self._is_closed):
-            self._spoken_chars += len(text)
-            if self._spoken_chars > limits.OUTPUT_BYTES:
-                raise ValueError(f"an agent says at most {limits.OUTPUT_BYTES} characters")
-            self._spoken.append(text)
-            self.listener.text(text.encode(errors="replace").decode())
+            self.answer.say(text)
 
     def refuse(self, note: str) -> None:
         self.journal.refusal = self.journal.refusal or note
@@ -237,7 +205,7 @@ class Workflow:
             return await self._perform(step)
         except Halt as halt:
             self.halts.append(halt)
-            self._is_ending |= not (isinstance(halt, Paused) or self._record_breaks_off)
+            self._is_ending |= not (isinstance(halt, Paused) or self._cut_off.with_its_run)
         except Exception as error:
             self._fault, self._is_ending = error, True
         finally:
@@ -255,7 +223,7 @@ class Workflow:
     def _refuse_redacted(self, step: Step, sent: bytes) -> None:
         is_reusing = self.journal.precedent is not self.journal.record  # a fork or a case, which may send nothing
         if REDACTED.encode() in sent and not (is_reusing or self.journal.recorded(step)):
-            self.journal.stop(Code.EXECUTION_FAILED, f"step {step.name} {_LOST_VALUE}")
+            self.journal.stop(Code.EXECUTION_FAILED, f"step {step.name} {LOST_VALUE}")
             raise Stopped
 
     async def _wait_for_turn(self, step: Step) -> None:
@@ -282,12 +250,12 @@ class Workflow:
             deadline = self.loop.time() + SLACK_SECONDS + 2 * failed.envelope["ms"] / 1000
             while self.loop.time() < deadline and self._has_more_to_replay():  # until the code gives it up again
                 await asyncio.sleep(QUIET_SECONDS)
-        elif step.name not in self.journal.record.steps and self._replays_a_timeout:
+        elif step.name not in self.journal.record.steps and self._cut_off.by_timeout:
             raise Stopped
 
     def _has_more_to_replay(self) -> bool:
         """Code that was interrupted has no answer to come to, so its record ends with its last call."""
-        return bool(self._order.due or self._queued or self._names.an_uncalled) or not self._replays_an_interruption
+        return bool(self._order.due or self._queued or self._names.an_uncalled) or not self._cut_off.by_interruption
 
     def _was_given_up(self, step: Step) -> Event[Any, Any] | None:
         """Its last failure, if the code cancelled it, or did not wait for it after a restart."""
@@ -308,7 +276,7 @@ class Workflow:
         finally:
             enclosing_step.reset(outer)
             del self._under_way[step.name]
-            if self._is_ending or self.halts or self._ends_with_its_steps:
+            if self._is_ending or self.halts or self._cut_off.anywhere:
                 self._changed.set()
 
     def _stop_for_straying(self, expected: str, instead: str) -> None:
