@@ -2,6 +2,7 @@ import compileall
 import gc
 import logging
 import os
+import signal
 import sys
 from contextlib import asynccontextmanager
 
@@ -28,6 +29,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # After `command &` or `nohup` these are ignored, and so they would be by each process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     sys.dont_write_bytecode = False  # or every worker of every run would rewrite each test's assertions again
     if not hasattr(config, "workerinput"):
         for folder in ("app", "tools"):  # under PYTHONDONTWRITEBYTECODE, every process would compile them again

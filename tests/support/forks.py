@@ -49,7 +49,6 @@ def end_with_parent():
 
 def _run(arguments, env, files, capped):
     end_with_parent()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in a shell's background inherits it ignored
     if capped:
         cap(os.getpid())
     os.environ.clear()
