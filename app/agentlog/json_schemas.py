@@ -30,6 +30,12 @@ def subschemas(schema: Any) -> Iterator[Any]:
             yield from subschemas(each)
 
 
+def is_deeper(value: object, levels: int) -> bool:
+    """Whether the JSON has more levels than that. A number or a text is a level too."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels < 1 or any(is_deeper(each, levels - 1) for each in inner)
+
+
 def embedded(schema: Json, place: str) -> Json:
     """A copy for use at this place inside another schema, where its own `$ref`s must still lead to the same."""
     copy = deepcopy({name: value for name, value in schema.items() if name not in ("$schema", "$id")})

@@ -9,8 +9,8 @@ import orjson
 import pytest
 from aiohttp import web
 
-from agentlog.audit.differences import difference
 from agentlog.catalog.fields import derived_id
+from agentlog.differences import difference
 from agentlog.log.location import Location
 from tests.audit.support import cli, team_run
 from tests.support.servers import environment, launch, location_flags, offering

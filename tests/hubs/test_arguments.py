@@ -8,8 +8,10 @@ from aiohttp import web
 
 from agentlog import limits
 from agentlog.hubs.arguments import ArgumentChecker
+from agentlog.hubs.schemas import schema_problem
 from tests.support.servers import environment
 
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
 DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
@@ -56,6 +58,12 @@ BACKTRACKS, NEARLY = "^(a|aa)+$", "a" * 100 + "!"
     [
         of({"pattern": BACKTRACKS}),
         of({"pattern": "(([)]{400}){400}){400,}"}),
+        of({"pattern": "(?:" * 18 + "a" + ")+" * 18}),  # each level is compiled twice
+        of({"pattern": "(?x)(?:a{1 000}){1#\n000}"}),
+        of({"pattern": "(?:a{1000})(?#between){1000}"}),
+        of({"pattern": "(?:a{1000})(?i){1000}"}),
+        of({"pattern": "(?i)(a{1000}[](][[:^alpha:](]){1000}"}),
+        of({"pattern": f"[{'ab' * 500}]{{1000}}"}),
         of({"pattern": r"\s" * 5000}),  # each stands for a long class
         of({"$schema": DRAFT_7, "pattern": BACKTRACKS}),
         {"patternProperties": {BACKTRACKS: {}}},
@@ -77,6 +85,17 @@ def test_a_schema_that_would_take_for_ever_is_given_up(schema, monkeypatch):
     arguments = {"x": NEARLY, NEARLY: 1, "enum": [NEARLY], "list": [], "not": {"a" * 200 + "!": 1}}
     assert "takes too long" in checker.problems(schema, arguments)
     assert "left no time" in checker.problems(schema, {})
+
+
+@pytest.mark.parametrize("pattern", ["(?x:a{1 000})", "(?fi)[a-z]", "(?V0)a", "(?x)( ?x)a"])
+def test_flags_that_would_hide_a_patterns_size_refuse_the_call(pattern):
+    assert "is not supported in a pattern" in argument_problems(of({"pattern": pattern}), {"x": "a"})
+
+
+def test_checking_a_schema_is_linear_and_has_a_time_limit(monkeypatch):
+    assert schema_problem({"$schema": DRAFT_4, "enum": [{"n": n} for n in range(20_000)]}) is None
+    monkeypatch.setattr(limits, "SCHEMA_CHECK_SECONDS", 0.02)
+    assert schema_problem({"allOf": [{}] * 80_000}) == "checking it takes over 0.02 seconds"
 
 
 def test_a_ref_that_goes_round_in_a_circle_refuses_the_call():
@@ -137,6 +156,9 @@ def test_unevaluated_properties_are_those_that_no_fitting_subschema_covers(diale
         # Not ECMA-262, but hubs in Python and Go send them.
         (r"^(?P<word>[[:alpha:]]{,3})\Z", "abc", "abcd"),
         ("(?s)^a.$", "a\n", "a"),
+        (r"(?i)^é\w[^]]{id}$", "Éé[{id}", "Éé]{id}"),
+        ("(?x) ^a{2} # isn't [closed\n [ #] \\  (?#note) $", "aa# ", "aa#"),
+        ("^a(?#note){2}$", "aa", "a"),
     ],
 )
 def test_patterns_give_the_answers_of_ecma_262(pattern, good, bad):

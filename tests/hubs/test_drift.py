@@ -10,6 +10,10 @@ from tests.support.waiting import until
 WIDER = ORDER | {"properties": {"order": {"type": "string"}, "amount": {"type": "number"}}}
 
 
+def nested(levels, inner):
+    return {"items": nested(levels - 1, inner)} if levels else inner
+
+
 @pytest.fixture
 async def server(hub, model, serve):
     server = await serve(desk(model, hub.url))
@@ -33,6 +37,7 @@ async def republish(server):
         (lambda tools: tools["refund"].update(annotations={"destructiveHint": True}), '+    "destructiveHint": true'),
         (lambda tools: tools["look"].update(annotations={"readOnlyHint": False}), '-    "readOnlyHint": true'),
         (lambda tools: tools.pop("refund"), "+++ not listed"),
+        (lambda tools: tools["refund"].update(inputSchema=nested(120, [0] * 100_000)), '+    "overTheLimits": true'),
     ],
 )
 async def test_a_changed_tool_stops_the_call_before_dispatch(hub, model, server, change, in_the_diff):
@@ -99,7 +104,13 @@ async def test_an_agent_goes_on_with_its_other_skills(hub, model, server):
 
 @pytest.mark.parametrize(
     ("tool", "detail"),
-    [(None, "lists no tool 'refund'"), ({"inputSchema": {"type": "object", "minProperties": "x"}}, "is not valid")],
+    [
+        (None, "lists no tool 'refund'"),
+        ({"inputSchema": {"type": "object", "minProperties": "x"}}, "is not valid"),
+        ({"inputSchema": ORDER, "description": "x" * 300_000}, "takes over 262144 bytes"),
+        ({"inputSchema": nested(110, {})}, "or 100 levels"),
+        ({"inputSchema": nested(300, {})}, "or 100 levels"),
+    ],
 )
 async def test_a_tool_that_cannot_be_pinned_fails_runs_until_it_can(hub, model, serve, tool, detail):
     sound = hub.tools.pop("refund")

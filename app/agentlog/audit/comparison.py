@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agentlog.audit.differences import difference
 from agentlog.audit.source import Source
+from agentlog.differences import difference
 from agentlog.log.events import Json
 from agentlog.log.events.runs import METERED
 from agentlog.projections.record import Record

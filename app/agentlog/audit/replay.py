@@ -9,9 +9,9 @@ import orjson
 
 from agentlog.audit.abridging import Abridger
 from agentlog.audit.chain import counted
-from agentlog.audit.differences import difference
 from agentlog.audit.source import Source
 from agentlog.catalog.setup import Setup
+from agentlog.differences import difference
 from agentlog.engine.agents import AgentSteps
 from agentlog.engine.execution import Conclusion, execute
 from agentlog.engine.journal import ReplayJournal

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from agentlog.audit.differences import difference
 from agentlog.catalog.sealing import concealed
 from agentlog.catalog.state import as_entry, patched
+from agentlog.differences import difference
 from agentlog.errors import UserError
 from agentlog.log.event import iso
 from agentlog.log.events import Json

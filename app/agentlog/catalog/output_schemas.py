@@ -6,7 +6,7 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, JsonValue
 
 from agentlog import limits
-from agentlog.json_schemas import resolved, subschemas
+from agentlog.json_schemas import is_deeper, resolved, subschemas
 
 
 def _from_text(value: Any) -> Any:
@@ -14,11 +14,6 @@ def _from_text(value: Any) -> Any:
         return orjson.loads(value) if isinstance(value, str) else value
     except ValueError:
         raise ValueError("must be a JSON Schema, as a mapping or as JSON text") from None
-
-
-def _depth(value: object) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + max(map(_depth, inner), default=0)
 
 
 def _applicable(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -30,7 +25,7 @@ def _applicable(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
         text = b"null"
     if not schema or orjson.loads(text) != schema:
         raise ValueError("must be plain JSON that is not empty, with finite numbers of at most 64 bits")
-    if len(text) > limits.OUTPUT_SCHEMA_BYTES or _depth(schema) > limits.OUTPUT_SCHEMA_DEPTH:
+    if len(text) > limits.OUTPUT_SCHEMA_BYTES or is_deeper(schema, limits.OUTPUT_SCHEMA_DEPTH):
         raise ValueError(
             f"must be at most {limits.OUTPUT_SCHEMA_BYTES} bytes, and {limits.OUTPUT_SCHEMA_DEPTH} levels deep"
         )

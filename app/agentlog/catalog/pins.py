@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import unified_diff
 from typing import Any, NamedTuple
 
 import orjson
 
 from agentlog.catalog.entries import Hub
+from agentlog.differences import line_difference
 from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.log.events.catalog import SKILL_PUBLISHED
 from agentlog.log.events.hubs import TOOLS_DRIFTED, TOOLS_PINNED
 
 Shape = Json  # a tool's `description`, `inputSchema` and risk `annotations`
+# Takes the place of a shape that is over the limits. It cannot be pinned, and differs from every shape that can.
+OVERSIZED: Shape = {"description": "", "inputSchema": {"type": "object"}, "annotations": {"overTheLimits": True}}
 
 # Keywords of JSON Schema
 SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
@@ -90,7 +92,7 @@ class Drift:
     @property
     def diff(self) -> str:
         before, after = _canonical_text(self.pinned).splitlines(), _canonical_text(self.listed).splitlines()
-        return "\n".join(unified_diff(before, after, "pinned", "listed" if after else "not listed", lineterm=""))
+        return "\n".join(line_difference(before, after, "pinned", "listed" if after else "not listed"))
 
 
 class Pins:

@@ -12,13 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 from agentlog.audit.chain import counted
-from agentlog.audit.differences import outline
 from agentlog.catalog.problems import suggestion
 from agentlog.cli import display
 from agentlog.cli.display import clock, duration, facts, heading, indented, money, one_line, plain, show, status
 from agentlog.cli.options import json_option, with_location
 from agentlog.cli.output import print_json
 from agentlog.cli.selection import is_file, open_source
+from agentlog.differences import outline
 from agentlog.errors import UserError
 from agentlog.log.events import Json
 from agentlog.log.events.runs import METERED

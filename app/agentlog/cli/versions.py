@@ -6,7 +6,6 @@ import click
 from rich.console import RenderableType
 from rich.table import Table
 
-from agentlog.audit.differences import outline
 from agentlog.audit.versions import Version, compared, numbered, versions_of
 from agentlog.catalog.faults import kind_of
 from agentlog.catalog.problems import suggestion
@@ -14,6 +13,7 @@ from agentlog.catalog.state import CatalogState
 from agentlog.cli.display import diff_lines, plain, show, table
 from agentlog.cli.options import json_option, server_options, with_location
 from agentlog.cli.output import print_json
+from agentlog.differences import outline
 from agentlog.errors import UserError
 from agentlog.log.event import to_the_second
 from agentlog.log.location import Location

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import orjson
 
-from agentlog.audit.differences import difference
+from agentlog.differences import difference
 from agentlog.evaluation.cases import Case
 from agentlog.evaluation.report import EvalReport
 

@@ -6,6 +6,7 @@ it means something else, so a pattern is translated first. Syntax that ECMA-262 
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 import regex
@@ -35,62 +36,100 @@ _ESCAPE = r"""\\(?:
     u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w  # a surrogate pair
     | [upPN]\{[\w =-]+} | u\w{4} | x\w\w | c[A-Za-z] | k<\w+> | \d+ | .
 )"""
-_MEMBER = rf"\[:\w+:] | {_ESCAPE} | [^]\\]"
-_TOKEN = re.compile(rf"\[(?:{_MEMBER})*+]? | {_ESCAPE} | \{{(?:\d+,?\d*|,\d+)}} | .", re.VERBOSE | re.DOTALL)
+_MEMBER = rf"\[:\^?\w+:] | {_ESCAPE} | [^]\\]"
+_CLASS = rf"\[(?:{_MEMBER})*+]?"
+_PYTHON_CLASS = rf"\[\^?]?(?:{_MEMBER})*+]?"  # a `]` at its start is a member
+_COMMENT = r"\(\?\#[^)]*\)?"
+_FLAGS = r"\(\?[\w-]*[:)]"  # for a group, or from here on
+_OTHER_TOKEN = rf"{_ESCAPE} | \{{(?:\d+,?\d*|,\d+)}} | {_FLAGS} | {_COMMENT} | ."
+
+_TOKEN = re.compile(f"{_CLASS} | {_OTHER_TOKEN}", re.VERBOSE | re.DOTALL)
+_PYTHON_TOKEN = re.compile(f"{_PYTHON_CLASS} | {_OTHER_TOKEN}", re.VERBOSE | re.DOTALL)
+_LAYOUT = re.compile(rf"({_PYTHON_CLASS} | {_ESCAPE}) | {_COMMENT} | \s | \#[^\n]*", re.VERBOSE | re.DOTALL)
 _RANGE_OR_MEMBER = re.compile(rf"({_MEMBER})(?:-({_MEMBER}))?", re.VERBOSE | re.DOTALL)
-_GLOBAL_FLAGS = re.compile(r"\(\?[a-z]+\)")
-_REPEAT = re.compile(r"\{(\d+)")
+_LEADING_FLAGS = re.compile(r"\(\?[a-z]+\)")
+_UNBOUNDED_FLAGS = re.compile(r"\(\?[\w-]*[xfV][\w-]*[:)]")  # they change how the rest is read, or multiply its size
+_REPEAT = re.compile(r"\{(\d+)(,?)")
+_SHORT_PATTERN = 2000  # once compiled, a character can take 400 bytes, so few longer ones are kept
 
 
 def search(pattern: str, text: str, seconds: float) -> bool:
     """Whether the pattern matches anywhere in the text. Raises `TimeoutError`, or `regex.error` if it is malformed."""
-    return _compile(pattern).search(text, timeout=seconds) is not None
+    source, length = _translated(pattern)
+    compiled = _compile_short(source) if length <= _SHORT_PATTERN else _compile_long(source)
+    return compiled.search(text, timeout=seconds) is not None
+
+
+def _compile(source: str) -> regex.Pattern[str]:
+    """Version 1 allows a class within a class, which `\\D` may become. Its full case folding is switched off."""
+    return regex.compile(f"(?-f){source}", regex.VERSION1, cache_pattern=False)
+
+
+_compile_short, _compile_long = lru_cache(500)(_compile), lru_cache(4)(_compile)
 
 
 @lru_cache(maxsize=500)
-def _compile(pattern: str) -> regex.Pattern[str]:
-    tokens = _TOKEN.findall(pattern)
-    if _GLOBAL_FLAGS.match(pattern):  # such as `(?s)`: not ECMA-262, and translating would undo the flag
-        source, version = pattern, regex.VERSION0
-    else:  # version 1 allows a class within a class, which a shorthand such as `\D` becomes
-        source, version = "".join(map(_translate, tokens)), regex.VERSION1
-    if max(len(source), _unrolled_length(tokens)) > limits.PATTERN_CHARS:
+def _translated(pattern: str) -> tuple[str, int]:
+    """With its unrolled length. It is made of the very tokens that were measured, so none can hide from the count."""
+    if flags := _LEADING_FLAGS.match(pattern):  # such as `(?s)`: not ECMA-262, so its tokens keep Python's meanings
+        if "x" in flags[0]:
+            pattern = flags[0].replace("x", "").replace("(?)", "") + _LAYOUT.sub(r"\1", pattern[flags.end() :])
+        tokens = list(map(_keep_meaning, _PYTHON_TOKEN.findall(pattern)))
+    else:
+        tokens = list(map(_translate, _TOKEN.findall(pattern)))
+    if unbounded := next(filter(_UNBOUNDED_FLAGS.fullmatch, tokens), None):
+        raise regex.error(f"{unbounded[:20]} is not supported in a pattern")
+    tokens = ["(?-f)" if token.startswith("(?#") else token for token in tokens]  # no effect, and no text to misread
+    if (length := _unrolled_length(tokens)) > limits.PATTERN_CHARS:
         raise TimeoutError
-    return regex.compile(source, version, cache_pattern=False)
+    return "".join(tokens), length
 
 
 def _unrolled_length(tokens: list[str]) -> int:
-    """The number of tokens once each required repeat is written out. Compiling does that, and cannot be stopped."""
+    """Compiling writes out each required repeat, and once more for the optional ones. That cannot be stopped."""
     open_groups = [0]  # the length so far of the pattern, and of each group that is open
     last = 0  # the length of what a repeat would apply to
     for token in tokens:
-        if repeat := _REPEAT.match(token):
-            open_groups[-1] += last * max(0, int(repeat[1][:12]) - 1)
-        elif token == "(":
-            open_groups.append(0)
-        elif not token.isspace():  # under `(?x)` a repeat reaches back over spaces
-            last = open_groups.pop() + 1 if token == ")" and len(open_groups) > 1 else 1
-            open_groups[-1] = min(open_groups[-1] + last, 2**62)
+        has_flags = re.fullmatch(_FLAGS, token)
+        if repeat := _REPEAT.match("{1,}" if token == "+" else token):
+            copies = int(repeat[1][:12]) + bool(repeat[2])
+            open_groups[-1] += last * max(0, copies - 1)
+        elif token == "(" or (has_flags and token.endswith(":")):
+            open_groups.append(len(token))
+        elif token == ")" and len(open_groups) > 1:
+            last = min(open_groups.pop() + 1, 2**62)
+            open_groups[-1] += last
+        else:
+            last = max(last, len(token)) if has_flags else len(token)  # a repeat reaches back over `(?i)`
+            open_groups[-1] += len(token)
     return sum(open_groups)
 
 
 def _translate(token: str) -> str:
     if token in _OUTSIDE_CLASS:
         return _OUTSIDE_CLASS[token]
-    if token.startswith("[") and token.endswith("]"):
-        opening = "[^" if token.startswith("[^") else "["
-        return opening + _RANGE_OR_MEMBER.sub(_translate_range, token[len(opening) : -1]) + "]"
+    if token.startswith("["):
+        return _rewrite_class(token, _translate_escape)
     if reference := re.fullmatch(r"\\([1-9]\d*)|\\k<(\w+)>", token):
         group = reference[1] or reference[2]
         return rf"(?({group})\g<{group}>)"  # a reference to a group that took no part matches the empty string
     return _translate_escape(token)
 
 
-def _translate_range(found: re.Match[str]) -> str:
-    """One member of a class, or two with a dash between them."""
-    ends = [end for end in found.groups() if end]
-    dash = r"\-" if any(end in _SHORTHANDS for end in ends) else "-"  # `[\w-.]` holds no range
-    return dash.join(re.escape(end) if len(end) == 1 else _translate_escape(end) for end in ends)
+def _keep_meaning(token: str) -> str:
+    if token.startswith("["):
+        return _rewrite_class(token, str)
+    return _OUTSIDE_CLASS[token] if token == "{" else token
+
+
+def _rewrite_class(token: str, rewrite_escape: Callable[[str], str]) -> str:
+    def member_or_range(found: re.Match[str]) -> str:
+        ends = [end for end in found.groups() if end]
+        dash = r"\-" if any(end in _SHORTHANDS for end in ends) else "-"  # `[\w-.]` holds no range
+        return dash.join(re.escape(end) if len(end) == 1 else rewrite_escape(end) for end in ends)
+
+    opening = "[^" if token.startswith("[^") else "["
+    return opening + _RANGE_OR_MEMBER.sub(member_or_range, token[len(opening) :])
 
 
 def _translate_escape(token: str) -> str:

@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 
-import orjson
-
 from agentlog import limits
 from agentlog.catalog.catalog import Catalog
 from agentlog.catalog.draft import Draft
 from agentlog.catalog.entries import SkillVersion
-from agentlog.catalog.pins import HubView, Shape, changed
+from agentlog.catalog.pins import OVERSIZED, HubView, Shape, changed
 from agentlog.catalog.problems import suggestion
 from agentlog.hubs.client import HubClient
 from agentlog.hubs.grants import ACTOR, HubGrants, Link
@@ -101,8 +99,9 @@ def tool_problem(hub_id: str, name: str, listing: Mapping[str, Shape]) -> str | 
 
     if name not in listing:
         return not_listed(hub_id, name, listing)
-    if len(orjson.dumps(listing[name])) > limits.TOOL_SHAPE_BYTES:
-        return f"tool {name!r} of hub {hub_id!r} takes over {limits.TOOL_SHAPE_BYTES} bytes to describe"
+    if listing[name] == OVERSIZED:
+        size = f"{limits.TOOL_SHAPE_BYTES} bytes or {limits.TOOL_SHAPE_DEPTH} levels"
+        return f"tool {name!r} of hub {hub_id!r} takes over {size} to describe"
     if problem := schema_problem(listing[name]["inputSchema"]):
         return f"tool {name!r} of hub {hub_id!r} has an input schema that is not valid: {problem}"
     return None

@@ -7,7 +7,11 @@ from contextlib import suppress
 from email.message import Message
 from typing import Any
 
-from agentlog.catalog.pins import Shape
+import orjson
+
+from agentlog import limits
+from agentlog.catalog.pins import OVERSIZED, Shape
+from agentlog.json_schemas import is_deeper
 from agentlog.log.events import Json
 from agentlog.outbound.charsets import codec_for, decoded
 
@@ -34,11 +38,23 @@ def shape_of(tool: Json) -> Shape:
     if schema.get("properties") == []:  # as PHP writes an empty object
         schema["properties"] = {}
     hints = hints if isinstance(hints, dict) else {}
-    return {
+    shape = {
         "description": str(tool.get("description") or ""),
         "inputSchema": schema,
         "annotations": {name: is_true(hints[name]) for name in RISK_HINTS if hints.get(name) is not None},
     }
+    return OVERSIZED if _is_over_the_limits(shape) else shape
+
+
+def _is_over_the_limits(shape: Shape) -> bool:
+    try:
+        text = orjson.dumps(shape)
+    except orjson.JSONEncodeError:  # it is hundreds of levels deep
+        return True
+    if len(text) > limits.TOOL_SHAPE_BYTES:
+        return True
+    may_be_deep = text.count(b"{") + text.count(b"[") >= limits.TOOL_SHAPE_DEPTH  # most need no walk
+    return may_be_deep and is_deeper(shape, limits.TOOL_SHAPE_DEPTH)
 
 
 def result_text(result: Json) -> str:

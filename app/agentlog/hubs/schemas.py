@@ -21,6 +21,7 @@ from jsonschema_specifications import REGISTRY as META_SCHEMAS
 from referencing import Registry
 from referencing.jsonschema import specification_with
 
+from agentlog import limits
 from agentlog.catalog.pins import SCHEMAS_BY_NAME
 from agentlog.hubs import patterns
 from agentlog.log.events import Json
@@ -41,7 +42,11 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 def schema_problem(schema: Json) -> str | None:
     """Why the schema is not valid in its own dialect, if it is not."""
     try:
-        _dialect_of(schema).check_schema(_normalized(schema, _dialect_of(schema)), format_checker=None)
+        dialect = _dialect_of(schema)
+        with time_limit(limits.SCHEMA_CHECK_SECONDS):
+            validator_of(dialect.META_SCHEMA).validate(_normalized(schema, dialect))
+    except TimeoutError:
+        return f"checking it takes over {limits.SCHEMA_CHECK_SECONDS} seconds"
     except Exception as error:  # the library fails on bad schemas in many ways
         return str(getattr(error, "message", type(error).__name__))[:300]
     return None

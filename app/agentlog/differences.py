@@ -33,6 +33,10 @@ def outline(value: object, indent: str = "") -> Iterator[str]:
 def difference(old: object, new: object, old_name: str, new_name: str) -> list[str]:
     """A unified diff, which is empty if they read the same. None stands for nothing."""
     a, b = ([] if value is None else list(outline(value)) for value in (old, new))
+    return line_difference(a, b, old_name, new_name)
+
+
+def line_difference(a: list[str], b: list[str], old_name: str, new_name: str) -> list[str]:
     if a == b:
         return []
     if max(len(a), len(b)) > DIFF_LINES:
