@@ -24,10 +24,12 @@ T = TypeVar("T")
 # For a query that joins `runs` with `events AS event`: the columns that `contents_of` takes, and the events it needs.
 COLUMNS = "runs.position, event.type, event.version, event.envelope, event.payload"
 WANTED = """(event.type IN ('run.accepted', 'step.finished')
-    OR event.type = 'step.started' AND event.envelope LIKE '%"kind":"tool"%')"""
+    OR event.type = 'step.started' AND (event.envelope LIKE '%"kind":"tool"%'
+        OR event.envelope LIKE '%"kind":"function"%'))"""
 LONG_CHARS = 32 * KIB  # more than this is worked on in a thread, so that calls are not held up
 
 _HUB_STEP = re.compile(r"/(tool/\d+|call)$")
+_DIRECTIVES = re.compile(r'\{"\$(at":\[[^]]*]|text":(\[\d+])?|join":|object":)')
 _ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 
 
@@ -89,9 +91,9 @@ def _add_event(contents: Contents, type: str, version: int, envelope: str, paylo
         started = upcast(Row(0, "", 0, type, version, 0, envelope, b"", b"", None, payload))
         if tool := started.payload.get("tool"):
             contents.facets.add(facet("tool", tool))
-            if started.envelope["step"].endswith("/call"):  # by a python agent, so no reply has the arguments
-                request = started.payload["request"]
-                contents.texts.append(("arguments", _own_text(request.get("arguments"))))
+        # A model's reply has the arguments of its calls. Those of a python agent's are only here.
+        if started.envelope["kind"] == "function" or started.envelope["step"].endswith("/call"):
+            contents.texts.append(("arguments", _own_text(started.payload["request"].get("arguments"))))
 
 
 def _is_a_tools_result(envelope: str) -> bool:
@@ -118,4 +120,4 @@ def _own_text(packed: Any) -> str:
             return _unescaped(" ".join(part for part in parts if isinstance(part, str)))
         case {"$json": str(text)}:
             return _unescaped(text)
-    return _unescaped(orjson.dumps(packed).decode())
+    return _unescaped(_DIRECTIVES.sub("", orjson.dumps(packed).decode()))
