@@ -107,6 +107,8 @@ def _readable(answer: str) -> str:
 
 def _unescaped(text: str) -> str:
     """JSON's escapes would hide letters, or join an `n` to the word after a line break."""
+    if "\\" not in text:  # far quicker than the search
+        return text
     try:
         return _ESCAPES.sub(lambda found: orjson.loads(f'"{found[0]}"'), text)
     except orjson.JSONDecodeError:  # half of a surrogate pair

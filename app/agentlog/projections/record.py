@@ -117,7 +117,7 @@ class Record:
 
     __slots__ = (
         "_clock_from", "_worked", "accepted", "approvals", "ended", "erased", "last", "marks", "origin", "paused",
-        "recoveries", "resumed_at", "steps", "stopped", "texts",
+        "recoveries", "resumed_at", "starts", "steps", "stopped", "texts",
     )  # fmt: skip
 
     def __init__(self, accepted: Event[Admission, RunInput]) -> None:
@@ -125,6 +125,7 @@ class Record:
         self.origin = Origin.of(accepted.envelope)
         self.last: AnyEvent = accepted
         self.steps: dict[str, list[Attempt]] = {}  # by name, in the order in which they began
+        self.starts: dict[int, AnyEvent] = {}  # each attempt's first event, by `seq`
         self.texts: dict[int, AnyEvent] = {1: accepted}  # the events that `Parts` can refer to
         self.stopped: Event[Verdict, Detail] | None = None
         self.paused: Event[Wait, Nothing] | None = None
@@ -149,6 +150,7 @@ class Record:
         kind = event.type  # compared by name, since every event of every run passes here
         if kind == STEP_STARTED.name:
             self.steps.setdefault(event.envelope["step"], []).append(Attempt(event))
+            self.starts[event.seq] = event
             self._clock_from = self._clock_from or event.at
         elif kind == STEP_FINISHED.name:
             attempt = self.steps[event.envelope["step"]][-1]

@@ -39,11 +39,10 @@ class _Expanded(dict[int, Json]):
 def _expanded_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
     """A request may extend an earlier one. This does not recurse, since users' code makes chains of thousands."""
     seq = attempt.started.seq
-    started = {seq: attempt.started}  # the others are looked up only if it does extend one
     expanded, wanted = _Expanded(), [seq]
     sources = {"setup": record.accepted.payload["setup"], "events": record.payloads(), "requests": expanded}
     while wanted:
-        payload = started[wanted[-1]].payload
+        payload = record.starts[wanted[-1]].payload
         remembered = recollect(turns, payload["memory"]) if payload.get("memory") else {}
         try:
             expanded[wanted[-1]] = expand(payload["request"], sources | remembered)
@@ -51,7 +50,5 @@ def _expanded_request(record: Record, attempt: Attempt, turns: Turns) -> Json:
         except _NotExpandedYet as missing:
             if missing.seq >= wanted[-1]:
                 raise ValueError("a request refers to one that is not earlier") from None
-            if missing.seq not in started:
-                started = {each.started.seq: each.started for attempts in record.steps.values() for each in attempts}
             wanted.append(missing.seq)
     return expanded[seq]
