@@ -25,6 +25,9 @@ class Approver:
             await asyncio.sleep(0.1)
 
     async def _decide(self, approval: dict[str, Any]) -> None:
+        if "altered" in approval:
+            self._evidence.found(Promise.VERIFIES, f"run {approval['run_id']} waits: {approval['altered']}")
+            return
         approval_id, job = approval["id"], self._evidence.job_in(str(approval["arguments"]))
         if approval_id in self._acknowledged:
             self._evidence.found(Promise.KEPT, f"approval {approval_id} was decided, and is waiting again")
