@@ -4,6 +4,8 @@ import pytest
 
 from agentlog import limits
 from agentlog.catalog.fields import derived_id
+from tests.audit.support import WITH_TOKENS
+from tests.console.support import Visitor
 from tests.hubs.support import ORDER, desk, look, refund
 from tests.support.waiting import until
 
@@ -46,6 +48,18 @@ async def test_a_changed_tool_stops_the_call_before_dispatch(hub, model, server,
     assert hub.calls == []
     (drift,) = server.engine.hubs.drift("desk")
     assert in_the_diff in drift.diff
+
+
+async def test_a_bound_past_64_bits_is_not_over_the_limits(hub, model, serve):
+    hub.tools["refund"]["inputSchema"] = ORDER | {"maxProperties": 10**20}
+    server = await serve(desk(model, hub.url))
+    assert (await call(server, model, refund()))["answer"] == "Done."
+
+
+async def test_the_console_says_why_an_oversized_tool_has_no_schema(hub, model, serve):
+    hub.tools["refund"]["inputSchema"] = nested(110, {})
+    visitor = await Visitor(await serve(desk(model, hub.url), **WITH_TOKENS)).sign_in()
+    assert "too large or too deep" in (await visitor.get("/hubs/pos/tools")).text
 
 
 async def test_drift_lasts_until_an_admin_publishes_again(hub, model, server):

@@ -15,7 +15,11 @@ from agentlog.log.events.hubs import TOOLS_DRIFTED, TOOLS_PINNED
 
 Shape = Json  # a tool's `description`, `inputSchema` and risk `annotations`
 # Takes the place of a shape that is over the limits. It cannot be pinned, and differs from every shape that can.
-OVERSIZED: Shape = {"description": "", "inputSchema": {"type": "object"}, "annotations": {"overTheLimits": True}}
+OVERSIZED: Shape = {
+    "description": "Its schema and description are too large or too deep to be used.",
+    "inputSchema": {"type": "object"},
+    "annotations": {"overTheLimits": True},
+}
 
 # Keywords of JSON Schema
 SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")

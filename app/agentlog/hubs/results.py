@@ -7,7 +7,7 @@ from contextlib import suppress
 from email.message import Message
 from typing import Any
 
-import orjson
+from pydantic_core import PydanticSerializationError, to_json
 
 from agentlog import limits
 from agentlog.catalog.pins import OVERSIZED, Shape
@@ -48,8 +48,8 @@ def shape_of(tool: Json) -> Shape:
 
 def _is_over_the_limits(shape: Shape) -> bool:
     try:
-        text = orjson.dumps(shape)
-    except orjson.JSONEncodeError:  # it is hundreds of levels deep
+        text = to_json(shape)  # unlike orjson, it takes integers past 64 bits
+    except PydanticSerializationError:  # it is hundreds of levels deep
         return True
     if len(text) > limits.TOOL_SHAPE_BYTES:
         return True
