@@ -29,7 +29,7 @@ WANTED = """(event.type IN ('run.accepted', 'step.finished')
 LONG_CHARS = 32 * KIB  # more than this is worked on in a thread, so that calls are not held up
 
 _HUB_STEP = re.compile(r"/(tool/\d+|call)$")
-_DIRECTIVES = re.compile(r'\{"\$(at":\[[^]]*]|text":(\[\d+])?|join":|object":)')
+_DIRECTIVES = re.compile(r'\{"\$(at":\[[^]]*]|text":(\[\d+])?|each":\[\d+,\d+],"as":|join":|object":)')
 _ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 
 
