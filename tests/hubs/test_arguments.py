@@ -64,6 +64,8 @@ BACKTRACKS, NEARLY = "^(a|aa)+$", "a" * 100 + "!"
         of({"pattern": "(?:a{1000})(?i){1000}"}),
         of({"pattern": "(?i)(a{1000}[](][[:^alpha:](]){1000}"}),
         of({"pattern": f"[{'ab' * 500}]{{1000}}"}),
+        of({"pattern": "(){20000}"}),
+        of({"pattern": "{" + "1" * 200_000}),
         of({"pattern": r"\s" * 5000}),  # each stands for a long class
         of({"$schema": DRAFT_7, "pattern": BACKTRACKS}),
         {"patternProperties": {BACKTRACKS: {}}},
@@ -87,9 +89,18 @@ def test_a_schema_that_would_take_for_ever_is_given_up(schema, monkeypatch):
     assert "left no time" in checker.problems(schema, {})
 
 
-@pytest.mark.parametrize("pattern", ["(?x:a{1 000})", "(?fi)[a-z]", "(?V0)a", "(?x)( ?x)a"])
+@pytest.mark.parametrize("pattern", ["(?x:a{1 000})", "(?fi)[a-z]", "(?V0)a", "(?x)( ?x)a", "(?x)(?-x:a b)"])
 def test_flags_that_would_hide_a_patterns_size_refuse_the_call(pattern):
     assert "is not supported in a pattern" in argument_problems(of({"pattern": pattern}), {"x": "a"})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [(r"^[\s\S]{2000,}$", "a" * 2000), ("^[A-Za-z0-9+/]{8192}$", "a" * 8192), (r"^(\w+\s+){1000,}$", "a " * 1000)],
+    ids=["any", "base64", "words"],
+)
+def test_a_class_may_be_repeated_thousands_of_times(pattern, text):
+    assert argument_problems(of({"pattern": pattern}), {"x": text}) is None
 
 
 def test_checking_a_schema_is_linear_and_has_a_time_limit(monkeypatch):
@@ -159,6 +170,9 @@ def test_unevaluated_properties_are_those_that_no_fitting_subschema_covers(diale
         (r"(?i)^é\w[^]]{id}$", "Éé[{id}", "Éé]{id}"),
         ("(?x) ^a{2} # isn't [closed\n [ #] \\  (?#note) $", "aa# ", "aa#"),
         ("^a(?#note){2}$", "aa", "a"),
+        (r"^(?#a \) in a note)a$", "a", "b"),
+        ("(?i)(?x) ^a{,} \u3000 $", "aA\u3000", "aA"),
+        ("(?-mix:^a b$)", "a b", "ab"),  # as Ruby writes any pattern
     ],
 )
 def test_patterns_give_the_answers_of_ecma_262(pattern, good, bad):

@@ -39,17 +39,21 @@ _ESCAPE = r"""\\(?:
 _MEMBER = rf"\[:\^?\w+:] | {_ESCAPE} | [^]\\]"
 _CLASS = rf"\[(?:{_MEMBER})*+]?"
 _PYTHON_CLASS = rf"\[\^?]?(?:{_MEMBER})*+]?"  # a `]` at its start is a member
-_COMMENT = r"\(\?\#[^)]*\)?"
+_COMMENT = r"\(\?\#(?:\\.|[^)])*+\)?"
 _FLAGS = r"\(\?[\w-]*[:)]"  # for a group, or from here on
-_OTHER_TOKEN = rf"{_ESCAPE} | \{{(?:\d+,?\d*|,\d+)}} | {_FLAGS} | {_COMMENT} | ."
+_OTHER_TOKEN = rf"{_ESCAPE} | \{{(?:\d++,?\d*+|,\d++)}} | {_FLAGS} | {_COMMENT} | ."
 
 _TOKEN = re.compile(f"{_CLASS} | {_OTHER_TOKEN}", re.VERBOSE | re.DOTALL)
-_PYTHON_TOKEN = re.compile(f"{_PYTHON_CLASS} | {_OTHER_TOKEN}", re.VERBOSE | re.DOTALL)
-_LAYOUT = re.compile(rf"({_PYTHON_CLASS} | {_ESCAPE}) | {_COMMENT} | \s | \#[^\n]*", re.VERBOSE | re.DOTALL)
+_PYTHON_TOKEN = re.compile(rf"{_PYTHON_CLASS} | \{{,}} | {_OTHER_TOKEN}", re.VERBOSE | re.DOTALL)
+_LAYOUT = re.compile(rf"({_PYTHON_CLASS} | {_ESCAPE}) | {_COMMENT} | [ \t-\r] | \#[^\n]*", re.VERBOSE | re.DOTALL)
 _RANGE_OR_MEMBER = re.compile(rf"({_MEMBER})(?:-({_MEMBER}))?", re.VERBOSE | re.DOTALL)
-_LEADING_FLAGS = re.compile(r"\(\?[a-z]+\)")
-_UNBOUNDED_FLAGS = re.compile(r"\(\?[\w-]*[xfV][\w-]*[:)]")  # they change how the rest is read, or multiply its size
+_LEADING_FLAGS = re.compile(r"(?:\(\?[a-z]+\))+")
+_SETS_UNBOUNDED_FLAG = re.compile(r"\(\?\w*[xfV]")  # they change how the rest is read, or multiply its size
+_CLEARS_VERBOSE_FLAG = re.compile(r"\(\?\w*-\w*x")
+_CHAR = r"(?:\\u\w{4}|\\x\w\w|\\?.)"
+_CHAR_OR_RANGE = re.compile(f"{_CHAR}(?:-{_CHAR})?", re.DOTALL)
 _REPEAT = re.compile(r"\{(\d+)(,?)")
+_GROUP_LENGTH = 10  # what a `(` counts as, since a row of empty groups takes quadratic time to compile
 _SHORT_PATTERN = 2000  # once compiled, a character can take 400 bytes, so few longer ones are kept
 
 
@@ -71,18 +75,23 @@ _compile_short, _compile_long = lru_cache(500)(_compile), lru_cache(4)(_compile)
 @lru_cache(maxsize=500)
 def _translated(pattern: str) -> tuple[str, int]:
     """With its unrolled length. It is made of the very tokens that were measured, so none can hide from the count."""
-    if flags := _LEADING_FLAGS.match(pattern):  # such as `(?s)`: not ECMA-262, so its tokens keep Python's meanings
-        if "x" in flags[0]:
-            pattern = flags[0].replace("x", "").replace("(?)", "") + _LAYOUT.sub(r"\1", pattern[flags.end() :])
+    flags = _LEADING_FLAGS.match(pattern)  # such as `(?s)`: not ECMA-262, so its tokens keep Python's meanings
+    is_verbose = False
+    if flags and "x" in flags[0]:
+        is_verbose = True
+        pattern = flags[0].replace("x", "").replace("(?)", "") + _LAYOUT.sub(r"\1", pattern[flags.end() :])
+    if flags:
         tokens = list(map(_keep_meaning, _PYTHON_TOKEN.findall(pattern)))
     else:
         tokens = list(map(_translate, _TOKEN.findall(pattern)))
-    if unbounded := next(filter(_UNBOUNDED_FLAGS.fullmatch, tokens), None):
-        raise regex.error(f"{unbounded[:20]} is not supported in a pattern")
+    for token in tokens:
+        if _SETS_UNBOUNDED_FLAG.match(token) or (is_verbose and _CLEARS_VERBOSE_FLAG.match(token)):
+            raise regex.error(f"{token[:20]} is not supported in a pattern")
     tokens = ["(?-f)" if token.startswith("(?#") else token for token in tokens]  # no effect, and no text to misread
-    if (length := _unrolled_length(tokens)) > limits.PATTERN_CHARS:
+    source = "".join(tokens)
+    if len(source) > limits.PATTERN_CHARS or (length := _unrolled_length(tokens)) > limits.PATTERN_CHARS:
         raise TimeoutError
-    return "".join(tokens), length
+    return source, length
 
 
 def _unrolled_length(tokens: list[str]) -> int:
@@ -95,13 +104,14 @@ def _unrolled_length(tokens: list[str]) -> int:
             copies = int(repeat[1][:12]) + bool(repeat[2])
             open_groups[-1] += last * max(0, copies - 1)
         elif token == "(" or (has_flags and token.endswith(":")):
-            open_groups.append(len(token))
+            open_groups.append(_GROUP_LENGTH)
         elif token == ")" and len(open_groups) > 1:
             last = min(open_groups.pop() + 1, 2**62)
             open_groups[-1] += last
         else:
-            last = max(last, len(token)) if has_flags else len(token)  # a repeat reaches back over `(?i)`
-            open_groups[-1] += len(token)
+            length = len(_CHAR_OR_RANGE.findall(token)) if token.startswith("[") else len(token)
+            last = max(last, length) if has_flags else length  # a repeat reaches back over `(?i)`
+            open_groups[-1] += length
     return sum(open_groups)
 
 
