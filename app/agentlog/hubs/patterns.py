@@ -75,11 +75,10 @@ _compile_short, _compile_long = lru_cache(500)(_compile), lru_cache(4)(_compile)
 @lru_cache(maxsize=500)
 def _translated(pattern: str) -> tuple[str, int]:
     """With its unrolled length. It is made of the very tokens that were measured, so none can hide from the count."""
-    flags = _LEADING_FLAGS.match(pattern)  # such as `(?s)`: not ECMA-262, so its tokens keep Python's meanings
-    is_verbose = False
-    if flags and "x" in flags[0]:
-        is_verbose = True
-        pattern = flags[0].replace("x", "").replace("(?)", "") + _LAYOUT.sub(r"\1", pattern[flags.end() :])
+    leading = _LEADING_FLAGS.match(pattern)  # such as `(?s)`: not ECMA-262, so its tokens keep Python's meanings
+    flags = leading[0] if leading else ""
+    if is_verbose := "x" in flags:
+        pattern = flags.replace("x", "").replace("(?)", "") + _LAYOUT.sub(r"\1", pattern[len(flags) :])
     if flags:
         tokens = list(map(_keep_meaning, _PYTHON_TOKEN.findall(pattern)))
     else:
