@@ -219,3 +219,51 @@ async def test_code_that_waits_for_ever_after_a_write_still_times_out_after_a_cr
     recovered = await cut_off(server, events, 4)
     assert (recovered.code, agent.module().calls) == ("EXECUTION_FAILED", ["pay"])
     assert "timed out" in recovered.steps["answer"][-1].failed.payload["detail"]
+
+
+LOOK = """
+    @step(risk="read")
+    async def look(name, is_slow=False):
+        calls.append(name)
+        if is_slow and "quick now" not in calls:
+            await asyncio.Event().wait()
+        return name
+
+    async def race(*branches):
+        tasks = [asyncio.ensure_future(branch) for branch in branches]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        winner = next(n for n, task in enumerate(tasks) if task.done())
+        for task in tasks:
+            task.cancel()
+        return winner
+"""
+
+
+async def whole_run(serve, code, source, *others, **options):
+    agent = code(LOOK + source, *others, **options)
+    server = await serve(agent.config)
+    result = await asyncio.wait_for((await server.partner()).call("bot"), 30)
+    return server, agent.module().calls, await server.record(result["runId"])
+
+
+async def cut_at(server, record, step):
+    """Recovered from just after the step began."""
+    return await cut_off(server, await server.events(record.id), record.steps[step][0].started.seq)
+
+
+async def test_a_race_whose_steps_end_together_keeps_its_winner(serve, code):
+    source = """
+    @step(risk="read")
+    async def meet(gate):
+        if gate == "opens":
+            calls[0].set()
+        else:
+            await calls[0].wait()
+
+    async def handle(run):
+        calls[:] = [asyncio.Event()]
+        return await look(str(await race(meet("waits"), meet("opens"))))
+    """
+    server, _, record = await whole_run(serve, code, source)
+    assert (await replayed(server, record.id))["verdict"] == "identical"
+    assert (await cut_at(server, record, "answer/look/1")).answer == record.answer

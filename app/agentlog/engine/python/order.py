@@ -56,11 +56,44 @@ class StepNames:
         return f"{self._prefix}/{label}/{self._highest[label]}"
 
 
+class Turnstile:
+    """Gives results to the code one at a time, each once the code has reacted to the one before.
+
+    The record has the order of results, but not how many turns of the loop lay between them. So that must decide
+    nothing, such as who wins a race, and a live run passes through here as its replay does.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._ticks_left = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def close(self) -> None:
+        """The code is at work. The turnstile opens by itself, `SETTLE_TICKS` after the last such sign."""
+        if not self._ticks_left:
+            self._loop.call_soon(self._tick)
+        self._ticks_left = SETTLE_TICKS
+
+    async def wait(self) -> None:
+        if self._ticks_left:
+            self._waiting.append(turn := self._loop.create_future())
+            await turn
+
+    def _tick(self) -> None:
+        self._ticks_left -= 1
+        if self._ticks_left:
+            self._loop.call_soon(self._tick)
+        while self._waiting and not self._ticks_left:
+            if not (turn := self._waiting.popleft()).cancelled():
+                turn.set_result(None)
+                self.close()
+
+
 class ResultOrder:
     """Each recorded result waits for those before it. A step with none waits for all, so it cannot act too soon."""
 
-    def __init__(self, record: Record, prefix: str) -> None:
-        self._record = record
+    def __init__(self, record: Record, prefix: str, turnstile: Turnstile) -> None:
+        self._record, self._turnstile = record, turnstile
         places = {}
         for name, (*_, last) in own_steps(record, prefix).items():
             if last.outcome and last.reason in (None, "error", "timeout"):
@@ -88,8 +121,8 @@ class ResultOrder:
                 self._waiting.pop(name, None)
                 if not self._waiting:
                     self._watch()
-        for _ in range(SETTLE_TICKS):
-            await asyncio.sleep(0)
+        self._turnstile.close()
+        await self._turnstile.wait()
 
     def leave(self, name: str) -> None:
         """The step's caller has its result, or no longer wants it."""

@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, NoReturn
 
 import orjson
@@ -19,11 +20,12 @@ from agentlog.engine.python.answer import Answer
 from agentlog.engine.python.credentials import LOST_VALUE, REDACTED
 from agentlog.engine.python.cut_off import CutOff
 from agentlog.engine.python.metering import Meter
-from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed
+from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed, Turnstile
 from agentlog.engine.run import Run, most_urgent
-from agentlog.engine.steps import Halt, Outcome, Paused, Step, Stopped
+from agentlog.engine.steps import Act, Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
 from agentlog.log.event import Event
+from agentlog.log.events import Json
 from agentlog.messages import Message
 from agentlog.outbound.calls import CallFailed, Listener, Reply
 from agentlog.projections.quotations import Quotations
@@ -59,7 +61,9 @@ class Workflow:
         self.answer = Answer(agent, listener)
         self.halts: list[Halt] = []
         self.was_given_redacted = False  # a response from the record lacks a value that the live one had
-        self._names, self._order = StepNames(run.journal.precedent, name), ResultOrder(run.journal.record, name)
+        self._names, self._turnstile = StepNames(run.journal.precedent, name), Turnstile()
+        self._order = ResultOrder(run.journal.record, name, self._turnstile)
+        self._main_task_id = 0  # not the task itself, whose context leads back here
         self._chains: dict[str, tuple[str, int]] = {}  # by label: the last step that is extended, and how many were
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
@@ -80,6 +84,7 @@ class Workflow:
         context.run(current_workflow.set, self)
         context.run(enclosing_step.set, None)
         task = asyncio.create_task(_outcome_of(function), context=context)
+        self._main_task_id = id(task)
         task.add_done_callback(lambda _: self._changed.set())
         try:
             try:
@@ -195,6 +200,7 @@ class Workflow:
             self.journal.pass_over(step)
         elif steps[step.name][-1].reason == "waiting":
             self._paused_before.append(step)
+        self._note_activity(step)
         try:
             if self._order.due:
                 await self._wait_for_turn(step)
@@ -210,8 +216,28 @@ class Workflow:
             self._fault, self._is_ending = error, True
         finally:
             self._order.leave(step.name)
+            self._note_activity(step)
             del step.act  # one that reads its step's name is a cycle, which would keep the run in memory
         return await self._hang()
+
+    def _note_activity(self, step: Step) -> None:
+        """Code that takes one step after another in its own task has nothing to race with, and need not wait.
+
+        But a step that does not leave the process may end before a task that the code just created has begun.
+        """
+        is_in_a_branch = id(asyncio.current_task(self.loop)) != self._main_task_id
+        if is_in_a_branch or self._under_way or self._queued or not step.leaves:
+            self._turnstile.close()
+
+    async def _act_and_wait(self, act: Act, body: Json, listener: Listener) -> Reply:
+        """The wait comes before the outcome is recorded, so that the record has only those that the code was given."""
+        try:
+            reply = await act(body, listener)
+        except CallFailed:
+            await self._turnstile.wait()
+            raise
+        await self._turnstile.wait()
+        return reply
 
     def _chain(self, label: str, step: Step) -> None:
         """What its request repeats of the last one of its label, such as a growing transcript, is not stored again."""
@@ -265,6 +291,7 @@ class Workflow:
     async def _perform(self, step: Step) -> Outcome:
         self._under_way[step.name], self._steps_begun = asyncio.current_task(self.loop), self._steps_begun + 1
         outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
+        step.act = partial(self._act_and_wait, step.act)
         try:
             return await self.journal.step(step)
         except asyncio.CancelledError:
