@@ -267,3 +267,14 @@ async def test_a_race_whose_steps_end_together_keeps_its_winner(serve, code):
     server, _, record = await whole_run(serve, code, source)
     assert (await replayed(server, record.id))["verdict"] == "identical"
     assert (await cut_at(server, record, "answer/look/1")).answer == record.answer
+
+
+async def test_a_long_sleep_that_lost_a_race_does_not_pause_the_run_later(serve, code):
+    source = """
+    async def handle(run):
+        await race(run.sleep(3600), look("a"))
+        await asyncio.sleep(0.05)
+        return await look("b")
+    """
+    server, _, record = await whole_run(serve, code, source)
+    assert (record.answer, (await replayed(server, record.id))["verdict"]) == ("b", "identical")

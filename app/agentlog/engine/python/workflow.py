@@ -59,7 +59,7 @@ class Workflow:
         self.run, self.agent, self.name = run, agent, name
         self.journal, self.loop = run.journal, asyncio.get_running_loop()
         self.answer = Answer(agent, listener)
-        self.halts: list[Halt] = []
+        self.halts: dict[str, Halt] = {}  # by step
         self.was_given_redacted = False  # a response from the record lacks a value that the live one had
         self._names, self._turnstile = StepNames(run.journal.precedent, name), Turnstile()
         self._order = ResultOrder(run.journal.record, name, self._turnstile)
@@ -116,7 +116,8 @@ class Workflow:
                 begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
                 idle = idle + QUIET_SECONDS if begun == self._steps_begun else 0
-                if begun == self._steps_begun and not self._expects_a_recorded_step(idle):
+                is_halted = self.halts or self._cut_off.anywhere
+                if is_halted and begun == self._steps_begun and not self._expects_a_recorded_step(idle):
                     return
 
     def _expects_a_recorded_step(self, idle: float) -> bool:
@@ -142,7 +143,7 @@ class Workflow:
             if record.stopped or not self._under_way:
                 return
             await asyncio.sleep(QUIET_SECONDS)
-        self._is_timed_out = not task.done() and not self.halts
+        self._is_timed_out = not task.done()
         for taker in filter(None, self._under_way.values()):
             if not record.stopped:
                 taker.cancel()
@@ -158,8 +159,8 @@ class Workflow:
         # A replay skips the steps' durations, so code that timed out may come to an answer in it.
         if self._is_timed_out or self._cut_off.by_timeout or is_still_running:
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
-        if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts)):
-            raise most_urgent(self.halts)
+        if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts.values())):
+            raise most_urgent(self.halts.values())
         for step in self._paused_before:  # the code has ended without them, as after a race
             self.journal.pass_over(step)
         return self.answer.reply(task.result(), was_given_redacted=self.was_given_redacted)
@@ -210,7 +211,7 @@ class Workflow:
                 self._refuse_redacted(step, sends() if sends else orjson.dumps(step.asks))
             return await self._perform(step)
         except Halt as halt:
-            self.halts.append(halt)
+            self.halts[step.name] = halt
             self._is_ending |= not (isinstance(halt, Paused) or self._cut_off.with_its_run)
         except Exception as error:
             self._fault, self._is_ending = error, True
@@ -218,7 +219,11 @@ class Workflow:
             self._order.leave(step.name)
             self._note_activity(step)
             del step.act  # one that reads its step's name is a cycle, which would keep the run in memory
-        return await self._hang()
+        try:
+            return await self._hang()
+        finally:
+            if isinstance(self.halts.get(step.name), Paused):  # the code no longer waits for it, as after a race
+                del self.halts[step.name]
 
     def _note_activity(self, step: Step) -> None:
         """Code that takes one step after another in its own task has nothing to race with, and need not wait.
