@@ -278,3 +278,18 @@ async def test_a_long_sleep_that_lost_a_race_does_not_pause_the_run_later(serve,
     """
     server, _, record = await whole_run(serve, code, source)
     assert (record.answer, (await replayed(server, record.id))["verdict"]) == ("b", "identical")
+
+
+async def test_a_step_that_was_left_running_is_taken_again_after_a_crash(serve, code):
+    source = """
+    @step(risk="read")
+    async def note():
+        await asyncio.sleep(0.1)
+
+    async def handle(run):
+        run.left = asyncio.create_task(note()), asyncio.create_task(look("b"))
+        return await look("a")
+    """
+    server, _, record = await whole_run(serve, code, source)
+    recovered = await cut_off(server, await server.events(record.id), record.steps["answer/look/1"][0].finished.seq)
+    assert recovered.answer == "a" and recovered.steps["answer/note/1"][-1].finished

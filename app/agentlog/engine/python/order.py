@@ -106,6 +106,9 @@ class ResultOrder:
         self._poll: asyncio.TimerHandle | None = None
         self._last_at = 0  # when the result that was given last had been recorded
 
+    def has_result(self, name: str) -> bool:
+        return name in self._recorded
+
     async def wait_for_turn(self, name: str) -> None:
         """Raises `Strayed`."""
         if not self.due:

@@ -85,14 +85,14 @@ class Workflow:
         context.run(enclosing_step.set, None)
         task = asyncio.create_task(_outcome_of(function), context=context)
         self._main_task_id = id(task)
-        task.add_done_callback(lambda _: self._changed.set())
+        task.add_done_callback(lambda _: self.loop.call_soon(self._note_return))
         try:
             try:
-                await self.journal.until_stopped(self._until_idle(task), seconds)
+                await self.journal.until_stopped(self._until_idle(), seconds)
             except TimeoutError:
                 self._is_ending = True
                 await self._give_up_reads(task)
-                await self._until_idle(task)
+                await self._until_idle()
             return self._conclusion(task, seconds)
         finally:
             self._is_closed = True
@@ -101,12 +101,15 @@ class Workflow:
             if task.cancel():
                 await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
 
-    async def _until_idle(self, task: asyncio.Task[Any]) -> None:
+    def _note_return(self) -> None:
+        """Always two turns of the loop after the return, so that a task which was just created still takes its step."""
+        self._has_returned = self._is_ending = True
+        self._changed.set()
+
+    async def _until_idle(self) -> None:
         idle = 0.0
         while True:
             self._changed.clear()
-            self._has_returned = task.done()
-            self._is_ending |= self._has_returned
             is_busy = self._under_way or any(map(self._outlives_the_code, self._queued))
             if is_busy or not (self._is_ending or self.halts or self._cut_off.anywhere):
                 await self._changed.wait()
@@ -130,8 +133,7 @@ class Workflow:
 
     def _outlives_the_code(self, name: str) -> bool:
         """Whether a queued step was left running, as after a race. It settles before the end, as it first did."""
-        attempts = self.journal.record.steps.get(name) if self._has_returned else None
-        return bool(attempts and attempts[-1].reason not in ("abandoned", "crash", "waiting"))
+        return self._has_returned and (self.journal.acts or self._order.has_result(name))
 
     async def _give_up_reads(self, task: asyncio.Task[Any]) -> None:
         """At a timeout. A write may finish first, since its outcome is worth knowing. A stop ends steps itself."""
@@ -273,7 +275,7 @@ class Workflow:
             if self._has_returned:
                 self._changed.set()
         if self._is_closed or (self._is_ending and not self._outlives_the_code(step.name)):
-            raise Stopped
+            await self._hang()
 
     async def _replay_its_absence(self, step: Step) -> None:
         """For a step that the code gave up, or that came too late, the replay has no result either."""
