@@ -280,6 +280,74 @@ async def test_a_long_sleep_that_lost_a_race_does_not_pause_the_run_later(serve,
     assert (record.answer, (await replayed(server, record.id))["verdict"]) == ("b", "identical")
 
 
+async def test_a_long_sleep_that_a_timer_cancelled_replays(serve, code):
+    source = """
+    async def handle(run):
+        busy = asyncio.create_task(look("a", is_slow=True))
+        sleeping = asyncio.create_task(run.sleep(3600))
+        await asyncio.sleep(0.05)
+        sleeping.cancel()
+        busy.cancel()
+        return "woken"
+    """
+    server, _, record = await whole_run(serve, code, source)
+    assert (record.answer, (await replayed(server, record.id))["verdict"]) == ("woken", "identical")
+
+
+async def test_a_read_that_the_code_went_on_without_is_not_called_again(serve, code):
+    source = """
+    async def handle(run):
+        try:
+            return await asyncio.wait_for(look("first", is_slow=True), 0.05)
+        except TimeoutError:
+            return await look("second")
+    """
+    server, calls, record = await whole_run(serve, code, source)
+    calls[:] = ["quick now"]
+    assert ((await cut_at(server, record, "answer/look/2")).answer, calls) == ("second", ["quick now", "second"])
+
+
+async def test_a_replay_waits_for_a_timeout_around_several_steps(serve, code, monkeypatch):
+    for module in ("order", "workflow"):
+        monkeypatch.setattr(f"agentlog.engine.python.{module}.SLACK_SECONDS", 0.2)
+    source = """
+    @step(risk="read")
+    async def work():
+        await asyncio.sleep(0.5)
+
+    async def handle(run):
+        try:
+            async with asyncio.timeout(None) as limit:
+                began = asyncio.get_running_loop().time()
+                await work()
+                limit.reschedule(began + 0.55)
+                await look("a", is_slow=True)
+        except TimeoutError:
+            return await look("late")
+    """
+    server, _, record = await whole_run(serve, code, source)
+    assert (record.answer, (await replayed(server, record.id))["verdict"]) == ("late", "identical")
+
+
+@pytest.mark.parametrize("branch", ["look('a', is_slow=True)", "writes()"])
+async def test_a_branch_times_out_beside_a_long_sleep(serve, code, branch):
+    source = f"""
+    @step
+    async def pay():
+        await asyncio.sleep(0.4)
+
+    async def writes():
+        await pay()
+        await look("a")
+
+    async def handle(run):
+        await race(run.sleep(3600), {branch})
+    """
+    server, _, record = await whole_run(serve, code, source, bot={"timeout": 0.3})
+    assert "timed out" in record.ended.payload["detail"]
+    assert (await replayed(server, record.id))["verdict"] == "identical"
+
+
 async def test_a_step_that_was_left_running_is_taken_again_after_a_crash(serve, code):
     source = """
     @step(risk="read")
@@ -293,3 +361,37 @@ async def test_a_step_that_was_left_running_is_taken_again_after_a_crash(serve, 
     server, _, record = await whole_run(serve, code, source)
     recovered = await cut_off(server, await server.events(record.id), record.steps["answer/look/1"][0].finished.seq)
     assert recovered.answer == "a" and recovered.steps["answer/note/1"][-1].finished
+
+
+async def test_a_changed_write_is_not_sent_by_an_agent_that_was_being_asked_at_the_crash(serve, code):
+    source = """
+    @step(retry_safe=True)
+    async def pay(amount):
+        calls.append(amount)
+
+    async def handle(run):
+        return await run.ask("inner", "a")
+
+    async def inner(run):
+        await pay(len(calls))
+        return "paid"
+    """
+    inner = {"name": "inner", "kind": "python", "function": "MODULE:inner"}
+    server, calls, record = await whole_run(serve, code, source, inner, bot={"uses": ["inner"]})
+    assert ((await cut_at(server, record, "answer/ask/1/answer/pay/1")).code, calls) == ("OUTCOME_UNKNOWN", [0])
+
+
+async def test_changed_code_that_never_comes_to_its_write_does_not_hold_up_a_recovery(serve, code, monkeypatch):
+    monkeypatch.setattr("agentlog.engine.python.workflow.SLACK_SECONDS", 0)
+    source = """
+    @step(retry_safe=True)
+    async def pay():
+        calls.append("pay")
+
+    async def handle(run):
+        if calls:
+            await asyncio.Event().wait()
+        await pay()
+    """
+    server, calls, record = await whole_run(serve, code, source, bot={"timeout": 0.5})
+    assert ((await cut_at(server, record, "answer/pay/1")).code, calls) == ("OUTCOME_UNKNOWN", ["pay"])

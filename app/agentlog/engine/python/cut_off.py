@@ -11,7 +11,7 @@ class CutOff(Struct, frozen=True):
     """All are false in a live run."""
 
     by_timeout: bool = False
-    by_interruption: bool = False  # a crash, or a verdict such as a cancellation
+    by_interruption: bool = False  # a crash, a verdict such as a cancellation, or the code that asked it
     # The run is unfinished or was stopped. Several steps may have been under way, so the first that is found to have no
     # outcome must not end the others.
     with_its_run: bool = False
@@ -25,7 +25,7 @@ class CutOff(Struct, frozen=True):
         failed = attempts[-1].failed if attempts else None
         return cls(
             by_timeout=bool(failed and failed.payload.get("data", {}).get("timed_out")),
-            by_interruption=bool(failed and failed.envelope["reason"] in ("crash", "stopped")),
+            by_interruption=bool(failed and failed.envelope["reason"] in ("crash", "stopped", "abandoned")),
             with_its_run=bool(record.stopped or not record.ended),
         )
 

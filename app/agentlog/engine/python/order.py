@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict, deque
 
-from agentlog.log.event import SECOND
+from agentlog.log.event import SECOND, AnyEvent
 from agentlog.projections.record import Attempt, Record
 
 SETTLE_TICKS = 8  # turns of the loop in which code reacts to one result before it is given the next
@@ -68,6 +68,10 @@ class Turnstile:
         self._ticks_left = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
+    @property
+    def is_closed(self) -> bool:
+        return self._ticks_left > 0
+
     def close(self) -> None:
         """The code is at work. The turnstile opens by itself, `SETTLE_TICKS` after the last such sign."""
         if not self._ticks_left:
@@ -95,10 +99,13 @@ class ResultOrder:
     def __init__(self, record: Record, prefix: str, turnstile: Turnstile) -> None:
         self._record, self._turnstile = record, turnstile
         places = {}
+        self._abandoned: set[str] = set()
         for name, (*_, last) in own_steps(record, prefix).items():
             if last.outcome and last.reason in (None, "error", "timeout"):
                 is_streamed = last.outcome.payload.get("data", {}).get("streamed")  # the code read it before its end
                 places[name] = last.started.seq if is_streamed else last.outcome.seq
+            elif last.reason == "abandoned":
+                self._abandoned.add(name)
         self.due = deque(sorted(places, key=places.__getitem__))
         self._recorded = frozenset(places)
         self._called: set[str] = set()
@@ -157,8 +164,16 @@ class ResultOrder:
             self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._watch, idle + POLL_SECONDS)
 
     def seconds_to_wait_for(self, expected: str) -> float:
-        """Code may wait on timers of its own between steps. Time that the run spent paused or down does not count."""
+        """Code may wait on timers of its own between steps.
+
+        If it has yet to give a step up, that may be by a timeout around many steps, which began with the first of them.
+        """
         started = self._record.steps[expected][0].started
-        marks = (mark.at for mark in self._record.marks if mark.seq < started.seq)
-        since = max(self._last_at, self._record.accepted.at, *marks)
-        return SLACK_SECONDS + 2 * max(0, started.at - since) / SECOND
+        elapsed = self.seconds_into_attempt(started)
+        since_last_result = min(elapsed, max(0, started.at - self._last_at) / SECOND)
+        return SLACK_SECONDS + max(2 * since_last_result, 0 if self._abandoned.isdisjoint(self._waiting) else elapsed)
+
+    def seconds_into_attempt(self, event: AnyEvent) -> float:
+        """Time that the run spent paused or down does not count."""
+        marks = (mark.at for mark in self._record.marks if mark.seq < event.seq)
+        return max(0, event.at - max([self._record.accepted.at, *marks])) / SECOND

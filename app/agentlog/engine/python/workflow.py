@@ -24,7 +24,7 @@ from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, 
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Act, Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
-from agentlog.log.event import Event
+from agentlog.log.event import AnyEvent
 from agentlog.log.events import Json
 from agentlog.messages import Message
 from agentlog.outbound.calls import CallFailed, Listener, Reply
@@ -68,8 +68,8 @@ class Workflow:
         self._thread = threading.get_ident()
         self._under_way: dict[str, asyncio.Task[Any] | None] = {}  # each step, and the task that takes it
         self._steps_begun = 0
-        self._paused_before: list[Step] = []  # steps whose last attempt paused the run
-        self._queued: dict[str, Step] = {}  # steps that wait for their turn in the recorded order
+        self._without_result: dict[str, Step] = {}  # called, with no result on the record, and not yet performed
+        self._queued: dict[str, Step] = {}  # steps that wait for their turn in the recorded order, or to be given up
         self._changed = asyncio.Event()
         self._never: asyncio.Future[None] = self.loop.create_future()
         self._has_returned = self._is_timed_out = False
@@ -88,14 +88,16 @@ class Workflow:
         task.add_done_callback(lambda _: self.loop.call_soon(self._note_return))
         try:
             try:
-                await self.journal.until_stopped(self._until_idle(), seconds)
+                await self.journal.until_stopped(self._until_idle(seconds), seconds)
             except TimeoutError:
                 self._is_ending = True
                 await self._give_up_reads(task)
-                await self._until_idle()
+                await self._until_idle(seconds)
             return self._conclusion(task, seconds)
         finally:
             self._is_closed = True
+            for step in self._without_result.values():  # the code cancelled them, or ended without them
+                self.journal.pass_over(step)
             self._never.cancel()
             self.halts.clear()  # their tracebacks lead back here, and a cycle would keep a paused run in memory
             if task.cancel():
@@ -106,7 +108,7 @@ class Workflow:
         self._has_returned = self._is_ending = True
         self._changed.set()
 
-    async def _until_idle(self) -> None:
+    async def _until_idle(self, seconds: float) -> None:
         idle = 0.0
         while True:
             self._changed.clear()
@@ -118,18 +120,16 @@ class Workflow:
             else:
                 begun = self._steps_begun
                 await asyncio.sleep(QUIET_SECONDS)
-                idle = idle + QUIET_SECONDS if begun == self._steps_begun else 0
-                is_halted = self.halts or self._cut_off.anywhere
-                if is_halted and begun == self._steps_begun and not self._expects_a_recorded_step(idle):
+                is_quiet = begun == self._steps_begun and not (self._queued or self._turnstile.is_closed)
+                idle = idle + QUIET_SECONDS if is_quiet else 0
+                if is_quiet and (self.halts or self._cut_off.anywhere) and idle > self._seconds_to_idle(seconds):
                     return
 
-    def _expects_a_recorded_step(self, idle: float) -> bool:
-        """In a replay that cannot wait for the code's end. The branch that is to call the step may be on a timer."""
-        if not (self._cut_off.with_its_run or self._cut_off.anywhere):
-            return False
-        if uncalled := self._names.an_uncalled:
-            return not self.halts or idle < self._order.seconds_to_wait_for(uncalled)
-        return bool(self._queued)
+    def _seconds_to_idle(self, timeout: float) -> float:
+        """Before a replay ends with a recorded step uncalled. The branch that is to call it may be on a timer."""
+        if self.journal.acts or not (uncalled := self._names.an_uncalled):
+            return 0
+        return self._order.seconds_to_wait_for(uncalled) if self.halts else SLACK_SECONDS + timeout
 
     def _outlives_the_code(self, name: str) -> bool:
         """Whether a queued step was left running, as after a race. It settles before the end, as it first did."""
@@ -163,8 +163,6 @@ class Workflow:
             raise CallFailed(f"timed out after {seconds:g} s", reply=Reply("", {"timed_out": True}))
         if self.halts and (not task.done() or any(isinstance(halt, Stopped) for halt in self.halts.values())):
             raise most_urgent(self.halts.values())
-        for step in self._paused_before:  # the code has ended without them, as after a race
-            self.journal.pass_over(step)
         return self.answer.reply(task.result(), was_given_redacted=self.was_given_redacted)
 
     def history(self) -> Sequence[Message]:
@@ -199,17 +197,15 @@ class Workflow:
         if step.name not in steps:
             if len(steps) >= limits.RUN_STEPS:
                 self.journal.stop(Code.BUDGET_EXCEEDED, f"the run has taken {limits.RUN_STEPS} steps")
-        elif self._was_given_up(step) or steps[step.name][-1].reason in ("lost", "unknown"):  # it may be cancelled
-            self.journal.pass_over(step)
-        elif steps[step.name][-1].reason == "waiting":
-            self._paused_before.append(step)
+        elif not self._order.has_result(step.name):
+            self._without_result[step.name] = step
         self._note_activity(step)
         try:
-            if self._order.due:
+            if self._order.due or step.name in self._without_result:
                 await self._wait_for_turn(step)
-            if not self.journal.acts:
-                await self._replay_its_absence(step)
-            elif self.was_given_redacted:
+            if self._cut_off.by_timeout and not self._order.has_result(step.name):
+                await self._hang()
+            if self.was_given_redacted and self.journal.acts:
                 self._refuse_redacted(step, sends() if sends else orjson.dumps(step.asks))
             return await self._perform(step)
         except Halt as halt:
@@ -263,6 +259,8 @@ class Workflow:
         self._queued[step.name] = step
         try:
             await self._order.wait_for_turn(step.name)
+            if step.name in self._without_result and (given_up := self._given_up_at(step)):
+                await self._wait_to_be_given_up(given_up)
         except Strayed as strayed:
             new = next((each for name, each in self._queued.items() if name not in self.journal.record.steps), None)
             self._stop_for_straying(strayed.expected, f"it called {new.name} instead" if new else "it did not")
@@ -277,31 +275,36 @@ class Workflow:
         if self._is_closed or (self._is_ending and not self._outlives_the_code(step.name)):
             await self._hang()
 
-    async def _replay_its_absence(self, step: Step) -> None:
-        """For a step that the code gave up, or that came too late, the replay has no result either."""
-        if failed := self._was_given_up(step):
-            deadline = self.loop.time() + SLACK_SECONDS + 2 * failed.envelope["ms"] / 1000
-            while self.loop.time() < deadline and self._has_more_to_replay():  # until the code gives it up again
-                await asyncio.sleep(QUIET_SECONDS)
-        elif step.name not in self.journal.record.steps and self._cut_off.by_timeout:
-            raise Stopped
+    def _given_up_at(self, step: Step) -> AnyEvent | None:
+        """The event by which the code had gone on without this step, if it had."""
+        steps = self.journal.record.steps
+        last, own = steps[step.name][-1], steps[self.name][-1]
+        if last.reason == "abandoned":
+            return last.failed
+        if self.journal.acts:
+            return None
+        if last.reason == "waiting" and own.reason != "waiting":  # it did not pause the run
+            return own.outcome
+        return last.failed if last.reason == "crash" else None
 
-    def _has_more_to_replay(self) -> bool:
-        """Code that was interrupted has no answer to come to, so its record ends with its last call."""
-        return bool(self._order.due or self._queued or self._names.an_uncalled) or not self._cut_off.by_interruption
-
-    def _was_given_up(self, step: Step) -> Event[Any, Any] | None:
-        """Its last failure, if the code cancelled it, or did not wait for it after a restart."""
-        attempts = self.journal.record.steps.get(step.name)
-        return attempts[-1].failed if attempts and attempts[-1].reason in ("abandoned", "crash") else None
+    async def _wait_to_be_given_up(self, given_up: AnyEvent) -> None:
+        """The code must give the step up again, since a result might send it another way than its record goes."""
+        seconds = max(self._order.seconds_into_attempt(given_up), 2 * given_up.envelope["ms"] / 1000)
+        deadline = self.loop.time() + SLACK_SECONDS + seconds
+        has_an_end = not (self.journal.acts or self._cut_off.anywhere)  # otherwise the record ends with its last call
+        while self.loop.time() < deadline and (has_an_end or self._names.an_uncalled) and not self._is_closed:
+            await asyncio.sleep(QUIET_SECONDS)
 
     async def _perform(self, step: Step) -> Outcome:
         self._under_way[step.name], self._steps_begun = asyncio.current_task(self.loop), self._steps_begun + 1
         outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
         step.act = partial(self._act_and_wait, step.act)
+        without_result = self._without_result.pop(step.name, None)
         try:
             return await self.journal.step(step)
         except asyncio.CancelledError:
+            if without_result:
+                self._without_result[step.name] = step
             if self.journal.awaits_next_server and not (self._is_closed or self.journal.record.stopped):
                 await self._hang()  # a timeout may be due only to that wait, so it must not take effect
             if not self._is_closed:  # the code cancelled it, and not a server that is stopping
