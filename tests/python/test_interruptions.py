@@ -395,3 +395,23 @@ async def test_changed_code_that_never_comes_to_its_write_does_not_hold_up_a_rec
     """
     server, calls, record = await whole_run(serve, code, source, bot={"timeout": 0.5})
     assert ((await cut_at(server, record, "answer/pay/1")).code, calls) == ("OUTCOME_UNKNOWN", ["pay"])
+
+
+@pytest.mark.parametrize(("then", "answer"), [("pass", "paying, paid"), ("await race(look('a'), quick())", None)])
+async def test_code_whose_write_outlasts_its_timeout_gives_a_whole_answer_or_none(serve, code, then, answer):
+    source = f"""
+    @step
+    async def pay():
+        await asyncio.sleep(0.5)
+
+    async def quick():
+        pass
+
+    async def handle(run):
+        run.say("paying, ")
+        await pay()
+        {then}
+        run.say("paid")
+    """
+    server, _, record = await whole_run(serve, code, source, bot={"timeout": 0.4})
+    assert (record.answer, (await replayed(server, record.id))["verdict"]) == (answer, "identical")

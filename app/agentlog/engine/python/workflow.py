@@ -145,7 +145,7 @@ class Workflow:
             if record.stopped or not self._under_way:
                 return
             await asyncio.sleep(QUIET_SECONDS)
-        self._is_timed_out = not task.done()
+        self._is_timed_out |= not task.done()
         for taker in filter(None, self._under_way.values()):
             if not record.stopped:
                 taker.cancel()
@@ -175,7 +175,7 @@ class Workflow:
         """From the code's own task or from a thread. What comes after the end is dropped."""
         if threading.get_ident() != self._thread:
             self.loop.call_soon_threadsafe(self.say, text)
-        elif not (self._is_ending or self._is_closed):
+        elif not (self._has_returned or self._is_closed or (self.journal.acts and self.journal.record.stopped)):
             self.answer.say(text)
 
     def refuse(self, note: str) -> None:
@@ -189,6 +189,7 @@ class Workflow:
         if self._is_closed:
             raise OutsideRun(f"{label} was called after its run had ended or paused")
         if self._is_ending:
+            self._is_timed_out |= self.journal.acts and not self._has_returned  # an answer now would lack this step
             await self._hang()
         step.name, step.agent = self._names.next(label, step.digest), self.agent
         if step.is_extended:
