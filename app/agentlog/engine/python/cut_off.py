@@ -14,7 +14,7 @@ class CutOff(Struct, frozen=True):
     by_interruption: bool = False  # a crash, a verdict such as a cancellation, or the code that asked it
     # The run is unfinished or was stopped. Several steps may have been under way, so the first that is found to have no
     # outcome must not end the others.
-    with_its_run: bool = False
+    run_broke_off: bool = False
 
     @classmethod
     def of(cls, journal: Journal, step_name: str) -> Self:
@@ -26,10 +26,10 @@ class CutOff(Struct, frozen=True):
         return cls(
             by_timeout=bool(failed and failed.payload.get("data", {}).get("timed_out")),
             by_interruption=bool(failed and failed.envelope["reason"] in ("crash", "stopped", "abandoned")),
-            with_its_run=bool(record.stopped or not record.ended),
+            run_broke_off=bool(record.stopped or not record.ended),
         )
 
     @property
-    def anywhere(self) -> bool:
-        """The code may have stood in a wait of its own that never ends. So its replay ends with its last step."""
+    def ends_with_last_step(self) -> bool:
+        """The code may have stood in a wait of its own that never ends, so a replay cannot wait for its return."""
         return self.by_timeout or self.by_interruption

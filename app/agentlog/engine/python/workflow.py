@@ -113,7 +113,7 @@ class Workflow:
         while True:
             self._changed.clear()
             is_busy = self._under_way or any(map(self._outlives_the_code, self._queued))
-            if is_busy or not (self._is_ending or self.halts or self._cut_off.anywhere):
+            if is_busy or not (self._is_ending or self.halts or self._cut_off.ends_with_last_step):
                 await self._changed.wait()
             elif self._is_ending:
                 return
@@ -122,7 +122,11 @@ class Workflow:
                 await asyncio.sleep(QUIET_SECONDS)
                 is_quiet = begun == self._steps_begun and not (self._queued or self._turnstile.is_closed)
                 idle = idle + QUIET_SECONDS if is_quiet else 0
-                if is_quiet and (self.halts or self._cut_off.anywhere) and idle > self._seconds_to_idle(seconds):
+                if (
+                    is_quiet
+                    and (self.halts or self._cut_off.ends_with_last_step)
+                    and idle > self._seconds_to_idle(seconds)
+                ):
                     return
 
     def _seconds_to_idle(self, timeout: float) -> float:
@@ -211,7 +215,7 @@ class Workflow:
             return await self._perform(step)
         except Halt as halt:
             self.halts[step.name] = halt
-            self._is_ending |= not (isinstance(halt, Paused) or self._cut_off.with_its_run)
+            self._is_ending |= not (isinstance(halt, Paused) or self._cut_off.run_broke_off)
         except Exception as error:
             self._fault, self._is_ending = error, True
         finally:
@@ -292,7 +296,9 @@ class Workflow:
         """The code must give the step up again, since a result might send it another way than its record goes."""
         seconds = max(self._order.seconds_into_attempt(given_up), 2 * given_up.envelope["ms"] / 1000)
         deadline = self.loop.time() + SLACK_SECONDS + seconds
-        has_an_end = not (self.journal.acts or self._cut_off.anywhere)  # otherwise the record ends with its last call
+        has_an_end = not (
+            self.journal.acts or self._cut_off.ends_with_last_step
+        )  # otherwise the record ends with its last call
         while self.loop.time() < deadline and (has_an_end or self._names.an_uncalled) and not self._is_closed:
             await asyncio.sleep(QUIET_SECONDS)
 
@@ -314,7 +320,7 @@ class Workflow:
         finally:
             enclosing_step.reset(outer)
             del self._under_way[step.name]
-            if self._is_ending or self.halts or self._cut_off.anywhere:
+            if self._is_ending or self.halts or self._cut_off.ends_with_last_step:
                 self._changed.set()
 
     def _stop_for_straying(self, expected: str, instead: str) -> None:
