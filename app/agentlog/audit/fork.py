@@ -58,6 +58,13 @@ def is_settled(attempt: Attempt) -> bool:
 class ReusingJournal(LiveJournal):
     """Some outcomes come from elsewhere. Each is copied, so that the run replays and exports by itself."""
 
+    def abandon(self, step: Step) -> None:
+        """A read that was cancelled before its turn is recorded, or a replay would give it an equal call's result."""
+        record = self.record
+        if not (step.name in record.steps or step.writes or record.stopped or record.ended or self.appender.failure):
+            self.record_intent(step, step.body(), "parent")
+        super().abandon(step)
+
     def give(self, step: Step, text: Text) -> None:
         self.record_intent(step, step.body(), "given")
         self.record_reply(Success(step=step.name, ms=0), text)

@@ -1,7 +1,9 @@
 """Matching the calls of users' code to the steps on the record, and giving their results in the recorded order."""
 
 import asyncio
+import heapq
 from collections import Counter, defaultdict, deque
+from math import inf
 
 from agentlog.log.event import SECOND, AnyEvent
 from agentlog.projections.record import Attempt, Record
@@ -22,6 +24,16 @@ def own_steps(record: Record, prefix: str) -> dict[str, list[Attempt]]:
     """Those named `{prefix}/{label}/{number}`."""
     start = len(prefix) + 1
     return {name: record.steps[name] for name in record.names_under(prefix) if name.count("/", start) == 1}
+
+
+def _places(steps: dict[str, list[Attempt]]) -> dict[str, int]:
+    """For each step that has a result, the `seq` at which the code was given it."""
+    places = {}
+    for name, (*_, last) in steps.items():
+        if last.outcome and last.reason in (None, "error", "timeout"):
+            is_streamed = last.outcome.payload.get("data", {}).get("streamed")  # the code read it before its end
+            places[name] = last.started.seq if is_streamed else last.outcome.seq
+    return places
 
 
 class StepNames:
@@ -98,14 +110,9 @@ class ResultOrder:
 
     def __init__(self, record: Record, prefix: str, turnstile: Turnstile) -> None:
         self._record, self._turnstile = record, turnstile
-        places = {}
-        self._abandoned: set[str] = set()
-        for name, (*_, last) in own_steps(record, prefix).items():
-            if last.outcome and last.reason in (None, "error", "timeout"):
-                is_streamed = last.outcome.payload.get("data", {}).get("streamed")  # the code read it before its end
-                places[name] = last.started.seq if is_streamed else last.outcome.seq
-            elif last.reason == "abandoned":
-                self._abandoned.add(name)
+        steps = own_steps(record, prefix)
+        places = _places(steps)
+        self._abandoned = {name for name, attempts in steps.items() if attempts[-1].reason == "abandoned"}
         self.due = deque(sorted(places, key=places.__getitem__))
         self._recorded = frozenset(places)
         self._called: set[str] = set()
@@ -177,3 +184,44 @@ class ResultOrder:
         """Time that the run spent paused or down does not count."""
         marks = (mark.at for mark in self._record.marks if mark.seq < event.seq)
         return max(0, event.at - max([self._record.accepted.at, *marks])) / SECOND
+
+
+class PrecedentOrder:
+    """A fork or a case gives the results that it reuses in the order of the run that they come from.
+
+    Its code may have changed, so a step waits only for steps that have been called. One that had no result, such as
+    the loser of a race, waits for all others, so that the code can give it up again.
+    """
+
+    def __init__(self, precedent: Record, prefix: str, turnstile: Turnstile) -> None:
+        steps = own_steps(precedent, prefix)
+        self._places: dict[str, float] = {**dict.fromkeys(steps, inf), **_places(steps)}
+        self._place_of_new_steps = precedent.last.seq + 1
+        self._turnstile = turnstile
+        self._called: dict[str, float] = {}  # the place of each step whose caller is still waiting
+        self._heap: list[tuple[float, str]] = []  # of those; one that has left is dropped when it comes to the top
+        self._waiting: defaultdict[float, list[asyncio.Future[None]]] = defaultdict(list)  # by place
+
+    def had_result(self, name: str) -> bool:
+        return self._places.get(name, inf) < inf
+
+    def enter(self, name: str) -> None:
+        place = self._called[name] = self._places.get(name, self._place_of_new_steps)
+        heapq.heappush(self._heap, (place, name))
+
+    async def wait_for_turn(self, name: str) -> None:
+        while name in self._places:
+            self._turnstile.close()
+            await self._turnstile.wait()
+            if self._heap[0][0] == self._called[name]:
+                return
+            self._waiting[self._called[name]].append(turn := asyncio.get_running_loop().create_future())
+            await turn
+
+    def leave(self, name: str) -> None:
+        del self._called[name]
+        while self._heap and self._heap[0][1] not in self._called:
+            heapq.heappop(self._heap)
+        for turn in self._waiting.pop(self._heap[0][0], ()) if self._heap else ():
+            if not turn.done():
+                turn.set_result(None)

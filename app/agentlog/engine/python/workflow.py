@@ -6,7 +6,7 @@ carry on from: its branches wait for ever, the steps under way settle, and then 
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from agentlog.engine.python.answer import Answer
 from agentlog.engine.python.credentials import LOST_VALUE, REDACTED
 from agentlog.engine.python.cut_off import CutOff
 from agentlog.engine.python.metering import Meter
-from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed, Turnstile
+from agentlog.engine.python.order import SLACK_SECONDS, PrecedentOrder, ResultOrder, StepNames, Strayed, Turnstile
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Act, Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
@@ -63,6 +63,8 @@ class Workflow:
         self.was_given_redacted = False  # a response from the record lacks a value that the live one had
         self._names, self._turnstile = StepNames(run.journal.precedent, name), Turnstile()
         self._order = ResultOrder(run.journal.record, name, self._turnstile)
+        is_reusing = run.journal.precedent is not run.journal.record  # a fork or a case
+        self._precedent = PrecedentOrder(run.journal.precedent, name, self._turnstile) if is_reusing else None
         self._main_task_id = 0  # not the task itself, whose context leads back here
         self._chains: dict[str, tuple[str, int]] = {}  # by label: the last step that is extended, and how many were
         self._thread = threading.get_ident()
@@ -205,8 +207,10 @@ class Workflow:
         elif not self._order.has_result(step.name):
             self._without_result[step.name] = step
         self._note_activity(step)
+        if self._precedent:
+            self._precedent.enter(step.name)
         try:
-            if self._order.due or step.name in self._without_result:
+            if self._order.due or step.name in self._without_result or self._precedent:
                 await self._wait_for_turn(step)
             if self._cut_off.by_timeout and not self._order.has_result(step.name):
                 await self._hang()
@@ -220,6 +224,8 @@ class Workflow:
             self._fault, self._is_ending = error, True
         finally:
             self._order.leave(step.name)
+            if self._precedent:
+                self._precedent.leave(step.name)
             self._note_activity(step)
             del step.act  # one that reads its step's name is a cycle, which would keep the run in memory
         try:
@@ -237,16 +243,6 @@ class Workflow:
         if is_in_a_branch or self._under_way or self._queued or not step.leaves:
             self._turnstile.close()
 
-    async def _act_and_wait(self, act: Act, body: Json, listener: Listener) -> Reply:
-        """The wait comes before the outcome is recorded, so that the record has only those that the code was given."""
-        try:
-            reply = await act(body, listener)
-        except CallFailed:
-            await self._turnstile.wait()
-            raise
-        await self._turnstile.wait()
-        return reply
-
     def _chain(self, label: str, step: Step) -> None:
         """What its request repeats of the last one of its label, such as a growing transcript, is not stored again."""
         step.after, length = self._chains.get(label, (None, 0))
@@ -255,8 +251,8 @@ class Workflow:
         self._chains[label] = step.name, length + 1
 
     def _refuse_redacted(self, step: Step, sent: bytes) -> None:
-        is_reusing = self.journal.precedent is not self.journal.record  # a fork or a case, which may send nothing
-        if REDACTED.encode() in sent and not (is_reusing or self.journal.recorded(step)):
+        # A fork or a case may send nothing.
+        if REDACTED.encode() in sent and not (self._precedent or self.journal.recorded(step)):
             self.journal.stop(Code.EXECUTION_FAILED, f"step {step.name} {LOST_VALUE}")
             raise Stopped
 
@@ -266,6 +262,8 @@ class Workflow:
             await self._order.wait_for_turn(step.name)
             if step.name in self._without_result and (given_up := self._given_up_at(step)):
                 await self._wait_to_be_given_up(given_up)
+            if self._precedent and step.name not in self.journal.record.steps:
+                await self._follow_precedent(self._precedent, step)
         except Strayed as strayed:
             new = next((each for name, each in self._queued.items() if name not in self.journal.record.steps), None)
             self._stop_for_straying(strayed.expected, f"it called {new.name} instead" if new else "it did not")
@@ -279,6 +277,17 @@ class Workflow:
                 self._changed.set()
         if self._is_closed or (self._is_ending and not self._outlives_the_code(step.name)):
             await self._hang()
+
+    async def _follow_precedent(self, precedent: PrecedentOrder, step: Step) -> None:
+        if step.nests and precedent.had_result(step.name):  # the steps inside may be live, so it begins at once
+            step.act = partial(_act_then, step.act, partial(precedent.wait_for_turn, step.name))
+        elif not (step.kind == "sleep" and self.journal.would_take(step)):  # a real deadline must not start late
+            try:
+                await precedent.wait_for_turn(step.name)
+            except asyncio.CancelledError:
+                if not self._is_closed:
+                    self.journal.abandon(step)
+                raise
 
     def _given_up_at(self, step: Step) -> AnyEvent | None:
         """The event by which the code had gone on without this step, if it had."""
@@ -305,7 +314,7 @@ class Workflow:
     async def _perform(self, step: Step) -> Outcome:
         self._under_way[step.name], self._steps_begun = asyncio.current_task(self.loop), self._steps_begun + 1
         outer = enclosing_step.set(Enclosing(self.journal.record, step.name, step.writes))
-        step.act = partial(self._act_and_wait, step.act)
+        step.act = partial(_act_then, step.act, self._turnstile.wait)
         without_result = self._without_result.pop(step.name, None)
         try:
             return await self.journal.step(step)
@@ -331,6 +340,17 @@ class Workflow:
         self._changed.set()
         await asyncio.shield(self._never)
         raise asyncio.CancelledError
+
+
+async def _act_then(act: Act, wait: Callable[[], Awaitable[None]], body: Json, listener: Listener) -> Reply:
+    """The wait comes before the outcome is recorded, so that the record has only those that the code was given."""
+    try:
+        reply = await act(body, listener)
+    except CallFailed:
+        await wait()
+        raise
+    await wait()
+    return reply
 
 
 async def _outcome_of(function: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

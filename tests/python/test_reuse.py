@@ -1,0 +1,81 @@
+"""A fork or a case of unchanged code goes the way that its recorded run went."""
+
+import pytest
+
+from agentlog.audit.fork import Changes, start_fork
+from agentlog.audit.source import Source
+from tests.audit.support import cli
+from tests.python.support import ended, replayed
+
+STEPS = """
+gate = asyncio.Event()
+
+@step(risk="read")
+async def look(what):
+    if what == "late":
+        await gate.wait()
+    return what
+
+@step
+async def book(what):
+    calls.append(what)
+    return f"booked {what}"
+
+async def first_of(*branches):
+    tasks = [asyncio.create_task(branch) for branch in branches]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()
+    return done.pop().result()
+
+async def handle(run):
+    answer = await book(await choose(run))
+    await run.sleep(0)
+    return answer
+"""
+CHOICES = {
+    "order of arrival": """
+async def choose(run):
+    seen = []
+    async def note(what):
+        seen.append(await look(what))
+        gate.set()
+    await asyncio.gather(note("late"), note("early"))
+    return seen
+""",
+    "deadline": """
+async def choose(run):
+    async def both():
+        return [await look("a"), (await run.now()).year]
+    return await first_of(run.sleep(600), both())
+""",
+    "loser that is asked for again": """
+async def choose(run):
+    winner = await first_of(look("late"), look("early"))
+    gate.set()
+    return [winner, await look("late")]
+""",
+}
+
+
+@pytest.fixture(params=CHOICES)
+async def recorded(request, serve, code):
+    agent = code(STEPS + CHOICES[request.param])
+    server = await serve(agent.config)
+    result = await (await server.partner()).call("bot", "go")
+    return agent, server, await server.record(result["runId"])
+
+
+async def test_a_fork_reuses_the_write_that_follows_concurrent_steps(recorded):
+    agent, server, parent = recorded
+    source = await Source.stored(server.engine.store, parent.id)
+    fork = await ended(server, await start_fork(server.engine, source, Changes(at=list(parent.steps)[-1]), "ann"))
+    assert (fork.code, fork.answer) == (None, parent.answer)
+    assert len(agent.module().calls) == 1
+    assert (await replayed(server, fork.id, "--config", agent.file))["verdict"] == "identical"
+
+
+async def test_a_case_with_concurrent_steps_is_the_same(recorded):
+    agent, server, _ = recorded
+    ran = await cli(server, "eval", "--config", agent.file, "--json")
+    assert ran.json["counts"]["same"] == 1, ran.json
