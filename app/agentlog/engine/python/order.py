@@ -1,14 +1,12 @@
 """Matching the calls of users' code to the steps on the record, and giving their results in the recorded order."""
 
 import asyncio
-import heapq
 from collections import Counter, defaultdict, deque
-from math import inf
 
+from agentlog.engine.python.turnstile import Turnstile
 from agentlog.log.event import SECOND, AnyEvent
 from agentlog.projections.record import Attempt, Record
 
-SETTLE_TICKS = 8  # turns of the loop in which code reacts to one result before it is given the next
 POLL_SECONDS = 0.05
 SLACK_SECONDS = 2.0  # code has this long to make its next recorded call, and twice as long as it took the first time
 
@@ -26,7 +24,7 @@ def own_steps(record: Record, prefix: str) -> dict[str, list[Attempt]]:
     return {name: record.steps[name] for name in record.names_under(prefix) if name.count("/", start) == 1}
 
 
-def _places(steps: dict[str, list[Attempt]]) -> dict[str, int]:
+def result_places(steps: dict[str, list[Attempt]]) -> dict[str, int]:
     """For each step that has a result, the `seq` at which the code was given it."""
     places = {}
     for name, (*_, last) in steps.items():
@@ -68,50 +66,13 @@ class StepNames:
         return f"{self._prefix}/{label}/{self._highest[label]}"
 
 
-class Turnstile:
-    """Gives results to the code one at a time, each once the code has reacted to the one before.
-
-    The record has the order of results, but not how many turns of the loop lay between them. So that must decide
-    nothing, such as who wins a race, and a live run passes through here as its replay does.
-    """
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._ticks_left = 0
-        self._waiting: deque[asyncio.Future[None]] = deque()
-
-    @property
-    def is_closed(self) -> bool:
-        return self._ticks_left > 0
-
-    def close(self) -> None:
-        """The code is at work. The turnstile opens by itself, `SETTLE_TICKS` after the last such sign."""
-        if not self._ticks_left:
-            self._loop.call_soon(self._tick)
-        self._ticks_left = SETTLE_TICKS
-
-    async def wait(self) -> None:
-        if self._ticks_left:
-            self._waiting.append(turn := self._loop.create_future())
-            await turn
-
-    def _tick(self) -> None:
-        self._ticks_left -= 1
-        if self._ticks_left:
-            self._loop.call_soon(self._tick)
-        while self._waiting and not self._ticks_left:
-            if not (turn := self._waiting.popleft()).cancelled():
-                turn.set_result(None)
-                self.close()
-
-
 class ResultOrder:
     """Each recorded result waits for those before it. A step with none waits for all, so it cannot act too soon."""
 
     def __init__(self, record: Record, prefix: str, turnstile: Turnstile) -> None:
         self._record, self._turnstile = record, turnstile
         steps = own_steps(record, prefix)
-        places = _places(steps)
+        places = result_places(steps)
         self._abandoned = {name for name, attempts in steps.items() if attempts[-1].reason == "abandoned"}
         self.due = deque(sorted(places, key=places.__getitem__))
         self._recorded = frozenset(places)
@@ -184,44 +145,3 @@ class ResultOrder:
         """Time that the run spent paused or down does not count."""
         marks = (mark.at for mark in self._record.marks if mark.seq < event.seq)
         return max(0, event.at - max([self._record.accepted.at, *marks])) / SECOND
-
-
-class PrecedentOrder:
-    """A fork or a case gives the results that it reuses in the order of the run that they come from.
-
-    Its code may have changed, so a step waits only for steps that have been called. One that had no result, such as
-    the loser of a race, waits for all others, so that the code can give it up again.
-    """
-
-    def __init__(self, precedent: Record, prefix: str, turnstile: Turnstile) -> None:
-        steps = own_steps(precedent, prefix)
-        self._places: dict[str, float] = {**dict.fromkeys(steps, inf), **_places(steps)}
-        self._place_of_new_steps = precedent.last.seq + 1
-        self._turnstile = turnstile
-        self._called: dict[str, float] = {}  # the place of each step whose caller is still waiting
-        self._heap: list[tuple[float, str]] = []  # of those; one that has left is dropped when it comes to the top
-        self._waiting: defaultdict[float, list[asyncio.Future[None]]] = defaultdict(list)  # by place
-
-    def had_result(self, name: str) -> bool:
-        return self._places.get(name, inf) < inf
-
-    def enter(self, name: str) -> None:
-        place = self._called[name] = self._places.get(name, self._place_of_new_steps)
-        heapq.heappush(self._heap, (place, name))
-
-    async def wait_for_turn(self, name: str) -> None:
-        while name in self._places:
-            self._turnstile.close()
-            await self._turnstile.wait()
-            if self._heap[0][0] == self._called[name]:
-                return
-            self._waiting[self._called[name]].append(turn := asyncio.get_running_loop().create_future())
-            await turn
-
-    def leave(self, name: str) -> None:
-        del self._called[name]
-        while self._heap and self._heap[0][1] not in self._called:
-            heapq.heappop(self._heap)
-        for turn in self._waiting.pop(self._heap[0][0], ()) if self._heap else ():
-            if not turn.done():
-                turn.set_result(None)

@@ -20,7 +20,9 @@ from agentlog.engine.python.answer import Answer
 from agentlog.engine.python.credentials import LOST_VALUE, REDACTED
 from agentlog.engine.python.cut_off import CutOff
 from agentlog.engine.python.metering import Meter
-from agentlog.engine.python.order import SLACK_SECONDS, PrecedentOrder, ResultOrder, StepNames, Strayed, Turnstile
+from agentlog.engine.python.order import SLACK_SECONDS, ResultOrder, StepNames, Strayed
+from agentlog.engine.python.precedent import PrecedentOrder
+from agentlog.engine.python.turnstile import Turnstile
 from agentlog.engine.run import Run, most_urgent
 from agentlog.engine.steps import Act, Halt, Outcome, Paused, Step, Stopped
 from agentlog.errors import Code
