@@ -79,3 +79,42 @@ async def test_a_case_with_concurrent_steps_is_the_same(recorded):
     agent, server, _ = recorded
     ran = await cli(server, "eval", "--config", agent.file, "--json")
     assert ran.json["counts"]["same"] == 1, ran.json
+
+
+async def test_a_fork_that_is_stopped_ends_though_a_question_waits_behind_another_step(serve, code):
+    source = """
+        booked, looked = asyncio.Event(), asyncio.Event()
+
+        @step(risk="read")
+        async def look(what):
+            if what == "b":
+                await booked.wait()
+                looked.set()
+            return what
+
+        @step
+        async def book(what):
+            calls.append(what)
+
+        async def inner(run):
+            if not looked.is_set():  # it comes last in the parent, and ends at once in the fork
+                await looked.wait()
+                await asyncio.sleep(0.02)
+            return "asked"
+
+        async def handle(run):
+            async def branch():
+                for _ in range(3):
+                    await look("a")
+                await book(run.message)
+                booked.set()
+            await asyncio.gather(branch(), look("b"), run.ask("inner", "q"))
+            await run.sleep(0)
+            return "done"
+    """
+    agent = code(source, {"name": "inner", "kind": "python", "function": "MODULE:inner"}, bot={"uses": ["inner"]})
+    server = await serve(agent.config)
+    parent = await Source.stored(server.engine.store, (await (await server.partner()).call("bot", "1"))["runId"])
+    changes = Changes(at=list(parent.record.steps)[-1], prompt="2")
+    fork = await ended(server, await start_fork(server.engine, parent, changes, "ann"))
+    assert (fork.code, agent.module().calls) == ("EXECUTION_FAILED", ["1"])

@@ -214,11 +214,10 @@ class Workflow:
         try:
             if self._order.due or step.name in self._without_result or self._precedent:
                 await self._wait_for_turn(step)
-            if self._cut_off.by_timeout and not self._order.has_result(step.name):
-                await self._hang()
-            if self.was_given_redacted and self.journal.acts:
-                self._refuse_redacted(step, sends() if sends else orjson.dumps(step.asks))
-            return await self._perform(step)
+            if not self._is_too_late(step.name):
+                if self.was_given_redacted and self.journal.acts:
+                    self._refuse_redacted(step, sends() if sends else orjson.dumps(step.asks))
+                return await self._perform(step)
         except Halt as halt:
             self.halts[step.name] = halt
             self._is_ending |= not (isinstance(halt, Paused) or self._cut_off.run_broke_off)
@@ -277,8 +276,12 @@ class Workflow:
             del self._queued[step.name]
             if self._has_returned:
                 self._changed.set()
-        if self._is_closed or (self._is_ending and not self._outlives_the_code(step.name)):
-            await self._hang()
+
+    def _is_too_late(self, name: str) -> bool:
+        """Such a step still gives up its turn, since others may wait behind it."""
+        if self._cut_off.by_timeout and not self._order.has_result(name):
+            return True
+        return self._is_closed or (self._is_ending and not self._outlives_the_code(name))
 
     async def _follow_precedent(self, precedent: PrecedentOrder, step: Step) -> None:
         if step.nests and precedent.had_result(step.name):  # the steps inside may be live, so it begins at once
@@ -307,9 +310,8 @@ class Workflow:
         """The code must give the step up again, since a result might send it another way than its record goes."""
         seconds = max(self._order.seconds_into_attempt(given_up), 2 * given_up.envelope["ms"] / 1000)
         deadline = self.loop.time() + SLACK_SECONDS + seconds
-        has_an_end = not (
-            self.journal.acts or self._cut_off.ends_with_last_step
-        )  # otherwise the record ends with its last call
+        # Without an end, the record goes no further than its last call.
+        has_an_end = not (self.journal.acts or self._cut_off.ends_with_last_step)
         while self.loop.time() < deadline and (has_an_end or self._names.an_uncalled) and not self._is_closed:
             await asyncio.sleep(QUIET_SECONDS)
 
