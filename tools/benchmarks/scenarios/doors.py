@@ -29,4 +29,6 @@ def run(bench: Bench) -> None:
             with bench.agentlog(config_for(shop, PACED, UNPACED, api=api)) as server:
                 ms = cpu_ms([server], call(server, UNPACED), call(server, PACED), 200)
             first = first or ms
-            bench.report(f"CPU for a real run over {way}", f"{ms:.1f} ms: {ms / first:.2f} times the first")
+            bench.report(
+                f"CPU for a real run over {way}", f"{ms:.1f} ms: {ms / first:.2f} times MCP to Chat Completions"
+            )

@@ -66,7 +66,7 @@ async def many_runs(bench: Bench, server: Process) -> None:
     bench.report(
         f"{most:,} runs streaming at once, a word every {PAUSE} s, {ARRIVALS} starting a second",
         f"{dropped} dropped, {each_kb:.0f} KB each, `/health` p99 {p99:.0f} ms and at worst {max(waits):.0f} ms",
-        "None dropped, under 100 KB, under 100 ms",
+        "None dropped, under 100 KB, p99 under 100 ms",
         most == RUNS and not dropped and each_kb < 100 and p99 < 100,
     )
 
