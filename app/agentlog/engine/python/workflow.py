@@ -197,7 +197,7 @@ class Workflow:
         if self._is_closed:
             raise OutsideRun(f"{label} was called after its run had ended or paused")
         if self._is_ending:
-            self._is_timed_out |= self.journal.acts and not self._has_returned  # an answer now would lack this step
+            self._note_step_left_out()
             await self._hang()
         step.name, step.agent = self._names.next(label, step.digest), self.agent
         if step.is_extended:
@@ -218,6 +218,7 @@ class Workflow:
                 if self.was_given_redacted and self.journal.acts:
                     self._refuse_redacted(step, sends() if sends else orjson.dumps(step.asks))
                 return await self._perform(step)
+            self._note_step_left_out()
         except Halt as halt:
             self.halts[step.name] = halt
             self._is_ending |= not (isinstance(halt, Paused) or self._cut_off.run_broke_off)
@@ -276,6 +277,10 @@ class Workflow:
             del self._queued[step.name]
             if self._has_returned:
                 self._changed.set()
+
+    def _note_step_left_out(self) -> None:
+        """An answer that came after this would lack the step, so the run must time out."""
+        self._is_timed_out |= self.journal.acts and not self._has_returned
 
     def _is_too_late(self, name: str) -> bool:
         """Such a step still gives up its turn, since others may wait behind it."""
